@@ -1,0 +1,1 @@
+"""Single-node methods: plain libraries that need no Flower."""

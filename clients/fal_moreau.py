@@ -1,0 +1,74 @@
+"""The Moreau client: towards argmin_w H_i(w) + rho/2 |w - u|^2, accurately or by local SGD.
+
+With solver=sgd, rho=0 and alpha=1 the method is FAL.
+"""
+
+import torch
+from torch import Tensor
+
+from clients.fal import FALClient
+from fedlab.client import Update
+from fedlab.config.schema import Count, NonNegative
+from fedlab.errors import InputError
+from fedlab.payload import Broadcast, Tensors, under
+from fedlab.setup import Setup
+from fedlab.stacking.model import Model
+from fedlab.training import proximal
+from fedlab.training.cohort import Batch, Cohort
+from fedlab.training.fit import training_scalars, usable_batches
+from fedlab.training.gradients import Gradient, Gradients, backpropagate
+
+__all__ = ["FALMoreauClient"]
+
+
+class FALMoreauClient(FALClient):
+    class Options(proximal.SolverOptions):
+        rho: NonNegative = 0.225
+        inner_steps: Count = 100  # of the accurate solver, where no exact one applies
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._exact = proximal.has_exact_solver(setup.architectures[0], self.attack)
+        if self.options.solver == "accurate":
+            self.batch_size = None
+            train = setup.config.train
+            if not self.options.rho:
+                raise InputError("method.solver=accurate needs method.rho above 0.")
+            if train.optimizer != "sgd" or train.momentum or train.epochs > 1:
+                raise InputError(
+                    "method.solver=accurate brings its own optimizer: train.optimizer, "
+                    "train.momentum and train.epochs do not apply. See method.inner_steps."
+                )
+
+    def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
+        if self.options.solver == "accurate":
+            return self._solve(cohort, cohort.copies(received.shared))
+        model, anchor = (
+            cohort.copies(under("start", received.shared)),
+            under("anchor", received.shared),
+        )
+        robust_gradient = backpropagate(self.loss)
+
+        def pulled_to_anchor(model: Model, batch: Batch) -> tuple[Tensor, Gradients]:
+            losses, gradients = robust_gradient(model, batch)
+            for name, weight in model.parameters.items():
+                pull = (weight - anchor[name]).mul_(self.options.rho)
+                gradients.setdefault(name, Gradient()).tensors.append(pull)
+            return losses, gradients
+
+        return Update(self.fit(cohort, model, pulled_to_anchor), model.weights)
+
+    def _solve(self, cohort: Cohort, model: Model) -> Update:
+        rho, train = self.options.rho, self.setup.config.train
+        losses, errors = torch.zeros(2, len(cohort), dtype=torch.float64)
+        used = torch.zeros(len(cohort), dtype=torch.int64)
+        for batch in usable_batches(cohort, size=None):
+            active, these = batch.view_of(model, training=True), slice(len(batch))
+            if self._exact:
+                solved = proximal.solve_exactly(active, batch, self.attack, rho, train.weight_decay)
+            else:
+                oracle, steps = backpropagate(self.loss), self.options.inner_steps
+                solved = proximal.solve_annealed(active, batch, oracle, rho, steps, train)
+            (losses[these], errors[these]), used[these] = solved, batch.counts
+        scalars = training_scalars(cohort, losses, used) | {"peak/inner_error": errors}
+        return Update(scalars, model.weights)

@@ -1,0 +1,68 @@
+"""The zeroth-order client: FAL's steps, with the attack and the gradient from forward passes.
+
+A query is one sample's pass through one set of weights.
+"""
+
+import math
+from dataclasses import replace
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from fedlab.client import Client, Update
+from fedlab.config.schema import Count, Positive, Section
+from fedlab.payload import Broadcast, Tensors
+from fedlab.setup import Setup
+from fedlab.stacking.model import Model
+from fedlab.training import zeroth_order
+from fedlab.training.attacks import Ascent, Attack
+from fedlab.training.cohort import Batch, Cohort
+from fedlab.training.gradients import Gradients
+
+__all__ = ["FALZerothOrderClient"]
+
+
+class FALZerothOrderClient(Client):
+    class Options(Section):
+        directions: Count = 50  # q, per training step
+        radius: Positive = 1e-3  # mu
+        attack_estimator: Literal["jacobian", "random"] = "jacobian"
+        attack_directions: Count = 10  # per sample and attack step, for the random estimator
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.attack = Attack.for_training(setup.config)
+        self.weight_copies = self.options.directions
+
+    def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
+        model, options = cohort.copies(received.shared), self.options
+        queries = torch.zeros(len(cohort), dtype=torch.int64)
+
+        def estimate(model: Model, batch: Batch) -> tuple[Tensor, Gradients]:
+            if self.attack.eps:
+                ascent, attack_queries = self._ascent(model, batch)
+                batch = replace(
+                    batch, x=self.attack.perturb(batch.x, ascent, batch.rng.child("attack"))
+                )
+                queries[: len(batch)] += attack_queries.cpu()
+            gradients = zeroth_order.weight_gradient(
+                model, batch, options.directions, options.radius
+            )
+            # One more pass gives the loss, and is the only one to update batch statistics.
+            queries[: len(batch)] += (2 * options.directions + 1) * batch.counts.cpu()
+            return self.loss(model, batch), gradients
+
+        scalars = self.fit(cohort, model, estimate)
+        return Update(scalars | {"total/queries": queries}, model.weights)
+
+    def _ascent(self, model: Model, batch: Batch) -> tuple[Ascent, Tensor]:
+        """The black-box attack's direction, and the queries that each client spends on it."""
+        options, sample_steps = self.options, self.attack.steps * batch.counts
+        if options.attack_estimator == "random":
+            ascent = zeroth_order.random_ascent(
+                model, batch.y, options.attack_directions, options.radius
+            )
+            return ascent, 2 * options.attack_directions * sample_steps
+        ascent = zeroth_order.jacobian_ascent(model, batch, options.radius)
+        return ascent, 2 * math.prod(batch.x.shape[2:]) + sample_steps

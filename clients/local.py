@@ -1,0 +1,12 @@
+"""A client that trains its own model on its own data, and shares nothing."""
+
+from fedlab.client import PersonalClient, Update
+from fedlab.payload import Broadcast, Tensors
+from fedlab.training.cohort import Cohort
+
+__all__ = ["LocalClient"]
+
+
+class LocalClient(PersonalClient):
+    def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
+        return Update(self.fit_own(cohort, state), state=state)

@@ -1,0 +1,1 @@
+"""Configs, studies and benchmarks."""

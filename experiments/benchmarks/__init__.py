@@ -1,0 +1,1 @@
+"""Timings, each as a ratio to a peer measured in the same run."""

@@ -1,0 +1,50 @@
+# The defaults of every run. docs/configuration.md explains each key.
+defaults:
+  - _self_
+  - data: digits
+  - partition: auto
+  - model: mlp
+  - method: fedavg
+
+clients: null
+fraction: 1.0
+rounds: 30
+seed: 0
+
+train:
+  optimizer: sgd
+  lr: 0.1
+  epochs: 1
+  batch_size: 16
+  momentum: 0.0
+  weight_decay: 0.0
+  shuffle: true
+
+attack:
+  kind: pgd
+  eps: null
+  norm: linf
+  steps: 5
+  step_size: null
+  clip: auto
+
+eval:
+  every: 1
+  attack:
+    eps: null
+    norm: null
+    steps: 20
+    restarts: 1
+
+round:
+  deadline: null
+  quorum: 1
+
+checkpoint:
+  every: 1
+
+engine: local
+workers: null
+device: cpu
+dtype: float32
+out: null

@@ -1,0 +1,7 @@
+about: "70,000 images of clothes, 28x28"
+name: fashion_mnist
+path: null
+validation: 0.0
+max_train: null
+max_test: null
+pool: 1

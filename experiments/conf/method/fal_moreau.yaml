@@ -1,0 +1,9 @@
+# @package _global_
+method:
+  about: "adversarial learning on the Moreau envelope"
+  name: fal_moreau
+  strategy: strategies.fal_moreau:FALMoreau
+  client: clients.fal_moreau:FALMoreauClient
+
+attack:
+  eps: 0.1

@@ -1,0 +1,12 @@
+# @package _global_
+defaults:
+  - override /model: linear
+
+method:
+  about: "adversarial learning from loss queries alone, with no backward pass"
+  name: fal_zo
+  strategy: strategies.fal_zo:FALZerothOrder
+  client: clients.fal_zo:FALZerothOrderClient
+
+attack:
+  eps: 0.1

@@ -1,0 +1,9 @@
+# @package _global_
+defaults:
+  - override /model: mixed
+
+method:
+  about: "each client trains alone; nothing is shared"
+  name: local
+  strategy: strategies.local:Local
+  client: clients.local:LocalClient

@@ -1,0 +1,9 @@
+# @package _global_
+defaults:
+  - override /model: mixed
+
+method:
+  about: "rule-based learning: clients of different architectures share class rules"
+  name: rfl
+  strategy: strategies.rfl:RFL
+  client: clients.rfl:RFLClient

@@ -1,0 +1,2 @@
+about: "convolutions of model.channels, each pooled, then dense layers"
+name: cnn

@@ -1,0 +1,2 @@
+about: "your own nn.Module, from model.factory=my_file.py:build"
+name: custom

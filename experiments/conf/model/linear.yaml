@@ -1,0 +1,2 @@
+about: "multinomial logistic regression"
+name: linear

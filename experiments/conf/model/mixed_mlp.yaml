@@ -1,0 +1,7 @@
+about: "four dense networks, dealt to the clients in turn"
+name: mixed_mlp
+members:
+  - {name: mlp, hidden: [64]}
+  - {name: mlp, hidden: [64, 64]}
+  - {name: mlp, hidden: [128, 64]}
+  - {name: mlp, hidden: [128, 64, 64]}

@@ -1,0 +1,2 @@
+about: "dense layers of widths model.hidden, with ReLU"
+name: mlp

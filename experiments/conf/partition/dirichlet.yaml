@@ -1,0 +1,5 @@
+about: "each class is shared out by a Dirichlet(partition.alpha) draw"
+name: dirichlet
+seed: null
+alpha: 0.5
+min_size: 1

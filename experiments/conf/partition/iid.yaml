@@ -1,0 +1,3 @@
+about: "equal random shares"
+name: iid
+seed: null

@@ -1,0 +1,3 @@
+about: "the clients that the data names"
+name: natural
+seed: null

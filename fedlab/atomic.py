@@ -1,0 +1,37 @@
+"""Files that are either whole or absent, whenever the process dies."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_SUFFIX = ".partial"
+
+
+@contextmanager
+def replacing(target: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yields a path to write, which replaces `target` unless the block raises.
+
+    A durable file reaches the disk before it is renamed, and so survives a power cut too.
+    """
+    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}{_SUFFIX}")
+    try:
+        yield partial
+        if durable:
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write(target: Path, content: str | bytes, *, durable: bool = True) -> None:
+    with replacing(target, durable=durable) as partial:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Deletes the partial files that a killed process left in `folder`."""
+    for partial in folder.glob(f".*.{'[0-9a-f]' * 8}{_SUFFIX}"):
+        partial.unlink()

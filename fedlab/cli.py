@@ -1,0 +1,99 @@
+"""The `fedlab` command. Heavy imports wait until a command needs them."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import fedlab
+from fedlab import units
+from fedlab.errors import InputError, RunError, suggest
+
+_FAILED, _BAD_INPUT, _INTERRUPTED = 1, 2, 130
+_RUN_EXAMPLES = """examples:
+  fedlab run method=rfl partition=classes
+  fedlab run method=fal data=fashion_mnist attack.eps=0.1 rounds=10
+  fedlab run data=file data.path=my_data.npz model=custom model.factory=my_model.py:build
+
+`fedlab list` shows the choices; docs/configuration.md explains every key."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    # argparse cannot take positionals on both sides of a flag, so the rest comes back unparsed.
+    options, rest = parser.parse_known_args(arguments)
+    if options.command is None:
+        parser.print_help()
+        return _BAD_INPUT
+    try:
+        if options.command == "list":
+            _list([*options.groups, *rest])
+        elif options.command == "run":
+            overrides = [*options.overrides, *rest]
+            _show(fedlab.run(*overrides, config=options.config, quiet=options.quiet))
+        else:
+            _show(fedlab.resume(options.folder, *options.overrides, *rest, quiet=options.quiet))
+    except (InputError, RunError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return _BAD_INPUT if isinstance(error, InputError) else _FAILED
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="fedlab", description="Federated learning on Flower.")
+    parser.add_argument("--version", action="version", version=f"fedlab {fedlab.__version__}")
+    commands = parser.add_subparsers(dest="command", title="commands")
+    run = commands.add_parser(
+        "run",
+        help="run an experiment",
+        epilog=_RUN_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    run.add_argument("overrides", nargs="*", default=[], metavar="KEY=VALUE")
+    run.add_argument(
+        "--config", metavar="FILE", help="a YAML file of keys, such as a run's config.yaml"
+    )
+    resume = commands.add_parser(
+        "resume", help="go on from a run's last checkpoint", allow_abbrev=False
+    )
+    resume.add_argument("folder", metavar="DIR")
+    resume.add_argument(
+        "overrides", nargs="*", default=[], metavar="KEY=VALUE", help="such as rounds=50"
+    )
+    for command in (run, resume):
+        command.add_argument(
+            "--quiet", action="store_true", help="show only warnings and the result"
+        )
+    listing = commands.add_parser("list", help="show the methods, data, partitions and models")
+    listing.add_argument("groups", nargs="*", metavar="GROUP", help="such as method; default: all")
+    return parser
+
+
+def _list(groups: list[str]) -> None:
+    from fedlab.config import catalog
+
+    groups = [group.removesuffix("s") for group in groups]
+    if unknown := [group for group in groups if group not in catalog.GROUPS]:
+        raise InputError(
+            f"There is no group {unknown[0]}.{suggest(unknown[0], catalog.GROUPS)} "
+            f"The groups are {', '.join(catalog.GROUPS)}."
+        )
+    for group in groups or catalog.GROUPS:
+        print(f"{group}=")
+        for name in catalog.names(group):
+            print(f"  {name:<15}{catalog.entry(group, name)['about']}")
+
+
+def _show(result: "fedlab.Result") -> None:
+    summary = result.summary
+    whose = "personalised: each client's own model on its own test samples"
+    print(
+        f"After round {summary['rounds']} ({whose if summary['personalised'] else 'global model'}):"
+    )
+    for name, value in result.metrics.items():
+        print(f"  {name:<22}{units.number(value)}")
+    up, down = units.size(summary["bytes_up"]), units.size(summary["bytes_down"])
+    print(f"  {'traffic':<22}{up} up, {down} down")
+    print(f"Report: {result.folder / 'report.html'}")

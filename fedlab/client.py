@@ -1,0 +1,116 @@
+"""The client half of a method: one update, written for a stack of clients."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from fedlab.config.methods import options_for
+from fedlab.config.schema import Section
+from fedlab.models.architecture import Architecture
+from fedlab.payload import Broadcast, Ragged, Replies, Tensors, finite_clients, prefixed, under
+from fedlab.setup import Setup
+from fedlab.stacking.model import Model
+from fedlab.training.cohort import Batch, Cohort
+from fedlab.training.fit import fit
+from fedlab.training.gradients import Oracle, backpropagate
+from fedlab.training.losses import cross_entropy
+from fedlab.training.optimizers import blank_memory
+from fedlab.training.scoring import score
+
+
+@dataclass(frozen=True)
+class Update:
+    """A stack of clients' reply, and the state that each keeps if the server accepts its reply.
+
+    In a round's metrics, a scalar `total/name` is summed and `peak/name` is maximised.
+    """
+
+    scalars: Tensors
+    arrays: Tensors = field(default_factory=dict)
+    ragged: dict[str, Ragged] = field(default_factory=dict)
+    state: Tensors = field(default_factory=dict)
+
+
+class Client(ABC):
+    """One object serves all clients, from several threads: what a client remembers goes in its
+    state, never in an attribute.
+    """
+
+    Options: ClassVar[type[Section]] = Section  # this half's `method.*` keys
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.options: Any = options_for(self.Options, setup.config.method)
+        # What a step holds in memory, from which the engine sizes a stack.
+        self.batch_size = setup.config.train.batch_size
+        self.weight_copies = 1
+
+    def initial_state(self, architecture: Architecture) -> Tensors:
+        """One client's state before its first round."""
+        return {}
+
+    @abstractmethod
+    def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
+        """`state` is a stacked copy, and may be changed in place; `received` may not."""
+
+    def loss(self, model: Model, batch: Batch) -> Tensor:
+        """Each client's training loss."""
+        return batch.mean(cross_entropy(model(batch.x), batch.y))
+
+    def fit(
+        self,
+        cohort: Cohort,
+        model: Model,
+        oracle: Oracle | None = None,
+        memory: Tensors | None = None,
+    ) -> Tensors:
+        """Runs the local epochs on `model` in place, descending `loss` unless given an oracle."""
+        oracle = oracle or backpropagate(self.loss)
+        return fit(cohort, model, oracle, self.setup.config.train, memory)
+
+    def personal_weights(self, state: Tensors) -> Tensors | None:
+        """The weights with which clients predict, or None if they use the global model."""
+        return None
+
+    def inspect(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
+        """What the strategy's `findings` asks for after the last round."""
+        raise NotImplementedError(f"{type(self).__name__} has nothing to inspect")
+
+    @torch.no_grad()
+    def answer(
+        self, task: str, cohort: Cohort, received: Broadcast, state: Tensors
+    ) -> tuple[Replies, Tensors]:
+        """The entry point of every engine: the replies, and the new state if it has changed."""
+        if task == "evaluate":
+            personal = self.personal_weights(state)
+            model = cohort.model(personal) if personal else cohort.shared_model(received.shared)
+            update = Update(score(cohort, model, self.setup.config))
+        elif task == "inspect":
+            update = self.inspect(cohort, received, state)
+        else:
+            update = self.train(cohort, received, state)
+        scalars = update.scalars
+        if not (sound := finite_clients(len(cohort), update.state)).all():
+            # The server cannot see a private model diverge, so the reply shows it.
+            scalars = scalars | {"loss": torch.where(sound, scalars["loss"], torch.nan)}
+        return Replies(cohort.clients, update.arrays, update.ragged, scalars), update.state
+
+
+class PersonalClient(Client):
+    """A client that keeps its own model and optimizer from round to round."""
+
+    def initial_state(self, architecture: Architecture) -> Tensors:
+        parameters = {name: architecture.weights[name] for name in architecture.trainable}
+        memory = blank_memory(self.setup.config.train, parameters)
+        return prefixed("model", architecture.weights) | prefixed("optimizer", memory)
+
+    def personal_weights(self, state: Tensors) -> Tensors:
+        return under("model", state)
+
+    def fit_own(self, cohort: Cohort, state: Tensors, oracle: Oracle | None = None) -> Tensors:
+        """Runs the local epochs on the model in `state`, in place."""
+        model = cohort.model(self.personal_weights(state))
+        return self.fit(cohort, model, oracle, under("optimizer", state))

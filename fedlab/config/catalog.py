@@ -1,0 +1,21 @@
+"""What can be chosen by name, read from the config files alone."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+# Found by position and not by import, because a user's own `experiments` may shadow ours.
+INSTALL_ROOT = Path(__file__).resolve().parents[2]
+CONFIG_DIR = INSTALL_ROOT / "experiments" / "conf"
+GROUPS = ("method", "data", "partition", "model")
+
+
+def names(group: str) -> list[str]:
+    return sorted(path.stem for path in (CONFIG_DIR / group).glob("*.yaml"))
+
+
+def entry(group: str, name: str) -> dict[str, Any]:
+    """The section that `group=name` brings."""
+    content = yaml.safe_load((CONFIG_DIR / group / f"{name}.yaml").read_text(encoding="utf-8"))
+    return content.get(group, content)  # a method's file also sets keys outside its section

@@ -1,0 +1,151 @@
+"""Composes Hydra's defaults, a saved config and the overrides, and checks the result."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from copy import deepcopy
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.global_hydra import GlobalHydra
+from omegaconf import OmegaConf
+from pydantic import ValidationError, create_model
+from pydantic.fields import FieldInfo
+
+from fedlab.config import catalog, overrides
+from fedlab.config.methods import find_method
+from fedlab.config.schema import CHOICE_SCHEMAS, Config, Data, Partition
+from fedlab.errors import InputError, listing, suggest
+
+_NOT_KEYS = ("about", "strategy", "client")  # in a group's file, but not the user's to set
+_SHARED_BY_CHOICES = {
+    *(f"data.{name}" for name in Data.model_fields),
+    *(f"partition.{name}" for name in Partition.model_fields),
+}
+
+
+def compose(arguments: Iterable[str], saved: Mapping[str, Any] | None = None) -> Config:
+    """The checked config for KEY=VALUE `arguments`, laid over a `saved` one if that is given."""
+    texts = overrides.split(arguments)
+    values = dict(flatten(saved or {}))
+    tree = deepcopy(_defaults(_take_choices(texts, values)))
+    choices = {group: tree[group]["name"] for group in catalog.GROUPS}
+    schema = _schema(**choices)
+    keys = overrides.keys_of(schema)
+    for group in catalog.GROUPS:
+        del keys[f"{group}.name"]
+
+    for key in [*values, *texts]:
+        if key not in keys:
+            raise overrides.unknown_key(key, keys, choices)
+    typed = {key: overrides.parse_value(key, text, keys[key]) for key, text in texts.items()}
+    defaults = deepcopy(tree)
+    for key, value in [*values.items(), *flatten(typed)]:
+        _assign(tree, defaults, key, value)
+    _anchor_paths(tree)
+
+    try:
+        config = schema.model_validate(tree)
+    except ValidationError as error:
+        raise _explain(error, keys, choices) from None
+    _refuse_idle_attack_keys(config, defaults)
+    return config
+
+
+def _take_choices(texts: dict[str, str], saved: dict[str, Any]) -> tuple[str, ...]:
+    """Removes the four `group=name` choices from both mappings and returns them for Hydra."""
+    choices = []
+    for group in catalog.GROUPS:
+        earlier = saved.pop(f"{group}.name", None) or saved.pop(group, None)
+        name = texts.pop(group, earlier)
+        if earlier not in (None, name):  # the saved keys belong to the choice that is replaced
+            for key in [key for key in saved if key.startswith(f"{group}.")]:
+                if key not in _SHARED_BY_CHOICES:
+                    del saved[key]
+        if name is None:
+            continue
+        if name not in (known := catalog.names(group)):
+            raise InputError(
+                f"Unknown {group} '{name}'.{suggest(str(name), known)} "
+                f"The choices are {listing(known, 30)}."
+            )
+        choices.append(f"{group}={name}")
+    return tuple(choices)
+
+
+@cache
+def _defaults(choices: tuple[str, ...]) -> dict[str, Any]:
+    # The caller may be a Hydra app itself, and Hydra allows one instance at a time.
+    callers_hydra = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize_config_dir(str(catalog.CONFIG_DIR), version_base="1.3"):
+            tree: Any = OmegaConf.to_container(hydra.compose("config", list(choices)), resolve=True)
+    finally:
+        GlobalHydra.instance().hydra = callers_hydra
+    for group in catalog.GROUPS:
+        tree[group] = {key: value for key, value in tree[group].items() if key not in _NOT_KEYS}
+    return tree
+
+
+@cache
+def _schema(method: str, **choices: str) -> type[Config]:
+    sections: dict[str, Any] = {
+        group: (CHOICE_SCHEMAS[group][name], ...) for group, name in choices.items()
+    }
+    sections["method"] = (find_method(method).schema(), ...)
+    return create_model("Config", __base__=Config, **sections)
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", deepcopy(value)
+
+
+def _assign(tree: dict[str, Any], defaults: dict[str, Any], key: str, value: Any) -> None:
+    *sections, name = key.split(".")
+    for section in sections:
+        defaults = defaults.get(section) or {}
+        if not isinstance(tree.get(section), dict):  # switched off by null, and now on again
+            tree[section] = deepcopy(defaults)
+        tree = tree[section]
+    tree[name] = value
+
+
+def _anchor_paths(tree: dict[str, Any]) -> None:
+    """Makes paths absolute, so that the saved config works from any folder."""
+    members = tree["model"].get("members")
+    sections = [tree["data"], tree["model"], *(members if isinstance(members, list) else [])]
+    for section in sections:
+        for key in ("path", "factory"):
+            if isinstance(section, dict) and isinstance(section.get(key), str):
+                section[key] = str(Path(section[key]).expanduser().absolute())
+
+
+def _explain(
+    error: ValidationError, keys: dict[str, FieldInfo], choices: dict[str, str]
+) -> InputError:
+    problem = error.errors()[0]
+    key = ".".join(str(part) for part in problem["loc"])
+    reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if problem["type"] == "extra_forbidden":
+        return overrides.unknown_key(key, keys, choices)
+    if key.startswith("attack.clip"):
+        return InputError("attack.clip should be [lo,hi], null or auto.")
+    if problem["type"] == "missing":
+        group = key.partition(".")[0]
+        return InputError(f"{group}={choices.get(group)} needs a value for {key}.")
+    if problem["type"] == "value_error" and isinstance(problem["input"], dict):
+        return InputError(f"{reason}.")
+    return InputError(f"Bad value for {key}: {problem['input']!r} ({reason}).")
+
+
+def _refuse_idle_attack_keys(config: Config, defaults: dict[str, Any]) -> None:
+    scoring = config.eval.attack
+    if scoring is None or scoring.eps is not None or config.attack.eps is not None:
+        return
+    if scoring.model_dump() != defaults["eval"]["attack"]:
+        raise InputError("eval.attack.* has no effect without a radius. Set attack.eps too.")

@@ -1,0 +1,45 @@
+"""Config files on disk."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fedlab.config.schema import Config
+from fedlab.errors import InputError
+
+
+class _StrictLoader(yaml.SafeLoader):
+    """Refuses a repeated key, whose first value YAML would silently drop."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        None, None, f"{key.value} is set twice", key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        content = yaml.load(path.read_bytes(), _StrictLoader)  # from bytes, it detects UTF-16
+    except OSError as error:
+        raise InputError(f"Cannot read the config file {path}: {error.strerror}.") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{path}{line} is not valid YAML: {error.problem}.") from None
+    except yaml.YAMLError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} should hold keys and values, such as 'rounds: 5'.")
+    return content
+
+
+def config_text(config: Config) -> str:
+    """The config as YAML, without `out`: a run folder may be moved, and a repeat needs its own."""
+    content = config.as_dict() | {"out": None}
+    return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)

@@ -1,0 +1,225 @@
+"""The type and range of every key. Defaults are in experiments/conf, except a model's own."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+
+def _no_booleans(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, int) else value
+
+
+def _norm_name(value: Any) -> Any:
+    spellings = {"inf": "linf", "linf": "linf", "2": "l2", "l2": "l2"}
+    return spellings.get(str(value).lower(), value)
+
+
+_Number = BeforeValidator(_no_booleans)
+Count = Annotated[int, Field(ge=1), _Number]
+Whole = Annotated[int, Field(ge=0), _Number]
+Seed = Annotated[int, Field(ge=0, lt=2**63), _Number]
+Positive = Annotated[float, Field(gt=0), _Number]
+NonNegative = Annotated[float, Field(ge=0), _Number]
+Share = Annotated[float, Field(gt=0, le=1), _Number]
+BelowOne = Annotated[float, Field(ge=0, lt=1), _Number]
+Widths = Annotated[list[Count], BeforeValidator(_as_list)]
+Norm = Annotated[Literal["linf", "l2"], BeforeValidator(_norm_name)]
+
+
+class Section(BaseModel):
+    """A group of keys that admits no others."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Choice(Section):
+    """A section that is picked by name, as in `data=mnist`."""
+
+    name: str
+
+
+class Data(Choice):
+    validation: BelowOne
+    max_train: Count | None
+    max_test: Count | None
+    pool: Count
+
+
+class DigitsData(Data):
+    test: Annotated[float, Field(gt=0, lt=1), _Number]
+
+
+class FileData(DigitsData):
+    path: str
+
+
+class PublicData(Data):
+    path: str | None
+
+
+class Partition(Choice):
+    seed: Seed | None
+
+
+class DirichletPartition(Partition):
+    alpha: Positive
+    min_size: Count
+
+
+class ClassesPartition(Partition):
+    per_client: Count
+
+
+class LinearModel(Choice):
+    name: Literal["linear"]
+
+
+class MlpModel(Choice):
+    name: Literal["mlp"]
+    hidden: Widths = [64]
+    dropout: BelowOne = 0.0
+
+
+class CnnModel(Choice):
+    name: Literal["cnn"]
+    channels: Annotated[Widths, Field(min_length=1)] = [8, 16]
+    kernel: Count = 3
+    hidden: Widths = [64]
+    dropout: BelowOne = 0.0
+
+
+class CustomModel(Choice):
+    name: Literal["custom"]
+    factory: str
+
+
+SingleModel = LinearModel | MlpModel | CnnModel | CustomModel
+
+
+class MixedModel(Choice):
+    members: Annotated[
+        list[Annotated[SingleModel, Field(discriminator="name")]], Field(min_length=1)
+    ]
+
+
+class Train(Section):
+    optimizer: Literal["sgd", "adam"]
+    lr: NonNegative
+    epochs: Count
+    batch_size: Count | None
+    momentum: BelowOne
+    weight_decay: NonNegative
+    shuffle: bool
+
+    @model_validator(mode="after")
+    def _momentum_needs_sgd(self) -> Self:
+        if self.momentum and self.optimizer != "sgd":
+            raise ValueError("train.momentum applies to train.optimizer=sgd only")
+        return self
+
+
+class Attack(Section):
+    kind: Literal["pgd", "fgsm"]
+    eps: NonNegative | None
+    norm: Norm
+    steps: Count
+    step_size: Positive | None
+    clip: tuple[float, float] | Literal["auto"] | None
+
+    @model_validator(mode="after")
+    def _clip_is_a_range(self) -> Self:
+        if isinstance(self.clip, tuple) and self.clip[0] >= self.clip[1]:
+            raise ValueError(f"attack.clip={list(self.clip)} should be [lo,hi] with lo below hi")
+        return self
+
+
+class EvalAttack(Section):
+    eps: NonNegative | None
+    norm: Norm | None
+    steps: Count
+    restarts: Count
+
+
+class Eval(Section):
+    every: Whole
+    attack: EvalAttack | None
+
+
+class Round(Section):
+    deadline: Positive | None
+    quorum: Count
+
+
+class Checkpoint(Section):
+    every: Whole
+
+
+class Config(Section):
+    """A whole run. Its four choices are narrowed to the chosen schemas before it is checked."""
+
+    method: Choice
+    data: Data
+    partition: Partition
+    model: Choice
+    clients: Count | None
+    fraction: Share
+    rounds: Count
+    seed: Seed
+    train: Train
+    attack: Attack
+    eval: Eval
+    round: Round
+    checkpoint: Checkpoint
+    engine: Literal["local", "messages"]
+    workers: Count | None
+    device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")]
+    dtype: Literal["float32", "float64"]
+    out: str | None
+
+    @property
+    def partition_seed(self) -> int:
+        return self.seed if self.partition.seed is None else self.partition.seed
+
+    def evaluates_after(self, round: int) -> bool:
+        return self._is_due(round, self.eval.every)
+
+    def checkpoints_after(self, round: int) -> bool:
+        return self._is_due(round, self.checkpoint.every)
+
+    def _is_due(self, round: int, every: int) -> bool:
+        return round == self.rounds or (every > 0 and round % every == 0)
+
+    def as_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", serialize_as_any=True)
+
+
+CHOICE_SCHEMAS: dict[str, dict[str, type[Choice]]] = {
+    "data": {
+        "digits": DigitsData,
+        "fashion_mnist": PublicData,
+        "mnist": PublicData,
+        "cifar10": PublicData,
+        "file": FileData,
+    },
+    "partition": {
+        "auto": Partition,
+        "natural": Partition,
+        "iid": Partition,
+        "dirichlet": DirichletPartition,
+        "classes": ClassesPartition,
+    },
+    "model": {
+        "linear": LinearModel,
+        "mlp": MlpModel,
+        "cnn": CnnModel,
+        "custom": CustomModel,
+        "mixed": MixedModel,
+        "mixed_mlp": MixedModel,
+    },
+}

@@ -1,0 +1,1 @@
+"""Reading data and dealing it out to clients."""

@@ -1,0 +1,25 @@
+"""A data set as it is read, before it is dealt out to clients."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Samples:
+    x: NDArray[Any]
+    y: Indices  # positions in Dataset.classes
+    client: Indices | None = None  # positions in Dataset.clients
+
+
+@dataclass(frozen=True)
+class Dataset:
+    train: Samples
+    test: Samples | None
+    classes: list[str]
+    clients: list[str] | None = None
+    scale: float = 1.0  # inputs are divided by this, once they are cut down to size

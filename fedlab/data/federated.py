@@ -1,0 +1,58 @@
+"""Data as the clients hold it."""
+
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from torch import Tensor
+
+from fedlab.data.dataset import Indices
+
+
+@dataclass(frozen=True)
+class Shards:
+    """One split. Client c owns the `sizes[c]` rows from `starts[c]` on."""
+
+    x: Tensor
+    y: Tensor
+    sizes: Indices
+
+    @cached_property
+    def starts(self) -> Indices:
+        return np.cumsum(self.sizes) - self.sizes
+
+    def class_counts(self, classes: int) -> Indices:
+        """How many samples of each class each client has, as [classes, clients]."""
+        owners = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        return count_classes(self.y.cpu().numpy(), owners, classes, len(self.sizes))
+
+
+@dataclass(frozen=True)
+class FederatedData:
+    splits: dict[str, Shards]  # "train" and "test", and "val" if any is held out
+    classes: list[str]
+    clients: list[str]
+    partition: str
+    notes: list[str]  # what the user should know about how the data was read and dealt
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return tuple(self.splits["train"].x.shape[1:])
+
+    def value_range(self) -> tuple[float, float]:
+        ends = [shards.x.aminmax() for shards in self.splits.values()]
+        return min(float(low) for low, _ in ends), max(float(high) for _, high in ends)
+
+    def fingerprint(self) -> str:
+        """Changes if any sample, label or owner does."""
+        checksum = 0
+        for shards in self.splits.values():
+            for array in (shards.x.cpu().numpy(), shards.y.cpu().numpy(), shards.sizes):
+                checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+        return f"{checksum:08x}"
+
+
+def count_classes(labels: Indices, owners: Indices, classes: int, clients: int) -> Indices:
+    cells = np.bincount(labels * clients + owners, minlength=classes * clients)
+    return cells.reshape(classes, clients)

@@ -1,0 +1,157 @@
+"""The user's own .npz: `x` and `y`, and optionally `client`, `x_test`, `y_test`, `client_test`."""
+
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedlab.data.dataset import Dataset, Indices, Samples
+from fedlab.errors import InputError, listing, suggest
+
+Array = NDArray[Any]
+_NAMES = ("x", "y", "client", "x_test", "y_test", "client_test")
+_OTHER_SPELLINGS = {
+    **{f"{name}_train": name for name in ("x", "y", "client")},
+    **{f"train_{name}": name for name in ("x", "y", "client")},
+    **{f"test_{name}": f"{name}_test" for name in ("x", "y", "client")},
+}
+
+
+def load_npz(path: Path) -> tuple[Dataset, list[str]]:
+    """The data, and notes on what the user may not expect."""
+    try:
+        arrays, notes = _read(path)
+        return _assemble(arrays, notes), notes
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _read(path: Path) -> tuple[dict[str, Array], list[str]]:
+    if not path.exists():
+        neighbours = [file.name for file in path.parent.glob("*.npz")]
+        raise InputError(f"no such file.{suggest(path.name, neighbours)}")
+    if not path.is_file() or not zipfile.is_zipfile(path):
+        raise InputError(
+            "this is not an .npz file, or it is cut short. Write one with "
+            "numpy.savez(path, x=inputs, y=labels)."
+        )
+    arrays: dict[str, Array] = {}
+    notes = []
+    with np.load(path, allow_pickle=False) as archive:
+        for stored in archive.files:
+            name = stored.strip().lower()
+            name = _OTHER_SPELLINGS.get(name, name)
+            if name not in _NAMES:
+                notes.append(
+                    f"The array '{stored}' in {path.name} is unused.{suggest(name, _NAMES)}"
+                )
+            elif name in arrays:
+                raise InputError(f"two arrays stand for {name}. Keep one.")
+            else:
+                arrays[name] = _read_array(archive, stored)
+        if missing := [name for name in _needed(arrays) if name not in arrays]:
+            raise InputError(
+                f"no array named {listing(missing)}; it holds {listing(archive.files) or 'none'}."
+            )
+    return arrays, notes
+
+
+def _needed(arrays: dict[str, Array]) -> list[str]:
+    needed = ["x", "y"]
+    if any(name.endswith("_test") for name in arrays):
+        needed += ["x_test", "y_test"]
+    return [*needed, "client"] if "client_test" in arrays else needed
+
+
+def _read_array(archive: Any, name: str) -> Array:
+    try:
+        return np.asarray(archive[name])
+    except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        if "allow_pickle" in str(error):
+            raise InputError(
+                f"{name} holds Python objects, which only unpickling could read. Save it as "
+                "numbers, or as text with .astype(str)."
+            ) from None
+        raise InputError(f"the array {name} is damaged ({error}).") from None
+
+
+def _assemble(arrays: dict[str, Array], notes: list[str]) -> Dataset:
+    suffixes = ["", "_test"] if "x_test" in arrays else [""]
+    inputs = [_inputs(f"x{suffix}", arrays[f"x{suffix}"]) for suffix in suffixes]
+    if inputs[0].shape[1:] != inputs[-1].shape[1:]:
+        raise InputError(
+            f"a sample of x has shape {inputs[0].shape[1:]}, one of x_test {inputs[1].shape[1:]}."
+        )
+
+    def numbered(stem: str) -> tuple[list[str], list[Indices]]:
+        columns = [
+            _column(stem + suffix, arrays[stem + suffix], len(x))
+            for suffix, x in zip(suffixes, inputs)
+            if stem + suffix in arrays
+        ]
+        return _number(stem, columns) if columns else ([], [])
+
+    classes, labels = numbered("y")
+    if len(classes) < 2:
+        raise InputError(f"every label in y is {classes[0]}; at least two classes are needed.")
+    if classes != [str(index) for index in range(len(classes))]:
+        notes.append(f"The model's outputs stand for the labels {listing(classes)}, in this order.")
+    clients, owners = numbered("client")
+    splits = [Samples(x, y, owner) for x, y, owner in zip(inputs, labels, [*owners, None, None])]
+    return Dataset(splits[0], splits[1] if len(splits) > 1 else None, classes, clients or None)
+
+
+def _inputs(name: str, x: Array) -> Array:
+    if x.dtype.kind not in "buif":
+        raise InputError(f"{name} should hold real numbers, not {x.dtype}.")
+    if x.ndim == 0 or x.size == 0:
+        raise InputError(f"{name} holds no samples: its shape is {x.shape}.")
+    if x.dtype.kind == "f" and not np.isfinite(x).all():
+        place = np.argwhere(~np.isfinite(x))[0].tolist()
+        raise InputError(f"{name}{place} is {x[tuple(place)]}. Fill in or drop missing values.")
+    return x[:, None] if x.ndim == 1 else x
+
+
+def _column(name: str, values: Array, rows: int) -> Array:
+    """One whole number or text per row."""
+    if values.ndim == 2 and 1 in values.shape:
+        values = values.ravel()
+    elif values.ndim == 2 and _is_one_hot(values):
+        values = values.argmax(1)
+    if values.shape != (rows,):
+        raise InputError(
+            f"{name} has shape {values.shape}; it should have one entry for each of {rows} samples."
+        )
+    if values.dtype.kind in "SU":
+        text = np.strings.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
+        text = np.strings.strip(text)
+        if (missing := np.isin(text, ["", "nan"])).any():
+            raise InputError(f"{name}[{missing.argmax()}] is missing.")
+        return text
+    if values.dtype.kind not in "buif":
+        raise InputError(f"{name} should hold whole numbers or text, not {values.dtype}.")
+    if (
+        values.dtype.kind == "f"
+        and (odd := ~np.isfinite(values) | (values != values.round())).any()
+    ):
+        raise InputError(
+            f"{name}[{odd.argmax()}] is {values[odd.argmax()]}, which is neither a whole number "
+            "nor text. fedlab trains classifiers."
+        )
+    return values.astype(np.int64)
+
+
+def _is_one_hot(values: Array) -> bool:
+    numeric = values.dtype.kind in "buif"
+    return bool(numeric and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all())
+
+
+def _number(stem: str, columns: list[Array]) -> tuple[list[str], list[Indices]]:
+    """The distinct values in sorted order, and each column as positions among them."""
+    if len({column.dtype.kind for column in columns}) > 1:
+        raise InputError(f"one of {stem} and {stem}_test holds text and the other numbers.")
+    distinct = np.unique(np.concatenate(columns))
+    return [str(value) for value in distinct], [np.searchsorted(distinct, c) for c in columns]

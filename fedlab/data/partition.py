@@ -1,0 +1,119 @@
+"""Who gets which sample. Each function returns an owner per sample, or -1 for nobody."""
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from fedlab.data.dataset import Indices
+from fedlab.errors import InputError
+
+_DIRICHLET_DRAWS = 20
+_MOST_MOVED = 0.05  # a split that needs more samples moved is no longer the one asked for
+
+
+def iid(samples: int, clients: int, rng: Generator) -> Indices:
+    """Random shares whose sizes differ by at most one."""
+    return rng.permutation(np.arange(samples) % clients)
+
+
+def dirichlet(
+    labels: Indices, clients: int, alpha: float, min_size: int, rng: Generator
+) -> tuple[Indices, int]:
+    """Each class is shared out by its own Dirichlet draw. Also returns the samples moved.
+
+    If no draw gives every client `min_size` samples, the closest is topped up from the largest
+    clients.
+    """
+    totals = np.bincount(labels)
+    best, shortfall = np.empty(0, np.int64), len(labels) * min_size * clients
+    for _ in range(_DIRICHLET_DRAWS):
+        counts = apportion(totals, rng.dirichlet(np.full(clients, alpha), len(totals)), rng)
+        missing = int(np.maximum(min_size - counts.sum(0), 0).sum())
+        if missing < shortfall:
+            best, shortfall = counts, missing
+        if not shortfall:
+            break
+    if clients * min_size > len(labels) or shortfall > _MOST_MOVED * len(labels):
+        raise InputError(
+            f"No Dirichlet split with partition.alpha={alpha:g} gives each of {clients} clients "
+            f"at least partition.min_size={min_size} of the {len(labels)} training samples. "
+            "Raise alpha, or lower clients or min_size."
+        )
+    _top_up(best, min_size)
+    return deal(labels, best, rng), shortfall
+
+
+def by_classes(labels: Indices, clients: int, per_client: int, rng: Generator) -> Indices:
+    """Each client holds exactly `per_client` classes, and classes have equally many holders."""
+    totals = np.bincount(labels)
+    present = np.flatnonzero(totals)
+    if per_client > len(present):
+        raise InputError(
+            f"partition.per_client={per_client} is more than the {len(present)} classes in the "
+            "training data."
+        )
+    holds = np.zeros((len(totals), clients))
+    holders = np.zeros(len(totals), np.int64)
+    for client in range(clients):
+        full = holders[present] >= totals[present]  # no sample left for a further holder
+        least_held = np.lexsort((rng.random(len(present)), holders[present], full))
+        chosen = present[least_held[:per_client]]
+        holds[chosen, client] = 1
+        holders[chosen] += 1
+    if (holders > totals).any():
+        raise InputError(
+            f"The {len(labels)} training samples cannot give each of {clients} clients "
+            f"partition.per_client={per_client} classes. Lower either."
+        )
+    return deal(labels, apportion(totals, holds, rng), rng)
+
+
+def following(labels: Indices, train_counts: Indices, rng: Generator) -> Indices:
+    """Held-out samples, shared out like the training samples, counted as [classes, clients].
+
+    A class that nobody trains on follows the clients' sizes, so that it still counts in a score.
+    """
+    shares = np.where(train_counts.any(1, keepdims=True), train_counts, train_counts.sum(0))
+    totals = np.bincount(labels, minlength=len(shares))
+    return deal(labels, apportion(totals, shares.astype(float), rng), rng)
+
+
+def hold_out(owners: Indices, share: float, rng: Generator) -> NDArray[np.bool_]:
+    """Marks `share` of each owner's samples, rounded, and never an owner's last one."""
+    sizes = np.bincount(owners)
+    wanted = np.minimum(np.floor(sizes * share + 0.5), sizes - 1)
+    order = np.lexsort((rng.random(len(owners)), owners))
+    rank = np.empty_like(order)
+    rank[order] = np.arange(len(owners)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return rank < wanted[owners]
+
+
+def apportion(totals: Indices, shares: NDArray[np.float64], rng: Generator) -> Indices:
+    """Splits each total over its row of `shares`, each part within one of its exact value.
+
+    Rounding by a random offset is unbiased, so no client is favoured by its position.
+    """
+    reached = np.cumsum(shares, axis=1)
+    reached /= np.maximum(reached[:, -1:], np.finfo(float).tiny)
+    edges = np.floor(reached * totals[:, None] + rng.uniform(1e-6, 1 - 1e-6, (len(totals), 1)))
+    return np.diff(edges.astype(np.int64), axis=1, prepend=0)
+
+
+def deal(labels: Indices, counts: Indices, rng: Generator) -> Indices:
+    """Gives client c `counts[k, c]` random samples of class k."""
+    owners = np.full(len(labels), -1)
+    for label, row in enumerate(counts):
+        members = rng.permutation(np.flatnonzero(labels == label))
+        owners[members[: row.sum()]] = np.repeat(np.arange(len(row)), row)
+    return owners
+
+
+def _top_up(counts: Indices, min_size: int) -> None:
+    sizes = counts.sum(0)
+    for client in np.flatnonzero(sizes < min_size):
+        while sizes[client] < min_size:
+            donor = sizes.argmax()
+            label = counts[:, donor].argmax()
+            moved = min(min_size - sizes[client], sizes[donor] - min_size, counts[label, donor])
+            counts[label, [donor, client]] += (-moved, moved)
+            sizes[[donor, client]] += (-moved, moved)

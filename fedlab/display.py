@@ -1,0 +1,90 @@
+"""What a run shows while it goes: log lines and a progress bar, on standard error."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+_log = logging.getLogger("fedlab")
+_PLAIN_UPDATES = 10  # lines of progress where there is no terminal to redraw a bar in
+
+
+class Display(logging.Handler):
+    def __init__(self, quiet: bool) -> None:
+        super().__init__(logging.WARNING if quiet else logging.INFO)
+        self._quiet = quiet
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        text = "Warning: " * warning + record.getMessage()
+        self._console.print(text, style="yellow" if warning else None, soft_wrap=True)
+
+    @contextmanager
+    def showing_log(self) -> Iterator[None]:
+        level, propagate = _log.level, _log.propagate
+        _log.setLevel(logging.DEBUG)
+        _log.propagate = False
+        try:
+            with _attached(self):
+                yield
+        finally:
+            _log.setLevel(level)
+            _log.propagate = propagate
+
+    @contextmanager
+    def progress(self, done: int, rounds: int) -> Iterator[Callable[[Mapping[str, Any]], None]]:
+        """Yields a function to call with each round's metrics."""
+        live = self._console.is_terminal or self._console.is_jupyter
+        columns = (
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(elapsed_when_finished=True),
+        )
+        bar = Progress(
+            "Rounds",
+            *columns,
+            TextColumn("{task.description}"),
+            console=self._console,
+            disable=self._quiet or not live,
+            refresh_per_second=4,
+        )
+        task = bar.add_task("", total=rounds, completed=done)
+
+        def advance(row: Mapping[str, Any]) -> None:
+            name = "accuracy" if "accuracy" in row else "train_loss"
+            score = f"{name} {row[name]:.4f}" if name in row else ""
+            bar.update(task, completed=row["round"], description=score)
+            tenth = max(1, rounds // _PLAIN_UPDATES)
+            if not live and (row["round"] % tenth == 0 or row["round"] == rounds):
+                filled = 20 * row["round"] // rounds
+                _log.info("[%-20s] round %d/%d  %s", "#" * filled, row["round"], rounds, score)
+
+        if bar.disable:
+            yield advance
+        else:
+            with bar:
+                yield advance
+
+
+@contextmanager
+def logging_to(path: Path) -> Iterator[None]:
+    """Also keeps the log in a file, with the tracebacks that the screen is spared."""
+    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    with _attached(handler):
+        yield
+
+
+@contextmanager
+def _attached(handler: logging.Handler) -> Iterator[None]:
+    _log.addHandler(handler)
+    try:
+        yield
+    finally:
+        _log.removeHandler(handler)
+        handler.close()

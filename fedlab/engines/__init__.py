@@ -1,0 +1,1 @@
+"""The ways in which a cohort of clients can run."""

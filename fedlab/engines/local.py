@@ -1,0 +1,129 @@
+"""The fast engine: stacks of clients as batched tensor operations, spread over the cores."""
+
+import logging
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedlab.client import Client
+from fedlab.data.federated import FederatedData
+from fedlab.engines import stacks
+from fedlab.engines.base import Engine
+from fedlab.errors import describe
+from fedlab.exchange import LATE, Request, Tally
+from fedlab.payload import Broadcast, Clients, Replies, Tensors
+from fedlab.stacking.choose import choose_network
+from fedlab.training.cohort import READ_BATCH, Cohort
+from fedlab.workers import Workers
+
+log = logging.getLogger(__name__)
+
+
+class _Answer(NamedTuple):
+    replies: Replies
+    finite: Tensor
+    state: Tensors
+
+
+class LocalEngine(Engine):
+    def __init__(self, client: Client, data: FederatedData, workers: Workers) -> None:
+        super().__init__(client, data, workers)
+        self._networks = [choose_network(each) for each in self.setup.architectures]
+        self._states = self.initial_states()
+        self.paths = [network.path for network in self._networks]
+
+    def states(self) -> list[Tensors]:
+        return self._states
+
+    def restore(self, states: list[Tensors]) -> None:
+        self._states = states
+
+    def exchange(self, request: Request) -> tuple[Iterator[Replies], Tally]:
+        tally = Tally(request, self.setup)
+        return self._replies(request, tally), tally
+
+    def _replies(self, request: Request, tally: Tally) -> Iterator[Replies]:
+        groups, tasks = self._stacks(request), []
+        for clients in groups:
+            received = request.content(clients)
+            tally.bytes_down += received.wire_bytes(len(clients))
+            tasks.append(partial(self._attempt, request, clients, received))
+        outcomes = self.workers.run(tasks, self.setup.config.round.deadline)
+        for clients, outcome in zip(groups, outcomes, strict=True):
+            if outcome is None:
+                tally.fail(clients, LATE)
+                continue
+            answers, errors = outcome
+            tally.failures |= errors
+            for replies, finite, state in answers:
+                tally.bytes_up += replies.wire_bytes()
+                accepted = tally.admit(replies, finite)
+                if len(accepted.clients):
+                    self._commit(accepted.clients, state, finite)
+                    yield accepted
+        tally.close()
+
+    def _stacks(self, request: Request) -> list[Clients]:
+        training = request.task == "train"
+        sizes = self.data.splits["train" if training else "test"].sizes
+        kinds = self.setup.architecture_ids(request.clients)
+        groups = []
+        for kind, network in enumerate(self._networks):
+            if not len(clients := request.clients[kinds == kind]):
+                continue
+            if not network.stacks:
+                groups += list(clients[np.argsort(-sizes[clients], kind="stable"), None])
+                continue
+            groups += stacks.cut_stacks(
+                clients,
+                sizes[clients],
+                batch_size=self.client.batch_size if training else READ_BATCH,
+                weights=network.architecture.size * (self.client.weight_copies if training else 1),
+                inputs=math.prod(self.data.input_shape),
+                budget=stacks.CPU_STACK if self.setup.like.is_cpu else stacks.GPU_STACK,
+            )
+        return groups
+
+    def _attempt(
+        self, request: Request, clients: Clients, received: Broadcast
+    ) -> tuple[list[_Answer], dict[int, str]]:
+        """Runs a stack. If it raises, each client runs alone, so only the guilty are left out."""
+        try:
+            return [self._answer(request, clients, received)], {}
+        except Exception as error:
+            log.debug("Clients %s raised in round %d", clients, request.round, exc_info=True)
+            if len(clients) == 1:
+                return [], {int(clients[0]): describe(error)}
+            reason = describe(error)
+        alone = [self._attempt(request, one, request.content(one)) for one in clients[:, None]]
+        errors = {client: error for _, failed in alone for client, error in failed.items()}
+        if not errors:
+            log.warning(
+                "Round %d: clients that ran alone failed as a stack: %s", request.round, reason
+            )
+        return [answer for answers, _ in alone for answer in answers], errors
+
+    def _answer(self, request: Request, clients: Clients, received: Broadcast) -> _Answer:
+        kind, rows = self._locate(clients)
+        cohort = Cohort(
+            clients, request.round, self.setup.config.seed, self.data, self._networks[kind]
+        )
+        state = {name: table.index_select(0, rows) for name, table in self._states[kind].items()}
+        replies, new_state = self.client.answer(request.task, cohort, received, state)
+        return _Answer(replies, replies.finite(), new_state)
+
+    def _commit(self, clients: Clients, state: Tensors, accepted: Tensor) -> None:
+        kind, rows = self._locate(clients)
+        for name, values in state.items():
+            values = values if len(values) == len(rows) else values[accepted]
+            self._states[kind][name].index_copy_(0, rows, values)
+
+    def _locate(self, clients: Clients) -> tuple[int, Tensor]:
+        """The clients' architecture, and their rows in its table of states."""
+        rows, kinds = np.divmod(clients, len(self._networks))
+        return int(kinds[0]), torch.from_numpy(rows).to(self.setup.config.device)

@@ -1,0 +1,78 @@
+"""One request to a set of clients, and the account of how it went."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedlab.errors import RunError, listing
+from fedlab.payload import Broadcast, Clients, Replies
+from fedlab.setup import Setup
+
+log = logging.getLogger(__name__)
+LATE = "no reply before the deadline"
+
+
+@dataclass(frozen=True)
+class Request:
+    task: str  # "train", "evaluate" or "inspect"
+    round: int
+    clients: Clients
+    content: Callable[[Clients], Broadcast]  # for any stack of those clients
+
+
+class Tally:
+    """Counts an exchange's bytes, screens its replies, and keeps their scalars."""
+
+    def __init__(self, request: Request, setup: Setup) -> None:
+        self.request = request
+        self.bytes_up = self.bytes_down = 0
+        self.failures: dict[int, str] = {}
+        self._setup = setup
+        self._accepted: list[Replies] = []
+
+    def fail(self, clients: Iterable[int], reason: str) -> None:
+        self.failures |= {int(client): reason for client in clients}
+
+    def admit(self, replies: Replies, finite: Tensor) -> Replies:
+        """The replies that may reach the strategy."""
+        if not finite.all():
+            self.fail(replies.clients[~finite.numpy()], "NaN or infinity in the result")
+            replies = replies.only(finite)
+        self._accepted.append(Replies(replies.clients, scalars=replies.scalars))
+        return replies
+
+    def close(self) -> None:
+        """Names the clients that failed, and stops the run if too few are left."""
+        by_reason = defaultdict(list)
+        for client, reason in sorted(self.failures.items()):
+            by_reason[reason].append(self._setup.clients[client])
+        causes = "; ".join(
+            f"client{'s' * (len(names) > 1)} {listing(names)}: {reason}"
+            for reason, names in list(by_reason.items())[:5]
+        )
+        where = f"Round {self.request.round}, {self.request.task}"
+        quorum = self._setup.config.round.quorum if self.request.task == "train" else 1
+        usable = len(self.request.clients) - len(self.failures)
+        if usable < quorum:
+            hint = " Try a lower train.lr." if "NaN" in causes else ""
+            raise RunError(f"{where}: {usable} usable replies, {quorum} needed ({causes}).{hint}")
+        if self.failures:
+            log.warning("%s: left out %s", where, causes)
+
+    def scalar(self, name: str) -> Tensor:
+        """A scalar of the accepted replies, in client order; zero where a reply lacks it."""
+        parts = [r.scalars.get(name, torch.zeros(len(r.clients))).double() for r in self._accepted]
+        return torch.cat(parts)[np.argsort(np.concatenate([r.clients for r in self._accepted]))]
+
+    @property
+    def clients(self) -> Clients:
+        return np.sort(np.concatenate([replies.clients for replies in self._accepted]))
+
+    @property
+    def scalar_names(self) -> list[str]:
+        return sorted({name for replies in self._accepted for name in replies.scalars})

@@ -1,0 +1,22 @@
+"""What a method adds to the run folder and the report. Every string is shown as plain text."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+Cell = str | list[Tensor]  # text, or samples to draw
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: list[str]
+    rows: list[list[Cell]]
+
+
+@dataclass(frozen=True)
+class Findings:
+    title: str
+    text: str
+    tables: list[Table] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)

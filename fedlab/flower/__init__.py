@@ -1,0 +1,1 @@
+"""The adapter between stacked tensors and Flower's messages."""

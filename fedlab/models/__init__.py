@@ -1,0 +1,1 @@
+"""Model definitions, and what both halves of a method share."""

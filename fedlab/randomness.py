@@ -1,0 +1,94 @@
+"""Counter-based randomness: every draw is a hash of (seed, round, client, purpose, position).
+
+No generator holds state, so a client's draws do not depend on which clients it is stacked with,
+on the number of workers, or on whether the run was resumed.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Bits = NDArray[np.uint64]
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def _mix(z: Bits) -> Bits:
+    """SplitMix64's output function, in place."""
+    z ^= z >> np.uint64(30)
+    z *= np.uint64(0xBF58476D1CE4E5B9)
+    z ^= z >> np.uint64(27)
+    z *= np.uint64(0x94D049BB133111EB)
+    z ^= z >> np.uint64(31)
+    return z
+
+
+@cache
+def _word(label: str) -> int:
+    return int.from_bytes(hashlib.blake2b(label.encode(), digest_size=8).digest(), "little")
+
+
+class Stream:
+    """One independent source of numbers per client. Draws have the client as their first axis.
+
+    Drawing twice gives the same numbers; take a `child` for each purpose. A longer draw starts
+    with the shorter one, so padding a batch does not change the numbers of its real samples.
+    """
+
+    def __init__(self, keys: Bits, labels: tuple[str | int, ...] = ()) -> None:
+        self._keys = keys
+        self._labels = labels  # hashed on the first draw: most children are never drawn from
+
+    @classmethod
+    def of(cls, seed: int, round: int = 0, clients: NDArray[Any] | None = None) -> Stream:
+        """The clients' streams in a round, or the server's one stream if none are given."""
+        root = cls(np.zeros(1, np.uint64), (seed, round, "server" if clients is None else "client"))
+        ids = np.zeros(1, np.uint64) if clients is None else clients.astype(np.uint64)
+        return cls(_mix(root.keys + (ids + np.uint64(1)) * _GOLDEN))
+
+    @property
+    def keys(self) -> Bits:
+        keys = self._keys
+        for label in self._labels:
+            word = _word(label) if isinstance(label, str) else label
+            keys = _mix((keys + _GOLDEN) ^ np.uint64(word))
+        return keys
+
+    def child(self, *labels: str | int) -> Stream:
+        return Stream(self._keys, self._labels + labels)
+
+    def __getitem__(self, clients: slice) -> Stream:
+        return Stream(self._keys[clients], self._labels)
+
+    def bits(self, count: int, start: int = 0) -> Bits:
+        """The 64-bit words at positions `start` to `start + count`, as [clients, count]."""
+        positions = np.arange(start + 1, start + count + 1, dtype=np.uint64)
+        return _mix(self.keys[:, None] + positions * _GOLDEN)
+
+    def uniform(self, shape: Sequence[int], like: Tensor, skip: int = 0) -> Tensor:
+        """Uniform on (0, 1), with the same values in float32 and float64, after `skip` draws."""
+        count, odd = math.prod(shape), skip % 2
+        halves = self.bits((count + odd + 1) // 2, skip // 2).view(np.uint32)
+        halves >>= np.uint32(9)  # 23 bits, so that k + 1/2 is exact in float32
+        draws = torch.from_numpy(halves.view(np.int32)[:, odd : odd + count])
+        draws = draws.to(like.device, like.dtype).add_(0.5).mul_(2.0**-23)
+        return draws.reshape(len(draws), *shape)
+
+    def normal(self, shape: Sequence[int], like: Tensor, skip: int = 0) -> Tensor:
+        return self.uniform(shape, like, skip).mul_(2).sub_(1).erfinv_().mul_(math.sqrt(2))
+
+    def seed(self) -> int:
+        """The first client's key, for code that can only take a seed."""
+        return int(self.keys[0] >> np.uint64(1))
+
+    def generator(self) -> np.random.Generator:
+        """A NumPy generator for work done once, such as partitioning."""
+        return np.random.default_rng(self.seed())

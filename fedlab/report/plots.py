@@ -1,0 +1,123 @@
+"""The report's charts, each as SVG text."""
+
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, ParamSpec
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from fedlab.data.dataset import Indices
+from fedlab.metrics import Metrics
+
+P = ParamSpec("P")
+_MOST_NAMES = 24  # on an axis; beyond that it shows positions
+_MOST_COLUMNS = 400
+_SVG_METADATA = ("Creator", "Date", "Format", "Type")
+_STYLE: Any = {
+    "svg.fonttype": "none",  # the browser draws the text, in whatever script it is
+    "svg.hashsalt": "fedlab",
+    "text.parse_math": False,  # a $ in a user's label is a dollar sign
+    "text.usetex": False,
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+
+
+def _as_svg(draw: Callable[P, Axes]) -> Callable[P, str]:
+    @wraps(draw)
+    def render(*args: P.args, **kwargs: P.kwargs) -> str:
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            figure = draw(*args, **kwargs).get_figure(root=True)
+            assert figure is not None
+            svg = io.StringIO()
+            figure.savefig(svg, format="svg", metadata=dict.fromkeys(_SVG_METADATA))
+        return svg.getvalue()
+
+    return render
+
+
+def _axes(xlabel: str, ylabel: str = "", height: float = 3.2) -> Axes:
+    axes = Figure(figsize=(5.4, height), layout="tight").add_subplot(xlabel=xlabel, ylabel=ylabel)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return axes
+
+
+@_as_svg
+def curves(rows: Sequence[Metrics], names: Sequence[str]) -> Axes:
+    axes = _axes("round")
+    for name in names:
+        points = np.array([(row["round"], row[name]) for row in rows if name in row])
+        style = "--" if "client_" in name else "-"  # it often lies on top of the pooled curve
+        axes.plot(*points.T, style, marker="." if len(points) <= 40 else "", label=name)
+    axes.grid(alpha=0.25)
+    axes.legend()
+    return axes
+
+
+@_as_svg
+def traffic(rows: Sequence[Metrics]) -> Axes:
+    axes = _axes("round", "total so far")
+    for name, label, style in (
+        ("bytes_up", "clients to server", "-"),
+        ("bytes_down", "server to clients", "--"),
+    ):
+        axes.plot(np.cumsum([0, *(row[name] for row in rows)]), style, label=label)
+    axes.yaxis.set_major_formatter(EngFormatter(unit="B"))
+    axes.set_ylim(0, max(axes.get_ylim()[1], 10))
+    axes.grid(alpha=0.25)
+    axes.legend()
+    return axes
+
+
+@_as_svg
+def partition(counts: Indices, classes: Sequence[str], clients: Sequence[str]) -> Axes:
+    """Samples per class and client; of very many clients, an evenly spaced selection."""
+    stride = -(-len(clients) // _MOST_COLUMNS)
+    axes = _axes("client" if stride == 1 else f"client (one in {stride} is shown)", "class")
+    shown = np.ma.masked_equal(counts[:, ::stride], 0)
+    extent = (-0.5, len(clients) - 0.5, len(classes) - 0.5, -0.5)
+    image = axes.imshow(
+        shown, "viridis_r", aspect="auto", interpolation="none", vmin=0, extent=extent
+    )
+    axes.figure.colorbar(image, ax=axes, label="training samples (white: none)")
+    if len(classes) <= _MOST_NAMES:
+        axes.set_yticks(range(len(classes)), [_short(name) for name in classes])
+    _name_clients(axes, clients)
+    return axes
+
+
+@_as_svg
+def client_scores(accuracies: Sequence[float | None], clients: Sequence[str]) -> Axes:
+    scored = {client: value for client, value in enumerate(accuracies) if value is not None}
+    if len(clients) > _MOST_NAMES:
+        axes = _axes("", "clients")
+        axes.hist(list(scored.values()), bins=20, range=(0, 1))
+        axes.set(xlabel="accuracy", xticks=np.linspace(0, 1, 6))
+        return axes
+    axes = _axes("client", "accuracy")
+    axes.bar(list(scored), list(scored.values()))
+    for client in set(range(len(clients))) - set(scored):
+        axes.text(client, 0.03, "no score", rotation=90, ha="center", color="grey")
+    axes.set(ylim=(0, 1), xlim=(-0.6, len(clients) - 0.4))
+    _name_clients(axes, clients)
+    return axes
+
+
+def _name_clients(axes: Axes, clients: Sequence[str]) -> None:
+    if len(clients) <= _MOST_NAMES:
+        crowded = len(clients) * max(len(name) for name in clients) > 32
+        axes.set_xticks(range(len(clients)), [_short(c) for c in clients], rotation=90 * crowded)
+
+
+def _short(name: str) -> str:
+    name = "".join(character if character.isprintable() else " " for character in name)
+    return name if len(name) <= 16 else name[:15] + "…"

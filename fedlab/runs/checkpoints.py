@@ -1,0 +1,86 @@
+"""Checkpoints: one safetensors file each, written atomically and carrying a checksum."""
+
+import json
+import re
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+
+from fedlab import atomic
+from fedlab.errors import InputError
+from fedlab.payload import Tensors
+
+FORMAT = 1
+_KEPT = 2  # the one before the latest is the way out if the latest is damaged
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    round: int
+    tensors: Tensors
+    origin: dict[str, Any]  # the data and settings that led here, which a resume must match
+
+
+class Checkpoints:
+    def __init__(self, run_folder: Path) -> None:
+        self._folder = run_folder / "checkpoint"
+
+    def rounds(self) -> list[int]:
+        names = (
+            re.fullmatch(r"round-(\d{6,})", p.stem) for p in self._folder.glob("*.safetensors")
+        )
+        return sorted(int(name[1]) for name in names if name)
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        self._folder.mkdir(exist_ok=True)
+        tensors = {name: value.contiguous().cpu() for name, value in checkpoint.tensors.items()}
+        about = {"round": checkpoint.round, "origin": checkpoint.origin}
+        about |= {"checksum": _checksum(about, tensors), "format": FORMAT}
+        atomic.write(self._path(checkpoint.round), serialise(tensors, about))
+        for old in self.rounds()[:-_KEPT]:
+            self._path(old).unlink()
+
+    def latest(self) -> Checkpoint | None:
+        if not (rounds := self.rounds()):
+            return None
+        path, newer = self._path(rounds[-1]), False
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                about = json.loads(file.metadata()["fedlab"])
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            newer = about.pop("format") > FORMAT
+            intact = about.pop("checksum") == _checksum(about, tensors)
+            intact &= about["round"] == rounds[-1]
+        except (safetensors.SafetensorError, OSError, ValueError, LookupError, TypeError):
+            intact = False
+        if newer:
+            raise InputError(f"{path} was written by a newer fedlab. Upgrade to resume it.")
+        if not intact:
+            fallback = f"go on from round {rounds[-2]}" if len(rounds) > 1 else "start from round 1"
+            raise InputError(
+                f"The checkpoint {path} is damaged. Nothing was changed. Restore it from a copy, "
+                f"or move it out of its folder and resume again to {fallback}."
+            )
+        return Checkpoint(rounds[-1], tensors, about["origin"])
+
+    def _path(self, server_round: int) -> Path:
+        return self._folder / f"round-{server_round:06d}.safetensors"
+
+
+def serialise(tensors: Tensors, about: dict[str, Any]) -> bytes:
+    # One metadata key: safetensors writes several in random order, and equal runs should give
+    # equal files.
+    return safetensors.torch.save(tensors, {"fedlab": json.dumps(about)})
+
+
+def _checksum(about: dict[str, Any], tensors: Tensors) -> int:
+    checksum = zlib.crc32(json.dumps(about, sort_keys=True).encode())
+    for name, value in sorted(tensors.items()):
+        checksum = zlib.crc32(f"{name} {value.dtype} {list(value.shape)}".encode(), checksum)
+        checksum = zlib.crc32(value.reshape(-1).view(torch.uint8).numpy().data, checksum)
+    return checksum

@@ -1,0 +1,111 @@
+"""Claiming a run folder, and reading one back."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from fedlab import atomic
+from fedlab.config.files import config_text, read_config
+from fedlab.config.schema import Config
+from fedlab.errors import InputError
+
+FORMAT = 1
+_CONFIG, _SUMMARY = "config.yaml", "summary.json"
+_OUTPUTS = (
+    *(_CONFIG, _SUMMARY, "metrics.jsonl", "model.safetensors", "report.html", "run.log"),
+    *("checkpoint", "personal", "tensorboard"),
+)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @classmethod
+    def create(cls, config: Config) -> RunFolder:
+        """The folder that `out` names, or a new one under runs/."""
+        try:
+            if config.out is not None:
+                path = Path(config.out).expanduser()
+                path.mkdir(parents=True, exist_ok=True)
+                return cls(path)
+            stem = f"{config.method.name}-{config.data.name}-{time.strftime('%Y%m%d-%H%M%S')}"
+            for attempt in itertools.count(1):
+                path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+                if not path.exists():
+                    path.mkdir(parents=True)
+                    break
+            return cls(path)
+        except OSError as error:
+            raise InputError(
+                f"Cannot create the run folder {error.filename}: {error.strerror}. "
+                "Name another with out=."
+            ) from None
+
+    def require_unused(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"out={self.path} is a file. Name a folder.")
+        if (self.path / _CONFIG).exists() and (self.path / "run.log").exists():
+            raise InputError(
+                f"{self.path} already holds a run, which is never overwritten. Name another "
+                "folder with out=, or go on with this one with fedlab resume."
+            )
+        if taken := [name for name in _OUTPUTS if (self.path / name).exists()]:
+            raise InputError(
+                f"{self.path} already holds {taken[0]}, which a run would overwrite. Name another "
+                "folder with out=."
+            )
+
+    def require_run(self) -> None:
+        if not (self.path / _CONFIG).is_file():
+            raise InputError(f"{self.path} holds no run: there is no {_CONFIG} in it.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The operating system frees the lock when its holder dies, however that happens."""
+        lock = FileLock(self.path / ".lock", blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"Another fedlab process is working in {self.path}.") from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def remove_leftovers(self) -> None:
+        for folder in (self.path, self.path / "checkpoint", self.path / "personal"):
+            atomic.remove_leftovers(folder)
+
+    def read_config(self) -> dict[str, Any]:
+        return read_config(self.path / _CONFIG)
+
+    def write_config(self, config: Config) -> None:
+        atomic.write(self.path / _CONFIG, config_text(config))
+
+    def read_summary(self) -> dict[str, Any]:
+        """Empty if it is missing or damaged: all of it follows from the other files."""
+        try:
+            summary = json.loads((self.path / _SUMMARY).read_bytes())
+            newer = summary["format"] > FORMAT
+        except (OSError, ValueError, KeyError, TypeError):
+            return {}
+        if newer:
+            raise InputError(f"{self.path} was written by a newer fedlab. Upgrade to open it.")
+        return summary
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        text = json.dumps(
+            {"format": FORMAT} | summary, indent=1, ensure_ascii=False, allow_nan=False
+        )
+        atomic.write(self.path / _SUMMARY, text + "\n")

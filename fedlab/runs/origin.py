@@ -1,0 +1,45 @@
+"""What a run started from, so that a resume cannot quietly become a different experiment."""
+
+from typing import Any
+
+from fedlab.config.compose import flatten
+from fedlab.errors import InputError, listing
+from fedlab.federation import Federation
+from fedlab.runs.checkpoints import Checkpoint
+
+# Keys that do not change the weights of any round.
+RESUMABLE_KEYS = (
+    *("rounds", "workers", "eval.every", "checkpoint.every", "round.deadline", "round.quorum"),
+    *("data.path", "model.factory"),
+)
+
+
+def origin_of(federation: Federation) -> dict[str, Any]:
+    settings = dict(flatten(federation.setup.config.as_dict()))
+    for key in (*RESUMABLE_KEYS, "out"):
+        settings.pop(key, None)
+    return {"data": federation.data.fingerprint(), "settings": settings}
+
+
+def require_same_origin(checkpoint: Checkpoint, federation: Federation) -> None:
+    then, now = checkpoint.origin, origin_of(federation)
+    changed = [
+        f"{key} was {value}"
+        for key, value in then["settings"].items()
+        if now["settings"].get(key, value) != value
+    ]
+    if changed:
+        raise InputError(
+            f"config.yaml was changed after the run began ({listing(changed)}). Undo that, or "
+            "start a new run from it with fedlab run --config."
+        )
+    if then["data"] != now["data"]:
+        raise InputError(
+            "The data is not the same as when the run began. Name the original with data.path."
+        )
+    layout = {name: value.shape for name, value in federation.snapshot().items()}
+    if layout != {name: value.shape for name, value in checkpoint.tensors.items()}:
+        raise InputError(
+            "The model's weights have other names or shapes than in the checkpoint. Name the "
+            "original file with model.factory."
+        )

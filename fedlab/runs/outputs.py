@@ -1,0 +1,99 @@
+"""What a run leaves for its user: the summary, the models, the method's files and the report."""
+
+import platform
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import fedlab
+from fedlab import atomic
+from fedlab.federation import Federation
+from fedlab.findings import Findings
+from fedlab.metrics import Metrics
+from fedlab.payload import Tensors
+from fedlab.runs.checkpoints import serialise
+from fedlab.runs.folder import FORMAT, RunFolder
+
+_BOOKKEEPING = ("round", "seconds", "bytes_up", "bytes_down", "eval_bytes_down")
+_TOTALLED_WARNINGS = {
+    "failed_clients": "{} replies were refused or missing; run.log names the clients.",
+    "unscored_clients": "{} clients' evaluations failed, and are missing from the scores.",
+    "skipped_samples": "{} batches of one sample were skipped: the model needs batch statistics.",
+}
+
+
+@dataclass
+class Outcome:
+    rows: list[Metrics]
+    status: str = "running"  # then "completed", "interrupted" or "failed"
+    accuracies: list[float | None] = field(default_factory=list)  # by client, in the last round
+    error: str | None = None
+
+
+def summarise(federation: Federation, outcome: Outcome) -> dict[str, Any]:
+    setup, rows = federation.setup, outcome.rows
+    sizes = {split: shards.sizes.tolist() for split, shards in federation.data.splits.items()}
+    clients = [
+        {
+            "name": name,
+            "architecture": client % len(setup.architectures),
+            **{split: counts[client] for split, counts in sizes.items()},
+            "accuracy": outcome.accuracies[client] if outcome.accuracies else None,
+        }
+        for client, name in enumerate(setup.clients)
+    ]
+    totals = {name: sum(row.get(name, 0) for row in rows) for name in _TOTALLED_WARNINGS}
+    return {
+        "method": setup.config.method.name,
+        "status": outcome.status,
+        "error": outcome.error,
+        "rounds": len(rows),
+        "personalised": federation.personalised,
+        "metrics": {k: v for k, v in (rows[-1] if rows else {}).items() if k not in _BOOKKEEPING},
+        **{key: sum(row[key] for row in rows) for key in ("bytes_up", "bytes_down", "seconds")},
+        "notes": setup.notes + [_TOTALLED_WARNINGS[k].format(n) for k, n in totals.items() if n],
+        "classes": setup.classes,
+        "architectures": [
+            {"name": architecture.label, "weights": architecture.size, "path": path}
+            for architecture, path in zip(setup.architectures, federation.engine.paths)
+        ],
+        "versions": {
+            "fedlab": fedlab.__version__,
+            "python": platform.python_version(),
+            **{name: version(name) for name in ("torch", "flwr", "numpy")},
+        },
+        "clients": clients,
+    }
+
+
+def write_outputs(folder: RunFolder, federation: Federation, outcome: Outcome) -> dict[str, Any]:
+    """After a failure the state may be half a round on, so only the record is written."""
+    from fedlab.report.page import render_report
+
+    findings: Findings | None = None
+    if outcome.error is None and outcome.status != "running":
+        _write_models(folder.path, federation, len(outcome.rows))
+        findings = federation.findings(len(outcome.rows))
+        for name, text in findings.files.items() if findings else ():
+            atomic.write(folder.path / name, text)
+    summary = summarise(federation, outcome)
+    page = render_report(summary, outcome.rows, federation.setup.config, federation.data, findings)
+    atomic.write(folder.path / "report.html", page)
+    folder.write_summary(summary)  # last: its status says that the other files are whole
+    return summary
+
+
+def _write_models(folder: Path, federation: Federation, server_round: int) -> None:
+    about = {"format": FORMAT, "round": server_round, "classes": federation.setup.classes}
+
+    def content(state_dict: Tensors) -> bytes:
+        return serialise({name: w.contiguous().cpu() for name, w in state_dict.items()}, about)
+
+    if weights := federation.strategy.model:
+        state_dict = federation.setup.architectures[0].state_dict(weights)
+        atomic.write(folder / "model.safetensors", content(state_dict))
+    for client, state_dict in federation.personal_models():
+        path = folder / "personal" / f"client-{client}.safetensors"
+        path.parent.mkdir(exist_ok=True)
+        atomic.write(path, content(state_dict), durable=False)  # the checkpoint holds them too

@@ -1,0 +1,1 @@
+"""Running many clients' copies of one architecture as one model."""

@@ -1,0 +1,83 @@
+"""Any module: run as it is for one client, or under vmap for many."""
+
+import threading
+from contextlib import ExitStack
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, vmap
+
+from fedlab.models import global_rng
+from fedlab.models.architecture import Architecture
+from fedlab.models.dropout import StreamedDropout
+from fedlab.payload import Tensors
+from fedlab.stacking.model import Model, Network, Outputs
+
+
+class _ModuleNetwork(Network):
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        self._thread = threading.local()  # functional_call swaps a module's weights while it runs
+
+    def _module(self) -> tuple[nn.Module, list[Tensor]]:
+        if not hasattr(self._thread, "module"):
+            module = deepcopy(self.architecture.module)
+            head_inputs: list[Tensor] = []
+            if self.architecture.head is not None:
+                module.get_submodule(self.architecture.head).register_forward_pre_hook(
+                    lambda _, inputs: head_inputs.append(inputs[0])
+                )
+            self._thread.module = module, head_inputs
+        return self._thread.module
+
+    def _run(
+        self, model: Model, weights: Tensors, x: Tensor, client: int | Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """One client's logits and features; without a head, the logits stand in for features."""
+        module, head_inputs = self._module()
+        if module.training != model.training:
+            module.train(model.training)
+        with ExitStack() as contexts:
+            contexts.callback(head_inputs.clear)
+            if self.architecture.draws_globally:
+                contexts.enter_context(global_rng.seeded(model.noise.child("global").seed()))
+            if self.architecture.has_dropout:
+                contexts.enter_context(StreamedDropout(model.noise, client))
+            logits = functional_call(module, weights, x.clone())  # it may change its input
+            return logits, head_inputs[-1] if head_inputs else logits
+
+
+class PlainNetwork(_ModuleNetwork):
+    stacks = False
+
+    def __init__(self, architecture: Architecture, reason: str) -> None:
+        super().__init__(architecture)
+        self.path = f"one client at a time ({reason})"
+
+    def forward(self, model: Model, x: Tensor) -> Outputs:
+        given = {name: value.squeeze(0) for name, value in model.weights.items()}
+        weights = dict(given)
+        logits, features = self._run(model, weights, x[0], 0)
+        if model.training:
+            for name, value in given.items():
+                if weights[name] is not value:  # a buffer that the module assigned anew
+                    value.copy_(weights[name].detach())
+        return Outputs(logits[None], features[None])
+
+
+class VmapNetwork(_ModuleNetwork):
+    stacks = True
+    path = "batched (vmap)"
+
+    def forward(self, model: Model, x: Tensor) -> Outputs:
+        def run(weights: Tensors, x: Tensor, client: Tensor) -> tuple[Tensor, Tensor]:
+            return self._run(model, weights, x, client)
+
+        return Outputs(*vmap(run)(model.weights, x, torch.arange(len(x), device=x.device)))
+
+    def forward_variants(self, model: Model, variants: Tensors, x: Tensor) -> Tensor:
+        def run(weights: Tensors, variants: Tensors, x: Tensor, client: Tensor) -> Tensor:
+            return vmap(lambda variant: self._run(model, weights | variant, x, client)[0])(variants)
+
+        return vmap(run)(model.weights, variants, x, torch.arange(len(x), device=x.device))

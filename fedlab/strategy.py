@@ -1,0 +1,114 @@
+"""The server half of a method: a Flower strategy whose arithmetic works on stacked replies."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from logging import getLogger
+from typing import Any, ClassVar
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Strategy as FlowerStrategy
+
+from fedlab.config.methods import options_for
+from fedlab.config.schema import Section
+from fedlab.exchange import Request
+from fedlab.findings import Findings
+from fedlab.flower import codec
+from fedlab.flower.courier import Courier
+from fedlab.metrics import Metrics, evaluation_metrics, training_metrics
+from fedlab.payload import Broadcast, Clients, Replies, Tensors
+from fedlab.randomness import Stream
+from fedlab.setup import Setup
+
+log = getLogger(__name__)
+Inspect = Callable[[Callable[[Clients], Broadcast]], Iterator[Replies]]
+
+
+class Strategy(FlowerStrategy):
+    """A method writes `aggregate`, and `broadcast` if it sends anything but the global model."""
+
+    Options: ClassVar[type[Section]] = Section  # this half's `method.*` keys
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.options: Any = options_for(self.Options, setup.config.method)
+        # All that the server remembers. A checkpoint holds these two and nothing else of it.
+        self.model: Tensors = {}  # the global model, if the method has one
+        self.state: Tensors = {}
+        self._courier = Courier(setup)
+        self._last_arrays: ArrayRecord | None = None
+
+    def sample(self, server_round: int) -> Clients:
+        """The round's clients: a uniform draw without replacement."""
+        clients, size = len(self.setup.clients), self.setup.cohort_size
+        keys = Stream.of(self.setup.config.seed, server_round).child("cohort").bits(clients)[0]
+        return np.sort(np.argpartition(keys, size - 1)[:size]).astype(np.int64)
+
+    def broadcast(self, clients: Clients) -> Broadcast:
+        return Broadcast(self.model)
+
+    @abstractmethod
+    def aggregate(self, replies: Iterable[Replies]) -> Metrics:
+        """Updates the server from the round's replies, and returns metrics of its own.
+
+        The replies arrive while clients still run: read them all before changing anything.
+        """
+
+    def start_from(self, weights: Tensors) -> None:
+        """Replaces the global model."""
+        self.model = weights
+
+    def findings(self, inspect: Inspect) -> Findings | None:
+        """The method's own results. `inspect` sends a broadcast to every client's `inspect`."""
+        return None
+
+    def training_request(self, server_round: int) -> Request:
+        return Request("train", server_round, self.sample(server_round), self.broadcast)
+
+    def evaluation_request(self, server_round: int) -> Request:
+        everyone = np.arange(len(self.setup.clients))
+        return Request("evaluate", server_round, everyone, lambda _: Broadcast(self.model))
+
+    # Flower's interface, through which `start` runs the method in any ServerApp.
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        self._adopt(arrays)
+        return self._courier.write(self.training_request(server_round), grid, config)
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord, MetricRecord]:
+        own_metrics = self.aggregate(self._courier.read(replies))
+        self._last_arrays = codec.pack(self.model)
+        return self._last_arrays, MetricRecord(
+            {**training_metrics(self._courier.tally), **own_metrics}
+        )
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        self._adopt(arrays)
+        if not self.setup.config.evaluates_after(server_round):
+            return []
+        return self._courier.write(self.evaluation_request(server_round), grid, config)
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        if not self.setup.config.evaluates_after(server_round):
+            return None
+        list(self._courier.read(replies))
+        return MetricRecord({**evaluation_metrics(self._courier.tally)})
+
+    def summary(self) -> None:
+        log.info("%s with %r", type(self).__name__, self.options)
+
+    def _adopt(self, arrays: ArrayRecord) -> None:
+        """Takes over weights that came from the caller and not from the last aggregation."""
+        if self.model and arrays and arrays is not self._last_arrays:
+            given = codec.unpack(arrays, self.setup.config.device)
+            self.start_from({name: given[name].to(w.dtype) for name, w in self.model.items()})
+            self._last_arrays = arrays

@@ -1,0 +1,1 @@
+"""What clients compute: batches, optimizers, attacks and scores."""

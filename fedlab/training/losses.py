@@ -1,0 +1,18 @@
+"""Per-sample losses, for logits [..., samples, classes] and labels [..., samples]."""
+
+import torch
+from torch import Tensor
+
+
+def cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
+    # With classes before samples, the softmax is vectorised over the samples.
+    log_probabilities = logits.mT.log_softmax(-2)
+    return -log_probabilities.gather(-2, y.expand(logits.shape[:-1]).unsqueeze(-2)).squeeze(-2)
+
+
+def wrong_log_odds(logits: Tensor, y: Tensor) -> Tensor:
+    """log((1 - p_y) / p_y). It rises with cross-entropy, and its gradient points the same way,
+    but does not round to zero on a confident prediction, which would blunt an attack.
+    """
+    index = y.expand(logits.shape[:-1]).unsqueeze(-1)
+    return logits.scatter(-1, index, -torch.inf).logsumexp(-1) - logits.gather(-1, index)[..., 0]

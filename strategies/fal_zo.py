@@ -1,0 +1,30 @@
+"""Zeroth-order FAL (Yang et al., ICML 2026): the server averages, and keeps count of queries."""
+
+from collections.abc import Iterable, Iterator
+
+import torch
+
+from fedlab.metrics import Metrics
+from fedlab.payload import Replies
+from fedlab.setup import Setup
+from strategies.fal import FAL
+
+__all__ = ["FALZerothOrder"]
+
+
+class FALZerothOrder(FAL):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.state = {"queries": torch.tensor(0)}
+
+    def aggregate(self, replies: Iterable[Replies]) -> Metrics:
+        queries = [int(self.state["queries"])]
+
+        def counted() -> Iterator[Replies]:
+            for stack in replies:
+                queries.append(int(stack.scalars["total/queries"].sum()))
+                yield stack
+
+        super().aggregate(counted())
+        self.state = {"queries": torch.tensor(sum(queries))}
+        return {"total_queries": sum(queries)}

@@ -1,0 +1,21 @@
+"""FedAvg (McMahan et al., 2017): w <- sum_i n_i w_i / sum_i n_i."""
+
+from collections.abc import Iterable
+
+from fedlab.averaging import weighted_mean
+from fedlab.metrics import Metrics
+from fedlab.payload import Replies
+from fedlab.setup import Setup
+from fedlab.strategy import Strategy
+
+__all__ = ["FedAvg"]
+
+
+class FedAvg(Strategy):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.start_from(setup.only_architecture().weights)
+
+    def aggregate(self, replies: Iterable[Replies]) -> Metrics:
+        self.model = weighted_mean(replies, self.model)
+        return {}

@@ -1,0 +1,14 @@
+"""The baseline without federation: the server sends nothing and learns nothing."""
+
+from collections.abc import Iterable
+
+from fedlab.metrics import Metrics
+from fedlab.payload import Replies
+from fedlab.strategy import Strategy
+
+__all__ = ["Local"]
+
+
+class Local(Strategy):
+    def aggregate(self, replies: Iterable[Replies]) -> Metrics:
+        return {}

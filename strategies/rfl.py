@@ -1,0 +1,200 @@
+"""RFL's server (after Qin et al., ICML 2026; every equation is our reconstruction).
+
+It fits one rule network to the clients' class prototypes, keeps each class's best rules by
+
+    score = max(H_cr, 0) * (coverage - false positive rate) / (1 + 0.1 * length),
+
+and sends each client the rules of its own classes.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional as F
+
+from fedlab.config.schema import Count, NonNegative, Positive, Share
+from fedlab.errors import InputError, listing
+from fedlab.findings import Findings
+from fedlab.metrics import Metrics
+from fedlab.models.rule_network import RuleNetwork
+from fedlab.models.rules import RuleOptions, Rules, write_rules
+from fedlab.payload import Broadcast, Clients, Replies
+from fedlab.randomness import Stream
+from fedlab.setup import Setup
+from fedlab.strategy import Inspect, Strategy
+from fedlab.training.optimizers import adam_step
+from strategies.rfl_export import describe_rules
+
+__all__ = ["RFL"]
+
+_LENGTH_PENALTY = 0.1
+
+
+class RFL(Strategy):
+    class Options(RuleOptions):
+        rules: Annotated[Count, Field(ge=2)] = 64  # in the network; half AND, half OR
+        per_class: Count = 8
+        min_coverage: Share = 0.5
+        server_steps: Count = 40
+        server_lr: Positive = 0.01
+        sparsity: NonNegative = 1e-4
+        # The newest prototypes of this many clients stay in use, so that a small cohort does not
+        # make the server forget the classes it lacks. A whole cohort is always used.
+        memory: Count = 100
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        like, width = setup.like, _feature_width(setup)
+        clients, classes = len(setup.clients), len(setup.classes)
+        rng = Stream.of(setup.config.seed).child("rules")
+        self._blank = RuleNetwork.create(
+            len(setup.architectures), width, self.options.rules, classes, rng, like
+        )
+        slots = min(clients, max(self.options.memory, setup.cohort_size))
+        self.state = {
+            "network": self._blank.vector.clone(),
+            "momentum": torch.zeros_like(self._blank.vector),
+            "variance": torch.zeros_like(self._blank.vector),
+            "steps": like.new_zeros((), dtype=torch.int64),
+            "holds": like.new_zeros(clients, classes, dtype=torch.bool),
+            "senders": like.new_full((slots,), -1, dtype=torch.int64),  # newest first
+            "prototypes": like.new_zeros(slots, classes, width),
+            "selected": like.new_zeros(classes, self.options.rules, dtype=torch.bool),
+        }
+
+    @property
+    def network(self) -> RuleNetwork:
+        return replace(self._blank, vector=self.state["network"])
+
+    def broadcast(self, clients: Clients) -> Broadcast:
+        calibration = self.network.parts()[0][self.setup.architecture_ids(clients)]
+        return Broadcast(
+            personal=write_rules(self.network.rules(), self.sent(clients), calibration)
+        )
+
+    def sent(self, clients: Clients) -> Tensor:
+        """[clients, classes, rules]: a client gets the selected rules of the classes it holds."""
+        return self.state["holds"][clients, :, None] & self.state["selected"]
+
+    def aggregate(self, replies: Iterable[Replies]) -> Metrics:
+        self._remember(list(replies))
+        features, architectures, y = self.examples()
+        if not len(y):
+            return {}
+        self._fit(features, architectures, y)
+        coverage, false_positives = self.rates()
+        rules, head = self.network.rules(), self.network.parts()[2]
+        selected = select_rules(
+            rules,
+            head,
+            coverage,
+            false_positives,
+            self.options.min_coverage,
+            self.options.per_class,
+        )
+        self.state["selected"] = selected
+        if not selected.any():
+            return {"rules": 0}
+        return {
+            "rules": int(selected.sum()),
+            "rule_length": float(
+                rules.members.sum(0).expand_as(selected)[selected].double().mean()
+            ),
+            "rule_coverage": float(coverage[selected].mean()),
+        }
+
+    def examples(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The remembered prototypes, with their architectures and classes."""
+        senders = self.state["senders"]
+        slot, y = (self.state["holds"][senders] & (senders >= 0)[:, None]).nonzero(as_tuple=True)
+        return self.state["prototypes"][slot, y], senders[slot] % self._blank.architectures, y
+
+    def rates(self) -> tuple[Tensor, Tensor]:
+        """[classes, rules]: the share of a class's prototypes that fire a rule, and of the rest."""
+        features, architectures, y = self.examples()
+        fires = self.network.fire(features, architectures).double()
+        own = F.one_hot(y, len(self.setup.classes)).double().T
+        coverage, others = (
+            side @ fires / side.sum(1, True).clamp(min=1) for side in (own, 1 - own)
+        )
+        return coverage, others
+
+    def findings(self, inspect: Inspect) -> Findings:
+        selected, network = self.state["selected"], self.network
+        inspections = ((self.sent(stack.clients), stack) for stack in inspect(self.broadcast))
+        return describe_rules(self.setup, network, selected, *self.rates(), inspections)
+
+    def _remember(self, replies: list[Replies]) -> None:
+        state = self.state
+        clients = np.concatenate([stack.clients for stack in replies])
+        fresh = state["prototypes"].new_zeros(len(clients), *state["prototypes"].shape[1:])
+        senders = torch.from_numpy(np.sort(clients)).to(fresh.device)
+        for stack in replies:
+            classes = stack.ragged["classes"]
+            owners, labels = (
+                senders.new_tensor(stack.clients)[classes.owners()],
+                classes.rows.long(),
+            )
+            state["holds"][owners, labels] = True
+            fresh[torch.searchsorted(senders, owners), labels] = stack.ragged["prototypes"].rows
+        older, slots = ~torch.isin(state["senders"], senders), len(state["senders"])
+        state["senders"] = torch.cat([senders, state["senders"][older]])[:slots]
+        state["prototypes"] = torch.cat([fresh, state["prototypes"][older]])[:slots]
+
+    def _fit(self, features: Tensor, architectures: Tensor, y: Tensor) -> None:
+        options, vector = self.options, self.state["network"]
+        slots = [self.state[name] for name in ("momentum", "variance", "steps")]
+        for _ in range(options.server_steps):
+            with torch.enable_grad():
+                network = replace(self._blank, vector=vector.detach().requires_grad_())
+                loss = network.loss(
+                    features, architectures, y, options.temperature, options.sparsity
+                )
+                (gradient,) = torch.autograd.grad(loss, network.vector)
+            adam_step(vector, gradient, slots, options.server_lr)
+            self.network.parts()[1].clamp_(0, 1)
+
+
+def select_rules(
+    rules: Rules,
+    head: Tensor,
+    coverage: Tensor,
+    false_positives: Tensor,
+    min_coverage: float,
+    per_class: int,
+) -> Tensor:
+    """[classes, rules]: for each class, its best rules that are short, wide and beneficial."""
+    lengths = rules.members.sum(0)
+    plain, negated = rules.members.chunk(2)
+    constant = (lengths == 0) | (plain & negated).any(0)
+    score = (
+        head.clamp(min=0) * (coverage - false_positives) / (1 + _LENGTH_PENALTY * lengths.double())
+    )
+    score = score * ((coverage >= min_coverage) & ~constant)
+
+    # Of rules that say the same thing, only the best can be chosen.
+    meaning = torch.cat([rules.members, (rules.is_or & (lengths > 1))[None]])
+    twins = (meaning[:, :, None] == meaning[:, None, :]).all(0)
+    rank = _ranks(score)
+    score = score * ~(twins & (rank[:, None, :] < rank[:, :, None])).any(2)
+    return (score > 0) & (_ranks(score) < per_class)
+
+
+def _ranks(score: Tensor) -> Tensor:
+    return score.argsort(dim=1, descending=True, stable=True).argsort(dim=1)
+
+
+def _feature_width(setup: Setup) -> int:
+    widths = {architecture.feature_width for architecture in setup.architectures}
+    if len(widths) == 1 and (width := widths.pop()):
+        return width
+    found = (f"{each.label}: {each.feature_width or 'none'}" for each in setup.architectures)
+    raise InputError(
+        "method=rfl needs every model to end in an nn.Linear layer, and all those layers to have "
+        f"inputs of one width. The widths are {listing(found)}."
+    )
