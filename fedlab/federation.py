@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from fedlab.client import Client
 from fedlab.config.methods import Method, find_method
@@ -14,10 +13,9 @@ from fedlab.data.load import load_data
 from fedlab.engines.base import Engine
 from fedlab.engines.local import LocalEngine
 from fedlab.engines.messages import MessageEngine
-from fedlab.errors import RunError
 from fedlab.exchange import Request
 from fedlab.findings import Findings
-from fedlab.metrics import Metrics, client_accuracies, evaluation_metrics, training_metrics
+from fedlab.metrics import Metrics, client_accuracies, evaluation_metrics
 from fedlab.payload import Broadcast, Clients, Replies, Tensors, prefixed, under
 from fedlab.setup import Setup, check_device, make_setup
 from fedlab.strategy import Strategy
@@ -47,15 +45,9 @@ class Federation:
         workers = Workers(config.workers or available_cores())
         return cls(setup, data, strategy, client, _ENGINES[config.engine](client, data, workers))
 
-    @torch.no_grad()
     def train(self, server_round: int) -> Metrics:
-        replies, tally = self.engine.exchange(self.strategy.training_request(server_round))
-        own_metrics = self.strategy.aggregate(replies)
-        list(replies)  # a strategy that needs no reply still lets every client train
-        for name, value in (self.strategy.model | self.strategy.state).items():
-            if value.is_floating_point() and not value.isfinite().all():
-                raise RunError(f"Round {server_round}: {name} on the server is no longer finite.")
-        return training_metrics(tally) | own_metrics
+        request = self.strategy.training_request(server_round)
+        return self.strategy.conclude(*self.engine.exchange(request))
 
     def evaluate(self, server_round: int) -> tuple[Metrics, list[float | None]]:
         """The pooled metrics, and each client's accuracy."""

@@ -71,7 +71,7 @@ def _run_rounds(
             outcome.accuracies = []
             if config.evaluates_after(server_round):
                 scores, outcome.accuracies = federation.evaluate(server_round)
-                metrics |= scores
+                metrics = scores | metrics
             # From row to row, so that recording and checkpoints are counted too.
             before, clock = clock, time.perf_counter()
             history.append({"round": server_round, "seconds": round(clock - before, 6), **metrics})

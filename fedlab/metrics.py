@@ -23,17 +23,19 @@ def training_metrics(tally: Tally) -> Metrics:
 
 def evaluation_metrics(tally: Tally) -> Metrics:
     metrics: Metrics = {}
-    names = tally.scalar_names
     for split, prefix in (("test", ""), ("val", "val_")):
         samples = tally.scalar(f"{split}/samples")
         if not samples.sum():
             continue
-        for name, metric in (("correct", "accuracy"), ("robust", "robust_accuracy"), ("loss",) * 2):
-            if f"{split}/{name}" in names:
-                total = tally.scalar(f"{split}/{name}").sum()
-                metrics[prefix + metric] = float(total / samples.sum())
-        each = tally.scalar(f"{split}/correct") / samples
-        metrics[f"{prefix}client_accuracy"] = float(each[samples > 0].mean())
+        correct, total = tally.scalar(f"{split}/correct"), samples.sum()
+        scores = {
+            "accuracy": correct.sum() / total,
+            "client_accuracy": (correct / samples)[samples > 0].mean(),
+        }
+        if f"{split}/robust" in tally.scalar_names:
+            scores["robust_accuracy"] = tally.scalar(f"{split}/robust").sum() / total
+        scores["loss"] = tally.scalar(f"{split}/loss").sum() / total
+        metrics |= {prefix + name: float(value) for name, value in scores.items()}
     metrics["eval_bytes_down"] = tally.bytes_down
     if tally.failures:
         metrics["unscored_clients"] = len(tally.failures)

@@ -6,13 +6,15 @@ from logging import getLogger
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy as FlowerStrategy
 
 from fedlab.config.methods import options_for
 from fedlab.config.schema import Section
-from fedlab.exchange import Request
+from fedlab.errors import RunError
+from fedlab.exchange import Request, Tally
 from fedlab.findings import Findings
 from fedlab.flower import codec
 from fedlab.flower.courier import Courier
@@ -70,6 +72,16 @@ class Strategy(FlowerStrategy):
         everyone = np.arange(len(self.setup.clients))
         return Request("evaluate", server_round, everyone, lambda _: Broadcast(self.model))
 
+    @torch.no_grad()
+    def conclude(self, replies: Iterator[Replies], tally: Tally) -> Metrics:
+        """The server's side of a training round, on every engine."""
+        own_metrics = self.aggregate(replies)
+        list(replies)  # a strategy that needs no reply still lets every client train
+        for name, value in (self.model | self.state).items():
+            if value.is_floating_point() and not value.isfinite().all():
+                raise RunError(f"Round {tally.request.round}: {name} on the server is not finite.")
+        return training_metrics(tally) | own_metrics
+
     # Flower's interface, through which `start` runs the method in any ServerApp.
 
     def configure_train(
@@ -81,11 +93,9 @@ class Strategy(FlowerStrategy):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord, MetricRecord]:
-        own_metrics = self.aggregate(self._courier.read(replies))
+        metrics = self.conclude(self._courier.read(replies), self._courier.tally)
         self._last_arrays = codec.pack(self.model)
-        return self._last_arrays, MetricRecord(
-            {**training_metrics(self._courier.tally), **own_metrics}
-        )
+        return self._last_arrays, MetricRecord({**metrics})
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid

@@ -38,6 +38,9 @@ class Workers:
     """Daemon threads, unlike ThreadPoolExecutor's: a client that hangs must not block the exit."""
 
     def __init__(self, count: int) -> None:
+        # Once it has freed a block this large, glibc keeps freed memory for reuse. Otherwise
+        # every step pays page faults for its temporaries.
+        torch.empty(31 << 20, dtype=torch.uint8)
         self._count = count
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []

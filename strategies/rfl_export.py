@@ -18,7 +18,8 @@ _MOST_EXAMPLES = 6
 _MOST_CLASSES_SHOWN = 50
 _PREDICATES = (
     "Predicate pJ is true if gamma[J] * LayerNorm(z)[J] + beta[J] > 0, where z is the input of a "
-    "model's last Linear layer; rules.json holds gamma and beta for each architecture."
+    "model's last Linear layer before its activation; rules.json holds gamma and beta for "
+    "each architecture."
 )
 _COLUMNS = [
     "Rule",

@@ -92,9 +92,7 @@ def main() -> None:
         parser.error(f"the workloads are {', '.join(WORKLOADS)}, and --repeats is at least 1")
     if find_spec("ray") is None:
         parser.error("Flower's simulation needs Ray. In the clone: pip install -e '.[benchmarks]'")
-    print(
-        "| Workload | fedlab, s/round | Flower, s/round | Times faster | Largest weight difference |"
-    )
+    print("| Workload | fedlab, s/round | Flower, s/round | Times faster | Weight difference |")
     print("|---|---|---|---|---|")
     for name in options.workloads:
         with tempfile.TemporaryDirectory() as scratch:

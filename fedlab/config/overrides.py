@@ -46,6 +46,8 @@ def unknown_key(key: str, known: Iterable[str], choices: dict[str, str]) -> Inpu
             f"{key} does not apply to {group}={choices[group]}. It goes with {listing(owners)}."
         )
     known = list(known)
+    known = [name for name in known if not any(k.startswith(f"{name}.") for k in known)]
+    known += choices
     same_ending = [other for other in known if other.endswith(f".{key}")]
     hint = f" Did you mean {listing(same_ending)}?" if same_ending else suggest(key, known)
     if group in choices:

@@ -96,7 +96,7 @@ def apportion(totals: Indices, shares: NDArray[np.float64], rng: Generator) -> I
     reached = np.cumsum(shares, axis=1)
     reached /= np.maximum(reached[:, -1:], np.finfo(float).tiny)
     edges = np.floor(reached * totals[:, None] + rng.uniform(1e-6, 1 - 1e-6, (len(totals), 1)))
-    return np.diff(edges.astype(np.int64), axis=1, prepend=0)
+    return np.diff(edges, axis=1, prepend=0).astype(np.int64)
 
 
 def deal(labels: Indices, counts: Indices, rng: Generator) -> Indices:

@@ -8,7 +8,7 @@ from fedlab.payload import Clients
 
 # Weights and inputs of one step, in numbers: large enough to amortise Python, and small enough
 # to stay in a CPU's cache.
-CPU_STACK = 1 << 20
+CPU_STACK = 1 << 21
 GPU_STACK = 1 << 27
 _CHEAP_PADDING = 32
 
@@ -30,7 +30,9 @@ def cut_stacks(
         widest = int(widths[0])
         alike = int((widths >= widest / 2).sum()) if widest > _CHEAP_PADDING else len(clients)
         load = alike * (weights + widest * inputs) / budget
-        count = 1 if load < 0.25 else 2 * math.ceil(load / 2)  # an even number keeps two cores busy
+        count = (
+            1 if load < 0.125 else 2 * math.ceil(load / 2)
+        )  # an even number keeps two cores busy
         stacks += np.array_split(clients[:alike], min(count, alike))
         clients, widths = clients[alike:], widths[alike:]
     return stacks

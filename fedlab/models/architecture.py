@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from copy import deepcopy
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,8 @@ from fedlab.models.dropout import StreamedDropout
 from fedlab.payload import Tensors
 from fedlab.randomness import Stream
 
+ELEMENTWISE = (nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, nn.Identity)
+
 
 @dataclass(frozen=True, eq=False)
 class Architecture:
@@ -23,7 +26,7 @@ class Architecture:
     weights: Tensors  # initial parameters and buffers, a tied one under its first name only
     aliases: dict[str, str]  # each name in the state_dict, and its name in `weights`
     trainable: tuple[str, ...]
-    head: str | None  # the last Linear layer, whose input is the model's features
+    feature_layer: str | None  # its input is the features: the last Linear's, before activation
     feature_width: int | None
     min_batch: int  # 2 if training needs batch statistics
     has_dropout: bool
@@ -51,7 +54,7 @@ def examine(label: str, module: nn.Module, samples: Tensor, classes: int) -> Arc
                 f"The model {label} should return one logit per class, as a tensor of shape "
                 f"{(len(samples), classes)} for {len(samples)} samples. It returned {got}."
             )
-        head, feature_width = _find_head(trial, samples)
+        feature_layer, feature_width = _find_features(trial, samples)
         has_dropout, draws_globally = _find_randomness(trial, samples)
     except InputError:
         raise
@@ -75,7 +78,7 @@ def examine(label: str, module: nn.Module, samples: Tensor, classes: int) -> Arc
         weights={name: tensors[name].detach().contiguous() for name in first_names.values()},
         aliases=aliases,
         trainable=trainable,
-        head=head,
+        feature_layer=feature_layer,
         feature_width=feature_width,
         min_batch=1 if _trains_on(trial, samples[:1]) else 2,
         has_dropout=has_dropout,
@@ -84,20 +87,33 @@ def examine(label: str, module: nn.Module, samples: Tensor, classes: int) -> Arc
     )
 
 
-def _find_head(module: nn.Module, samples: Tensor) -> tuple[str | None, int | None]:
-    names = {layer: name for name, layer in module.named_modules() if isinstance(layer, nn.Linear)}
-    calls = []
+def _find_features(module: nn.Module, samples: Tensor) -> tuple[str | None, int | None]:
+    """Goes back from the last Linear layer past the activations and dropout that feed it."""
+    names = {layer: name for name, layer in module.named_modules() if not list(layer.children())}
+    calls: list[tuple[nn.Module, Any, Any]] = []
     hooks = [
-        layer.register_forward_pre_hook(lambda layer, inputs: calls.append((layer, inputs)))
+        layer.register_forward_hook(
+            lambda layer, inputs, output: calls.append((layer, next(iter(inputs), None), output))
+        )
         for layer in names
     ]
     module.eval()(samples.clone())
     for hook in hooks:
         hook.remove()
-    if not calls or not calls[-1][1] or calls[-1][1][0].shape[:-1] != samples.shape[:1]:
+
+    layers = [layer for layer, _, _ in calls]
+    index = max((i for i, layer in enumerate(layers) if isinstance(layer, nn.Linear)), default=-1)
+    features = calls[index][1] if index >= 0 else None
+    if features is None or features.shape[:-1] != samples.shape[:1]:
         return None, None
-    layer, (features, *_) = calls[-1]
-    return names[layer], features.shape[1]
+    while (
+        index
+        and type(layers[index - 1]) in (*ELEMENTWISE, nn.Dropout)
+        and calls[index - 1][2] is calls[index][1]
+        and layers[index - 1] not in layers[index:]  # the features come from a layer's last call
+    ):
+        index -= 1
+    return names[layers[index]], features.shape[1]
 
 
 def _find_randomness(module: nn.Module, samples: Tensor) -> tuple[bool, bool]:

@@ -17,13 +17,5 @@ def sample_png(sample: Tensor, low: float, high: float) -> bytes:
     elif pixels.ndim != 2:
         pixels = pixels.reshape(1, -1)
     png = io.BytesIO()
-    imsave(
-        png,
-        pixels.contiguous().numpy(),
-        vmin=0,
-        vmax=1,
-        cmap="gray_r",
-        format="png",
-        metadata={"Software": None},
-    )
+    imsave(png, pixels.contiguous().numpy(), vmin=0, vmax=1, cmap="gray_r", format="png")
     return png.getvalue()

@@ -10,12 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fedlab.models.architecture import Architecture
+from fedlab.models.architecture import ELEMENTWISE, Architecture
 from fedlab.models.dropout import dropout_mask
 from fedlab.payload import Tensors
 from fedlab.stacking.model import LinearCall, Model, Network, Outputs
-
-_ELEMENTWISE = (nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, nn.Identity)
 
 
 class _Linear(NamedTuple):
@@ -28,9 +26,11 @@ class DenseNetwork(Network):
     stacks = True
     path = "batched (dense layers)"
 
-    def __init__(self, architecture: Architecture, layers: list[_Linear | nn.Module]) -> None:
+    def __init__(
+        self, architecture: Architecture, layers: list[_Linear | nn.Module], features_at: int
+    ) -> None:
         super().__init__(architecture)
-        self._layers = layers
+        self._layers, self._features_at = layers, features_at
 
     @classmethod
     def recognise(cls, architecture: Architecture) -> DenseNetwork | None:
@@ -41,7 +41,10 @@ class DenseNetwork(Network):
         names = {id(value): name for name, value in module.named_parameters()}
         flat = len(architecture.input_shape) == 1
         layers: list[_Linear | nn.Module] = []
+        features_at, feature_layer = 0, module.get_submodule(architecture.feature_layer or "")
         for layer in _unnest(module):
+            if layer is feature_layer:
+                features_at = len(layers)
             if type(layer) is nn.Flatten and (layer.start_dim, layer.end_dim) == (1, -1):
                 flat = True
             elif type(layer) is nn.Linear and flat:
@@ -51,13 +54,13 @@ class DenseNetwork(Network):
                 layers.append(_Linear(names[id(layer.weight)], names.get(id(layer.bias)), *trained))
             elif type(layer) is nn.Dropout:
                 layers += [layer] if layer.p else []
-            elif type(layer) in _ELEMENTWISE:
+            elif type(layer) in ELEMENTWISE:
                 layer = deepcopy(layer)
                 layer.__dict__["inplace"] = False  # it would overwrite an output on the tape
                 layers.append(layer)
             else:
                 return None
-        return cls(architecture, layers)
+        return cls(architecture, layers, features_at)
 
     @property
     def is_affine(self) -> bool:
@@ -67,9 +70,11 @@ class DenseNetwork(Network):
 
     def forward(self, model: Model, x: Tensor) -> Outputs:
         hidden, features, dropouts = x.flatten(2), None, 0
-        for layer in self._layers:
+        for index, layer in enumerate(self._layers):
+            if index == self._features_at:
+                features = hidden
             if isinstance(layer, _Linear):
-                features, hidden = hidden, _linear(model, layer, hidden)
+                hidden = _linear(model, layer, hidden)
             elif not isinstance(layer, nn.Dropout):
                 hidden = layer.forward(hidden)
             elif model.training:

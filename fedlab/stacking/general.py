@@ -23,29 +23,29 @@ class _ModuleNetwork(Network):
     def _module(self) -> tuple[nn.Module, list[Tensor]]:
         if not hasattr(self._thread, "module"):
             module = deepcopy(self.architecture.module)
-            head_inputs: list[Tensor] = []
-            if self.architecture.head is not None:
-                module.get_submodule(self.architecture.head).register_forward_pre_hook(
-                    lambda _, inputs: head_inputs.append(inputs[0])
+            features: list[Tensor] = []
+            if self.architecture.feature_layer is not None:
+                module.get_submodule(self.architecture.feature_layer).register_forward_pre_hook(
+                    lambda _, inputs: features.append(inputs[0].clone())  # it may work in place
                 )
-            self._thread.module = module, head_inputs
+            self._thread.module = module, features
         return self._thread.module
 
     def _run(
         self, model: Model, weights: Tensors, x: Tensor, client: int | Tensor
     ) -> tuple[Tensor, Tensor]:
-        """One client's logits and features; without a head, the logits stand in for features."""
-        module, head_inputs = self._module()
+        """One client's logits and features; if it has no features, the logits stand in."""
+        module, features = self._module()
         if module.training != model.training:
             module.train(model.training)
         with ExitStack() as contexts:
-            contexts.callback(head_inputs.clear)
+            contexts.callback(features.clear)
             if self.architecture.draws_globally:
                 contexts.enter_context(global_rng.seeded(model.noise.child("global").seed()))
             if self.architecture.has_dropout:
                 contexts.enter_context(StreamedDropout(model.noise, client))
             logits = functional_call(module, weights, x.clone())  # it may change its input
-            return logits, head_inputs[-1] if head_inputs else logits
+            return logits, features[-1] if features else logits
 
 
 class PlainNetwork(_ModuleNetwork):

@@ -79,7 +79,7 @@ class Model:
         return self.network.forward(self, x).logits
 
     def with_features(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits, and the input of the last Linear layer."""
+        """The logits, and the last Linear layer's input before its activation."""
         logits, features = self.network.forward(self, x)
         assert features is not None
         return logits, features

@@ -1,0 +1,140 @@
+from pathlib import Path
+
+import hydra
+import pytest
+import yaml
+
+import fedlab
+from fedlab.config import catalog
+from fedlab.config.compose import compose
+from fedlab.config.files import config_text, read_config
+from fedlab.config.schema import CHOICE_SCHEMAS
+from tests.helpers import assemble, gap, rows_of
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train.lrr=1", "Unknown key train.lrr. Did you mean train.lr?"),
+        ("+train.lrr=1", "Did you mean train.lr?"),
+        ("++roundz=1", "Did you mean rounds?"),
+        ("lr=1", "Did you mean train.lr?"),
+        ("train={lrr:1}", "Unknown key train.lrr"),
+        ("method=rlf", "Unknown method 'rlf'. Did you mean rfl?"),
+        ("method.rho=1", "method=fedavg takes no keys"),
+        ("method=rfl method.wieght=1", "Did you mean method.weight?"),
+        ("method.strategy=os:system", "Unknown key method.strategy"),
+        ("partition.alpha=1", "It goes with partition=dirichlet"),
+        ("data.path=x.npz", "does not apply to data=digits"),
+        ("data=file", "data=file needs a value for data.path"),
+        ("model=custom", "model=custom needs a value for model.factory"),
+        ("model=mixed model.members=[{name:mlp,hiden:[3]}]", "hiden"),
+        ("rounds=0", "Bad value for rounds: 0 (should be greater than or equal to 1)"),
+        ("rounds=2.5", "Bad value for rounds"),
+        ("rounds=true", "should be a number"),
+        ("rounds=", "Bad value for rounds"),
+        ("rounds", "not of the form KEY=VALUE"),
+        ("seed=-1", "Bad value for seed"),
+        ("train.lr=nan", "finite"),
+        ("train.lr=0,1", "gives several values"),
+        ("method=fedavg,rfl", "Unknown method"),
+        ("model.hidden=[1,", "Cannot read the value"),
+        ("fraction=1.5", "less than or equal to 1"),
+        ("train=3", "Bad value for train"),
+        ("data=file data.path=", "data.path is empty"),
+        ("train.optimizer=adam train.momentum=0.9", "applies to train.optimizer=sgd only"),
+        ("attack.clip=[1,0]", "lo below hi"),
+        ("attack.clip=3", "should be [lo,hi], null or auto"),
+        ("attack.norm=l1", "'linf' or 'l2'"),
+        ("eval.attack.steps=5", "no effect without a radius"),
+        ("engine=warp", "'local' or 'messages'"),
+        ("device=cuda:99", "no such GPU"),
+        ("round.quorum=11", "more than the 10 clients"),
+    ],
+)
+def test_bad_keys_are_refused_before_anything_is_written(arguments, message):
+    with pytest.raises(fedlab.InputError) as caught:
+        fedlab.run(*arguments.split())
+    assert message in str(caught.value)
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["my data [v2].npz", "a=b,c.npz", "données/数据.npz", "${HOME}.npz", "it's.npz", "1e3", "???"],
+)
+def test_paths_are_taken_as_typed_and_survive_the_saved_config(name):
+    config = compose(["data=file", f"data.path={name}", f"out={name}"])
+    assert (config.data.path, config.out) == (str(Path.cwd() / name), name)
+    Path("config.yaml").write_text(config_text(config), encoding="utf-8")
+    assert compose([], read_config(Path("config.yaml"))).data == config.data
+
+
+@pytest.mark.parametrize("engine", ["local", "messages"])
+def test_an_override_reaches_the_clients_and_the_saved_config(engine):
+    from safetensors.torch import load_file
+
+    fedlab.run("train.lr=0", "rounds=2", f"engine={engine}", "out=run")
+    assert gap(load_file("run/model.safetensors"), assemble().strategy.model) == 0
+    assert yaml.safe_load(Path("run/config.yaml").read_text())["train"]["lr"] == 0
+
+
+def test_a_method_brings_defaults_that_the_user_can_override():
+    assert compose(["method=rfl"]).model.name == "mixed"
+    assert compose(["model=cnn", "method=rfl"]).model.name == "cnn"
+    assert compose(["method=fal"]).attack.eps == 0.1
+    assert compose(["attack.eps=0.3", "method=fal", "attack.norm=inf"]).attack.eps == 0.3
+    assert compose(["model.hidden=32"]).model.hidden == [32]
+
+
+def test_the_partition_seed_follows_the_seed_unless_set():
+    assert compose(["seed=4"]).partition_seed == 4
+    assert compose(["seed=4", "partition.seed=0"]).partition_seed == 0
+
+
+def test_the_saved_config_repeats_the_run():
+    keys = ("method=fal", "partition=dirichlet", "fraction=0.5", "rounds=2", "eval.attack=null")
+    first = fedlab.run(*keys)
+    again = fedlab.run(config=first.folder / "config.yaml")
+    other = fedlab.run(
+        "seed=1", "partition=iid", "eval.attack.steps=2", config=first.folder / "config.yaml"
+    )
+    assert rows_of(first.folder) == rows_of(again.folder) != rows_of(other.folder)
+    assert "robust_accuracy" in other.metrics.keys() - first.metrics.keys()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_handwritten_config_file(encoding):
+    text = "# café\r\nmethod: rfl\r\nmethod.weight: 2\r\ntrain:\r\n  lr: 1e-3\r\n"
+    Path("mine.yaml").write_bytes(text.encode(encoding))
+    config = compose([], read_config(Path("mine.yaml")))
+    assert (config.method.name, config.method.weight, config.train.lr) == ("rfl", 2, 0.001)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"rounds: 1\nrounds: 2", "line 2.*set twice"),
+        (b"- 1", "keys and values"),
+        (b"a: [", "not valid YAML"),
+    ],
+)
+def test_a_bad_config_file_is_named(content, message):
+    Path("mine.yaml").write_bytes(content)
+    with pytest.raises(fedlab.InputError, match=f"mine.yaml.*{message}"):
+        fedlab.run(config="mine.yaml")
+
+
+def test_it_works_inside_the_callers_own_hydra_app(tmp_path):
+    from fedlab.config.compose import _defaults
+
+    _defaults.cache_clear()
+    (tmp_path / "theirs.yaml").write_text("answer: 42")
+    with hydra.initialize_config_dir(str(tmp_path), version_base="1.3"):
+        assert compose(["rounds=3"]).rounds == 3
+        assert hydra.compose("theirs").answer == 42
+
+
+def test_every_listed_choice_has_a_schema():
+    for group, schemas in CHOICE_SCHEMAS.items():
+        assert sorted(schemas) == catalog.names(group)

@@ -1,0 +1,111 @@
+"""Our halves beside Flower's own."""
+
+import random
+
+import pytest
+from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp import ServerApp
+from flwr.serverapp import strategy as stock
+
+from fedlab.flower import codec
+from fedlab.flower.client_app import client_app
+from fedlab.flower.grid import InProcessGrid
+from tests.helpers import METHODS, assemble, blobs, gap, saved, trained
+
+SIZES = [9, 30, 4, 17]
+
+
+class Shuffling(InProcessGrid):
+    """Nodes and replies come in any order, as on a real network."""
+
+    def get_node_ids(self):
+        return random.Random(0).sample(super().get_node_ids(), len(self.contexts))
+
+    def send_and_receive(self, messages, *, timeout=None):
+        return super().send_and_receive(messages)[::-1]
+
+
+@pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
+def test_flowers_own_loop_runs_our_strategies_in_a_server_app(method):
+    keys = (*method, *saved(blobs(SIZES)), "fraction=0.75", "dtype=float64")
+    halves, server, results = assemble(*keys), ServerApp(), []
+    assert isinstance(halves.strategy, stock.Strategy)
+
+    @server.main()
+    def main(grid, context):
+        results.append(halves.strategy.start(grid, codec.pack(halves.strategy.model), num_rounds=5))
+
+    server(
+        Shuffling(client_app(halves.client, halves.data), 4), Context(1, 1, {}, RecordDict(), {})
+    )
+    batched = trained(*keys, rounds=5)
+    assert dict(results[0].evaluate_metrics_clientapp[5]) == pytest.approx(
+        batched.evaluate(5)[0], abs=1e-8
+    )
+    if batched.strategy.model:
+        assert gap(codec.unpack(results[0].arrays, "cpu"), batched.strategy.model) < 1e-8
+
+
+def test_flowers_own_fedavg_runs_our_clients_to_the_same_weights():
+    keys = (*saved(blobs(SIZES)), "dtype=float64")
+    halves = assemble(*keys)
+    grid = InProcessGrid(client_app(halves.client, halves.data), 4)
+    result = stock.FedAvg(fraction_evaluate=0).start(grid, codec.pack(halves.strategy.model), 5)
+    assert gap(codec.unpack(result.arrays, "cpu"), trained(*keys, rounds=5).strategy.model) < 1e-12
+
+
+def test_the_callers_initial_arrays_are_the_starting_point():
+    halves = assemble("method=fal_moreau", "train.lr=0", *saved(blobs(SIZES)))
+    given = {name: weight + 1 for name, weight in halves.strategy.model.items()}
+    grid = InProcessGrid(client_app(halves.client, halves.data), 4)
+    assert (
+        gap(codec.unpack(halves.strategy.start(grid, codec.pack(given), 2).arrays, "cpu"), given)
+        == 0
+    )
+
+
+@pytest.mark.parametrize("method", ["fedavg", "rfl", "fal_moreau"])
+def test_batched_byte_counts_equal_what_a_mod_sees(method):
+    keys = (f"method={method}", *saved(blobs(SIZES)), "dtype=float64")
+    halves, batched, seen = assemble(*keys), assemble(*keys), {"bytes_down": 0, "bytes_up": 0}
+    inner, outer = client_app(halves.client, halves.data), ClientApp()
+
+    @outer.train()
+    def count(message, context):
+        reply = inner(message, context)
+        for key, content in (("bytes_down", message.content), ("bytes_up", reply.content)):
+            records = [r for r in content.values() if isinstance(r, ArrayRecord)]
+            seen[key] += sum(len(n) + len(a.data) for r in records for n, a in r.items())
+        return reply
+
+    outer.evaluate()(inner)
+    outer.query("identity")(inner)
+    halves.strategy.start(InProcessGrid(outer, 4), ArrayRecord(), 3)
+    rounds = [batched.train(r) for r in (1, 2, 3)]
+    assert seen == {key: sum(metrics[key] for metrics in rounds) for key in seen}
+
+
+def test_the_grid_keeps_nodes_apart_and_turns_exceptions_into_error_replies():
+    app = ClientApp()
+
+    @app.train()
+    def count(message, context):
+        if context.node_config["partition-id"] == 2:
+            raise ValueError("no")
+        message.content["config"]["visits"] += 1
+        context.state.setdefault("memory", MetricRecord({"calls": 0}))["calls"] += 1
+        content = {"config": message.content["config"], "memory": context.state["memory"]}
+        return Message(RecordDict(content), reply_to=message)
+
+    grid, shared = InProcessGrid(app, 3), RecordDict({"config": ConfigRecord({"visits": 0})})
+    first, second, third = grid.get_node_ids()
+    ids = grid.push_messages(
+        Message(shared, node, "train") for node in (first, second, first, third)
+    )
+    *replies, failure = grid.pull_messages(ids)
+    assert [reply.metadata.reply_to_message_id for reply in (*replies, failure)] == ids
+    assert [reply.content["config"]["visits"] for reply in replies] == [1, 1, 1]
+    assert [reply.content["memory"]["calls"] for reply in replies] == [1, 1, 2]
+    assert failure.error.reason == "ValueError: no"
+    assert grid.pull_messages(ids) == []

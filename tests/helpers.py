@@ -1,0 +1,106 @@
+import copy
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fedlab.config.compose import compose
+from fedlab.federation import Federation
+
+ZOO = Path(__file__).with_name("zoo.py")
+COMMAND = str(Path(sys.executable).with_name("fedlab"))
+
+# Every method, and each variant with arithmetic of its own, small enough to be quick.
+METHODS = {
+    "fedavg": ["method=fedavg"],
+    "local": ["method=local"],
+    "rfl": ["method=rfl", "method.server_steps=10"],
+    "fal": ["method=fal", "attack.steps=2", "eval.attack.steps=3"],
+    "fgsm_l2": ["method=fal", "attack.kind=fgsm", "attack.norm=l2", "eval.attack.steps=3"],
+    "moreau": ["method=fal_moreau", "attack.steps=2", "eval.attack.steps=3"],
+    "moreau_accurate": [
+        *("method=fal_moreau", "method.solver=accurate", "method.inner_steps=6"),
+        *("attack.steps=2", "eval.attack.steps=3"),
+    ],
+    "zo": ["method=fal_zo", "method.directions=3", "attack.steps=2", "eval.attack.steps=3"],
+    "zo_random": [
+        *("method=fal_zo", "method.directions=3", "method.attack_estimator=random"),
+        *("attack.steps=2", "attack.norm=l2", "eval.attack.steps=3"),
+    ],
+}
+
+
+def custom(name):
+    return ["model=custom", f"model.factory={ZOO}:{name}"]
+
+
+def blobs(sizes, classes=3, shape=(6,), seed=0):
+    """Arrays for an .npz: Gaussian classes in [0, 1], held by clients of the given sizes."""
+    rng = np.random.default_rng(seed)
+    centres = rng.uniform(0.2, 0.8, (classes, *shape))
+
+    def draw(count):
+        y = rng.permutation(np.arange(count) % classes)
+        return (centres[y] + 0.12 * rng.standard_normal((count, *shape))).clip(0, 1), y
+
+    (x, y), (x_test, y_test) = draw(sum(sizes)), draw(60)
+    client = np.repeat(np.arange(len(sizes)), sizes)
+    return {"x": x, "y": y, "client": client, "x_test": x_test, "y_test": y_test}
+
+
+def saved(arrays, name="data.npz"):
+    np.savez(name, **arrays)
+    return ["data=file", f"data.path={name}"]
+
+
+def assemble(*overrides, method=None):
+    return Federation.assemble(compose(["workers=1", *overrides]), method)
+
+
+def trained(*overrides, rounds):
+    federation = assemble(*overrides)
+    for server_round in range(1, rounds + 1):
+        federation.train(server_round)
+    return federation
+
+
+def module_of(federation, weights=None, architecture=0):
+    """A plain torch module with the given weights, or with the initial ones."""
+    template = federation.setup.architectures[architecture]
+    module = copy.deepcopy(template.module)
+    if weights is not None:
+        module.load_state_dict(template.state_dict(weights))
+    return module
+
+
+def samples_of(federation, client, split="train"):
+    shards = federation.data.splits[split]
+    rows = slice(shards.starts[client], shards.starts[client] + shards.sizes[client])
+    return shards.x[rows], shards.y[rows]
+
+
+def gap(first, second):
+    """The largest difference between two mappings of tensors."""
+    assert first.keys() == second.keys()
+    assert first
+    differences = [(first[name].double() - second[name].double()).abs().max() for name in first]
+    return float(torch.stack(differences).max())
+
+
+def rows_of(folder, drop=("seconds",)):
+    lines = (Path(folder) / "metrics.jsonl").read_text().splitlines()
+    return [{k: v for k, v in json.loads(line).items() if k not in drop} for line in lines]
+
+
+def contents(folder, pattern="*"):
+    folder = Path(folder)
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob(pattern) if p.is_file()}
+
+
+def command(*arguments, **options):
+    return subprocess.run(
+        [COMMAND, *arguments], capture_output=True, text=True, timeout=240, **options
+    )

@@ -1,0 +1,132 @@
+"""Models as users write them, for `model.factory`."""
+
+import math
+import random
+import time
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+
+class Handwritten(nn.Module):
+    def __init__(self, shape, classes):
+        super().__init__()
+        self.first = nn.Linear(math.prod(shape), 12)
+        self.norm = nn.LayerNorm(12)
+        self.last = nn.Linear(12, classes)
+
+    def hidden(self, x):
+        return torch.tanh(self.norm(self.first(x.view(len(x), -1))))
+
+    def forward(self, x):
+        return self.last(self.hidden(x))
+
+
+class FunctionalDropout(Handwritten):
+    def hidden(self, x):
+        return F.dropout(super().hidden(F.dropout(x, 0.1, self.training)), 0.3, self.training)
+
+
+class Noisy(Handwritten):
+    def hidden(self, x):
+        hidden = super().hidden(x)
+        return hidden + 0.1 * torch.randn_like(hidden) * random.random() * np.random.rand()
+
+
+class Branching(Handwritten):
+    def hidden(self, x):
+        return super().hidden(x if x.sum() > 0 else -x)
+
+
+class BatchCentred(Handwritten):
+    def hidden(self, x):
+        return super().hidden(x - x.mean(0))
+
+
+class RunningMean(Handwritten):
+    def __init__(self, shape, classes):
+        super().__init__(shape, classes)
+        self.register_buffer("mean", torch.zeros(()))
+
+    def hidden(self, x):
+        if self.training:
+            self.mean = 0.5 * self.mean + 0.5 * x.mean().detach()
+        return super().hidden(x - self.mean)
+
+
+class Tied(Handwritten):
+    def __init__(self, shape, classes):
+        super().__init__(shape, classes)
+        self.one, self.two, self.unused = nn.Linear(12, 12), nn.Linear(12, 12), nn.Linear(2, 2)
+        self.two.weight = self.one.weight
+        self.first.requires_grad_(False)
+
+    def hidden(self, x):
+        return self.two(self.one(super().hidden(x)).tanh())
+
+
+class Recurrent(nn.Module):
+    def __init__(self, shape, classes):
+        super().__init__()
+        self.lstm = nn.LSTM(1, 4, num_layers=2, dropout=0.2, batch_first=True)
+        self.last = nn.Linear(4, classes)
+
+    def forward(self, x):
+        return self.last(self.lstm(x.flatten(1)[..., None])[0][:, -1])
+
+
+class Thresholded(Handwritten):
+    def hidden(self, x):
+        return super().hidden((x > 0.5).to(x.dtype))
+
+
+class Temperamental(Handwritten):
+    """Misbehaves while it trains on a sample whose first value is a signal."""
+
+    RAISE, HANG, NAN = 101.0, 102.0, 103.0
+
+    def hidden(self, x):
+        signals = x.flatten(1)[:, 0].tolist() if self.training else []
+        if self.RAISE in signals:
+            raise OSError("the disk is on fire")
+        if self.HANG in signals:
+            time.sleep(600)
+        return super().hidden(x) * (math.nan if self.NAN in signals else 1)
+
+
+def batch_norm(shape, classes):
+    width = math.prod(shape)
+    return nn.Sequential(
+        nn.Flatten(), nn.Linear(width, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, classes)
+    )
+
+
+def fancy_sequential(shape, classes):
+    shared = nn.Linear(8, 8, bias=False)
+    frozen = nn.Linear(math.prod(shape), 8).requires_grad_(False)
+    middle = nn.Sequential(shared, nn.ReLU(inplace=True), nn.Dropout(0.2), shared, nn.GELU())
+    return nn.Sequential(nn.Flatten(), frozen, nn.Tanh(), middle, nn.Linear(8, classes))
+
+
+def hooked(shape, classes):
+    model = nn.Sequential(nn.Flatten(), nn.Linear(math.prod(shape), classes))
+    model[1].register_forward_hook(lambda layer, inputs, output: 3 * output)
+    return model
+
+
+def lazy(shape, classes):
+    return nn.Sequential(nn.Flatten(), nn.LazyLinear(8), nn.ReLU(), nn.LazyLinear(classes))
+
+
+def wrong_width(shape, classes):
+    return nn.Sequential(nn.Flatten(), nn.Linear(math.prod(shape), classes + 1))
+
+
+def wrong_input(shape, classes):
+    return nn.Linear(999, classes)
+
+
+def not_a_module(shape, classes):
+    return "model"
