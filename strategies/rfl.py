@@ -40,8 +40,8 @@ class RFL(Strategy):
         rules: Annotated[Count, Field(ge=2)] = 64  # in the network; half AND, half OR
         per_class: Count = 8
         min_coverage: Share = 0.5
-        server_steps: Count = 40
-        server_lr: Positive = 0.01
+        server_steps: Count = 5
+        server_lr: Positive = 0.004
         sparsity: NonNegative = 1e-4
         # The newest prototypes of this many clients stay in use, so that a small cohort does not
         # make the server forget the classes it lacks. A whole cohort is always used.

@@ -17,7 +17,7 @@ COMMAND = str(Path(sys.executable).with_name("fedlab"))
 METHODS = {
     "fedavg": ["method=fedavg"],
     "local": ["method=local"],
-    "rfl": ["method=rfl", "method.server_steps=10"],
+    "rfl": ["method=rfl"],
     "fal": ["method=fal", "attack.steps=2", "eval.attack.steps=3"],
     "fgsm_l2": ["method=fal", "attack.kind=fgsm", "attack.norm=l2", "eval.attack.steps=3"],
     "moreau": ["method=fal_moreau", "attack.steps=2", "eval.attack.steps=3"],

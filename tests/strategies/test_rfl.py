@@ -96,7 +96,7 @@ def test_a_client_is_touched_only_by_its_own_classes_rules():
 
 def test_the_server_learns_to_classify_the_prototypes():
     def fit_after(*keys):
-        strategy = trained(*RFL, *keys, rounds=5).strategy
+        strategy = trained(*RFL, "train.epochs=3", *keys, rounds=20).strategy
         features, architectures, y = strategy.examples()
         votes = (
             strategy.network.fire(features, architectures).double() @ strategy.network.parts()[2].T

@@ -82,7 +82,8 @@ def test_a_factory_may_import_its_neighbour_and_is_read_afresh():
     source = (
         "from torch import nn\nfrom my_widths import HIDDEN\n"
         "def build(shape, classes):\n"
-        "    return nn.Sequential(nn.Flatten(), nn.Linear(64, {0} * HIDDEN), nn.Linear({0} * HIDDEN, classes))"
+        "    width = {0} * HIDDEN\n"
+        "    return nn.Sequential(nn.Flatten(), nn.Linear(64, width), nn.Linear(width, classes))"
     )
     for factor in (1, 2):
         Path("model.py").write_text(source.format(factor))
