@@ -21,6 +21,9 @@ class FALClient(FedAvgClient):
         setup.require_input_gradients("Use method=fal_zo with eval.attack=null.")
         self.attack = Attack.for_training(setup.config)
 
+    def idle_keys(self) -> dict[str, str]:
+        return Attack.idle_keys(self.setup.config)
+
     def loss(self, model: Model, batch: Batch) -> Tensor:
         worst = self.attack.perturb(batch.x, white_box(model, batch.y), batch.rng.child("attack"))
         return batch.mean(cross_entropy(model(worst), batch.y))

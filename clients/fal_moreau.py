@@ -40,6 +40,24 @@ class FALMoreauClient(FALClient):
                     "train.momentum and train.epochs do not apply. See method.inner_steps."
                 )
 
+    def idle_keys(self) -> dict[str, str]:
+        idle = super().idle_keys()
+        if self.options.solver == "sgd":
+            return idle | {"method.inner_steps": "it is for method.solver=accurate"}
+        idle |= dict.fromkeys(
+            ("train.batch_size", "train.shuffle"), "the solver takes full batches"
+        )
+        if self._exact:
+            keys = (
+                "train.lr",
+                "method.inner_steps",
+                "attack.kind",
+                "attack.steps",
+                "attack.step_size",
+            )
+            idle |= dict.fromkeys(keys, "this model's inner problem is solved exactly")
+        return idle
+
     def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
         if self.options.solver == "accurate":
             return self._solve(cohort, cohort.copies(received.shared))

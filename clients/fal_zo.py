@@ -24,6 +24,8 @@ __all__ = ["FALZerothOrderClient"]
 
 
 class FALZerothOrderClient(Client):
+    backpropagates = False
+
     class Options(Section):
         directions: Count = 50  # q, per training step
         radius: Positive = 1e-3  # mu
@@ -34,6 +36,12 @@ class FALZerothOrderClient(Client):
         super().__init__(setup)
         self.attack = Attack.for_training(setup.config)
         self.weight_copies = self.options.directions
+
+    def idle_keys(self) -> dict[str, str]:
+        idle = Attack.idle_keys(self.setup.config)
+        if self.options.attack_estimator != "random":
+            idle["method.attack_directions"] = "it is for method.attack_estimator=random"
+        return idle
 
     def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
         model, options = cohort.copies(received.shared), self.options

@@ -93,7 +93,8 @@ def _show(result: "fedlab.Result") -> None:
         f"After round {summary['rounds']} ({whose if summary['personalised'] else 'global model'}):"
     )
     for name, value in result.metrics.items():
-        print(f"  {name:<22}{units.number(value)}")
+        threat = f"  ({summary['attack']})" if name == "robust_accuracy" else ""
+        print(f"  {name:<22}{units.number(value)}{threat}")
     up, down = units.size(summary["bytes_up"]), units.size(summary["bytes_down"])
     print(f"  {'traffic':<22}{up} up, {down} down")
     print(f"Report: {result.folder / 'report.html'}")

@@ -40,6 +40,7 @@ class Client(ABC):
     """
 
     Options: ClassVar[type[Section]] = Section  # this half's `method.*` keys
+    backpropagates: ClassVar[bool] = True
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -47,6 +48,11 @@ class Client(ABC):
         # What a step holds in memory, from which the engine sizes a stack.
         self.batch_size = setup.config.train.batch_size
         self.weight_copies = 1
+
+    def idle_keys(self) -> dict[str, str]:
+        """Keys that change nothing in this run, with the reasons. Setting one gets a warning."""
+        reason = "this method trains against no attack, and the scoring attack is eval.attack.*"
+        return dict.fromkeys(("attack.kind", "attack.steps", "attack.step_size"), reason)
 
     def initial_state(self, architecture: Architecture) -> Tensors:
         """One client's state before its first round."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedlab.client import Client
+from fedlab.config.compose import changed_keys
 from fedlab.config.methods import Method, find_method
 from fedlab.config.schema import Config
 from fedlab.data.federated import FederatedData
@@ -19,6 +20,7 @@ from fedlab.metrics import Metrics, client_accuracies, evaluation_metrics
 from fedlab.payload import Broadcast, Clients, Replies, Tensors, prefixed, under
 from fedlab.setup import Setup, check_device, make_setup
 from fedlab.strategy import Strategy
+from fedlab.training.attacks import Attack
 from fedlab.workers import Workers, available_cores
 
 _ENGINES: dict[str, type[Engine]] = {"local": LocalEngine, "messages": MessageEngine}
@@ -42,6 +44,11 @@ class Federation:
         data = data or load_data(config)
         setup = make_setup(config, data)
         strategy, client = method.strategy(setup), method.client(setup)
+        idle = client.idle_keys() | data.idle_keys
+        if config.attack.eps is None and not Attack.for_scoring(setup.config):
+            idle["attack.norm"] = "there is no radius in attack.eps"
+        for key in sorted(changed_keys(config) & idle.keys()):
+            setup.notes.append(f"{key} has no effect: {idle[key]}.")
         workers = Workers(config.workers or available_cores())
         return cls(setup, data, strategy, client, _ENGINES[config.engine](client, data, workers))
 

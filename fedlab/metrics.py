@@ -36,6 +36,8 @@ def evaluation_metrics(tally: Tally) -> Metrics:
             scores["robust_accuracy"] = tally.scalar(f"{split}/robust").sum() / total
         scores["loss"] = tally.scalar(f"{split}/loss").sum() / total
         metrics |= {prefix + name: float(value) for name, value in scores.items()}
+    if blind := int(tally.scalar("test/blind").sum()):
+        metrics["unattacked_samples"] = blind
     metrics["eval_bytes_down"] = tally.bytes_down
     if tally.failures:
         metrics["unscored_clients"] = len(tally.failures)

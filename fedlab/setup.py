@@ -70,8 +70,14 @@ def make_setup(config: Config, data: FederatedData) -> Setup:
     )
     architectures = build_architectures(config, data.input_shape, len(data.classes))
     setup = Setup(config, data.classes, data.clients, architectures, list(data.notes))
-    if Attack.for_scoring(config):
+    if attack := Attack.for_scoring(config):
         setup.require_input_gradients("Switch robust accuracy off with eval.attack=null.")
+        low, high = data.value_range()
+        if 0 < attack.eps < (high - low) / 1000:
+            setup.notes.append(
+                f"The attack's radius is in the data's own units: {attack.eps:g} is tiny beside "
+                f"its range of [{low:g}, {high:g}]."
+            )
     if config.round.quorum > setup.cohort_size:
         raise InputError(
             f"round.quorum={config.round.quorum} is more than the {setup.cohort_size} clients "

@@ -192,6 +192,12 @@ def _ranks(score: Tensor) -> Tensor:
 def _feature_width(setup: Setup) -> int:
     widths = {architecture.feature_width for architecture in setup.architectures}
     if len(widths) == 1 and (width := widths.pop()):
+        for each in setup.architectures:
+            if each.features and not each.features.trained:
+                raise InputError(
+                    f"The model {each.label} trains nothing before its last layer, so "
+                    f"method={setup.config.method.name} would have no features to shape."
+                )
         return width
     found = (f"{each.label}: {each.feature_width or 'none'}" for each in setup.architectures)
     raise InputError(

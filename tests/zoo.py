@@ -130,3 +130,61 @@ def wrong_input(shape, classes):
 
 def not_a_module(shape, classes):
     return "model"
+
+
+class PaddedEmbedding(nn.Module):
+    def __init__(self, shape, classes):
+        super().__init__()
+        self.words, self.last = nn.Embedding(9, 4, padding_idx=0), nn.Linear(4, classes)
+
+    def forward(self, x):
+        return self.last(self.words((8 * x * (x > 0.5)).long()).sum(1))
+
+
+class Attention(nn.Module):
+    def __init__(self, shape, classes):
+        super().__init__()
+        self.attend, self.last = (
+            nn.MultiheadAttention(2, 1, batch_first=True),
+            nn.Linear(2, classes),
+        )
+
+    def forward(self, x):
+        x = x.view(len(x), -1, 2)
+        return self.last(self.attend(x, x, x, need_weights=False)[0].mean(1))
+
+
+class MaxNorm(Handwritten):
+    def hidden(self, x):
+        self.last.weight.data = torch.renorm(self.last.weight.data, 2, 0, 0.25)
+        with torch.no_grad():
+            self.first.weight.clamp_(-0.2, 0.2)
+        return super().hidden(x)
+
+
+class Squeezing(Handwritten):
+    def forward(self, x):
+        return super().forward(x).squeeze()
+
+
+class Rounding(Handwritten):
+    def hidden(self, x):
+        return super().hidden((255 * x).round() / 255)
+
+
+class FunctionalRelu(nn.Module):
+    """The same network as model=mlp."""
+
+    def __init__(self, shape, classes):
+        super().__init__()
+        self.first, self.last = nn.Linear(math.prod(shape), 64), nn.Linear(64, classes)
+
+    def forward(self, x):
+        return self.last(F.dropout(F.relu(self.first(x.flatten(1)), inplace=True), 0.0))
+
+
+def batch_statistics_behind_zeros(shape, classes):
+    model = batch_norm(shape, classes)
+    model[2] = nn.BatchNorm1d(8, track_running_stats=False)
+    nn.init.zeros_(model[-1].weight)
+    return model

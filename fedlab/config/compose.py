@@ -52,6 +52,16 @@ def compose(arguments: Iterable[str], saved: Mapping[str, Any] | None = None) ->
     return config
 
 
+def changed_keys(config: Config) -> set[str]:
+    """The keys whose values are not their defaults."""
+    choices = tuple(f"{group}={getattr(config, group).name}" for group in catalog.GROUPS)
+    defaults = dict(flatten(_defaults(choices)))
+    defaults |= {
+        f"method.{k}": field.default for k, field in type(config.method).model_fields.items()
+    }
+    return {key for key, value in flatten(config.as_dict()) if defaults.get(key, value) != value}
+
+
 def _take_choices(texts: dict[str, str], saved: dict[str, Any]) -> tuple[str, ...]:
     """Removes the four `group=name` choices from both mappings and returns them for Hydra."""
     choices = []
@@ -62,6 +72,8 @@ def _take_choices(texts: dict[str, str], saved: dict[str, Any]) -> tuple[str, ..
             for key in [key for key in saved if key.startswith(f"{group}.")]:
                 if key not in _SHARED_BY_CHOICES:
                     del saved[key]
+            if group == "method" and saved.get("attack.eps", 0) is None:
+                del saved["attack.eps"]  # so that the new method can bring its radius
         if name is None:
             continue
         if name not in (known := catalog.names(group)):

@@ -1,5 +1,6 @@
 """KEY=VALUE arguments: which keys exist, and what each value means."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, get_args
 
@@ -50,6 +51,8 @@ def unknown_key(key: str, known: Iterable[str], choices: dict[str, str]) -> Inpu
     known += choices
     same_ending = [other for other in known if other.endswith(f".{key}")]
     hint = f" Did you mean {listing(same_ending)}?" if same_ending else suggest(key, known)
+    if key.startswith("eval.attack."):
+        hint = " The scoring attack is always PGD, and takes eps, norm, steps and restarts."
     if group in choices:
         own = [other for other in known if other.startswith(f"{group}.")]
         hint = (
@@ -66,6 +69,8 @@ def parse_value(key: str, text: str, field: FieldInfo) -> Any:
         if not text:
             raise InputError(f"{key} is empty. Give it a value, or leave it out.")
         return None if text == "null" else text
+    if fraction := re.fullmatch(r"(\d+\.?\d*)/([1-9]\d*\.?\d*)", text):  # as in attack.eps=8/255
+        return float(fraction[1]) / float(fraction[2])
     try:
         override = OverridesParser.create().parse_override(f"key={text}")
     except HydraException:

@@ -1,7 +1,7 @@
 """Data as the clients hold it."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -35,6 +35,7 @@ class FederatedData:
     clients: list[str]
     partition: str
     notes: list[str]  # what the user should know about how the data was read and dealt
+    idle_keys: dict[str, str] = field(default_factory=dict)  # with the reason for each
 
     @property
     def input_shape(self) -> tuple[int, ...]:

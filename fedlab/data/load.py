@@ -88,7 +88,11 @@ def load_data(config: schema.Config) -> FederatedData:
     shards = {name: _gather(split, len(names), dataset, config) for name, split in splits.items()}
     if untested := [name for name, size in zip(names, shards["test"].sizes) if not size]:
         notes.append(f"These clients have no test samples, and no score: {listing(untested)}.")
-    return FederatedData(shards, dataset.classes, names, kind, notes)
+    if len(unseen := np.setdiff1d(test.labels, splits["train"].labels)):
+        named = listing(dataset.classes[k] for k in unseen)
+        notes.append(f"These classes have test samples but no training samples: {named}.")
+    idle = {} if dataset.test is None else {"data.test": "the data has its own test set"}
+    return FederatedData(shards, dataset.classes, names, kind, notes, idle)
 
 
 def _read(data: schema.Data) -> tuple[Dataset, list[str]]:

@@ -18,6 +18,8 @@ from fedlab.errors import describe
 from fedlab.exchange import LATE, Request, Tally
 from fedlab.payload import Broadcast, Clients, Replies, Tensors
 from fedlab.stacking.choose import choose_network
+from fedlab.stacking.general import PlainNetwork
+from fedlab.stacking.model import Network
 from fedlab.training.cohort import READ_BATCH, Cohort
 from fedlab.workers import Workers
 
@@ -33,7 +35,9 @@ class _Answer(NamedTuple):
 class LocalEngine(Engine):
     def __init__(self, client: Client, data: FederatedData, workers: Workers) -> None:
         super().__init__(client, data, workers)
-        self._networks = [choose_network(each) for each in self.setup.architectures]
+        architectures, backpropagates = self.setup.architectures, client.backpropagates
+        self._networks = [choose_network(a, backpropagates=backpropagates) for a in architectures]
+        self._fallbacks = [PlainNetwork(each, "its stack failed") for each in architectures]
         self._states = self.initial_states()
         self.paths = [network.path for network in self._networks]
 
@@ -90,29 +94,32 @@ class LocalEngine(Engine):
         return groups
 
     def _attempt(
-        self, request: Request, clients: Clients, received: Broadcast
+        self, request: Request, clients: Clients, received: Broadcast, alone: bool = False
     ) -> tuple[list[_Answer], dict[int, str]]:
         """Runs a stack. If it raises, each client runs alone, so only the guilty are left out."""
+        network = (self._fallbacks if alone else self._networks)[self._locate(clients)[0]]
         try:
-            return [self._answer(request, clients, received)], {}
+            return [self._answer(request, clients, received, network)], {}
         except Exception as error:
             log.debug("Clients %s raised in round %d", clients, request.round, exc_info=True)
-            if len(clients) == 1:
-                return [], {int(clients[0]): describe(error)}
             reason = describe(error)
-        alone = [self._attempt(request, one, request.content(one)) for one in clients[:, None]]
-        errors = {client: error for _, failed in alone for client, error in failed.items()}
+        if not network.stacks:
+            return [], {int(clients[0]): reason}
+        tries = [
+            self._attempt(request, one, request.content(one), True) for one in clients[:, None]
+        ]
+        errors = {client: error for _, failed in tries for client, error in failed.items()}
         if not errors:
             log.warning(
-                "Round %d: clients that ran alone failed as a stack: %s", request.round, reason
+                "Round %d: a stack failed, and its clients ran alone: %s", request.round, reason
             )
-        return [answer for answers, _ in alone for answer in answers], errors
+        return [answer for answers, _ in tries for answer in answers], errors
 
-    def _answer(self, request: Request, clients: Clients, received: Broadcast) -> _Answer:
+    def _answer(
+        self, request: Request, clients: Clients, received: Broadcast, network: Network
+    ) -> _Answer:
         kind, rows = self._locate(clients)
-        cohort = Cohort(
-            clients, request.round, self.setup.config.seed, self.data, self._networks[kind]
-        )
+        cohort = Cohort(clients, request.round, self.setup.config.seed, self.data, network)
         state = {name: table.index_select(0, rows) for name, table in self._states[kind].items()}
         replies, new_state = self.client.answer(request.task, cohort, received, state)
         return _Answer(replies, replies.finite(), new_state)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,10 +11,9 @@ from torch import Tensor, nn
 from fedlab.errors import InputError, describe
 from fedlab.models import global_rng
 from fedlab.models.dropout import StreamedDropout
+from fedlab.models.features import FeatureTap, find_features
 from fedlab.payload import Tensors
 from fedlab.randomness import Stream
-
-ELEMENTWISE = (nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, nn.Identity)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +24,8 @@ class Architecture:
     weights: Tensors  # initial parameters and buffers, a tied one under its first name only
     aliases: dict[str, str]  # each name in the state_dict, and its name in `weights`
     trainable: tuple[str, ...]
-    feature_layer: str | None  # its input is the features: the last Linear's, before activation
-    feature_width: int | None
+    features: FeatureTap | None
+    signature: list[float]  # some initial outputs, by which an edited module is noticed
     min_batch: int  # 2 if training needs batch statistics
     has_dropout: bool
     draws_globally: bool  # has randomness of its own besides F.dropout
@@ -36,6 +34,10 @@ class Architecture:
     @property
     def size(self) -> int:
         return sum(value.numel() for value in self.weights.values())
+
+    @property
+    def feature_width(self) -> int | None:
+        return self.features.width if self.features else None
 
     def state_dict(self, weights: Tensors) -> Tensors:
         """`weights` under all of the module's own names, ready for `load_state_dict`."""
@@ -54,7 +56,7 @@ def examine(label: str, module: nn.Module, samples: Tensor, classes: int) -> Arc
                 f"The model {label} should return one logit per class, as a tensor of shape "
                 f"{(len(samples), classes)} for {len(samples)} samples. It returned {got}."
             )
-        feature_layer, feature_width = _find_features(trial, samples)
+        features, signature = find_features(trial, samples), _signature(trial, samples)
         has_dropout, draws_globally = _find_randomness(trial, samples)
     except InputError:
         raise
@@ -78,8 +80,8 @@ def examine(label: str, module: nn.Module, samples: Tensor, classes: int) -> Arc
         weights={name: tensors[name].detach().contiguous() for name in first_names.values()},
         aliases=aliases,
         trainable=trainable,
-        feature_layer=feature_layer,
-        feature_width=feature_width,
+        features=features,
+        signature=signature,
         min_batch=1 if _trains_on(trial, samples[:1]) else 2,
         has_dropout=has_dropout,
         draws_globally=draws_globally,
@@ -87,33 +89,10 @@ def examine(label: str, module: nn.Module, samples: Tensor, classes: int) -> Arc
     )
 
 
-def _find_features(module: nn.Module, samples: Tensor) -> tuple[str | None, int | None]:
-    """Goes back from the last Linear layer past the activations and dropout that feed it."""
-    names = {layer: name for name, layer in module.named_modules() if not list(layer.children())}
-    calls: list[tuple[nn.Module, Any, Any]] = []
-    hooks = [
-        layer.register_forward_hook(
-            lambda layer, inputs, output: calls.append((layer, next(iter(inputs), None), output))
-        )
-        for layer in names
-    ]
-    module.eval()(samples.clone())
-    for hook in hooks:
-        hook.remove()
-
-    layers = [layer for layer, _, _ in calls]
-    index = max((i for i, layer in enumerate(layers) if isinstance(layer, nn.Linear)), default=-1)
-    features = calls[index][1] if index >= 0 else None
-    if features is None or features.shape[:-1] != samples.shape[:1]:
-        return None, None
-    while (
-        index
-        and type(layers[index - 1]) in (*ELEMENTWISE, nn.Dropout)
-        and calls[index - 1][2] is calls[index][1]
-        and layers[index - 1] not in layers[index:]  # the features come from a layer's last call
-    ):
-        index -= 1
-    return names[layers[index]], features.shape[1]
+def _signature(module: nn.Module, samples: Tensor) -> list[float]:
+    with torch.no_grad(), StreamedDropout(Stream.of(0)):
+        logits = [module.train(training)(samples.clone()) for training in (False, True)]
+    return [float(value) for each in logits for value in each[0, :4].nan_to_num()]
 
 
 def _find_randomness(module: nn.Module, samples: Tensor) -> tuple[bool, bool]:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from fedlab.config.compose import flatten
 from fedlab.errors import InputError, listing
 from fedlab.federation import Federation
@@ -18,7 +20,8 @@ def origin_of(federation: Federation) -> dict[str, Any]:
     settings = dict(flatten(federation.setup.config.as_dict()))
     for key in (*RESUMABLE_KEYS, "out"):
         settings.pop(key, None)
-    return {"data": federation.data.fingerprint(), "settings": settings}
+    signature = [value for each in federation.setup.architectures for value in each.signature]
+    return {"data": federation.data.fingerprint(), "models": signature, "settings": settings}
 
 
 def require_same_origin(checkpoint: Checkpoint, federation: Federation) -> None:
@@ -42,4 +45,9 @@ def require_same_origin(checkpoint: Checkpoint, federation: Federation) -> None:
         raise InputError(
             "The model's weights have other names or shapes than in the checkpoint. Name the "
             "original file with model.factory."
+        )
+    if not np.allclose(then["models"], now["models"], rtol=1e-3, atol=1e-4):
+        raise InputError(
+            "The model no longer computes what it did when the run began. Name the original file "
+            "with model.factory."
         )

@@ -14,11 +14,12 @@ from fedlab.metrics import Metrics
 from fedlab.payload import Tensors
 from fedlab.runs.checkpoints import serialise
 from fedlab.runs.folder import FORMAT, RunFolder
+from fedlab.training.attacks import Attack
 
 _BOOKKEEPING = ("round", "seconds", "bytes_up", "bytes_down", "eval_bytes_down")
 _TOTALLED_WARNINGS = {
     "failed_clients": "{} replies were refused or missing; run.log names the clients.",
-    "unscored_clients": "{} clients' evaluations failed, and are missing from the scores.",
+    "unscored_clients": "{} evaluations failed or were late: those scores lack their samples.",
     "skipped_samples": "{} batches of one sample were skipped: the model needs batch statistics.",
 }
 
@@ -43,6 +44,12 @@ def summarise(federation: Federation, outcome: Outcome) -> dict[str, Any]:
         }
         for client, name in enumerate(setup.clients)
     ]
+    notes, attack = list(setup.notes), Attack.for_scoring(setup.config)
+    if rows and (blind := rows[-1].get("unattacked_samples")):
+        notes.append(
+            f"robust_accuracy may be far too high: {blind} test samples count as robust although "
+            "the attack found no gradient on them, as happens when a model rounds its input."
+        )
     totals = {name: sum(row.get(name, 0) for row in rows) for name in _TOTALLED_WARNINGS}
     return {
         "method": setup.config.method.name,
@@ -52,7 +59,8 @@ def summarise(federation: Federation, outcome: Outcome) -> dict[str, Any]:
         "personalised": federation.personalised,
         "metrics": {k: v for k, v in (rows[-1] if rows else {}).items() if k not in _BOOKKEEPING},
         **{key: sum(row[key] for row in rows) for key in ("bytes_up", "bytes_down", "seconds")},
-        "notes": setup.notes + [_TOTALLED_WARNINGS[k].format(n) for k, n in totals.items() if n],
+        "attack": attack and f"PGD-{attack.steps}, {attack.norm} radius {attack.eps:g}",
+        "notes": notes + [_TOTALLED_WARNINGS[k].format(n) for k, n in totals.items() if n],
         "classes": setup.classes,
         "architectures": [
             {"name": architecture.label, "weights": architecture.size, "path": path}

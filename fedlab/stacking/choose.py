@@ -1,10 +1,14 @@
 """Picks how an architecture runs, from its structure alone and never from a timing."""
 
 import warnings
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
 from fedlab.errors import describe
 from fedlab.models.architecture import Architecture
@@ -14,41 +18,91 @@ from fedlab.stacking.general import PlainNetwork, VmapNetwork
 from fedlab.stacking.model import Model, Network
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
+_REAL = 3  # samples in the trial batch, besides its padding
 
 
-def choose_network(architecture: Architecture) -> Network:
+def choose_network(architecture: Architecture, *, backpropagates: bool = True) -> Network:
+    """For a method that never `backpropagates`, the trial here does not either."""
     if dense := DenseNetwork.recognise(architecture):
         return dense
     layers = list(architecture.module.modules())
     on_cpu = architecture.weights[architecture.trainable[0]].is_cpu
     if on_cpu and any(isinstance(layer, _CONVOLUTIONS) for layer in layers):
         return PlainNetwork(architecture, "stacked convolutions are no faster on a CPU")
+    if any(isinstance(layer, nn.MultiheadAttention) for layer in layers):
+        return PlainNetwork(architecture, "vmap cannot differentiate fused attention")
     if architecture.draws_globally:
         return PlainNetwork(architecture, "it draws random numbers of its own")
-    if obstacle := _obstacle_to_stacking(architecture):
-        return PlainNetwork(architecture, obstacle)
+    for training in (False, True):
+        if obstacle := _obstacle_to_stacking(architecture, training, backpropagates):
+            return PlainNetwork(architecture, obstacle)
     return VmapNetwork(architecture)
 
 
-@torch.no_grad()
-def _obstacle_to_stacking(architecture: Architecture) -> str | None:
-    """Tries a padded stack of two clients against the module itself."""
+class _EmbeddingWatch(TorchFunctionMode):
+    """Under vmap these options hold for the first client only, which a trial may not reveal."""
+
+    found = False
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func in (F.embedding, F.embedding_bag):
+            limits = (kwargs.get(name) for name in ("padding_idx", "max_norm"))
+            self.found |= any(v is not None for v in limits) or bool(
+                kwargs.get("scale_grad_by_freq")
+            )
+        return func(*args, **(kwargs or {}))
+
+
+def _obstacle_to_stacking(
+    architecture: Architecture, training: bool, gradients: bool
+) -> str | None:
+    """Tries the second client of a padded stack against the module itself."""
     noise = Stream.of(0, clients=np.arange(2))
     like = architecture.weights[architecture.trainable[0]]
-    x = noise.uniform((5, *architecture.input_shape), like)
-    tolerance = torch.finfo(like.dtype).eps ** 0.5 / 10
-    for training in (False, True):
-        stacked = {name: torch.stack([w, w]) for name, w in architecture.weights.items()}
-        single = {name: w[None].clone() for name, w in architecture.weights.items()}
-        expected = Model(PlainNetwork(architecture, ""), single, noise[1:], training)(x[1:, :3])
-        if any(not torch.equal(single[name][0], w) for name, w in architecture.weights.items()):
-            return "it updates buffers as it runs, as BatchNorm does"
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # about operators for which vmap loops
-                logits = Model(VmapNetwork(architecture), stacked, noise, training)(x)
-        except Exception as error:
-            return f"vmap cannot run it: {describe(error)[:100]}"
-        if (logits[1:, :3] - expected).abs().max() > tolerance * expected.abs().max():
-            return "its output for a sample depends on the rest of the batch"
-    return None
+    x = noise.uniform((_REAL + 2, *architecture.input_shape), like)
+    x[:, _REAL], x[:, _REAL + 1] = 0.0, 0.9999  # padding that would shift any statistic
+    # Away from the initial weights, where a layer of zeros could hide a difference.
+    weights = {
+        name: w + 0.3 * noise.child(name).normal(w.shape, w)
+        if name in architecture.trainable
+        else torch.stack([w, w])
+        for name, w in architecture.weights.items()
+    }
+
+    def results(network: Network, clients: slice, x: Tensor) -> tuple[list[Tensor], bool]:
+        """The last client's logits and gradients, and whether its weights were left alone."""
+        own = {name: w[clients].clone() for name, w in weights.items()}
+        leaves = [own[name].requires_grad_(gradients) for name in architecture.trainable]
+        with torch.enable_grad():
+            found = [Model(network, own, noise[clients], training)(x)[:, :_REAL]]
+            if gradients:
+                found += torch.autograd.grad(
+                    found[0].square().sum(), leaves, materialize_grads=True
+                )
+        unchanged = all(torch.equal(own[name], w[clients]) for name, w in weights.items())
+        return [value[-1].detach() for value in found], unchanged
+
+    try:
+        with _EmbeddingWatch() as watch:
+            expected, unchanged = results(
+                PlainNetwork(architecture, ""), slice(1, 2), x[1:, :_REAL]
+            )
+        if watch.found:
+            return "its embedding has a padding index, a norm limit or frequency scaling"
+        if not unchanged:
+            return "it updates buffers or weights as it runs, as BatchNorm does"
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            stacked, _ = results(VmapNetwork(architecture), slice(2), x)
+    except Exception as error:
+        return f"vmap cannot run it: {describe(error)[:100]}"
+    tolerance = torch.finfo(like.dtype).eps ** 0.5
+    agree = [
+        bool((ours - theirs).abs().max() <= tolerance * (theirs.abs().max() + 1e-2))
+        for ours, theirs in zip(stacked, expected)
+    ]
+    if not agree[0]:
+        return "its output for a sample depends on the rest of the batch"
+    return None if all(agree) else "its gradients differ under vmap"

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fedlab.models.architecture import ELEMENTWISE, Architecture
+from fedlab.models.architecture import Architecture
 from fedlab.models.dropout import dropout_mask
+from fedlab.models.features import ELEMENTWISE
 from fedlab.payload import Tensors
 from fedlab.stacking.model import LinearCall, Model, Network, Outputs
 
@@ -41,10 +42,10 @@ class DenseNetwork(Network):
         names = {id(value): name for name, value in module.named_parameters()}
         flat = len(architecture.input_shape) == 1
         layers: list[_Linear | nn.Module] = []
-        features_at, feature_layer = 0, module.get_submodule(architecture.feature_layer or "")
+        tap, features_at = architecture.features, 0
         for layer in _unnest(module):
-            if layer is feature_layer:
-                features_at = len(layers)
+            if tap and layer is module.get_submodule(tap.layer):
+                features_at = len(layers) + tap.at_output
             if type(layer) is nn.Flatten and (layer.start_dim, layer.end_dim) == (1, -1):
                 flat = True
             elif type(layer) is nn.Linear and flat:

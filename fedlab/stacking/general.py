@@ -1,6 +1,7 @@
 """Any module: run as it is for one client, or under vmap for many."""
 
 import threading
+import warnings
 from contextlib import ExitStack
 from copy import deepcopy
 
@@ -14,6 +15,9 @@ from fedlab.models.dropout import StreamedDropout
 from fedlab.payload import Tensors
 from fedlab.stacking.model import Model, Network, Outputs
 
+# For an operator without a batching rule vmap loops, which is right, only slower.
+warnings.filterwarnings("ignore", "There is a performance drop because we have not yet implemented")
+
 
 class _ModuleNetwork(Network):
     def __init__(self, architecture: Architecture) -> None:
@@ -24,10 +28,8 @@ class _ModuleNetwork(Network):
         if not hasattr(self._thread, "module"):
             module = deepcopy(self.architecture.module)
             features: list[Tensor] = []
-            if self.architecture.feature_layer is not None:
-                module.get_submodule(self.architecture.feature_layer).register_forward_pre_hook(
-                    lambda _, inputs: features.append(inputs[0].clone())  # it may work in place
-                )
+            if tap := self.architecture.features:
+                tap.listen(module, features.append)
             self._thread.module = module, features
         return self._thread.module
 
@@ -45,7 +47,8 @@ class _ModuleNetwork(Network):
             if self.architecture.has_dropout:
                 contexts.enter_context(StreamedDropout(model.noise, client))
             logits = functional_call(module, weights, x.clone())  # it may change its input
-            return logits, features[-1] if features else logits
+            # Reshaped, because a module that ends in squeeze() loses the axis of a lone sample.
+            return logits.reshape(len(x), -1), (features or [logits])[-1].reshape(len(x), -1)
 
 
 class PlainNetwork(_ModuleNetwork):
@@ -56,13 +59,16 @@ class PlainNetwork(_ModuleNetwork):
         self.path = f"one client at a time ({reason})"
 
     def forward(self, model: Model, x: Tensor) -> Outputs:
-        given = {name: value.squeeze(0) for name, value in model.weights.items()}
-        weights = dict(given)
+        # A module may edit its own weights and buffers. That lasts in training, and only then.
+        weights = {
+            name: value.squeeze(0) if model.training else value.squeeze(0).clone()
+            for name, value in model.weights.items()
+        }
         logits, features = self._run(model, weights, x[0], 0)
         if model.training:
-            for name, value in given.items():
-                if weights[name] is not value:  # a buffer that the module assigned anew
-                    value.copy_(weights[name].detach())
+            for name, value in model.weights.items():
+                if weights[name].data_ptr() != value.data_ptr():  # assigned anew, not in place
+                    value.data.copy_(weights[name].detach())
         return Outputs(logits[None], features[None])
 
 

@@ -50,6 +50,11 @@ class Attack:
         norm = options.norm or config.attack.norm
         return cls(eps, norm, options.steps, _REACH * eps / options.steps, True, clip)
 
+    @staticmethod
+    def idle_keys(config: Config) -> dict[str, str]:
+        """For a client that trains against the attack."""
+        return {"attack.steps": "FGSM takes one step"} if config.attack.kind == "fgsm" else {}
+
     def perturb(self, x: Tensor, ascent: Ascent, rng: Stream) -> Tensor:
         if not self.eps:
             return x

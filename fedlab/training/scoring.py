@@ -5,6 +5,7 @@ from torch import Tensor
 
 from fedlab.config.schema import Config
 from fedlab.payload import Tensors
+from fedlab.randomness import Stream
 from fedlab.stacking.model import Model
 from fedlab.training.attacks import Attack, white_box
 from fedlab.training.cohort import Batch, Cohort
@@ -16,32 +17,42 @@ def score(cohort: Cohort, model: Model, config: Config) -> Tensors:
     scalars = {"num-examples": cohort.sizes("test")}
     for split in [name for name in cohort.data.splits if name != "train"]:
         device = cohort.data.splits[split].x.device
-        sums = torch.zeros(3, len(cohort), dtype=torch.float64, device=device)
+        sums = torch.zeros(4, len(cohort), dtype=torch.float64, device=device)
         for batch in cohort.batches(split):
             active = batch.view_of(model)
             logits = active(batch.x)
             correct = logits.argmax(-1) == batch.y
             values = [cross_entropy(logits, batch.y), correct]
             if attack and config.eval.attack:
-                values.append(
-                    correct & withstands(active, batch, attack, config.eval.attack.restarts)
-                )
+                standing, guided = withstands(active, batch, attack, config.eval.attack.restarts)
+                values += [correct & standing, correct & standing & ~guided]
             for total, value in zip(sums, values):
                 total[: len(batch)] += torch.where(batch.mask, value.double(), 0).sum(1)
         scalars[f"{split}/samples"] = cohort.sizes(split)
-        for name, total in zip(["loss", "correct", *(["robust"] if attack else [])], sums.cpu()):
+        for name, total in zip(
+            ["loss", "correct", *(["robust", "blind"] if attack else [])], sums.cpu()
+        ):
             scalars[f"{split}/{name}"] = total
     return scalars
 
 
-def withstands(model: Model, batch: Batch, attack: Attack, restarts: int) -> Tensor:
-    """Whether each sample is classified right at every point that the attack visits."""
-    standing = torch.ones_like(batch.mask)
+def withstands(model: Model, batch: Batch, attack: Attack, restarts: int) -> tuple[Tensor, Tensor]:
+    """Whether each sample is classified right at every point that the attack visits, and whether
+    the attack ever had a gradient to follow.
+    """
+    standing, guided = torch.ones_like(batch.mask), torch.full_like(batch.mask, not attack.eps)
 
     def see(logits: Tensor) -> None:
         standing.logical_and_(logits.argmax(-1) == batch.y)
 
+    backpropagated = white_box(model, batch.y, see)
+
+    def ascent(point: Tensor, rng: Stream) -> Tensor:
+        direction = backpropagated(point, rng)
+        if not guided.all():
+            guided.logical_or_((direction.flatten(2).abs() > 0).any(2))
+        return direction
+
     for restart in range(restarts):
-        rng = batch.rng.child("attack", restart)
-        see(model(attack.perturb(batch.x, white_box(model, batch.y, see), rng)))
-    return standing
+        see(model(attack.perturb(batch.x, ascent, batch.rng.child("attack", restart))))
+    return standing, guided

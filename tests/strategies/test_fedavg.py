@@ -40,7 +40,8 @@ def test_full_batch_with_unequal_clients_is_centralised_gradient_descent(model, 
     ],
 )
 @pytest.mark.parametrize(
-    "model", [["model=mlp"], custom("Tied"), custom("RunningMean"), custom("hooked")]
+    "model",
+    [["model=mlp"], custom("Tied"), custom("RunningMean"), custom("hooked"), custom("MaxNorm")],
 )
 def test_matches_a_plain_torch_loop(model, keys, optimizer):
     sizes = [5, 21, 8, 13]

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 import fedlab
 from fedlab.models.rules import Rules
 from strategies.rfl import select_rules
-from tests.helpers import assemble, gap, module_of, samples_of, trained
+from tests.helpers import assemble, custom, gap, module_of, samples_of, trained
 
 RFL = ("method=rfl", "partition=classes", "data.max_train=400", "dtype=float64")
 
@@ -202,3 +202,17 @@ def test_models_of_different_feature_widths_are_refused():
     members = "model.members=[{name:linear},{name:mlp,hidden:[32]}]"
     with pytest.raises(fedlab.InputError, match=r"linear: 64, mlp \[32\]: 32"):
         assemble("method=rfl", members)
+
+
+def test_a_model_with_no_features_to_train_is_refused():
+    with pytest.raises(fedlab.InputError, match="trains nothing before its last layer"):
+        assemble("method=rfl", "model=linear")
+
+
+def test_features_do_not_depend_on_how_the_activation_is_written():
+    built_in, handwritten = (
+        trained(*RFL, *model, rounds=3).strategy.state
+        for model in (["model=mlp"], custom("FunctionalRelu"))
+    )
+    assert built_in["prototypes"].min() < 0
+    assert gap(built_in, handwritten) < 1e-10

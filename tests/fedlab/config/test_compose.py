@@ -9,7 +9,7 @@ from fedlab.config import catalog
 from fedlab.config.compose import compose
 from fedlab.config.files import config_text, read_config
 from fedlab.config.schema import CHOICE_SCHEMAS
-from tests.helpers import assemble, gap, rows_of
+from tests.helpers import assemble, blobs, gap, rows_of, saved
 
 
 @pytest.mark.parametrize(
@@ -138,3 +138,31 @@ def test_it_works_inside_the_callers_own_hydra_app(tmp_path):
 def test_every_listed_choice_has_a_schema():
     for group, schemas in CHOICE_SCHEMAS.items():
         assert sorted(schemas) == catalog.names(group)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "attack.eps=0.1 attack.steps=50",
+        "attack.eps=0.1 attack.kind=fgsm",
+        "attack.norm=l2",
+        "method=fal attack.kind=fgsm attack.steps=3",
+        "method=fal_moreau method.inner_steps=3",
+        "method=fal_moreau method.solver=accurate train.batch_size=3",
+        "method=fal_zo method.attack_directions=3",
+        "data.test=0.5",
+    ],
+)
+def test_a_key_that_would_change_nothing_gets_a_warning(keys):
+    data, (*others, idle) = saved(blobs([20])), keys.split()
+    (note,) = assemble(*data, *others, idle).setup.notes
+    assert note.startswith(f"{idle.partition('=')[0]} has no effect")
+    assert not assemble(*data, *others).setup.notes
+
+
+def test_a_radius_may_be_a_fraction():
+    assert compose(["attack.eps=8/255"]).attack.eps == 8 / 255
+
+
+def test_another_method_over_a_saved_config_brings_its_radius():
+    assert compose(["method=fal"], compose([]).as_dict()).attack.eps == 0.1

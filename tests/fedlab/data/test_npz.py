@@ -52,6 +52,7 @@ def test_renumbered_labels_and_unused_arrays_are_reported():
 def test_a_class_that_only_the_test_set_has_still_counts():
     data = load(CLEAN | {"y_test": [0, 1, 3]})
     assert (len(data.classes), data.splits["test"].y.tolist()) == (4, [0, 1, 3])
+    assert data.notes == ["These classes have test samples but no training samples: 3."]
 
 
 @pytest.mark.parametrize(

@@ -172,6 +172,7 @@ def edit(path, old, new):
         (lambda: saved(blobs([9, 9], seed=1)), [], "data is not the same"),
         (lambda: Path("data.npz").unlink(), [], "no such file"),
         (lambda: edit("model.py", "12", "13"), [], "other names or shapes"),
+        (lambda: edit("model.py", "torch.tanh", "torch.relu"), [], "no longer computes"),
         (lambda: Path("run/config.yaml").unlink(), [], "holds no run"),
     ],
 )

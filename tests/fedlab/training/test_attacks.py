@@ -11,7 +11,7 @@ from scipy import stats
 import fedlab
 from fedlab.randomness import Stream
 from fedlab.training.attacks import Attack
-from tests.helpers import assemble, blobs, module_of, saved, trained
+from tests.helpers import assemble, blobs, custom, module_of, saved, trained
 
 RNG = Stream.of(0, clients=np.arange(2))
 
@@ -96,3 +96,21 @@ def test_clipping_follows_the_data():
     assert assemble(*wide).setup.config.attack.clip is None
     with pytest.raises(fedlab.InputError, match="would cut into the data"):
         assemble(*wide, "attack.clip=[0,1]")
+
+
+def test_a_model_that_hides_its_gradient_is_not_taken_at_its_word(capsys):
+    keys = (*saved(blobs([60])), "attack.eps=0.3", "rounds=5")
+    assert "unattacked_samples" not in fedlab.run(*custom("Handwritten"), *keys).metrics
+    assert "far too high" not in capsys.readouterr().err
+    metrics = fedlab.run(*custom("Rounding"), *keys).metrics
+    assert metrics["unattacked_samples"] == round(60 * metrics["robust_accuracy"]) > 0
+    assert "robust_accuracy may be far too high" in capsys.readouterr().err
+
+
+def test_a_radius_that_is_tiny_for_the_data_gets_a_note():
+    arrays = blobs([20])
+    assert not assemble("method=fal", *saved(arrays)).setup.notes
+    assert (
+        "0.1 is tiny"
+        in assemble("method=fal", *saved(arrays | {"x": 255 * arrays["x"]})).setup.notes[0]
+    )
