@@ -8,7 +8,6 @@ It uploads the mean features of each class. At weight=0 it trains exactly as `lo
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from fedlab.client import PersonalClient, Update
 from fedlab.config.schema import NonNegative, Whole
@@ -18,6 +17,7 @@ from fedlab.stacking.model import Model
 from fedlab.training.cohort import Batch, Cohort
 from fedlab.training.gradients import backpropagate
 from fedlab.training.losses import cross_entropy
+from fedlab.training.prototypes import one_hot, prototypes_of
 
 __all__ = ["RFLClient"]
 
@@ -39,32 +39,19 @@ class RFLClient(PersonalClient):
             return batch.mean(losses)
 
         scalars = self.fit_own(cohort, state, backpropagate(loss))
-        prototypes = self._prototypes(cohort, cohort.model(self.personal_weights(state)))
+        prototypes = prototypes_of(cohort, cohort.model(self.personal_weights(state)))
         return Update(scalars, ragged=prototypes, state=state)
 
     def _rule_losses(self, features: Tensor, y: Tensor, sent: ClientRules) -> Tensor:
         literals = soft_literals(margins(features, sent.calibration), self.options.temperature)
-        speaks_for = self._one_hot(sent.classes, features)  # [clients, rules, classes]
+        speaks_for = one_hot(
+            sent.classes, len(self.setup.classes), features
+        )  # [clients, rules, classes]
         counts = speaks_for.sum(1, keepdim=True)
         scores = sent.rules.log_truth(literals) @ (speaks_for / counts.clamp(min=1))
         # A class without rules takes no part: it is no rival, and its samples have no rule term.
         scores = scores.masked_fill(counts == 0, torch.finfo(scores.dtype).min / 2)
         return torch.where(counts[:, 0].gather(1, y) > 0, cross_entropy(scores, y), 0)
-
-    def _prototypes(self, cohort: Cohort, model: Model) -> dict[str, Ragged]:
-        shape = (len(cohort), len(self.setup.classes))
-        sums = self.setup.like.new_zeros(*shape, model.network.architecture.feature_width or 0)
-        counts = self.setup.like.new_zeros(shape)
-        for batch in cohort.batches("train"):
-            _, features = batch.view_of(model).with_features(batch.x)
-            members = self._one_hot(torch.where(batch.mask, batch.y, -1), features)
-            sums[: len(batch)] += members.mT @ features
-            counts[: len(batch)] += members.sum(1)
-        labels = torch.arange(shape[1], dtype=torch.int32, device=sums.device).expand(shape)
-        return {
-            "prototypes": Ragged.where(counts > 0, sums / counts.clamp(min=1)[..., None]),
-            "classes": Ragged.where(counts > 0, labels),
-        }
 
     def inspect(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
         """How often each rule fires on the test samples, and a few of its class that fire it."""
@@ -91,7 +78,3 @@ class RFLClient(PersonalClient):
             "examples": Ragged.where(present, examples),
         }
         return Update(scalars, ragged=found)
-
-    def _one_hot(self, labels: Tensor, like: Tensor) -> Tensor:
-        """A row of zeros for the label -1."""
-        return F.one_hot(labels + 1, len(self.setup.classes) + 1)[..., 1:].to(like.dtype)

@@ -94,7 +94,7 @@ def _show(result: "fedlab.Result") -> None:
     )
     for name, value in result.metrics.items():
         threat = f"  ({summary['attack']})" if name == "robust_accuracy" else ""
-        print(f"  {name:<22}{units.number(value)}{threat}")
+        print(f"  {name:<21} {units.number(value)}{threat}")
     up, down = units.size(summary["bytes_up"]), units.size(summary["bytes_down"])
     print(f"  {'traffic':<22}{up} up, {down} down")
     print(f"Report: {result.folder / 'report.html'}")

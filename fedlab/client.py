@@ -41,6 +41,7 @@ class Client(ABC):
 
     Options: ClassVar[type[Section]] = Section  # this half's `method.*` keys
     backpropagates: ClassVar[bool] = True
+    kind: ClassVar[str] = "classes"  # or "values" or "text": which data and models it takes
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -81,6 +82,15 @@ class Client(ABC):
         """The weights with which clients predict, or None if they use the global model."""
         return None
 
+    def predictor(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Model:
+        """The global weights, with each client's own in their place where it has them."""
+        shared = cohort.shared_model(received.shared).weights
+        return cohort.model(shared | (self.personal_weights(state) or {}))
+
+    def evaluate(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
+        """The scalars from which the strategy's `assess` makes the scores."""
+        return Update(score(cohort, self.predictor(cohort, received, state), self.setup.config))
+
     def inspect(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
         """What the strategy's `findings` asks for after the last round."""
         raise NotImplementedError(f"{type(self).__name__} has nothing to inspect")
@@ -90,14 +100,8 @@ class Client(ABC):
         self, task: str, cohort: Cohort, received: Broadcast, state: Tensors
     ) -> tuple[Replies, Tensors]:
         """The entry point of every engine: the replies, and the new state if it has changed."""
-        if task == "evaluate":
-            personal = self.personal_weights(state)
-            model = cohort.model(personal) if personal else cohort.shared_model(received.shared)
-            update = Update(score(cohort, model, self.setup.config))
-        elif task == "inspect":
-            update = self.inspect(cohort, received, state)
-        else:
-            update = self.train(cohort, received, state)
+        handler = {"train": self.train, "evaluate": self.evaluate, "inspect": self.inspect}[task]
+        update = handler(cohort, received, state)
         scalars = update.scalars
         if not (sound := finite_clients(len(cohort), update.state)).all():
             # The server cannot see a private model diverge, so the reply shows it.

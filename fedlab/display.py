@@ -56,7 +56,7 @@ class Display(logging.Handler):
         task = bar.add_task("", total=rounds, completed=done)
 
         def advance(row: Mapping[str, Any]) -> None:
-            name = "accuracy" if "accuracy" in row else "train_loss"
+            name = next((name for name in ("accuracy", "loss") if name in row), "train_loss")
             score = f"{name} {row[name]:.4f}" if name in row else ""
             bar.update(task, completed=row["round"], description=score)
             tenth = max(1, rounds // _PLAIN_UPDATES)

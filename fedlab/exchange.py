@@ -23,6 +23,7 @@ class Request:
     round: int
     clients: Clients
     content: Callable[[Clients], Broadcast]  # for any stack of those clients
+    quorum: int = 1
 
 
 class Tally:
@@ -56,7 +57,7 @@ class Tally:
             for reason, names in list(by_reason.items())[:5]
         )
         where = f"Round {self.request.round}, {self.request.task}"
-        quorum = self._setup.config.round.quorum if self.request.task == "train" else 1
+        quorum = self.request.quorum
         usable = len(self.request.clients) - len(self.failures)
         if usable < quorum:
             hint = " Try a lower train.lr." if "NaN" in causes else ""

@@ -16,7 +16,7 @@ from fedlab.engines.local import LocalEngine
 from fedlab.engines.messages import MessageEngine
 from fedlab.exchange import Request
 from fedlab.findings import Findings
-from fedlab.metrics import Metrics, client_accuracies, evaluation_metrics
+from fedlab.metrics import Metrics
 from fedlab.payload import Broadcast, Clients, Replies, Tensors, prefixed, under
 from fedlab.setup import Setup, check_device, make_setup
 from fedlab.strategy import Strategy
@@ -57,10 +57,10 @@ class Federation:
         return self.strategy.conclude(*self.engine.exchange(request))
 
     def evaluate(self, server_round: int) -> tuple[Metrics, list[float | None]]:
-        """The pooled metrics, and each client's accuracy."""
+        """The pooled metrics, and each client's own score."""
         replies, tally = self.engine.exchange(self.strategy.evaluation_request(server_round))
         list(replies)
-        return evaluation_metrics(tally), client_accuracies(tally, len(self.setup.clients))
+        return self.strategy.assess(tally)
 
     def findings(self, server_round: int) -> Findings | None:
         def inspect(content: Callable[[Clients], Broadcast]) -> Iterator[Replies]:
@@ -80,7 +80,10 @@ class Federation:
             if stacked := self.client.personal_weights(table):
                 for row, client in enumerate(self.setup.clients_of(kind)):
                     weights = {name: values[row] for name, values in stacked.items()}
-                    yield client, self.setup.architectures[kind].state_dict(weights)
+                    yield (
+                        client,
+                        self.setup.architectures[kind].state_dict(self.strategy.model | weights),
+                    )
 
     def snapshot(self) -> Tensors:
         """Everything that a round changes."""

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
+from fedlab.payload import Tensors
+
 Cell = str | list[Tensor]  # text, or samples to draw
 
 
@@ -19,4 +21,5 @@ class Findings:
     title: str
     text: str
     tables: list[Table] = field(default_factory=list)
-    files: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str | Tensors] = field(default_factory=dict)  # text, or safetensors
+    metrics: dict[str, float] = field(default_factory=dict)  # join the summary's

@@ -26,12 +26,12 @@ def run_to_the_end(
     on_round: Callable[[Metrics], None],
 ) -> dict[str, Any]:
     """Runs the rounds after `rows`, and records the outcome whatever it is. Returns the summary."""
-    accuracies: list[float | None] = []
+    client_scores: list[float | None] = []
     if len(rows) == federation.setup.config.rounds:  # only the final scores and files are left
-        scores, accuracies = federation.evaluate(len(rows))
+        scores, client_scores = federation.evaluate(len(rows))
         rows = [*rows[:-1], rows[-1] | scores]
     with History(folder.path, rows) as history:
-        outcome = Outcome(history.rows, accuracies=accuracies)
+        outcome = Outcome(history.rows, client_scores=client_scores)
         folder.write_summary(summarise(federation, outcome))
         try:
             _run_rounds(federation, history, Checkpoints(folder.path), outcome, on_round)
@@ -68,9 +68,9 @@ def _run_rounds(
     with deferred_interrupts() as stop:
         for server_round in range(len(history.rows) + 1, config.rounds + 1):
             metrics = federation.train(server_round)
-            outcome.accuracies = []
+            outcome.client_scores = []
             if config.evaluates_after(server_round):
-                scores, outcome.accuracies = federation.evaluate(server_round)
+                scores, outcome.client_scores = federation.evaluate(server_round)
                 metrics = scores | metrics
             # From row to row, so that recording and checkpoints are counted too.
             before, clock = clock, time.perf_counter()

@@ -8,7 +8,7 @@ Metrics = dict[str, int | float]
 def training_metrics(tally: Tally) -> Metrics:
     metrics: Metrics = {"bytes_up": tally.bytes_up, "bytes_down": tally.bytes_down}
     weights = tally.scalar("num-examples")
-    if weights.sum():
+    if weights.sum() and "loss" in tally.scalar_names:
         metrics["train_loss"] = float(tally.scalar("loss") @ weights / weights.sum())
     for name in tally.scalar_names:
         kind, _, metric = name.partition("/")
@@ -22,20 +22,22 @@ def training_metrics(tally: Tally) -> Metrics:
 
 
 def evaluation_metrics(tally: Tally) -> Metrics:
+    """Pools whichever of the sums `correct`, `robust` and `loss` the clients sent."""
     metrics: Metrics = {}
     for split, prefix in (("test", ""), ("val", "val_")):
         samples = tally.scalar(f"{split}/samples")
-        if not samples.sum():
-            continue
-        correct, total = tally.scalar(f"{split}/correct"), samples.sum()
-        scores = {
-            "accuracy": correct.sum() / total,
-            "client_accuracy": (correct / samples)[samples > 0].mean(),
-        }
-        if f"{split}/robust" in tally.scalar_names:
-            scores["robust_accuracy"] = tally.scalar(f"{split}/robust").sum() / total
-        scores["loss"] = tally.scalar(f"{split}/loss").sum() / total
-        metrics |= {prefix + name: float(value) for name, value in scores.items()}
+        for name, metric in (
+            ("correct", "accuracy"),
+            ("robust", "robust_accuracy"),
+            ("loss", "loss"),
+        ):
+            if samples.sum() and f"{split}/{name}" in tally.scalar_names:
+                sums = tally.scalar(f"{split}/{name}")
+                metrics[prefix + metric] = float(sums.sum() / samples.sum())
+                if name == "correct":
+                    metrics[f"{prefix}client_accuracy"] = float(
+                        (sums / samples)[samples > 0].mean()
+                    )
     if blind := int(tally.scalar("test/blind").sum()):
         metrics["unattacked_samples"] = blind
     metrics["eval_bytes_down"] = tally.bytes_down
@@ -44,11 +46,11 @@ def evaluation_metrics(tally: Tally) -> Metrics:
     return metrics
 
 
-def client_accuracies(tally: Tally, clients: int) -> list[float | None]:
-    """Each client's test accuracy, or None if it has no test samples or did not answer."""
-    accuracies: list[float | None] = [None] * clients
-    scores = zip(tally.scalar("test/correct").tolist(), tally.scalar("test/samples").tolist())
-    for client, (correct, samples) in zip(tally.clients, scores):
+def client_means(tally: Tally, name: str, clients: int) -> list[float | None]:
+    """Each client's sum per test sample, or None if it has no such samples or did not answer."""
+    means: list[float | None] = [None] * clients
+    sums = zip(tally.scalar(name).tolist(), tally.scalar("test/samples").tolist())
+    for client, (total, samples) in zip(tally.clients, sums):
         if samples:
-            accuracies[client] = correct / samples
-    return accuracies
+            means[client] = total / samples
+    return means

@@ -19,6 +19,7 @@ class Setup:
     classes: list[str]
     clients: list[str]
     architectures: list[Architecture]
+    largest: dict[str, int]  # the most samples that a client has in each split
     notes: list[str] = field(default_factory=list)  # for the log and the report
 
     def architecture_ids(self, clients: Clients) -> Clients:
@@ -46,6 +47,13 @@ class Setup:
             )
         return self.architectures[0]
 
+    def require_everyone(self) -> None:
+        """For a method whose step is wrong if a client is missing."""
+        if self.cohort_size < len(self.clients):
+            raise InputError(
+                f"method={self.config.method.name} needs every client in every round: fraction=1."
+            )
+
     def require_input_gradients(self, remedy: str) -> None:
         for architecture in self.architectures:
             if not architecture.differentiable:
@@ -69,8 +77,13 @@ def make_setup(config: Config, data: FederatedData) -> Setup:
         }
     )
     architectures = build_architectures(config, data.input_shape, len(data.classes))
-    setup = Setup(config, data.classes, data.clients, architectures, list(data.notes))
+    largest = {split: int(shards.sizes.max()) for split, shards in data.splits.items()}
+    setup = Setup(config, data.classes, data.clients, architectures, largest, list(data.notes))
     if attack := Attack.for_scoring(config):
+        if not data.classes:
+            raise InputError(
+                f"Attacks are for classifiers, and method={config.method.name} trains none."
+            )
         setup.require_input_gradients("Switch robust accuracy off with eval.attack=null.")
         low, high = data.value_range()
         if 0 < attack.eps < (high - low) / 1000:

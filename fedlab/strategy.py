@@ -18,7 +18,7 @@ from fedlab.exchange import Request, Tally
 from fedlab.findings import Findings
 from fedlab.flower import codec
 from fedlab.flower.courier import Courier
-from fedlab.metrics import Metrics, evaluation_metrics, training_metrics
+from fedlab.metrics import Metrics, client_means, evaluation_metrics, training_metrics
 from fedlab.payload import Broadcast, Clients, Replies, Tensors
 from fedlab.randomness import Stream
 from fedlab.setup import Setup
@@ -31,8 +31,12 @@ class Strategy(FlowerStrategy):
     """A method writes `aggregate`, and `broadcast` if it sends anything but the global model."""
 
     Options: ClassVar[type[Section]] = Section  # this half's `method.*` keys
+    client_metric: ClassVar[str] = "accuracy"  # what `assess` gives for each client
+    needs_everyone: ClassVar[bool] = False  # if so, a round without some client stops the run
 
     def __init__(self, setup: Setup) -> None:
+        if self.needs_everyone:
+            setup.require_everyone()
         self.setup = setup
         self.options: Any = options_for(self.Options, setup.config.method)
         # All that the server remembers. A checkpoint holds these two and nothing else of it.
@@ -57,20 +61,39 @@ class Strategy(FlowerStrategy):
         The replies arrive while clients still run: read them all before changing anything.
         """
 
+    def for_evaluation(self, clients: Clients) -> Broadcast:
+        return Broadcast(self.model)
+
     def start_from(self, weights: Tensors) -> None:
         """Replaces the global model."""
         self.model = weights
+
+    def saved_model(self) -> Tensors:
+        """The content of model.safetensors."""
+        return self.setup.architectures[0].state_dict(self.model)
+
+    def assess(self, tally: Tally) -> tuple[Metrics, list[float | None]]:
+        """The scores of an evaluation, and each client's own."""
+        return evaluation_metrics(tally), client_means(
+            tally, "test/correct", len(self.setup.clients)
+        )
+
+    def curves(self) -> dict[str, list[str]]:
+        """Further charts for the report: a title, and the metrics to draw over the rounds."""
+        return {}
 
     def findings(self, inspect: Inspect) -> Findings | None:
         """The method's own results. `inspect` sends a broadcast to every client's `inspect`."""
         return None
 
     def training_request(self, server_round: int) -> Request:
-        return Request("train", server_round, self.sample(server_round), self.broadcast)
+        clients = self.sample(server_round)
+        quorum = len(clients) if self.needs_everyone else self.setup.config.round.quorum
+        return Request("train", server_round, clients, self.broadcast, quorum)
 
     def evaluation_request(self, server_round: int) -> Request:
         everyone = np.arange(len(self.setup.clients))
-        return Request("evaluate", server_round, everyone, lambda _: Broadcast(self.model))
+        return Request("evaluate", server_round, everyone, self.for_evaluation)
 
     @torch.no_grad()
     def conclude(self, replies: Iterator[Replies], tally: Tally) -> Metrics:
@@ -111,7 +134,7 @@ class Strategy(FlowerStrategy):
         if not self.setup.config.evaluates_after(server_round):
             return None
         list(self._courier.read(replies))
-        return MetricRecord({**evaluation_metrics(self._courier.tally)})
+        return MetricRecord({**self.assess(self._courier.tally)[0]})
 
     def summary(self) -> None:
         log.info("%s with %r", type(self).__name__, self.options)

@@ -9,16 +9,14 @@ and sends each client the rules of its own classes.
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Literal
 
-import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
 from fedlab.config.schema import Count, NonNegative, Positive, Share
-from fedlab.errors import InputError, listing
 from fedlab.findings import Findings
 from fedlab.metrics import Metrics
 from fedlab.models.rule_network import RuleNetwork
@@ -28,6 +26,7 @@ from fedlab.randomness import Stream
 from fedlab.setup import Setup
 from fedlab.strategy import Inspect, Strategy
 from fedlab.training.optimizers import adam_step
+from fedlab.training.prototypes import feature_width, gather
 from strategies.rfl_export import describe_rules
 
 __all__ = ["RFL"]
@@ -46,10 +45,12 @@ class RFL(Strategy):
         # The newest prototypes of this many clients stay in use, so that a small cohort does not
         # make the server forget the classes it lacks. A whole cohort is always used.
         memory: Count = 100
+        # Switches one mechanism off, to measure what it gives.
+        ablation: Literal["none", "random_rules", "no_gating", "permuted"] = "none"
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        like, width = setup.like, _feature_width(setup)
+        like, width = setup.like, feature_width(setup)
         clients, classes = len(setup.clients), len(setup.classes)
         rng = Stream.of(setup.config.seed).child("rules")
         self._blank = RuleNetwork.create(
@@ -79,7 +80,10 @@ class RFL(Strategy):
 
     def sent(self, clients: Clients) -> Tensor:
         """[clients, classes, rules]: a client gets the selected rules of the classes it holds."""
-        return self.state["holds"][clients, :, None] & self.state["selected"]
+        holds = self.state["holds"][clients]
+        if self.options.ablation == "no_gating":
+            holds = holds.any(1, keepdim=True).expand_as(holds)
+        return holds[:, :, None] & self.state["selected"]
 
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
         self._remember(list(replies))
@@ -97,7 +101,7 @@ class RFL(Strategy):
             self.options.min_coverage,
             self.options.per_class,
         )
-        self.state["selected"] = selected
+        selected = self.state["selected"] = self._ablate(selected, rules)
         if not selected.any():
             return {"rules": 0}
         return {
@@ -129,19 +133,21 @@ class RFL(Strategy):
         inspections = ((self.sent(stack.clients), stack) for stack in inspect(self.broadcast))
         return describe_rules(self.setup, network, selected, *self.rates(), inspections)
 
+    def _ablate(self, selected: Tensor, rules: Rules) -> Tensor:
+        rng = Stream.of(self.setup.config.seed).child("ablation", int(self.state["steps"]))
+        noise = rng.uniform(selected.shape, self.setup.like)[0]
+        if self.options.ablation == "permuted":  # each class gets another's rules, anew each round
+            return selected[noise[:, 0].argsort()]
+        if self.options.ablation == "random_rules":
+            usable = rules.members.any(0)
+            return usable & (_ranks(noise * usable) < self.options.per_class)
+        return selected
+
     def _remember(self, replies: list[Replies]) -> None:
         state = self.state
-        clients = np.concatenate([stack.clients for stack in replies])
-        fresh = state["prototypes"].new_zeros(len(clients), *state["prototypes"].shape[1:])
-        senders = torch.from_numpy(np.sort(clients)).to(fresh.device)
-        for stack in replies:
-            classes = stack.ragged["classes"]
-            owners, labels = (
-                senders.new_tensor(stack.clients)[classes.owners()],
-                classes.rows.long(),
-            )
-            state["holds"][owners, labels] = True
-            fresh[torch.searchsorted(senders, owners), labels] = stack.ragged["prototypes"].rows
+        clients, held, fresh = gather(replies, len(self.setup.classes))
+        senders = torch.from_numpy(clients).to(fresh.device)
+        state["holds"][senders] = held
         older, slots = ~torch.isin(state["senders"], senders), len(state["senders"])
         state["senders"] = torch.cat([senders, state["senders"][older]])[:slots]
         state["prototypes"] = torch.cat([fresh, state["prototypes"][older]])[:slots]
@@ -187,20 +193,3 @@ def select_rules(
 
 def _ranks(score: Tensor) -> Tensor:
     return score.argsort(dim=1, descending=True, stable=True).argsort(dim=1)
-
-
-def _feature_width(setup: Setup) -> int:
-    widths = {architecture.feature_width for architecture in setup.architectures}
-    if len(widths) == 1 and (width := widths.pop()):
-        for each in setup.architectures:
-            if each.features and not each.features.trained:
-                raise InputError(
-                    f"The model {each.label} trains nothing before its last layer, so "
-                    f"method={setup.config.method.name} would have no features to shape."
-                )
-        return width
-    found = (f"{each.label}: {each.feature_width or 'none'}" for each in setup.architectures)
-    raise InputError(
-        "method=rfl needs every model to end in an nn.Linear layer, and all those layers to have "
-        f"inputs of one width. The widths are {listing(found)}."
-    )

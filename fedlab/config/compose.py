@@ -17,7 +17,12 @@ from fedlab.config.methods import find_method
 from fedlab.config.schema import CHOICE_SCHEMAS, Config, Data, Partition
 from fedlab.errors import InputError, listing, suggest
 
-_NOT_KEYS = ("about", "strategy", "client")  # in a group's file, but not the user's to set
+_NOT_KEYS = (
+    "about",
+    "strategy",
+    "client",
+    "claims",
+)  # in a group's file, but not the user's to set
 _SHARED_BY_CHOICES = {
     *(f"data.{name}" for name in Data.model_fields),
     *(f"partition.{name}" for name in Partition.model_fields),
@@ -30,6 +35,7 @@ def compose(arguments: Iterable[str], saved: Mapping[str, Any] | None = None) ->
     values = dict(flatten(saved or {}))
     tree = deepcopy(_defaults(_take_choices(texts, values)))
     choices = {group: tree[group]["name"] for group in catalog.GROUPS}
+    _require_matching_kinds(choices)
     schema = _schema(**choices)
     keys = overrides.keys_of(schema)
     for group in catalog.GROUPS:
@@ -56,9 +62,9 @@ def changed_keys(config: Config) -> set[str]:
     """The keys whose values are not their defaults."""
     choices = tuple(f"{group}={getattr(config, group).name}" for group in catalog.GROUPS)
     defaults = dict(flatten(_defaults(choices)))
-    defaults |= {
-        f"method.{k}": field.default for k, field in type(config.method).model_fields.items()
-    }
+    for group, section in (("method", config.method), ("model", config.model)):
+        fields = type(section).model_fields.items()
+        defaults |= {f"{group}.{k}": field.default for k, field in fields if not field.is_required()}
     return {key for key, value in flatten(config.as_dict()) if defaults.get(key, value) != value}
 
 
@@ -83,6 +89,17 @@ def _take_choices(texts: dict[str, str], saved: dict[str, Any]) -> tuple[str, ..
             )
         choices.append(f"{group}={name}")
     return tuple(choices)
+
+
+def _require_matching_kinds(choices: dict[str, str]) -> None:
+    kind = find_method(choices["method"]).client.kind
+    for group in ("data", "model"):
+        fitting = [name for name, schema in CHOICE_SCHEMAS[group].items() if kind in schema.kinds]
+        if choices[group] not in fitting:
+            raise InputError(
+                f"{group}={choices[group]} does not go with method={choices['method']}, which "
+                f"takes {listing(fitting)}."
+            )
 
 
 @cache
@@ -135,6 +152,13 @@ def _anchor_paths(tree: dict[str, Any]) -> None:
         for key in ("path", "factory"):
             if isinstance(section, dict) and isinstance(section.get(key), str):
                 section[key] = str(Path(section[key]).expanduser().absolute())
+    if isinstance(source := tree["model"].get("source"), str):  # folders, or names on a hub
+        parts = [source] if Path(source).expanduser().is_dir() else source.split(",")
+        paths = [Path(part.strip()).expanduser() for part in parts]
+        tree["model"]["source"] = ",".join(
+            str(path.absolute()) if path.is_dir() else part.strip()
+            for part, path in zip(parts, paths)
+        )
 
 
 def _explain(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from pydantic import create_model
@@ -38,10 +39,14 @@ def options_for(schema: type[Section], method: Choice) -> Any:
     return schema(**{name: getattr(method, name) for name in schema.model_fields})
 
 
+def import_ours(module: str) -> ModuleType:
+    _refuse_shadowing(module.partition(".")[0])
+    return import_module(module)
+
+
 def _load(reference: str) -> type[Any]:
     module, _, attribute = reference.partition(":")
-    _refuse_shadowing(module.partition(".")[0])
-    return getattr(import_module(module), attribute)
+    return getattr(import_ours(module), attribute)
 
 
 def _refuse_shadowing(package: str) -> None:

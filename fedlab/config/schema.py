@@ -1,6 +1,7 @@
 """The type and range of every key. Defaults are in experiments/conf, except a model's own."""
 
-from typing import Annotated, Any, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -42,9 +43,13 @@ class Choice(Section):
     """A section that is picked by name, as in `data=mnist`."""
 
     name: str
+    # What a model predicts, or what a data set can serve: "classes", "values" or "text".
+    kinds: ClassVar[tuple[str, ...]] = ("classes",)
 
 
 class Data(Choice):
+    kinds = ("classes", "values")
+
     validation: BelowOne
     max_train: Count | None
     max_test: Count | None
@@ -61,6 +66,29 @@ class FileData(DigitsData):
 
 class PublicData(Data):
     path: str | None
+
+
+class SyntheticTasks(Choice):
+    kinds = ("values",)
+
+    dimension: Count
+    rank: Count
+    samples: Count
+    test_samples: Count
+    noise: NonNegative
+
+
+class TextData(Choice):
+    kinds = ("text",)
+
+    length: Count
+    gate: Annotated[float, Field(gt=0, lt=1), _Number]
+    test: Annotated[float, Field(gt=0, lt=1), _Number]
+    max_sequences: Count | None
+
+
+class TextFolder(TextData):
+    path: str
 
 
 class Partition(Choice):
@@ -106,6 +134,46 @@ class MixedModel(Choice):
     members: Annotated[
         list[Annotated[SingleModel, Field(discriminator="name")]], Field(min_length=1)
     ]
+
+
+class SharedLinearModel(Choice):
+    kinds = ("values",)
+
+    rank: Count = 4
+    whiten: Count = 100
+
+
+class NgramModel(Choice):
+    kinds = ("text",)
+
+    order: Annotated[Count, Field(le=7)] = 3
+    smoothing: Positive = 10.0
+    max_entries: Count | None = None
+
+
+class TransformerModel(Choice):
+    kinds = ("text",)
+
+    width: Count = 48
+    layers: Count = 2
+    heads: Count = 4
+
+    @model_validator(mode="after")
+    def _heads_share_the_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError("model.width should be a multiple of model.heads")
+        return self
+
+
+class PretrainedModel(Choice):
+    kinds = ("text",)
+
+    source: str  # one name or folder, or one per client with commas between
+    fine_tune: bool = True
+
+    @property
+    def sources(self) -> list[str]:
+        return [self.source] if Path(self.source).is_dir() else self.source.split(",")
 
 
 class Train(Section):
@@ -164,7 +232,7 @@ class Config(Section):
     """A whole run. Its four choices are narrowed to the chosen schemas before it is checked."""
 
     method: Choice
-    data: Data
+    data: Choice
     partition: Partition
     model: Choice
     clients: Count | None
@@ -206,6 +274,10 @@ CHOICE_SCHEMAS: dict[str, dict[str, type[Choice]]] = {
         "mnist": PublicData,
         "cifar10": PublicData,
         "file": FileData,
+        "synthetic_tasks": SyntheticTasks,
+        "bundled_text": TextData,
+        "fortunes": TextData,
+        "text": TextFolder,
     },
     "partition": {
         "auto": Partition,
@@ -221,5 +293,9 @@ CHOICE_SCHEMAS: dict[str, dict[str, type[Choice]]] = {
         "custom": CustomModel,
         "mixed": MixedModel,
         "mixed_mlp": MixedModel,
+        "shared_linear": SharedLinearModel,
+        "ngram": NgramModel,
+        "transformer": TransformerModel,
+        "pretrained": PretrainedModel,
     },
 }

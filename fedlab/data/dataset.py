@@ -14,6 +14,7 @@ class Samples:
     x: NDArray[Any]
     y: Indices  # positions in Dataset.classes
     client: Indices | None = None  # positions in Dataset.clients
+    values: NDArray[Any] | None = None  # real targets; `y` is then all zero
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from fedlab.data.dataset import Indices
@@ -30,8 +31,8 @@ class Shards:
 
 @dataclass(frozen=True)
 class FederatedData:
-    splits: dict[str, Shards]  # "train" and "test", and "val" if any is held out
-    classes: list[str]
+    splits: dict[str, Shards]  # "train" and "test", and others such as "val"
+    classes: list[str]  # empty if the targets are values, or the data is text
     clients: list[str]
     partition: str
     notes: list[str]  # what the user should know about how the data was read and dealt
@@ -52,6 +53,11 @@ class FederatedData:
             for array in (shards.x.cpu().numpy(), shards.y.cpu().numpy(), shards.sizes):
                 checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
         return f"{checksum:08x}"
+
+
+def shards_of(inputs: list[Tensor], targets: list[Tensor]) -> Shards:
+    """From one block of samples per client."""
+    return Shards(torch.cat(inputs), torch.cat(targets), np.array([len(x) for x in inputs]))
 
 
 def count_classes(labels: Indices, owners: Indices, classes: int, clients: int) -> Indices:

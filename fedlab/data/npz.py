@@ -20,11 +20,11 @@ _OTHER_SPELLINGS = {
 }
 
 
-def load_npz(path: Path) -> tuple[Dataset, list[str]]:
+def load_npz(path: Path, real_targets: bool = False) -> tuple[Dataset, list[str]]:
     """The data, and notes on what the user may not expect."""
     try:
         arrays, notes = _read(path)
-        return _assemble(arrays, notes), notes
+        return _assemble(arrays, notes, real_targets), notes
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -78,7 +78,7 @@ def _read_array(archive: Any, name: str) -> Array:
         raise InputError(f"the array {name} is damaged ({error}).") from None
 
 
-def _assemble(arrays: dict[str, Array], notes: list[str]) -> Dataset:
+def _assemble(arrays: dict[str, Array], notes: list[str], real_targets: bool) -> Dataset:
     suffixes = ["", "_test"] if "x_test" in arrays else [""]
     inputs = [_inputs(f"x{suffix}", arrays[f"x{suffix}"]) for suffix in suffixes]
     if inputs[0].shape[1:] != inputs[-1].shape[1:]:
@@ -94,13 +94,21 @@ def _assemble(arrays: dict[str, Array], notes: list[str]) -> Dataset:
         ]
         return _number(stem, columns) if columns else ([], [])
 
-    classes, labels = numbered("y")
-    if len(classes) < 2:
-        raise InputError(f"every label in y is {classes[0]}; at least two classes are needed.")
-    if classes != [str(index) for index in range(len(classes))]:
-        notes.append(f"The model's outputs stand for the labels {listing(classes)}, in this order.")
     clients, owners = numbered("client")
-    splits = [Samples(x, y, owner) for x, y, owner in zip(inputs, labels, [*owners, None, None])]
+    if real_targets:
+        classes, labels = [""], [np.zeros(len(x), np.int64) for x in inputs]
+    else:
+        classes, labels = numbered("y")
+        if len(classes) < 2:
+            raise InputError(f"every label in y is {classes[0]}; at least two classes are needed.")
+        if classes != [str(index) for index in range(len(classes))]:
+            notes.append(
+                f"The model's outputs stand for the labels {listing(classes)}, in this order."
+            )
+    splits = [
+        Samples(x, y, owner, _values(f"y{suffix}", arrays, len(x)) if real_targets else None)
+        for suffix, x, y, owner in zip(suffixes, inputs, labels, [*owners, None, None])
+    ]
     return Dataset(splits[0], splits[1] if len(splits) > 1 else None, classes, clients or None)
 
 
@@ -113,6 +121,13 @@ def _inputs(name: str, x: Array) -> Array:
         place = np.argwhere(~np.isfinite(x))[0].tolist()
         raise InputError(f"{name}{place} is {x[tuple(place)]}. Fill in or drop missing values.")
     return x[:, None] if x.ndim == 1 else x
+
+
+def _values(name: str, arrays: dict[str, Array], rows: int) -> Array:
+    values = _inputs(name, arrays[name])
+    if values.shape != (rows, 1):
+        raise InputError(f"{name} should hold one number for each of {rows} samples.")
+    return values[:, 0]
 
 
 def _column(name: str, values: Array, rows: int) -> Array:
@@ -139,7 +154,7 @@ def _column(name: str, values: Array, rows: int) -> Array:
     ):
         raise InputError(
             f"{name}[{odd.argmax()}] is {values[odd.argmax()]}, which is neither a whole number "
-            "nor text. fedlab trains classifiers."
+            "nor text. This method trains classifiers."
         )
     return values.astype(np.int64)
 

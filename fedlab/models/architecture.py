@@ -21,6 +21,7 @@ class Architecture:
     label: str
     module: nn.Module  # a template: it is copied, and never run or changed
     input_shape: tuple[int, ...]
+    takes_tokens: bool
     weights: Tensors  # initial parameters and buffers, a tied one under its first name only
     aliases: dict[str, str]  # each name in the state_dict, and its name in `weights`
     trainable: tuple[str, ...]
@@ -41,7 +42,9 @@ class Architecture:
 
     def state_dict(self, weights: Tensors) -> Tensors:
         """`weights` under all of the module's own names, ready for `load_state_dict`."""
-        return {name: weights[first].clone() for name, first in self.aliases.items()}
+        return {
+            name: weights[first].clone() for name, first in self.aliases.items() if first in weights
+        }
 
 
 def examine(label: str, module: nn.Module, samples: Tensor, classes: int) -> Architecture:
@@ -71,10 +74,11 @@ def examine(label: str, module: nn.Module, samples: Tensor, classes: int) -> Arc
     first_names: dict[int, str] = {}
     aliases = {name: first_names.setdefault(id(value), name) for name, value in tensors.items()}
     trainable = tuple(name for name, value in module.named_parameters() if value.requires_grad)
-    if not trainable:
+    if not trainable and samples.is_floating_point():  # text may be modelled by counting
         raise InputError(f"The model {label} has no parameter to train.")
     return Architecture(
         label=label,
+        takes_tokens=not samples.is_floating_point(),
         module=module,
         input_shape=tuple(samples.shape[1:]),
         weights={name: tensors[name].detach().contiguous() for name in first_names.values()},

@@ -1,5 +1,6 @@
 """From the `model` section to initialised architectures."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -9,6 +10,9 @@ from fedlab.config import schema
 from fedlab.errors import InputError, describe
 from fedlab.models import builtin, global_rng
 from fedlab.models.architecture import Architecture, examine
+from fedlab.models.experts.ngram import NgramExpert
+from fedlab.models.experts.pretrained import PretrainedExpert
+from fedlab.models.experts.transformer import TransformerExpert
 from fedlab.randomness import Stream
 from fedlab.user_code import load_function
 
@@ -18,21 +22,29 @@ _TRIAL_SAMPLES = 3
 def build_architectures(
     config: schema.Config, input_shape: tuple[int, ...], classes: int
 ) -> list[Architecture]:
-    members = (
-        config.model.members if isinstance(config.model, schema.MixedModel) else [config.model]
-    )
     like = torch.empty(0, dtype=getattr(torch, config.dtype), device=config.device)
-    samples = Stream.of(0).uniform((_TRIAL_SAMPLES, *input_shape), like)[0]
+    samples, outputs = (
+        Stream.of(0).uniform((_TRIAL_SAMPLES, *input_shape), like)[0],
+        max(classes, 1),
+    )
+    if "text" in config.model.kinds:  # an expert gives each token's log-probability
+        samples, outputs = (2 * samples).long(), input_shape[0]
     architectures = []
-    for index, member in enumerate(members):
+    for index, member in enumerate(members_of(config.model)):
         seed = Stream.of(config.seed).child("weights", index).seed()
         with global_rng.seeded(seed), torch.enable_grad():
-            label, module = _build(member, input_shape, classes)
-            architectures.append(examine(label, module.to(like), samples, classes))
+            label, module = build_module(member, input_shape, classes)
+            architectures.append(examine(label, module.to(like), samples, outputs))
     return architectures
 
 
-def _build(
+def members_of(model: schema.Choice) -> Sequence[schema.Choice]:
+    if isinstance(model, schema.PretrainedModel):
+        return [model.model_copy(update={"source": source}) for source in model.sources]
+    return model.members if isinstance(model, schema.MixedModel) else [model]
+
+
+def build_module(
     options: schema.Choice, input_shape: tuple[int, ...], classes: int
 ) -> tuple[str, nn.Module]:
     match options:
@@ -44,6 +56,17 @@ def _build(
             return f"cnn {options.channels} {options.hidden}", module
         case schema.CustomModel():
             return Path(options.factory).name, _build_custom(options.factory, input_shape, classes)
+        case schema.SharedLinearModel():
+            return f"shared linear, rank {options.rank}", builtin.shared_linear(
+                input_shape, options.rank
+            )
+        case schema.NgramModel():
+            return f"{options.order}-gram", NgramExpert(options)
+        case schema.TransformerModel():
+            label = f"transformer {options.layers}x{options.width}"
+            return label, TransformerExpert(options, input_shape[0])
+        case schema.PretrainedModel():
+            return Path(options.source).name, PretrainedExpert(options.source, input_shape[0])
     return "linear", builtin.mlp(input_shape, classes, [])
 
 

@@ -1,6 +1,7 @@
 """The linear, dense and convolutional models."""
 
 import math
+from collections import OrderedDict
 
 from torch import Tensor, nn
 
@@ -44,6 +45,19 @@ def cnn(input_shape: tuple[int, ...], num_classes: int, options: CnnModel) -> nn
         channels, sides = next_channels, [math.ceil(side / 2) for side in sides]
     head = mlp((channels, *sides), num_classes, options.hidden, options.dropout)
     return nn.Sequential(*layers, *head)
+
+
+def shared_linear(input_shape: tuple[int, ...], rank: int) -> nn.Sequential:
+    """x^T B w: a representation that all tasks share, and a task's own head."""
+    width = math.prod(input_shape)
+    if rank > width:
+        raise InputError(f"model.rank={rank} is more than the {width} inputs.")
+    layers = OrderedDict[str, nn.Module](
+        flatten=nn.Flatten(),
+        representation=nn.Linear(width, rank, bias=False),
+        head=nn.Linear(rank, 1, bias=False),
+    )
+    return nn.Sequential(layers)
 
 
 class ChannelsFirst(nn.Module):

@@ -1,72 +1,61 @@
 """report.html: one page that needs no network and runs no script."""
 
-import base64
-from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
-from fedlab import units
 from fedlab.config.files import config_text
-from fedlab.config.schema import Config
-from fedlab.data.federated import FederatedData
+from fedlab.federation import Federation
 from fedlab.findings import Findings
 from fedlab.metrics import Metrics
 from fedlab.report import plots
 from fedlab.report.samples import sample_png
+from fedlab.report.templates import data_uri, render
 from fedlab.training.attacks import Attack
 
 _MOST_CLIENT_ROWS = 100
 
 
 def render_report(
-    summary: dict[str, Any],
-    rows: list[Metrics],
-    config: Config,
-    data: FederatedData,
-    findings: Findings | None,
+    summary: dict[str, Any], rows: list[Metrics], federation: Federation, findings: Findings | None
 ) -> str:
-    environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    value_range = data.value_range() if findings else (0.0, 1.0)
-    environment.filters |= {
-        "size": units.size,
-        "number": units.number,
-        "svg": lambda text: _data_uri("image/svg+xml", text.encode()),
-        "picture": lambda sample: _data_uri("image/png", sample_png(sample, *value_range)),
-    }
-    return environment.get_template("report.html.jinja").render(
+    config = federation.setup.config
+    value_range = federation.data.value_range() if findings else (0.0, 1.0)
+    return render(
+        "report.html.jinja",
+        picture=lambda sample: data_uri("image/png", sample_png(sample, *value_range)),
         summary=summary,
         config=config,
         config_text=config_text(config),
         attack=Attack.for_scoring(config),
-        charts=_charts(summary, rows, data),
+        charts=_charts(summary, rows, federation),
         findings=findings,
+        client_metric=federation.strategy.client_metric,
         most_client_rows=_MOST_CLIENT_ROWS,
     )
 
 
-def _charts(summary: dict[str, Any], rows: list[Metrics], data: FederatedData) -> dict[str, str]:
+def _charts(summary: dict[str, Any], rows: list[Metrics], federation: Federation) -> dict[str, str]:
+    data, metric = federation.data, federation.strategy.client_metric
     names = list(dict.fromkeys(name for row in rows for name in row))
     label = " (personalised)" if summary["personalised"] else ""
+    curves = {
+        title: [name for name in names if name.endswith(ending) and "/" not in name]
+        for title, ending in ((f"Accuracy{label}", "accuracy"), ("Loss", "loss"))
+    }
     charts = {}
-    for title, ending in ((f"Accuracy{label}", "accuracy"), ("Loss", "loss")):
-        if chosen := [name for name in names if name.endswith(ending)]:
+    for title, wanted in (curves | federation.strategy.curves()).items():
+        if chosen := [name for name in wanted if name in names]:
             charts[title] = plots.curves(rows, chosen)
     if rows:
         charts["Training traffic"] = plots.traffic(rows)
-    counts = data.splits["train"].class_counts(len(data.classes))
-    charts["Partition"] = plots.partition(counts, data.classes, data.clients)
-    accuracies = [client["accuracy"] for client in summary["clients"]]
-    if any(accuracy is not None for accuracy in accuracies):
-        charts[f"Accuracy by client{label}"] = plots.client_scores(accuracies, data.clients)
+    if data.classes:
+        counts = data.splits["train"].class_counts(len(data.classes))
+        charts["Partition"] = plots.partition(counts, data.classes, data.clients)
+    else:
+        sizes = data.splits["train"].sizes.tolist()
+        charts["Partition"] = plots.by_client(sizes, data.clients, "training samples")
+    scores = [client[metric] for client in summary["clients"]]
+    if any(score is not None for score in scores):
+        charts[f"{metric.capitalize()} by client{label}"] = plots.by_client(
+            scores, data.clients, metric
+        )
     return charts
-
-
-def _data_uri(kind: str, content: bytes) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

@@ -31,7 +31,7 @@ _STYLE: Any = {
 }
 
 
-def _as_svg(draw: Callable[P, Axes]) -> Callable[P, str]:
+def as_svg(draw: Callable[P, Axes]) -> Callable[P, str]:
     @wraps(draw)
     def render(*args: P.args, **kwargs: P.kwargs) -> str:
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
@@ -45,27 +45,30 @@ def _as_svg(draw: Callable[P, Axes]) -> Callable[P, str]:
     return render
 
 
-def _axes(xlabel: str, ylabel: str = "", height: float = 3.2) -> Axes:
-    axes = Figure(figsize=(5.4, height), layout="tight").add_subplot(xlabel=xlabel, ylabel=ylabel)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+def new_axes(xlabel: str, ylabel: str = "", whole_numbers: bool = True) -> Axes:
+    axes = Figure(figsize=(5.4, 3.2), layout="tight").add_subplot(xlabel=xlabel, ylabel=ylabel)
+    if whole_numbers:
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return axes
 
 
-@_as_svg
+@as_svg
 def curves(rows: Sequence[Metrics], names: Sequence[str]) -> Axes:
-    axes = _axes("round")
+    axes = new_axes("round")
     for name in names:
         points = np.array([(row["round"], row[name]) for row in rows if name in row])
-        style = "--" if "client_" in name else "-"  # it often lies on top of the pooled curve
+        style = (
+            "--" if name.endswith("client_accuracy") else "-"
+        )  # it often lies on top of the pooled curve
         axes.plot(*points.T, style, marker="." if len(points) <= 40 else "", label=name)
     axes.grid(alpha=0.25)
     axes.legend()
     return axes
 
 
-@_as_svg
+@as_svg
 def traffic(rows: Sequence[Metrics]) -> Axes:
-    axes = _axes("round", "total so far")
+    axes = new_axes("round", "total so far")
     for name, label, style in (
         ("bytes_up", "clients to server", "-"),
         ("bytes_down", "server to clients", "--"),
@@ -78,11 +81,11 @@ def traffic(rows: Sequence[Metrics]) -> Axes:
     return axes
 
 
-@_as_svg
+@as_svg
 def partition(counts: Indices, classes: Sequence[str], clients: Sequence[str]) -> Axes:
     """Samples per class and client; of very many clients, an evenly spaced selection."""
     stride = -(-len(clients) // _MOST_COLUMNS)
-    axes = _axes("client" if stride == 1 else f"client (one in {stride} is shown)", "class")
+    axes = new_axes("client" if stride == 1 else f"client (one in {stride} is shown)", "class")
     shown = np.ma.masked_equal(counts[:, ::stride], 0)
     extent = (-0.5, len(clients) - 0.5, len(classes) - 0.5, -0.5)
     image = axes.imshow(
@@ -95,19 +98,20 @@ def partition(counts: Indices, classes: Sequence[str], clients: Sequence[str]) -
     return axes
 
 
-@_as_svg
-def client_scores(accuracies: Sequence[float | None], clients: Sequence[str]) -> Axes:
-    scored = {client: value for client, value in enumerate(accuracies) if value is not None}
+@as_svg
+def by_client(values: Sequence[float | None], clients: Sequence[str], name: str) -> Axes:
+    """A bar for each client, or a histogram if there are many."""
+    known = {client: value for client, value in enumerate(values) if value is not None}
+    top = 1 if name == "accuracy" else 1.05 * max(known.values()) or 1
     if len(clients) > _MOST_NAMES:
-        axes = _axes("", "clients")
-        axes.hist(list(scored.values()), bins=20, range=(0, 1))
-        axes.set(xlabel="accuracy", xticks=np.linspace(0, 1, 6))
+        axes = new_axes(name, "clients", whole_numbers=False)
+        axes.hist(list(known.values()), bins=20, range=(0, top))
         return axes
-    axes = _axes("client", "accuracy")
-    axes.bar(list(scored), list(scored.values()))
-    for client in set(range(len(clients))) - set(scored):
-        axes.text(client, 0.03, "no score", rotation=90, ha="center", color="grey")
-    axes.set(ylim=(0, 1), xlim=(-0.6, len(clients) - 0.4))
+    axes = new_axes("client", name)
+    axes.bar(list(known), list(known.values()))
+    for client in set(range(len(clients))) - set(known):
+        axes.text(client, 0.03 * top, "no score", rotation=90, ha="center", color="grey")
+    axes.set(ylim=(0, top), xlim=(-0.6, len(clients) - 0.4))
     _name_clients(axes, clients)
     return axes
 

@@ -7,6 +7,7 @@ import numpy as np
 from fedlab.config.compose import flatten
 from fedlab.errors import InputError, listing
 from fedlab.federation import Federation
+from fedlab.payload import Tensors
 from fedlab.runs.checkpoints import Checkpoint
 
 # Keys that do not change the weights of any round.
@@ -40,8 +41,7 @@ def require_same_origin(checkpoint: Checkpoint, federation: Federation) -> None:
         raise InputError(
             "The data is not the same as when the run began. Name the original with data.path."
         )
-    layout = {name: value.shape for name, value in federation.snapshot().items()}
-    if layout != {name: value.shape for name, value in checkpoint.tensors.items()}:
+    if _layout(federation.snapshot()) != _layout(checkpoint.tensors):
         raise InputError(
             "The model's weights have other names or shapes than in the checkpoint. Name the "
             "original file with model.factory."
@@ -51,3 +51,8 @@ def require_same_origin(checkpoint: Checkpoint, federation: Federation) -> None:
             "The model no longer computes what it did when the run began. Name the original file "
             "with model.factory."
         )
+
+
+def _layout(tensors: Tensors) -> dict[str, object]:
+    """Names and shapes. The server's own state may have grown."""
+    return {name: name.startswith("server/") or value.shape for name, value in tensors.items()}

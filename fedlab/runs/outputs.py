@@ -28,7 +28,7 @@ _TOTALLED_WARNINGS = {
 class Outcome:
     rows: list[Metrics]
     status: str = "running"  # then "completed", "interrupted" or "failed"
-    accuracies: list[float | None] = field(default_factory=list)  # by client, in the last round
+    client_scores: list[float | None] = field(default_factory=list)  # by client, in the last round
     error: str | None = None
 
 
@@ -40,7 +40,9 @@ def summarise(federation: Federation, outcome: Outcome) -> dict[str, Any]:
             "name": name,
             "architecture": client % len(setup.architectures),
             **{split: counts[client] for split, counts in sizes.items()},
-            "accuracy": outcome.accuracies[client] if outcome.accuracies else None,
+            federation.strategy.client_metric: outcome.client_scores[client]
+            if outcome.client_scores
+            else None,
         }
         for client, name in enumerate(setup.clients)
     ]
@@ -81,27 +83,34 @@ def write_outputs(folder: RunFolder, federation: Federation, outcome: Outcome) -
 
     findings: Findings | None = None
     if outcome.error is None and outcome.status != "running":
-        _write_models(folder.path, federation, len(outcome.rows))
         findings = federation.findings(len(outcome.rows))
-        for name, text in findings.files.items() if findings else ():
-            atomic.write(folder.path / name, text)
+        _write_files(folder.path, federation, findings, len(outcome.rows))
     summary = summarise(federation, outcome)
-    page = render_report(summary, outcome.rows, federation.setup.config, federation.data, findings)
+    summary["metrics"] |= findings.metrics if findings else {}
+    page = render_report(summary, outcome.rows, federation, findings)
     atomic.write(folder.path / "report.html", page)
     folder.write_summary(summary)  # last: its status says that the other files are whole
     return summary
 
 
-def _write_models(folder: Path, federation: Federation, server_round: int) -> None:
+def _write_files(
+    folder: Path, federation: Federation, findings: Findings | None, server_round: int
+) -> None:
     about = {"format": FORMAT, "round": server_round, "classes": federation.setup.classes}
 
-    def content(state_dict: Tensors) -> bytes:
-        return serialise({name: w.contiguous().cpu() for name, w in state_dict.items()}, about)
+    def write(name: str, content: str | Tensors, durable: bool = True) -> None:
+        (folder / name).parent.mkdir(exist_ok=True)
+        if isinstance(content, str):
+            atomic.write(folder / name, content)
+        else:
+            tensors = {key: value.contiguous().cpu() for key, value in content.items()}
+            atomic.write(folder / name, serialise(tensors, about), durable=durable)
 
-    if weights := federation.strategy.model:
-        state_dict = federation.setup.architectures[0].state_dict(weights)
-        atomic.write(folder / "model.safetensors", content(state_dict))
+    if federation.strategy.model:
+        write("model.safetensors", federation.strategy.saved_model())
     for client, state_dict in federation.personal_models():
-        path = folder / "personal" / f"client-{client}.safetensors"
-        path.parent.mkdir(exist_ok=True)
-        atomic.write(path, content(state_dict), durable=False)  # the checkpoint holds them too
+        write(
+            f"personal/client-{client}.safetensors", state_dict, durable=False
+        )  # also checkpointed
+    for name, content in findings.files.items() if findings else ():
+        write(name, content)

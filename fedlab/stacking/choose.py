@@ -23,6 +23,8 @@ _REAL = 3  # samples in the trial batch, besides its padding
 
 def choose_network(architecture: Architecture, *, backpropagates: bool = True) -> Network:
     """For a method that never `backpropagates`, the trial here does not either."""
+    if architecture.takes_tokens:
+        return PlainNetwork(architecture, "it is a language model")
     if dense := DenseNetwork.recognise(architecture):
         return dense
     layers = list(architecture.module.modules())

@@ -65,7 +65,7 @@ def test_keys_may_stand_on_both_sides_of_a_flag(capsys):
 
 def test_list_loads_neither_torch_nor_flower():
     done = python(
-        "import sys, centralized; from fedlab.cli import main; main(['list']);"
+        "import sys; from fedlab.cli import main; main(['list']);"
         "assert not {'torch', 'flwr'} & set(sys.modules)"
     )
     assert done.returncode == 0, done.stderr

@@ -4,6 +4,7 @@ method:
   name: fal
   strategy: strategies.fal:FAL
   client: clients.fal:FALClient
+  claims: experiments.claims.fal
 
 attack:
   eps: 0.1

@@ -4,6 +4,7 @@ method:
   name: fal_moreau
   strategy: strategies.fal_moreau:FALMoreau
   client: clients.fal_moreau:FALMoreauClient
+  claims: experiments.claims.fal_moreau
 
 attack:
   eps: 0.1

@@ -7,6 +7,7 @@ method:
   name: fal_zo
   strategy: strategies.fal_zo:FALZerothOrder
   client: clients.fal_zo:FALZerothOrderClient
+  claims: experiments.claims.fal_zo
 
 attack:
   eps: 0.1

@@ -7,3 +7,4 @@ method:
   name: rfl
   strategy: strategies.rfl:RFL
   client: clients.rfl:RFLClient
+  claims: experiments.claims.rfl

@@ -1,0 +1,98 @@
+"""Generates and scores text with the experts, gate and router of a finished run."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from fedlab.config.files import read_config
+from fedlab.config.schema import CHOICE_SCHEMAS
+from fedlab.errors import InputError, describe
+from fedlab.models import global_rng
+from fedlab.models.build import build_module, members_of
+from fedlab.models.experts.base import Expert
+from fedlab.models.experts.gate import log_mixture
+from fedlab.models.experts.mixture import Mixture
+from fedlab.models.experts.tokenizers import tokenizer_for
+from fedlab.randomness import Stream
+
+__all__ = ["ExpertMixture"]
+
+_FORMAT = 1
+
+
+class ExpertMixture:
+    """The result of `fedlab run method=modular_experts`, loaded from its folder onto the CPU."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        folder = Path(folder)
+        try:
+            record = json.loads((folder / "domains.json").read_bytes())
+            gate, self._router = (
+                load_file(folder / f"{name}.safetensors") for name in ("model", "router")
+            )
+            uploads = [
+                load_file(folder / f"personal/expert-{k}.safetensors")
+                for k in range(len(gate["centre"]))
+            ]
+        except (OSError, ValueError, SafetensorError) as error:
+            raise InputError(
+                f"{folder} holds no finished run of modular_experts: {describe(error)}"
+            ) from None
+        if record["format"] > _FORMAT:
+            raise InputError(f"{folder} was written by a newer fedlab. Upgrade to open it.")
+        config = read_config(folder / "config.yaml")
+        model = CHOICE_SCHEMAS["model"][config["model"]["name"]](**config["model"])
+        members, length, experts = members_of(model), config["data"]["length"], []
+        for k, flat in enumerate(uploads):
+            with global_rng.seeded(0):  # building draws weights, which the caller should not feel
+                _, expert = build_module(members[k % len(members)], (length,), 0)
+            assert isinstance(expert, Expert)
+            expert.to(gate["centre"]).load(flat)
+            experts.append(expert)
+        self._mixture, self._mass = Mixture(experts, gate, length), record["mass"]
+        self._tokenizer = tokenizer_for(model)
+
+    def generate(self, prompt: str = "", count: int = 1, seed: int = 0) -> list[str]:
+        """Continues `prompt` through the router, up to the run's `data.length` tokens in all."""
+        tokens = self._tokenizer.encode(prompt)
+        if len(tokens) >= self._mixture.length:
+            raise InputError(
+                f"The prompt has {len(tokens)} tokens; sequences end at {self._mixture.length}."
+            )
+        prompts = torch.tensor(tokens, dtype=torch.int64).expand(_checked("count", count), -1)
+        return self._texts(self._mixture.generate(self._router, prompts, Stream.of(seed)))
+
+    def sample(self, count: int = 1, seed: int = 0, candidates: int | None = None) -> list[str]:
+        """Draws from the gate's mixture: exactly, or by resampling among `candidates` each."""
+        count, rng = _checked("count", count), Stream.of(seed)
+        if candidates is None:
+            return self._texts(self._mixture.sample(count, rng))
+        return self._texts(self._mixture.resample(count, _checked("candidates", candidates), rng))
+
+    def loss(self, text: str) -> float:
+        """The gate's nats per token on the whole sequences into which `text` divides."""
+        tokens, length = self._tokenizer.encode(text), self._mixture.length
+        if len(tokens) < length:
+            raise InputError(
+                f"The text has {len(tokens)} tokens; the gate scores sequences of {length}."
+            )
+        x = torch.tensor(tokens[: len(tokens) // length * length]).view(-1, length)
+        log_likelihood = float(log_mixture(self._mixture.gate, self._mixture.scores(x)).mean())
+        return (math.log(self._mass) - log_likelihood) / length
+
+    def _texts(self, x: Tensor) -> list[str]:
+        return [self._tokenizer.decode(row) for row in x.tolist()]
+
+
+def _checked(name: str, value: int) -> int:
+    if value < 1:
+        raise InputError(f"{name} should be at least 1, not {value}.")
+    return value

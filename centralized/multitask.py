@@ -1,0 +1,171 @@
+"""Two-phase gradient descent on one machine, as a scikit-learn estimator."""
+
+from __future__ import annotations
+
+import json
+import os
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import check_scalar
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fedlab.errors import InputError, describe, listing
+from fedlab.randomness import Stream
+
+__all__ = ["SharedRepresentationRegressor"]
+
+Array = NDArray[np.float64]
+
+
+class SharedRepresentationRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Linear regression for many tasks whose coefficients share a subspace: y = x^T B w_t.
+
+    It takes the same steps as `fedlab run method=multitask` with `rounds=n_iter + 1` and
+    `seed=random_state`. Inputs should be centred and of similar scale; there is no intercept.
+
+    Parameters
+    ----------
+    rank : the number of columns of B; at most the number of features is used.
+    n_iter, phase_one : all iterations, and those before the factors' imbalance is penalised.
+    step, start_scale : the step and the start's size, relative to the data's own scale.
+
+    Attributes
+    ----------
+    components_ : B^T, as (rank, features). It is identified only up to an invertible matrix.
+    tasks_ : the task names, in the order of the rows of `heads_` and `coef_`.
+    """
+
+    _RANGES: ClassVar[dict[str, tuple[type, float, str]]] = {
+        "rank": (Integral, 1, "left"),
+        "n_iter": (Integral, 1, "left"),
+        "phase_one": (Integral, 0, "left"),
+        "step": (Real, 0, "neither"),
+        "start_scale": (Real, 0, "neither"),
+        "random_state": (Integral, 0, "left"),
+    }
+
+    def __init__(
+        self,
+        rank: int = 4,
+        *,
+        n_iter: int = 200,
+        phase_one: int = 100,
+        step: float = 0.3,
+        start_scale: float = 0.01,
+        random_state: int = 0,
+    ) -> None:
+        self.rank = rank
+        self.n_iter = n_iter
+        self.phase_one = phase_one
+        self.step = step
+        self.start_scale = start_scale
+        self.random_state = random_state
+
+    @property
+    def coef_(self) -> Array:
+        return self.heads_ @ self.components_
+
+    def fit(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None) -> Self:
+        """`tasks` names each row's task; without it, all rows are one task."""
+        for name, (kind, low, closed) in self._RANGES.items():
+            check_scalar(getattr(self, name), name, kind, min_val=low, include_boundaries=closed)
+        x, targets = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
+        self.tasks_, owners = np.unique(_task_column(tasks, len(x)), return_inverse=True)
+        order = np.argsort(owners, kind="stable")
+        cuts = np.cumsum(np.bincount(owners))[:-1]
+        blocks = list(zip(np.split(x[order], cuts), np.split(targets[order], cuts)))
+
+        def gradients(coefficients: Array) -> Array:
+            return np.array([(a @ v - b) @ a / len(a) for (a, b), v in zip(blocks, coefficients)])
+
+        sigma = float(np.linalg.norm(gradients(np.zeros((len(blocks), x.shape[1]))), 2))
+        basis, heads = self._start(len(blocks), x.shape[1], sigma)
+        step = self.step / (sigma or 1)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for iteration in range(self.n_iter):
+                g = gradients(heads @ basis)
+                imbalance = (basis @ basis.T - heads.T @ heads) * (iteration >= self.phase_one)
+                basis, heads = (
+                    basis - step * (heads.T @ g + imbalance @ basis / 2),
+                    heads - step * (g @ basis.T - heads @ imbalance / 2),
+                )
+        if not np.isfinite(heads @ basis).all():
+            raise ValueError("The descent diverged. Centre and whiten X, or lower step.")
+        self.components_, self.heads_ = basis, heads
+        return self
+
+    def add_task(self, task: Any, X: ArrayLike, y: ArrayLike) -> Self:
+        """Transfers to a new task: least squares for its head, with the representation fixed."""
+        check_is_fitted(self)
+        x, targets = validate_data(self, X, y, dtype=np.float64, y_numeric=True, reset=False)
+        if task in self.tasks_.tolist():
+            raise ValueError(f"There is already a task {task!r}.")
+        head = np.linalg.lstsq(x @ self.components_.T, targets)[0]
+        self.tasks_ = np.array([*self.tasks_.tolist(), task], dtype=object)
+        self.heads_ = np.vstack([self.heads_, head])
+        return self
+
+    def predict(self, X: ArrayLike, tasks: ArrayLike | None = None) -> Array:
+        """`tasks` is one name for all rows, or a name per row."""
+        check_is_fitted(self)
+        x = validate_data(self, X, dtype=np.float64, reset=False)
+        rows = {task: row for row, task in enumerate(self.tasks_.tolist())}
+        if tasks is None and len(rows) > 1:
+            raise ValueError("The model has several tasks: say which with tasks=.")
+        names = _task_column(self.tasks_[0] if tasks is None else tasks, len(x)).tolist()
+        if unknown := [name for name in dict.fromkeys(names) if name not in rows]:
+            known = listing(map(repr, rows))
+            raise ValueError(f"Unknown task {unknown[0]!r}; there are {known}. See add_task.")
+        return np.einsum("nk,nk->n", x @ self.components_.T, self.heads_[[rows[n] for n in names]])
+
+    def score(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None) -> float:
+        """R^2 over all rows."""
+        return float(r2_score(y, self.predict(X, tasks)))
+
+    @classmethod
+    def from_run(cls, folder: str | os.PathLike[str]) -> Self:
+        """The model of a finished `method=multitask` run. Its tasks are the clients' names."""
+        try:
+            clients = json.loads(Path(folder, "summary.json").read_bytes())["clients"]
+            models = [
+                load_file(Path(folder, f"personal/client-{i}.safetensors"))
+                for i in range(len(clients))
+            ]
+            basis, heads = models[0]["representation.weight"], [m["head.weight"][0] for m in models]
+        except (OSError, ValueError, KeyError, SafetensorError) as error:
+            raise InputError(
+                f"{folder} holds no finished run of multitask: {describe(error)}"
+            ) from None
+        model = cls(len(basis))
+        model.components_, model.heads_ = basis.astype(np.float64), np.array(heads, np.float64)
+        model.tasks_ = np.array([client["name"] for client in clients])
+        model.n_features_in_ = basis.shape[1]
+        return model
+
+    def _start(self, tasks: int, features: int, sigma: float) -> tuple[Array, Array]:
+        """The federated run's own draws: the server's for B, and each client's for its head."""
+        rank, like = min(self.rank, features), torch.empty(0, dtype=torch.float64)
+        seed, scale = int(self.random_state), self.start_scale * np.sqrt(sigma / features)
+        basis = Stream.of(seed).child("representation").normal((rank, features), like)[0]
+        heads = Stream.of(seed, 1, np.arange(tasks)).child("head").normal((rank,), like)
+        return scale * basis.numpy(), scale / 3 * heads.numpy()
+
+
+def _task_column(tasks: ArrayLike | None, rows: int) -> NDArray[Any]:
+    column = np.asarray(0 if tasks is None else tasks)
+    if column.shape not in ((), (rows,)):
+        raise ValueError(
+            f"tasks has shape {column.shape}; it should name one task for each of {rows} rows."
+        )
+    if (column != column).any():
+        raise ValueError("tasks has a missing value.")
+    return np.broadcast_to(column, rows)

@@ -1,0 +1,120 @@
+"""The client of modular experts.
+
+Round 1:  train an expert on the client's own text, and upload it.
+Round 2:  download the other experts, and cache every expert's scores of the held-out text.
+Then:     on a batch of the gate split, send l = -mean log pi_g(x), its gradient, and the own
+          expert's loss r on the same batch.
+"""
+
+from copy import deepcopy
+
+import torch
+from torch import Tensor
+
+from fedlab.client import Client, Update
+from fedlab.config.schema import Count, PretrainedModel, Section, Train
+from fedlab.models.architecture import Architecture
+from fedlab.models.experts import router
+from fedlab.models.experts.base import Expert
+from fedlab.models.experts.gate import log_mixture, value_and_gradient
+from fedlab.models.experts.loading import expert_from
+from fedlab.models.experts.ngram import NgramExpert
+from fedlab.payload import Broadcast, Ragged, Tensors, under
+from fedlab.stacking.model import Model
+from fedlab.training.cohort import Batch, Cohort
+
+__all__ = ["ModularExpertsClient"]
+
+
+class ModularExpertsClient(Client):
+    """Language models never stack, so a cohort here is always one client."""
+
+    kind = "text"
+
+    class Options(Section):
+        batch_size: Count = 128  # of the gate split, per round
+
+    def idle_keys(self) -> dict[str, str]:
+        keys = [] if self._descends else [f"train.{name}" for name in Train.model_fields]
+        return super().idle_keys() | dict.fromkeys(keys, "these experts take no gradient step")
+
+    @property
+    def _descends(self) -> bool:
+        model = self.setup.config.model
+        return model.fine_tune if isinstance(model, PretrainedModel) else model.name != "ngram"
+
+    def initial_state(self, architecture: Architecture) -> Tensors:
+        setup, experts = self.setup, len(self.setup.clients)
+        return {
+            "gate": setup.like.new_zeros(setup.largest["gate"], experts),
+            # By token, because the router is scored on these too.
+            "test": setup.like.new_zeros(setup.largest["test"], *architecture.input_shape, experts),
+        }
+
+    def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
+        (own,), count = cohort.clients, cohort.sizes("gate")
+        if not received.shared:
+            weights = self._train_expert(cohort)
+            self._cache(cohort, own, expert_from(cohort.network.architecture, weights), state)
+            upload = {name: Ragged(w, torch.tensor([len(w)])) for name, w in weights.items()}
+            return Update({"num-examples": cohort.sizes()}, ragged=upload, state=state)
+
+        downloaded = under("expert", received.shared)
+        for k in range(len(self.setup.clients)):
+            if weights := under(str(k), downloaded):
+                architecture = self.setup.architectures[k % len(self.setup.architectures)]
+                self._cache(cohort, k, expert_from(architecture, weights), state)
+        rows = cohort.rng.child("gate").bits(int(count))[0].argsort()[: self.options.batch_size]
+        scores = state["gate"][0, rows]
+        loss, gradients = value_and_gradient(
+            lambda gate: -log_mixture(gate, scores).mean(), under("gate", received.shared)
+        )
+        scalars = {"gate_loss": loss, "own_loss": -scores[:, own].mean()}
+        return Update(
+            {"num-examples": count} | {name: v.double().cpu()[None] for name, v in scalars.items()},
+            {name: gradient[None] for name, gradient in gradients.items()},
+            state=state if downloaded else {},
+        )
+
+    def loss(self, model: Model, batch: Batch) -> Tensor:
+        return batch.mean(-model(batch.x).mean(-1))
+
+    def evaluate(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
+        """Sums of nats per token. The gate's is not yet divided by the total mass."""
+        count = cohort.sizes("test")
+        scalars = {"num-examples": count, "test/samples": count}
+        if gate := under("gate", received.shared):
+            by_token = state["test"][0, : int(count)]
+            scores = by_token.sum(1)
+            log_likelihoods = {
+                "loss": log_mixture(gate, scores),
+                "uniform": (scores - scores.new_tensor(scores.shape[1]).log()).logsumexp(1),
+                "own": scores[:, cohort.clients[0]],
+            }
+            if weights := under("router", received.shared):
+                log_likelihoods["router"] = router.log_likelihood(weights, by_token)
+            for name, values in log_likelihoods.items():
+                scalars[f"test/{name}"] = -values.double().sum().cpu()[None] / by_token.shape[1]
+        return Update(scalars)
+
+    inspect = evaluate
+
+    def _train_expert(self, cohort: Cohort) -> Tensors:
+        architecture = cohort.network.architecture
+        if isinstance(architecture.module, NgramExpert):
+            expert = deepcopy(architecture.module)
+            expert.count(_text(cohort, "train"))
+            return dict(expert.state_dict())
+        model = cohort.copies(architecture.weights)
+        if self._descends:
+            self.fit(cohort, model)
+        return {name: weight.flatten() for name, weight in model.weights.items()}
+
+    def _cache(self, cohort: Cohort, index: int, expert: Expert, state: Tensors) -> None:
+        gate, test = (expert.token_scores(_text(cohort, split)) for split in ("gate", "test"))
+        state["gate"][0, : len(gate), index] = gate.sum(1)
+        state["test"][0, : len(test), :, index] = test
+
+
+def _text(cohort: Cohort, split: str) -> Tensor:
+    return next(cohort.batches(split, size=None)).x[0]

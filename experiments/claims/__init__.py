@@ -1,0 +1,1 @@
+"""What `fedlab verify` checks, one module per method."""

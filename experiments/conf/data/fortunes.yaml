@@ -1,0 +1,6 @@
+about: "Debian's fortune cookies in four languages"
+name: fortunes
+length: 64
+gate: 0.125
+test: 0.125
+max_sequences: 4000

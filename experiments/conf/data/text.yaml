@@ -1,0 +1,6 @@
+about: "your own folder, named by data.path, with a text file or subfolder per client"
+name: text
+length: 64
+gate: 0.125
+test: 0.125
+max_sequences: null

@@ -1,0 +1,2 @@
+about: "byte n-gram experts of model.order"
+name: ngram

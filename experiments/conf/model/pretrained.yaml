@@ -1,0 +1,9 @@
+# @package _global_
+model:
+  about: "Hugging Face causal models as experts, named by model.source"
+  name: pretrained
+
+train:
+  optimizer: adam
+  lr: 5.0e-5
+  batch_size: 8

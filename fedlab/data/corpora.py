@@ -1,0 +1,53 @@
+"""Text that is already on the machine."""
+
+import re
+import sysconfig
+from importlib.resources import files
+from pathlib import Path
+
+from fedlab.errors import InputError
+
+_PACKAGES = {"de": "fortunes-de", "en": "fortunes", "es": "fortunes-es", "it": "fortunes-it"}
+_PACKAGE_LISTS = Path("/var/lib/dpkg/info")
+_MODULES = ("argparse", "inspect", "tarfile", "difflib", "ipaddress", "configparser")
+
+
+def bundled_text() -> dict[str, list[str]]:
+    """Python's manual and source code, and two of scikit-learn's tables."""
+    from pydoc_data.topics import topics
+
+    library, tables = Path(sysconfig.get_path("stdlib")), files("sklearn") / "datasets" / "data"
+    domains = {
+        "code": [(library / f"{name}.py").read_text("utf-8") for name in _MODULES],
+        "numbers": [
+            (tables / name).read_text("utf-8") for name in ("breast_cancer.csv", "wine_data.csv")
+        ],
+        "prose": list(dict.fromkeys(topics.values())),
+    }
+    return {name: [" ".join(text.split()) for text in texts] for name, texts in domains.items()}
+
+
+def fortunes() -> dict[str, list[str]]:
+    """Debian's fortune cookies in four languages, one document each, less the offensive sets."""
+    domains = {}
+    for language, package in _PACKAGES.items():
+        listed = _PACKAGE_LISTS / f"{package}.list"  # the packages share one folder
+        if not listed.is_file():
+            raise InputError(
+                f"data=fortunes needs Debian's packages: apt install {' '.join(_PACKAGES.values())}"
+            )
+        paths = [Path(line) for line in sorted(listed.read_text().splitlines())]
+        domains[language] = [
+            " ".join(fortune.split())
+            for path in paths
+            if _is_fortune_file(path)
+            for fortune in re.split(
+                r"^%\s*$", path.read_text("utf-8", "replace"), flags=re.MULTILINE
+            )
+        ]
+    return domains
+
+
+def _is_fortune_file(path: Path) -> bool:
+    in_place = "games/fortunes" in path.as_posix() and "off" not in path.parts
+    return in_place and path.is_file() and not path.is_symlink() and path.suffix != ".dat"

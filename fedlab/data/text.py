@@ -1,0 +1,70 @@
+"""Each client's text as sequences of one length, split for its expert, the gate and the test."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fedlab.config import schema
+from fedlab.data import corpora
+from fedlab.data.federated import FederatedData, shards_of
+from fedlab.data.text_files import read_text_folder
+from fedlab.errors import InputError
+from fedlab.models.experts.tokenizers import tokenizer_for
+from fedlab.randomness import Stream
+
+_MOST_CLIENTS = 64  # every client downloads every expert
+
+
+def load_text(config: schema.Config) -> FederatedData:
+    options, notes = config.data, list[str]()
+    assert isinstance(options, schema.TextData)
+    if isinstance(options, schema.TextFolder):
+        documents = read_text_folder(Path(options.path), notes)
+    else:
+        documents = corpora.fortunes() if options.name == "fortunes" else corpora.bundled_text()
+    if not 2 <= len(documents) <= _MOST_CLIENTS:
+        raise InputError(
+            f"The text has {len(documents)} clients, one per file or subfolder; 2 to {_MOST_CLIENTS} are needed."
+        )
+    if config.partition.name not in ("auto", "natural") or config.clients not in (
+        None,
+        len(documents),
+    ):
+        raise InputError(
+            f"The text names its own {len(documents)} clients: leave out clients and partition."
+        )
+
+    tokenizer, parts = tokenizer_for(config.model), []
+    for client, (name, texts) in enumerate(documents.items()):
+        # A fortune gives its opening only; other documents are cut up whole.
+        pieces = 1 if options.name == "fortunes" else None
+        sequences = _cut([tokenizer.encode(text) for text in texts], options.length, pieces)
+        rng = Stream.of(config.partition_seed, clients=np.array([client])).child("text").generator()
+        sequences = rng.permutation(sequences)[: options.max_sequences]
+        gate, test = (round(share * len(sequences)) for share in (options.gate, options.test))
+        if min(gate, test, len(sequences) - gate - test) < 1:
+            raise InputError(
+                f"The client {name} has {len(sequences)} distinct sequences of data.length="
+                f"{options.length} tokens: too few to keep some each for its expert, the gate and "
+                "the test. Add text, or change data.length, data.gate or data.test."
+            )
+        parts.append(
+            torch.from_numpy(sequences)
+            .to(config.device)
+            .split([len(sequences) - gate - test, gate, test])
+        )
+    splits = {
+        split: shards_of(list(blocks), [block.new_zeros(len(block)) for block in blocks])
+        for split, blocks in zip(("train", "gate", "test"), zip(*parts))
+    }
+    return FederatedData(splits, [], list(documents), "natural", notes)
+
+
+def _cut(documents: list[list[int]], length: int, pieces: int | None) -> np.ndarray:
+    """Distinct sequences, so that none can be in two splits. Leftover ends are dropped."""
+    blocks = [
+        np.array(tokens[: len(tokens) // length * length], np.int64).reshape(-1, length)[:pieces]
+        for tokens in documents
+    ]
+    return np.unique(np.concatenate([np.empty((0, length), np.int64), *blocks]), axis=0)

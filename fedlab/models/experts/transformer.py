@@ -1,0 +1,66 @@
+"""A small causal transformer over bytes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fedlab.config.schema import TransformerModel
+from fedlab.models.experts.base import BYTES, Expert
+
+_START = BYTES
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.merge = nn.Linear(width, width)
+        self.feed = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.ReLU(), nn.Linear(4 * width, width)
+        )
+
+    def forward(self, hidden: Tensor, past: Tensor | None = None, position: int = 0) -> Tensor:
+        """With `past` [2, sequences, heads, length, .], `hidden` is the one token at `position`."""
+        projected = self.project(hidden).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        query, memory = projected[0], projected[1:]
+        if past is not None:
+            past[:, :, :, position] = memory[:, :, :, 0]
+            memory = past[:, :, :, : position + 1]
+        attended = F.scaled_dot_product_attention(
+            query, memory[0], memory[1], is_causal=past is None
+        )
+        hidden = hidden + self.merge(attended.transpose(1, 2).flatten(2))
+        return hidden + self.feed(hidden)
+
+
+class TransformerExpert(Expert):
+    def __init__(self, options: TransformerModel, length: int) -> None:
+        super().__init__()
+        self.options = options
+        self.tokens = nn.Embedding(BYTES + 1, options.width)
+        nn.init.normal_(self.tokens.weight, std=0.1)
+        self.positions = nn.Parameter(0.1 * torch.randn(length, options.width))
+        self.blocks = nn.ModuleList(
+            _Block(options.width, options.heads) for _ in range(options.layers)
+        )
+        self.output = nn.Sequential(nn.LayerNorm(options.width), nn.Linear(options.width, BYTES))
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = self.tokens(F.pad(x[:, :-1], (1, 0), value=_START)) + self.positions[: x.shape[1]]
+        for block in self.blocks:
+            hidden = block(hidden)
+        return self.output(hidden).log_softmax(-1).gather(-1, x[..., None])[..., 0]
+
+    def next_token(self, prefix: Tensor, cache: Any) -> tuple[Tensor, Any]:
+        (count, position), options = prefix.shape, self.options
+        if cache is None:
+            shape = (count, options.heads, len(self.positions), options.width // options.heads)
+            cache = self.positions.new_empty(options.layers, 2, *shape)
+        last = F.pad(prefix, (1, 0), value=_START)[:, -1:]
+        hidden = self.tokens(last) + self.positions[position]
+        for block, past in zip(self.blocks, cache):
+            hidden = block(hidden, past, position)
+        return self.output(hidden[:, 0]).log_softmax(-1), cache

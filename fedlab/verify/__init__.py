@@ -1,0 +1,1 @@
+"""Claims that a program can check, and the tools for checking them."""

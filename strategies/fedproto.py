@@ -1,0 +1,38 @@
+"""FedProto's server (Tan et al., 2022): a class's global prototype is the mean of its holders'.
+
+A class that nobody sent this round keeps its prototype. A client is sent only its own classes'.
+"""
+
+from collections.abc import Iterable
+
+import torch
+
+from fedlab.metrics import Metrics
+from fedlab.payload import Broadcast, Clients, Replies
+from fedlab.setup import Setup
+from fedlab.strategy import Strategy
+from fedlab.training import prototypes
+
+__all__ = ["FedProto"]
+
+
+class FedProto(Strategy):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        classes = len(setup.classes)
+        self.state = {
+            "prototypes": setup.like.new_zeros(classes, prototypes.feature_width(setup)),
+            "holds": setup.like.new_zeros(len(setup.clients), classes, dtype=torch.bool),
+        }
+
+    def broadcast(self, clients: Clients) -> Broadcast:
+        copies = self.state["prototypes"].expand(len(clients), -1, -1)
+        return Broadcast(personal=prototypes.pack(self.state["holds"][clients], copies))
+
+    def aggregate(self, replies: Iterable[Replies]) -> Metrics:
+        senders, held, sent = prototypes.gather(list(replies), len(self.setup.classes))
+        holders = held.sum(0)[:, None]
+        means = sent.sum(0) / holders.clamp(min=1)
+        self.state["prototypes"] = torch.where(holders > 0, means, self.state["prototypes"])
+        self.state["holds"][senders] = held
+        return {}

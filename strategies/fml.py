@@ -1,0 +1,27 @@
+"""FML's server (Shen et al., 2020): it averages the proxy, which only carries knowledge."""
+
+from collections.abc import Iterable
+
+from fedlab.averaging import weighted_mean
+from fedlab.metrics import Metrics
+from fedlab.models.proxy import ProxyOptions, proxy_architecture
+from fedlab.payload import Broadcast, Clients, Replies
+from fedlab.setup import Setup
+from fedlab.strategy import Strategy
+
+__all__ = ["FML"]
+
+
+class FML(Strategy):
+    Options = ProxyOptions
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.state = proxy_architecture(setup, self.options).weights
+
+    def broadcast(self, clients: Clients) -> Broadcast:
+        return Broadcast(self.state)
+
+    def aggregate(self, replies: Iterable[Replies]) -> Metrics:
+        self.state = weighted_mean(replies, self.state)
+        return {}

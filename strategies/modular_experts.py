@@ -1,0 +1,196 @@
+"""A robust gate over frozen experts (Cortes, Mohri and Zhong, ICML 2026), by Stochastic Primal-Dual.
+
+    min over gates with total mass Z = 1,  max over lambda,  of  sum_k lambda_k l_k
+
+    lambda_k <- lambda_k exp(eta_lambda a_k),  with a_k = l_k - r_k ("excess") or l_k ("nll")
+    mu       <- mu + eta_mu (Z - 1)
+    gate     <- an Adam step on  sum_k lambda_k l_k + mu (Z - 1) + penalty/2 (Z - 1)^2
+
+Z is estimated on sequences that the server samples from the experts.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedlab.config.schema import Count, NonNegative, Section, Whole
+from fedlab.errors import InputError
+from fedlab.exchange import Tally
+from fedlab.findings import Findings
+from fedlab.metrics import Metrics, client_means, evaluation_metrics
+from fedlab.models.experts.gate import (
+    TRAINED,
+    density_ratio,
+    scaled_to,
+    uniform_gate,
+    value_and_gradient,
+)
+from fedlab.models.experts.loading import expert_from
+from fedlab.models.experts.mixture import Mixture
+from fedlab.payload import Broadcast, Clients, Replies, Tensors, prefixed, under
+from fedlab.randomness import Stream
+from fedlab.setup import Setup
+from fedlab.strategy import Inspect, Strategy
+from fedlab.training.optimizers import adam_step
+from strategies.modular_experts_export import distil_and_describe
+
+__all__ = ["ModularExperts"]
+
+
+class ModularExperts(Strategy):
+    needs_everyone = True
+    client_metric = "loss"
+
+    class Options(Section):
+        adversary: Literal["excess", "nll"] = "excess"
+        hidden: Count = 32
+        gate_lr: NonNegative = 3e-3
+        adversary_lr: NonNegative = 0.005  # for losses in nats per sequence
+        multiplier_lr: NonNegative = 0.05
+        penalty: NonNegative = 1.0
+        pool: Count = 2000  # sequences per expert for Z in training; as many again, for scoring
+        mass_batch: Count = 512
+        distil_sequences: Count = 1000
+        distil_steps: Whole = 300
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        experts, like = len(setup.clients), setup.like
+        if len(setup.architectures) not in (1, experts):
+            raise InputError(
+                f"model.source should name one model, or one for each of {experts} clients."
+            )
+        if setup.config.rounds < 2:
+            raise InputError("Round 1 only trains the experts, so rounds must be at least 2.")
+        self._rng = Stream.of(setup.config.seed)
+        self.model = uniform_gate(experts, self.options.hidden, self._rng.child("gate"), like)
+        self.state = {
+            "round": torch.tensor(0),
+            "log_lambda": like.new_full((experts,), -math.log(experts)),
+            "mu": like.new_ones(()),
+            "pool": like.new_zeros(0),
+            "fresh": like.new_zeros(0),
+        }
+        for name in TRAINED:
+            zeros = torch.zeros_like(self.model[name])
+            slots = {"momentum": zeros, "variance": zeros.clone(), "steps": torch.tensor(0)}
+            self.state |= prefixed(f"adam/{name}", slots)
+        for k in range(experts):
+            weights = setup.architectures[k % len(setup.architectures)].weights
+            self.state |= prefixed(
+                f"expert/{k}", {name: w.new_empty(0) for name, w in weights.items()}
+            )
+
+    def broadcast(self, clients: Clients) -> Broadcast:
+        shared = self.for_evaluation(clients).shared if self.state["round"] else {}
+        if self.state["round"] == 1:
+            shared = prefixed("gate", self.model)
+            for k in sorted(set(range(len(self.setup.clients))) - set(clients)):
+                shared |= prefixed(f"expert/{k}", under(f"expert/{k}", self.state))
+        return Broadcast(shared)
+
+    def for_evaluation(self, clients: Clients) -> Broadcast:
+        return Broadcast(prefixed("gate", self.model) if self.state["round"] > 1 else {})
+
+    def aggregate(self, replies: Iterable[Replies]) -> Metrics:
+        ordered = sorted(replies, key=lambda reply: reply.clients[0])
+        self.state["round"] = self.state["round"] + 1
+        if self.state["round"] == 1:
+            self._receive_experts(ordered)
+            return {}
+        options, state = self.options, self.state
+        losses, own = (
+            torch.cat([reply.scalars[name] for reply in ordered]).to(state["mu"])
+            for name in ("gate_loss", "own_loss")
+        )
+        advantages = losses - own if options.adversary == "excess" else losses
+        state["log_lambda"] = (state["log_lambda"] + options.adversary_lr * advantages).log_softmax(
+            0
+        )
+        weights = state["log_lambda"].exp()
+
+        batch = self._mass_batch()
+        mass, mass_gradients = value_and_gradient(
+            lambda gate: density_ratio(gate, batch).mean(), self.model
+        )
+        state["mu"] = state["mu"] + options.multiplier_lr * (mass - 1)
+        pressure = state["mu"] + options.penalty * (mass - 1)
+        for name in TRAINED:
+            gradients = torch.cat([reply.arrays[name] for reply in ordered])
+            gradient = torch.tensordot(weights, gradients, 1) + pressure * mass_gradients[name]
+            slots = [state[f"adam/{name}/{slot}"] for slot in ("momentum", "variance", "steps")]
+            adam_step(self.model[name], gradient, slots, options.gate_lr)
+        named = {f"lambda/{name}": w for name, w in zip(self.setup.clients, weights.tolist())}
+        return {"mu": float(state["mu"]), **named}
+
+    def mixture(self) -> Mixture:
+        architectures = self.setup.architectures
+        experts = [
+            expert_from(architectures[k % len(architectures)], under(f"expert/{k}", self.state))
+            for k in range(len(self.setup.clients))
+        ]
+        return Mixture(experts, self.model, architectures[0].input_shape[0])
+
+    def mass(self) -> float:
+        """Z, on samples that training never saw."""
+        return float(density_ratio(self.model, self.state["fresh"]).double().mean())
+
+    def assess(self, tally: Tally) -> tuple[Metrics, list[float | None]]:
+        """Nats per token of pi_g / Z: without the division, inflating the mass would look good."""
+        metrics, clients = evaluation_metrics(tally), self.setup.clients
+        if "loss" not in metrics:
+            return metrics, [None] * len(clients)
+        mass = self.mass()
+        shift = math.log(mass) / self.setup.architectures[0].input_shape[0]
+        losses = [
+            None if v is None else v + shift for v in client_means(tally, "test/loss", len(clients))
+        ]
+        named = {f"loss/{name}": loss for name, loss in zip(clients, losses) if loss is not None}
+        worst = max(named.values())
+        return metrics | {
+            "loss": metrics["loss"] + shift,
+            "worst_loss": worst,
+            "mass": mass,
+            **named,
+        }, losses
+
+    def curves(self) -> dict[str, list[str]]:
+        return {
+            "Loss by domain (nats per token)": [f"loss/{name}" for name in self.setup.clients],
+            "The adversary's weights": [f"lambda/{name}" for name in self.setup.clients],
+            "Total mass on fresh samples, and its multiplier": ["mass", "mu"],
+        }
+
+    def saved_model(self) -> Tensors:
+        return self.model
+
+    def findings(self, inspect: Inspect) -> Findings | None:
+        if self.state["round"] < 2:
+            return None
+        uploads = [under(f"expert/{k}", self.state) for k in range(len(self.setup.clients))]
+        return distil_and_describe(
+            self.setup, self.options, self.mixture(), uploads, self.mass(), inspect
+        )
+
+    def _receive_experts(self, replies: list[Replies]) -> None:
+        for k, reply in enumerate(replies):
+            self.state |= prefixed(
+                f"expert/{k}", {name: r.rows for name, r in reply.ragged.items()}
+            )
+        mixture = self.mixture()
+        for name in ("pool", "fresh"):
+            self.state[name] = mixture.scores(
+                mixture.from_each(self.options.pool, self._rng.child(name))
+            )
+        self.model = scaled_to(self.model, self.state["pool"])
+
+    def _mass_batch(self) -> Tensor:
+        """Equally many sequences of each expert, which takes the choice of expert out of Z's noise."""
+        experts = len(self.setup.clients)
+        keys = self._rng.child("mass", int(self.state["round"])).bits(self.options.pool)[0]
+        rows = np.argsort(keys)[: max(1, self.options.mass_batch // experts)]
+        return self.state["pool"].unflatten(0, (-1, experts))[rows].flatten(0, 1)

@@ -1,0 +1,84 @@
+"""After the last round: distil the router, score it on the clients, and write samples."""
+
+import json
+import math
+from typing import Any
+
+from fedlab.findings import Cell, Findings, Table
+from fedlab.models.experts.mixture import Mixture
+from fedlab.models.experts.router import distil
+from fedlab.models.experts.tokenizers import tokenizer_for
+from fedlab.payload import Broadcast, Tensors, prefixed
+from fedlab.randomness import Stream
+from fedlab.setup import Setup
+from fedlab.strategy import Inspect
+
+FORMAT = 1
+_SHOWN = 6
+_CANDIDATES = 16
+_MODELS = {
+    "loss": "Learnt gate",
+    "uniform": "Uniform gate",
+    "router": "Router",
+    "own": "Own expert",
+}
+
+
+def distil_and_describe(
+    setup: Setup,
+    options: Any,
+    mixture: Mixture,
+    uploads: list[Tensors],
+    mass: float,
+    inspect: Inspect,
+) -> Findings:
+    rng, tokenizer = Stream.of(setup.config.seed).child("distil"), tokenizer_for(setup.config.model)
+    corpus = mixture.sample(options.distil_sequences, rng.child("corpus"))
+    router = distil(mixture.token_scores(corpus), options.distil_steps, rng.child("router"))
+
+    content = Broadcast(prefixed("gate", mixture.gate) | prefixed("router", router))
+    domains = {}
+    for reply in sorted(inspect(lambda _: content), key=lambda reply: reply.clients[0]):
+        losses = {name: float(reply.scalars[f"test/{name}"] / reply.examples) for name in _MODELS}
+        losses["loss"] += math.log(mass) / mixture.length
+        domains[setup.clients[reply.clients[0]]] = losses
+
+    drawn = {
+        "Exact sampling": corpus[:_SHOWN],
+        "Resampling": mixture.resample(_SHOWN, _CANDIDATES, rng.child("resample")),
+        "Router": mixture.generate(router, corpus.new_empty(_SHOWN, 0), rng.child("generate")),
+    }
+    samples: list[list[Cell]] = []
+    for way, x in drawn.items():
+        authors = mixture.scores(x).argmax(1).tolist()
+        samples += [
+            [tokenizer.decode(row), way, setup.clients[k]] for row, k in zip(x.tolist(), authors)
+        ]
+    rows: list[list[Cell]] = [
+        [name, *(f"{v:.4f}" for v in each.values())] for name, each in domains.items()
+    ]
+    record = {
+        "format": FORMAT,
+        "unit": f"nats per {tokenizer.unit}",
+        "mass": mass,
+        "domains": domains,
+    }
+    return Findings(
+        "Experts",
+        f"Losses are test nats per {tokenizer.unit}; the learnt gate's is divided by its total mass of "
+        f"{mass:.4f}. A domain's own expert is an oracle: it is told the domain.",
+        [
+            Table("Loss by domain", ["Domain", *_MODELS.values()], rows),
+            Table("Samples", ["Text", "Drawn by", "Likeliest expert"], samples),
+        ],
+        {
+            "domains.json": json.dumps(record, indent=1) + "\n",
+            "router.safetensors": router,
+            **{f"personal/expert-{k}.safetensors": flat for k, flat in enumerate(uploads)},
+        },
+        {
+            "uniform_worst_loss": max(each["uniform"] for each in domains.values()),
+            "router_worst_loss": max(each["router"] for each in domains.values()),
+            "router_gap": max(abs(each["router"] - each["loss"]) for each in domains.values()),
+        },
+    )
