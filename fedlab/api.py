@@ -15,7 +15,7 @@ from fedlab.federation import Federation
 from fedlab.loop import run_to_the_end
 from fedlab.metrics import Metrics
 from fedlab.runs.checkpoints import Checkpoints
-from fedlab.runs.folder import RunFolder
+from fedlab.runs.folder import RunFolder, make_folder
 from fedlab.runs.history import read_rows
 from fedlab.runs.origin import RESUMABLE_KEYS, require_same_origin
 from fedlab.workers import single_threaded_operators
@@ -49,7 +49,9 @@ def run(
         if settings.out is not None:
             RunFolder(Path(settings.out).expanduser()).require_unused()
         federation = Federation.assemble(settings)
-        folder = RunFolder.create(settings)
+        folder = RunFolder(
+            make_folder(settings.out, f"{settings.method.name}-{settings.data.name}")
+        )
         with folder.locked():
             folder.require_unused()  # again: another process may have got there meanwhile
             return _carry_out(federation, folder, [], display)

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import textwrap
 from collections.abc import Sequence
 
 import fedlab
@@ -27,6 +28,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if options.command == "list":
             _list([*options.groups, *rest])
+        elif options.command == "verify":
+            return _verify([*options.words, *rest], options.out, options.quiet)
+        elif options.command == "stability":
+            _stability([*options.overrides, *rest], options.pairs)
         elif options.command == "run":
             overrides = [*options.overrides, *rest]
             _show(fedlab.run(*overrides, config=options.config, quiet=options.quiet))
@@ -62,11 +67,31 @@ def _parser() -> argparse.ArgumentParser:
     resume.add_argument(
         "overrides", nargs="*", default=[], metavar="KEY=VALUE", help="such as rounds=50"
     )
-    for command in (run, resume):
+    verify = commands.add_parser(
+        "verify", help="check the methods' claims numerically", allow_abbrev=False
+    )
+    verify.add_argument(
+        "words",
+        nargs="*",
+        default=[],
+        metavar="TARGET | KEY=VALUE",
+        help="METHOD, METHOD:CLAIM or FILE.py (default: every method), and settings such as seed=3",
+    )
+    verify.add_argument("--out", metavar="DIR", help="where to write verify.json and verify.html")
+    stability = commands.add_parser(
+        "stability",
+        help="measure how far one changed sample moves a method's result",
+        allow_abbrev=False,
+    )
+    stability.add_argument("overrides", nargs="*", default=[], metavar="KEY=VALUE")
+    stability.add_argument("--pairs", type=int, default=3, help="samples to change, one at a time")
+    for command in (run, resume, verify):
         command.add_argument(
             "--quiet", action="store_true", help="show only warnings and the result"
         )
-    listing = commands.add_parser("list", help="show the methods, data, partitions and models")
+    listing = commands.add_parser(
+        "list", help="show the methods, data, partitions, models and claims"
+    )
     listing.add_argument("groups", nargs="*", metavar="GROUP", help="such as method; default: all")
     return parser
 
@@ -74,16 +99,52 @@ def _parser() -> argparse.ArgumentParser:
 def _list(groups: list[str]) -> None:
     from fedlab.config import catalog
 
-    groups = [group.removesuffix("s") for group in groups]
-    if unknown := [group for group in groups if group not in catalog.GROUPS]:
+    known, groups = (*catalog.GROUPS, "claim"), [group.removesuffix("s") for group in groups]
+    if unknown := [group for group in groups if group not in known]:
         raise InputError(
-            f"There is no group {unknown[0]}.{suggest(unknown[0], catalog.GROUPS)} "
-            f"The groups are {', '.join(catalog.GROUPS)}."
+            f"There is no group {unknown[0]}.{suggest(unknown[0], known)} "
+            f"The groups are {', '.join(known)}."
         )
-    for group in groups or catalog.GROUPS:
+    for group in groups or known:
+        if group == "claim":
+            print("claims, for fedlab verify")
+            for method, claims in catalog.claims().items():
+                print(
+                    textwrap.fill(
+                        f"  {method:<17}{', '.join(claims)}", 100, subsequent_indent=" " * 19
+                    )
+                )
+            continue
         print(f"{group}=")
         for name in catalog.names(group):
-            print(f"  {name:<15}{catalog.entry(group, name)['about']}")
+            print(f"  {name:<17}{catalog.entry(group, name)['about']}")
+
+
+def _verify(words: list[str], out: str | None, quiet: bool) -> int:
+    from fedlab.verify.runner import verdict, verify
+    from fedlab.workers import available_cores
+
+    records = verify(*words, out=out, workers=available_cores(), quiet=quiet)
+    for record in records:
+        if record["error"] or not record["passed"]:
+            print(
+                f"{verdict(record)}: {record['method']}:{record['name']}. {record['error'] or record['statement']}"
+            )
+    passed = sum(record["passed"] for record in records)
+    print(f"{passed} of {len(records)} claims pass.")
+    return 0 if passed == len(records) else _FAILED
+
+
+def _stability(overrides: list[str], pairs: int) -> None:
+    from fedlab.verify import coupled_runs
+
+    found = coupled_runs(*overrides, pairs=pairs)
+    each = ", ".join(f"{distance:.3g}" for distance in found.distances)
+    print(f"Distance after changing one sample: {found.distances.mean():.3g} (mean of {each})")
+    print(f"Distance that training covered:     {found.moved:.3g}")
+    for name, value in found.metrics.items():
+        if name.endswith(("accuracy", "loss")):
+            print(f"{name + ':':<36}{units.number(value)}")
 
 
 def _show(result: "fedlab.Result") -> None:

@@ -16,17 +16,21 @@ def load_function(key: str, reference: str) -> Callable[..., Any]:
     if not file.endswith(".py") or not name.isidentifier():
         raise InputError(f"{key} should look like my_file.py:build, not {Path(reference).name}.")
     path = Path(file)
-    if not path.is_file():
-        neighbours = [other.name for other in path.parent.glob("*.py")]
-        raise InputError(f"{key}: there is no file {path}.{suggest(path.name, neighbours)}")
-    try:
-        module = _execute(path)
-    except Exception as error:
-        raise InputError(f"{key}: importing {path} raised {describe(error)}") from error
+    module = load_module(key, path)
     function = getattr(module, name, None)
     if not callable(function):
         raise InputError(f"{key}: {path} has no function {name}.{suggest(name, vars(module))}")
     return function
+
+
+def load_module(key: str, path: Path) -> ModuleType:
+    if not path.is_file():
+        neighbours = [other.name for other in path.parent.glob("*.py")]
+        raise InputError(f"{key}: there is no file {path}.{suggest(path.name, neighbours)}")
+    try:
+        return _execute(path)
+    except Exception as error:
+        raise InputError(f"{key}: importing {path} raised {describe(error)}") from error
 
 
 def _execute(path: Path) -> ModuleType:

@@ -1,5 +1,6 @@
 """What can be chosen by name, read from the config files alone."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -19,3 +20,13 @@ def entry(group: str, name: str) -> dict[str, Any]:
     """The section that `group=name` brings."""
     content = yaml.safe_load((CONFIG_DIR / group / f"{name}.yaml").read_text(encoding="utf-8"))
     return content.get(group, content)  # a method's file also sets keys outside its section
+
+
+def claims() -> dict[str, list[str]]:
+    """Each method's claims, found in the source text so that nothing heavy is imported."""
+    found = {}
+    for method in names("method"):
+        if module := entry("method", method).get("claims"):
+            source = INSTALL_ROOT.joinpath(*module.split(".")).with_suffix(".py").read_text("utf-8")
+            found[method] = re.findall(r"^@claim\(.*\)\ndef (\w+)", source, re.MULTILINE)
+    return found

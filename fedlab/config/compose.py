@@ -64,7 +64,9 @@ def changed_keys(config: Config) -> set[str]:
     defaults = dict(flatten(_defaults(choices)))
     for group, section in (("method", config.method), ("model", config.model)):
         fields = type(section).model_fields.items()
-        defaults |= {f"{group}.{k}": field.default for k, field in fields if not field.is_required()}
+        defaults |= {
+            f"{group}.{k}": field.default for k, field in fields if not field.is_required()
+        }
     return {key for key, value in flatten(config.as_dict()) if defaults.get(key, value) != value}
 
 

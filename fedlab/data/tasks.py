@@ -62,7 +62,14 @@ def _synthetic(config: schema.Config, options: schema.SyntheticTasks) -> Federat
             torch.from_numpy(a.astype(config.dtype)).flatten(0, 1).to(config.device) for a in (x, y)
         )
         splits[split] = Shards(inputs, targets, np.full(len(truth), count))
-    return FederatedData(splits, [], [str(task) for task in range(len(truth))], "natural", [], {"model.whiten": "the inputs are white already"})
+    return FederatedData(
+        splits,
+        [],
+        [str(task) for task in range(len(truth))],
+        "natural",
+        [],
+        {"model.whiten": "the inputs are white already"},
+    )
 
 
 def _from_classes(config: schema.Config) -> FederatedData:

@@ -1,12 +1,10 @@
 """Claiming a run folder, and reading one back."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,30 +23,28 @@ _OUTPUTS = (
 )
 
 
+def make_folder(out: str | None, stem: str) -> Path:
+    """The folder that `out` names, or a new one under runs/."""
+    try:
+        if out is not None:
+            Path(out).expanduser().mkdir(parents=True, exist_ok=True)
+            return Path(out).expanduser()
+        stem += "-" + time.strftime("%Y%m%d-%H%M%S")
+        for attempt in itertools.count(1):
+            path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+            with suppress(FileExistsError):
+                path.mkdir(parents=True)
+                break
+        return path
+    except OSError as error:
+        raise InputError(
+            f"Cannot create the run folder {error.filename}: {error.strerror}."
+        ) from None
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-
-    @classmethod
-    def create(cls, config: Config) -> RunFolder:
-        """The folder that `out` names, or a new one under runs/."""
-        try:
-            if config.out is not None:
-                path = Path(config.out).expanduser()
-                path.mkdir(parents=True, exist_ok=True)
-                return cls(path)
-            stem = f"{config.method.name}-{config.data.name}-{time.strftime('%Y%m%d-%H%M%S')}"
-            for attempt in itertools.count(1):
-                path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
-                if not path.exists():
-                    path.mkdir(parents=True)
-                    break
-            return cls(path)
-        except OSError as error:
-            raise InputError(
-                f"Cannot create the run folder {error.filename}: {error.strerror}. "
-                "Name another with out=."
-            ) from None
 
     def require_unused(self) -> None:
         if self.path.exists() and not self.path.is_dir():

@@ -1,0 +1,27 @@
+"""What the claims of several methods need."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field
+
+from fedlab.config.compose import compose
+from fedlab.config.schema import Config, Count, NonNegative
+
+Sizes = Annotated[tuple[Count, ...], Field(min_length=2)]
+Radii = Annotated[tuple[NonNegative, ...], Field(min_length=1)]
+
+
+def configure(keys: str, seed: int) -> Config:
+    return compose([*keys.split(), f"seed={seed}", "dtype=float64", "workers=1"])
+
+
+def seeds(seed: int, repeats: int) -> range:
+    """Different values of `seed` share no repeat."""
+    return range(1000 * seed, 1000 * seed + repeats)
+
+
+def slope(x: ArrayLike, y: Any) -> Any:
+    """Of log y against log x, by least squares; for each row of `y` if it has several."""
+    return np.polyfit(np.log(x), np.log(y).T, 1)[0]
