@@ -1,9 +1,10 @@
 """RFL's client: a private model, held to the rules of its own classes.
 
-    S_c  = mean over the rules of class c of their log-truth
-    loss = CE(logits, y) + weight * CE(softmax of S over the client's classes, y)
+    S_c        = mean over the rules of class c of their log-truth
+    loss       = CE(logits, y) + weight * (CE(softmax of S over the client's classes, y) - pull S_y)
+    prediction = argmax of logits + vote * S
 
-It uploads the mean features of each class. At weight=0 it trains exactly as `local` does.
+It uploads the mean features of each class. At weight=0 it is exactly `local`.
 """
 
 import torch
@@ -14,6 +15,7 @@ from fedlab.config.schema import NonNegative, Whole
 from fedlab.models.rules import ClientRules, RuleOptions, hard_literals, margins, soft_literals
 from fedlab.payload import Broadcast, Ragged, Tensors
 from fedlab.stacking.model import Model
+from fedlab.stacking.rescored import fill_unknown, rescored
 from fedlab.training.cohort import Batch, Cohort
 from fedlab.training.gradients import backpropagate
 from fedlab.training.losses import cross_entropy
@@ -25,10 +27,12 @@ __all__ = ["RFLClient"]
 class RFLClient(PersonalClient):
     class Options(RuleOptions):
         weight: NonNegative = 1.0  # lambda
+        pull: NonNegative = 0.3  # makes the rules true of their class, not only truer than rivals
+        vote: NonNegative = 3.0  # the rules' say in a prediction; at 0 the head alone predicts
         examples: Whole = 2  # test samples that a client shows for each rule in the report
 
     def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
-        rules = ClientRules.read(received.personal) if self.options.weight else None
+        rules = self._rules(received)
 
         def loss(model: Model, batch: Batch) -> Tensor:
             logits, features = model.with_features(batch.x)
@@ -42,16 +46,33 @@ class RFLClient(PersonalClient):
         prototypes = prototypes_of(cohort, cohort.model(self.personal_weights(state)))
         return Update(scalars, ragged=prototypes, state=state)
 
-    def _rule_losses(self, features: Tensor, y: Tensor, sent: ClientRules) -> Tensor:
+    def predictor(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Model:
+        model, sent = super().predictor(cohort, received, state), self._rules(received)
+        if sent is None or not self.options.vote:
+            return model
+
+        def with_votes(logits: Tensor, features: Tensor) -> Tensor:
+            scores, known = self._class_scores(features, sent.first(len(logits)))
+            return logits + self.options.vote * fill_unknown(scores, known)
+
+        return rescored(model, with_votes)
+
+    def _rules(self, received: Broadcast) -> ClientRules | None:
+        return ClientRules.read(received.personal) if self.options.weight else None
+
+    def _class_scores(self, features: Tensor, sent: ClientRules) -> tuple[Tensor, Tensor]:
+        """S as [clients, samples, classes], and which classes have rules [clients, 1, classes]."""
         literals = soft_literals(margins(features, sent.calibration), self.options.temperature)
-        speaks_for = one_hot(
-            sent.classes, len(self.setup.classes), features
-        )  # [clients, rules, classes]
+        speaks_for = one_hot(sent.classes, len(self.setup.classes), features)
         counts = speaks_for.sum(1, keepdim=True)
-        scores = sent.rules.log_truth(literals) @ (speaks_for / counts.clamp(min=1))
+        return sent.rules.log_truth(literals) @ (speaks_for / counts.clamp(min=1)), counts > 0
+
+    def _rule_losses(self, features: Tensor, y: Tensor, sent: ClientRules) -> Tensor:
+        scores, known = self._class_scores(features, sent)
         # A class without rules takes no part: it is no rival, and its samples have no rule term.
-        scores = scores.masked_fill(counts == 0, torch.finfo(scores.dtype).min / 2)
-        return torch.where(counts[:, 0].gather(1, y) > 0, cross_entropy(scores, y), 0)
+        contrast = cross_entropy(scores.masked_fill(~known, torch.finfo(scores.dtype).min / 2), y)
+        own = scores.gather(2, y[..., None])[..., 0]
+        return torch.where(known[:, 0].gather(1, y), contrast - self.options.pull * own, 0)
 
     def inspect(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
         """How often each rule fires on the test samples, and a few of its class that fire it."""

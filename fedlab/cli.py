@@ -128,7 +128,8 @@ def _verify(words: list[str], out: str | None, quiet: bool) -> int:
     for record in records:
         if record["error"] or not record["passed"]:
             print(
-                f"{verdict(record)}: {record['method']}:{record['name']}. {record['error'] or record['statement']}"
+                f"{verdict(record)}: {record['method']}:{record['name']}. "
+                f"{record['error'] or record['statement']}"
             )
     passed = sum(record["passed"] for record in records)
     print(f"{passed} of {len(records)} claims pass.")

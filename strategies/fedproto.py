@@ -7,10 +7,11 @@ from collections.abc import Iterable
 
 import torch
 
+from fedlab.findings import Findings
 from fedlab.metrics import Metrics
 from fedlab.payload import Broadcast, Clients, Replies
 from fedlab.setup import Setup
-from fedlab.strategy import Strategy
+from fedlab.strategy import Inspect, Strategy
 from fedlab.training import prototypes
 
 __all__ = ["FedProto"]
@@ -29,6 +30,9 @@ class FedProto(Strategy):
         copies = self.state["prototypes"].expand(len(clients), -1, -1)
         return Broadcast(personal=prototypes.pack(self.state["holds"][clients], copies))
 
+    def for_evaluation(self, clients: Clients) -> Broadcast:
+        return self.broadcast(clients)
+
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
         senders, held, sent = prototypes.gather(list(replies), len(self.setup.classes))
         holders = held.sum(0)[:, None]
@@ -36,3 +40,12 @@ class FedProto(Strategy):
         self.state["prototypes"] = torch.where(holders > 0, means, self.state["prototypes"])
         self.state["holds"][senders] = held
         return {}
+
+    def findings(self, inspect: Inspect) -> Findings:
+        return Findings(
+            "Prototypes",
+            "prototypes.safetensors holds each class's prototype, and which clients hold the "
+            "class. "
+            "Unless method.predict=head, a saved model needs them to give these scores.",
+            files={"prototypes.safetensors": self.state},
+        )

@@ -1,4 +1,4 @@
-"""A robust gate over frozen experts (Cortes, Mohri and Zhong, ICML 2026), by Stochastic Primal-Dual.
+"""A robust gate over frozen experts (Cortes et al., ICML 2026), by Stochastic Primal-Dual.
 
     min over gates with total mass Z = 1,  max over lambda,  of  sum_k lambda_k l_k
 
@@ -49,6 +49,8 @@ class ModularExperts(Strategy):
         adversary: Literal["excess", "nll"] = "excess"
         hidden: Count = 32
         gate_lr: NonNegative = 3e-3
+        # Rounds over which gate_lr falls to a twentieth, which stills the last iterate.
+        horizon: Count = 600
         adversary_lr: NonNegative = 0.005  # for losses in nats per sequence
         multiplier_lr: NonNegative = 0.05
         penalty: NonNegative = 1.0
@@ -119,11 +121,12 @@ class ModularExperts(Strategy):
         )
         state["mu"] = state["mu"] + options.multiplier_lr * (mass - 1)
         pressure = state["mu"] + options.penalty * (mass - 1)
+        gate_lr = options.gate_lr * max(0.05, 1 - int(state["round"]) / options.horizon)
         for name in TRAINED:
             gradients = torch.cat([reply.arrays[name] for reply in ordered])
             gradient = torch.tensordot(weights, gradients, 1) + pressure * mass_gradients[name]
             slots = [state[f"adam/{name}/{slot}"] for slot in ("momentum", "variance", "steps")]
-            adam_step(self.model[name], gradient, slots, options.gate_lr)
+            adam_step(self.model[name], gradient, slots, gate_lr)
         named = {f"lambda/{name}": w for name, w in zip(self.setup.clients, weights.tolist())}
         return {"mu": float(state["mu"]), **named}
 
@@ -189,7 +192,7 @@ class ModularExperts(Strategy):
         self.model = scaled_to(self.model, self.state["pool"])
 
     def _mass_batch(self) -> Tensor:
-        """Equally many sequences of each expert, which takes the choice of expert out of Z's noise."""
+        """Equally many sequences of each expert, so that the choice of expert adds no noise."""
         experts = len(self.setup.clients)
         keys = self._rng.child("mass", int(self.state["round"])).bits(self.options.pool)[0]
         rows = np.argsort(keys)[: max(1, self.options.mass_batch // experts)]

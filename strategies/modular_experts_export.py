@@ -65,7 +65,8 @@ def distil_and_describe(
     }
     return Findings(
         "Experts",
-        f"Losses are test nats per {tokenizer.unit}; the learnt gate's is divided by its total mass of "
+        f"Losses are test nats per {tokenizer.unit}; the learnt gate's is divided by its total "
+        "mass of "
         f"{mass:.4f}. A domain's own expert is an oracle: it is told the domain.",
         [
             Table("Loss by domain", ["Domain", *_MODELS.values()], rows),

@@ -85,6 +85,9 @@ class RFL(Strategy):
             holds = holds.any(1, keepdim=True).expand_as(holds)
         return holds[:, :, None] & self.state["selected"]
 
+    def for_evaluation(self, clients: Clients) -> Broadcast:
+        return self.broadcast(clients)
+
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
         self._remember(list(replies))
         features, architectures, y = self.examples()

@@ -20,7 +20,7 @@ def coupling(seed: Seed = 0) -> Evidence:
     at distance zero, for each of the three methods on a network."""
     methods, measured, control = ("fal", "fal_moreau", "fal_zo"), [], []
     for method in methods:
-        keys = f"method={method} model=mlp model.hidden=[8] data.max_train=100 rounds=2 partition.seed=0"
+        keys = f"method={method} model=mlp data.max_train=100 rounds=2 partition.seed=0"
         first, again, other = (train(configure(keys, s)) for s in (seed, seed, seed + 1))
         measured.append(distance(first, again))
         control.append(distance(first, other))
@@ -43,7 +43,9 @@ def stability_bound(
     data: Source = "synthetic",
 ) -> Evidence:
     """On a convex loss with step eta <= 1/beta, replacing one of the m n samples moves FAL's result
-    by at most (2 L_z delta + 2 L / (m n)) times the sum of the steps, on average. The bound is loose."""
+    by at most (2 L_z delta + 2 L / (m n)) times the sum of the steps, on average. Under an attack
+    its constant is far too large to bind at these sizes.
+    """
     cases = [(radius, n) for radius in radii for n in samples]
     first, measured, bounds, control = seeds(seed, repeats)[0], [], [], []
     for radius, n in cases:
@@ -145,7 +147,8 @@ def convex_gap_against_radius(
     data: Source = "synthetic",
 ) -> Evidence:
     """The paper's message is that the generalisation gap grows with the radius. Its bound does. At
-    our scale the gap itself need not, and in our runs it falls: the attack acts as an L1 penalty."""
+    our scale the gap itself need not, and in our runs it falls: the attack acts as an L1 penalty.
+    """
     gaps = np.zeros((len(samples), len(radii)))
     for (i, j), _ in np.ndenumerate(gaps):
         for run in (

@@ -1,4 +1,4 @@
-"""Claims about the exact Moreau method. The bounds and their constants are ours, not the paper's."""
+"""Claims about the exact Moreau method. The bounds and constants are ours, not the paper's."""
 
 import numpy as np
 

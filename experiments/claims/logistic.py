@@ -72,7 +72,7 @@ def _shirts() -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def lipschitz(data: FederatedData, radius: float) -> float:
-    """Of h in the weights: sqrt(2) for the two rows, times the largest attacked input with its 1."""
+    """Of h in the weights: sqrt(2) for two rows, times the largest attacked input with its 1."""
     largest = max(float(shards.x.norm(dim=1).max()) for shards in data.splits.values())
     return math.sqrt(2) * math.hypot(largest + radius * math.sqrt(INPUTS), 1)
 

@@ -45,7 +45,7 @@ def _law(gate: Tensors, scores: torch.Tensor) -> Array:
 def jensen_shannon_identity(
     seed: Seed = 0, instances: Count = 20, domains: Count = 3, outcomes: Count = 30
 ) -> Evidence:
-    """For any normalised model pi, sum_k lambda_k KL(p_k || pi) = KL(p_lambda || pi) + JSD_lambda."""
+    """For any normalised pi, sum_k lambda_k KL(p_k || pi) = KL(p_lambda || pi) + JSD_lambda."""
     residuals, rng = [], np.random.default_rng(seed)
     for index, each in enumerate(_instances(seed, instances, domains, outcomes)):
         law, weights = (
@@ -71,8 +71,9 @@ def jensen_shannon_identity(
 def jensen_shannon_lower_bound(
     seed: Seed = 0, instances: Count = 20, domains: Count = 3, outcomes: Count = 30
 ) -> Evidence:
-    """No single normalised model has a worst-domain KL below max_lambda JSD_lambda: not even the best
-    gate over perfect experts, which attains it."""
+    """No single normalised model has a worst-domain KL below max_lambda JSD_lambda: not even the
+    best gate over perfect experts, which attains it.
+    """
     margins = []
     for each in _instances(seed, instances, domains, outcomes):
         found = optimize.minimize(
@@ -198,13 +199,10 @@ def _primal_dual(
             for name, (laws, n) in sources.items()
         }
     )
-    rates = (
-        "method.gate_lr=0.01 method.adversary_lr=0.1 method.batch_size=2048 method.mass_batch=2048"
-    )
-    config = configure(
-        f"method=modular_experts model.order=1 model.smoothing=1 method.pool=20000 {rates} rounds={rounds} {keys}",
-        seed,
-    )
+    rates = f"method.gate_lr=0.03 method.adversary_lr=0.1 method.horizon={rounds} method.penalty=3"
+    sizes = "method.pool=20000 method.batch_size=1024 method.mass_batch=1536"
+    experts = "method=modular_experts model.order=1 model.smoothing=1"
+    config = configure(f"{experts} {sizes} {rates} rounds={rounds} {keys}", seed)
     run = carry_on(Federation.assemble(config, data=data), range(1, 2))
     if "multiplier_lr=0" in keys:
         run.strategy.state["mu"].zero_()
@@ -224,7 +222,9 @@ def primal_dual_nears_the_saddle(
     rounds: Count = 600,
 ) -> Evidence:
     """With planted experts of unequal quality, the federated Primal-Dual run closes at least 80% of
-    the gap in worst-domain loss between the uniform gate and the exact solver, under either adversary."""
+    the gap in worst-domain loss between the uniform gate and the exact solver, under either
+    adversary.
+    """
 
     def closed(adversary: str, seed: int, keys: str = "", rounds: int = rounds) -> float:
         each, law = _primal_dual(
@@ -296,7 +296,7 @@ def cap_on_the_gain(
 
 
 def _small_mixture(seed: int, gate: Tensors) -> tuple[Mixture, torch.Tensor]:
-    """Three bigram experts, and all 27 sequences on which they have more than 1e-9 of their mass."""
+    """Three bigram experts, and the 27 sequences that have all but 1e-9 of their mass."""
     rng, experts = np.random.default_rng(seed), list[Expert]()
     for _ in range(3):
         expert = NgramExpert(NgramModel(name="ngram", order=2, smoothing=1e-12)).double()
@@ -311,7 +311,7 @@ def _small_mixture(seed: int, gate: Tensors) -> tuple[Mixture, torch.Tensor]:
 
 @claim("theorem")
 def constant_gate_is_a_causal_router(seed: Seed = 0) -> Evidence:
-    """A constant gate sigma is exactly the router that weighs expert k by sigma_k pi_k(prefix)."""
+    """A constant gate sigma is the router that weighs expert k by sigma_k pi_k(prefix)."""
     sigma = np.random.default_rng(seed).dirichlet(np.ones(3))
     mixture, outcomes = _small_mixture(seed, constant_gate(sigma))
     tokens, weights = (
@@ -340,8 +340,9 @@ def constant_gate_is_a_causal_router(seed: Seed = 0) -> Evidence:
 
 @claim("theorem")
 def samplers_follow_their_laws(seed: Seed = 0, draws: Count = 3000) -> Evidence:
-    """Exact sampling draws from pi_g / Z, resampling among 32 candidates nearly does, and generation
-    draws from the router's law: Pearson's statistic stays below its 99.99% quantile."""
+    """Exact sampling draws from pi_g / Z, resampling among 32 candidates nearly does, and
+    generation draws from the router's law: Pearson's statistic stays below its 99.99% quantile.
+    """
     gate = random_gate(3, seed, 0.5) | {"output.bias": DOUBLE.new_tensor([4, 0, -4])}
     (mixture, outcomes), rng = _small_mixture(seed, gate), Stream.of(seed)
     tokens = mixture.token_scores(outcomes)
@@ -376,7 +377,7 @@ def samplers_follow_their_laws(seed: Seed = 0, draws: Count = 3000) -> Evidence:
 def _gate_gap(
     seed: int, samples: int, hidden: int, order: int, source: str = "fresh"
 ) -> tuple[float, float]:
-    """Test minus training loss per sequence: as it is, and of the gate's gain over the uniform one."""
+    """Test minus training loss per sequence: as it is, and of the gain over the uniform gate."""
     rng = np.random.default_rng(seed)
     common = rng.dirichlet(np.ones(8), 8)
     chains = [0.7 * common + 0.3 * rng.dirichlet(np.ones(8), 8) for _ in range(3)]
@@ -387,7 +388,7 @@ def _gate_gap(
     if source != "fresh":
         blocks = splits["train"] if source == "reused" else [block[:8] for block in splits["gate"]]
         splits["gate"] = [np.resize(block, (samples, 12)) for block in blocks]
-    keys = f"model.order={order} method.hidden={hidden} method.gate_lr=0.03 method.pool=500 method.batch_size=1024"
+    keys = f"model.order={order} method.hidden={hidden} method.gate_lr=0.03 method.pool=500"
     run = train(
         configure(f"method=modular_experts {keys} method.adversary_lr=0 rounds=150", seed),
         as_text(splits),
@@ -444,8 +445,9 @@ def gap_follows_the_gate_not_the_experts(
 def gate_gap_against_its_size(
     seed: Seed = 0, repeats: Count = 3, widths: Sizes = (1, 4, 32)
 ) -> Evidence:
-    """A larger gate fits more of its 64 samples per client that does not carry over to test samples.
-    The gate reads only the experts' scores, so the effect soon levels off."""
+    """A larger gate fits more of its 64 samples per client that does not carry over to test
+    samples. The gate reads only the experts' scores, so the effect soon levels off.
+    """
     gaps = [
         np.mean([_gate_gap(s, 64, width, 2)[1] for s in seeds(seed, repeats)]) for width in widths
     ]

@@ -104,8 +104,9 @@ def averaging_confuses_classes(
 
 @claim("theorem")
 def selection(seed: Seed = 0, rounds: Count = 10) -> Evidence:
-    """Every rule that is sent covers at least half of its class's prototypes, fires more on them than
-    on the others and votes for the class; no class has more than 8."""
+    """Every rule that is sent covers at least half of its class's prototypes, fires more on them
+    than on the others and votes for the class; no class has more than 8.
+    """
 
     def violations(keys: str) -> list[float]:
         server = _server(_run(seed, keys, rounds))
@@ -137,7 +138,7 @@ def selection(seed: Seed = 0, rounds: Count = 10) -> Evidence:
 
 @claim("theorem")
 def class_gating(seed: Seed = 0) -> Evidence:
-    """Changing the rules of the classes that a client does not hold changes no bit of its update."""
+    """Changing the rules of classes that a client does not hold changes no bit of its update."""
 
     def change(keys: str) -> float:
         models = []
@@ -197,7 +198,9 @@ def weight_zero_is_local(seed: Seed = 0) -> Evidence:
 
 @claim("empirical")
 def traffic_ignores_the_backbone(seed: Seed = 0, widths: Sizes = (16, 128, 1024)) -> Evidence:
-    """Traffic does not follow the size of the backbone: it stays within a quarter of the smallest's."""
+    """Traffic does not follow the size of the backbone: it stays within a quarter of the
+    smallest's.
+    """
 
     def ratios(method: str) -> list[float]:
         totals = []

@@ -1,30 +1,79 @@
 """The figures in docs/methods/rfl.md.
 
-python -m experiments.studies.rfl
+python -m experiments.studies.rfl [classes] [dirichlet]
 """
 
-from experiments.studies.study import Arm, Study
+import sys
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import fedlab
+from experiments.studies.study import FOLDER, Arm, Study, half_width
 
 _SETTING = (
     "data=fashion_mnist data.pool=2 data.max_train=3600 data.validation=0.8 clients=12 "
-    "partition=classes model=mixed train.batch_size=20"
+    "model=mixed train.batch_size=20 rounds=100 eval.every=10"
 )
-
-STUDIES = [
-    Study(
-        f"rfl-{rounds}-rounds",
-        f"{_SETTING} rounds={rounds}",
-        {
-            "local": Arm("method=local", {"train.lr": (0.05, 0.08, 0.12, 0.16, 0.2, 0.3)}),
-            "rfl": Arm("method=rfl", {"train.lr": (0.08, 0.12, 0.16), "method.weight": (0.5, 1)}),
-        },
+_RATES = (0.08, 0.12, 0.16)
+_ARMS = {
+    "local": Arm("method=local", {"train.lr": (0.05, *_RATES, 0.2, 0.3)}),
+    "fedproto": Arm(
+        "method=fedproto method.predict=both", {"train.lr": _RATES, "method.weight": (0.2, 1)}
+    ),
+    "fml": Arm("method=fml", {"train.lr": (0.12, 0.2, 0.3), "method.alpha": (0.5, 0.8)}),
+    "rfl": Arm("method=rfl", {"train.lr": _RATES, "method.weight": (0.5, 1)}),
+    "rfl, head alone": Arm("method=rfl method.vote=0", tuned_as="rfl"),
+    "rfl, random rules": Arm("method=rfl method.ablation=random_rules", tuned_as="rfl"),
+    "rfl, no gating": Arm("method=rfl method.ablation=no_gating", tuned_as="rfl"),
+}
+STUDIES = {
+    skew: Study(
+        f"rfl-{skew}",
+        f"{_SETTING} partition={skew}",
+        _ARMS,
         "client_accuracy",
-        ("bytes_up", "bytes_down", "rule_length", "rule_coverage"),
-        tuning_seeds=(100, 101, 102),
+        ("bytes_up", "bytes_down"),
+        tuning_seeds=(100, 101),
+        tuning_window=3,
+        also_paired_with=("rfl",),
     )
-    for rounds in (100, 25)
-]
+    for skew in ("classes", "dirichlet")
+}
+
+
+def plot(finals: dict[str, dict[str, list[fedlab.Result]]]) -> Figure:
+    """Accuracy against the bytes sent so far. `local` sends none, so it is a line at its end."""
+    figure = Figure(figsize=(5.5 * len(finals), 3.8), layout="tight")
+    for axes, (skew, arms) in zip(
+        figure.subplots(1, len(finals), squeeze=False)[0], finals.items()
+    ):
+        local = np.mean([100 * run.metrics["client_accuracy"] for run in arms["local"]])
+        axes.axhline(float(local), color="k", ls="--", label="local, last round")
+        for arm in ("fedproto", "fml", "rfl"):
+            rows = [run.history for run in arms[arm]]
+            sent = np.cumsum([[r["bytes_up"] + r["bytes_down"] for r in each] for each in rows], 1)
+            scored = [index for index, row in enumerate(rows[0]) if "client_accuracy" in row]
+            scores = 100 * np.array([[each[i]["client_accuracy"] for i in scored] for each in rows])
+            x, y, spread = sent.mean(0)[scored], scores.mean(0), half_width(scores)
+            axes.plot(x, y, ".-", label=arm)
+            axes.fill_between(x, y - spread, y + spread, alpha=0.2)
+        axes.set(
+            xscale="log",
+            xlabel="bytes sent, both ways",
+            ylabel="client accuracy, %",
+            title=f"partition={skew}",
+        )
+        axes.legend(loc="lower right")
+    return figure
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - set(STUDIES):
+        sys.exit(f"There is no study {unknown.pop()}. The studies are {', '.join(STUDIES)}.")
+    plot({name: STUDIES[name].carry_out() for name in names or STUDIES}).savefig(FOLDER / "rfl.png")
+    print(f"Picture: {FOLDER / 'rfl.png'}")
+
 
 if __name__ == "__main__":
-    for study in STUDIES:
-        study.carry_out()
+    main(sys.argv[1:])

@@ -4,10 +4,12 @@ import itertools
 import multiprocessing
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import stats
 
 import fedlab
@@ -15,13 +17,14 @@ from fedlab.config.compose import compose
 from fedlab.workers import available_cores
 
 SEEDS = range(5)
-_FOLDER = Path("runs", "studies")
+FOLDER = Path("runs", "studies")
 
 
 @dataclass(frozen=True)
 class Arm:
     keys: str
-    grid: Mapping[str, Sequence[object]]
+    grid: Mapping[str, Sequence[object]] = field(default_factory=dict)
+    tuned_as: str | None = None  # another arm, whose chosen setting this one takes
 
     def candidates(self) -> list[str]:
         return [
@@ -38,6 +41,8 @@ class Study:
     metric: str  # tuned as val_<metric>, and compared
     also_shown: tuple[str, ...]
     tuning_seeds: tuple[int, ...]
+    tuning_window: int = 1  # the last evaluations that are averaged, against SGD's noise
+    also_paired_with: tuple[str, ...] = ()
 
     def carry_out(self) -> dict[str, list[fedlab.Result]]:
         """Prints the tuning scores and the final table, and returns each arm's final runs."""
@@ -56,20 +61,27 @@ class Study:
         return finals
 
     def _tune(self, pool: Executor) -> dict[str, str]:
-        settings = [(name, each) for name, arm in self.arms.items() for each in arm.candidates()]
+        tuned = {name: arm for name, arm in self.arms.items() if not arm.tuned_as}
+        settings = [(name, each) for name, arm in tuned.items() for each in arm.candidates()]
         # Tuning reads val_* alone, so it need not spend time on test samples.
         jobs = [
             (*each, seed, "data.max_test=200") for each in settings for seed in self.tuning_seeds
         ]
         results = self._run_all(pool, "tuning", jobs)
-        scores = [result.metrics[f"val_{self.metric}"] if result else 0 for result in results]
+        scores = [self._validation_score(result) if result else 0 for result in results]
         means = dict(zip(settings, np.reshape(scores, (len(settings), -1)).mean(1)))
         for (arm, setting), score in means.items():
             print(f"    {arm}, {setting}: val_{self.metric} {score:.4f}", flush=True)
-        return {
-            arm: max((each for each in settings if each[0] == arm), key=means.__getitem__)[1]
-            for arm in self.arms
+        best = {
+            arm: max((s for s in settings if s[0] == arm), key=means.__getitem__) for arm in tuned
         }
+        return {name: best[arm.tuned_as or name][1] for name, arm in self.arms.items()}
+
+    def _validation_score(self, result: fedlab.Result) -> float:
+        name = f"val_{self.metric}"
+        return float(
+            np.mean([row[name] for row in result.history if name in row][-self.tuning_window :])
+        )
 
     def _run_all(
         self, pool: Executor, stage: str, jobs: list[tuple[str, str, int, str]]
@@ -77,20 +89,22 @@ class Study:
         keys, folders = [], []
         for arm, setting, seed, extra in jobs:
             keys.append(f"{self.keys} {self.arms[arm].keys} {setting} seed={seed} {extra}".split())
-            folders.append(_FOLDER / self.name / stage / arm / f"{setting} seed={seed}")
+            folders.append(FOLDER / self.name / stage / arm / f"{setting} seed={seed}")
         return list(pool.map(_run_or_resume, keys, folders))
 
     def _print_table(self, chosen: dict[str, str], finals: dict[str, list[fedlab.Result]]) -> None:
         def values(arm: str, metric: str) -> list[float]:
             return [(run.summary | run.metrics).get(metric, 0) for run in finals[arm]]
 
-        first = next(iter(self.arms))
-        columns = ["Method", "Tuned", self.metric, f"Paired, minus {first}", *self.also_shown]
+        references = [next(iter(self.arms)), *self.also_paired_with]
+        columns = ["Method", "Tuned", self.metric, *(f"Minus {arm}" for arm in references)]
+        columns += self.also_shown
         print("\n| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|")
         for arm in self.arms:
-            gains = np.subtract(values(arm, self.metric), values(first, self.metric)).tolist()
             cells = [arm, f"`{chosen[arm]}`", interval(values(arm, self.metric))]
-            cells.append("" if arm == first else interval(gains, "+"))
+            for other in references:
+                gains = np.subtract(values(arm, self.metric), values(other, self.metric)).tolist()
+                cells.append("" if arm == other else interval(gains, "+"))
             for metric in self.also_shown:
                 shown = values(arm, metric)
                 cells.append(interval(shown) if "accuracy" in metric else f"{np.mean(shown):.3g}")
@@ -98,15 +112,19 @@ class Study:
         print(flush=True)
 
 
+def half_width(values: ArrayLike) -> Any:
+    """Of the 95% Student's t interval for the mean over the first axis."""
+    return stats.t.ppf(0.975, len(np.asarray(values)) - 1) * stats.sem(values)
+
+
 def interval(shares: Sequence[float], sign: str = "") -> str:
-    """The mean in percent, with the half-width of its 95% Student's t interval."""
-    half_width = stats.t.ppf(0.975, len(shares) - 1) * stats.sem(shares)
-    return f"{100 * np.mean(shares):{sign}.2f} ± {100 * half_width:.2f}"
+    """The mean in percent, with its interval."""
+    return f"{100 * np.mean(shares):{sign}.2f} ± {100 * half_width(shares):.2f}"
 
 
 def _run_or_resume(keys: list[str], folder: Path) -> fedlab.Result | None:
     """None if it diverges. A study that was stopped goes on where it was."""
-    keys = [*keys, "workers=1", "eval.every=0", "checkpoint.every=0"]
+    keys = ["workers=1", "eval.every=0", "checkpoint.every=0", *keys]
     stamp, wanted = folder / "settings.json", compose(keys).model_dump_json(serialize_as_any=True)
     try:
         if (folder / "config.yaml").exists():

@@ -25,7 +25,8 @@ def load_text(config: schema.Config) -> FederatedData:
         documents = corpora.fortunes() if options.name == "fortunes" else corpora.bundled_text()
     if not 2 <= len(documents) <= _MOST_CLIENTS:
         raise InputError(
-            f"The text has {len(documents)} clients, one per file or subfolder; 2 to {_MOST_CLIENTS} are needed."
+            f"The text has {len(documents)} clients, one per file or subfolder; 2 to "
+            f"{_MOST_CLIENTS} are needed."
         )
     if config.partition.name not in ("auto", "natural") or config.clients not in (
         None,

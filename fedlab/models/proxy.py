@@ -1,5 +1,7 @@
 """The small model that all clients share beside their private ones."""
 
+from pydantic import Field
+
 from fedlab.config.schema import MlpModel, Section, Widths
 from fedlab.models.architecture import Architecture
 from fedlab.models.build import build_architectures
@@ -7,7 +9,7 @@ from fedlab.setup import Setup
 
 
 class ProxyOptions(Section):
-    proxy_hidden: Widths = [64]
+    proxy_hidden: Widths = Field(default=[64])
 
 
 def proxy_architecture(setup: Setup, options: ProxyOptions) -> Architecture:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
 
 from fedlab.report.plots import as_svg, new_axes
 from fedlab.report.templates import render
@@ -46,12 +47,10 @@ def _against_bound(record: dict[str, Any]) -> Axes:
         axes.set_yscale("symlog", linthresh=sizes[sizes > 0].min())
         axes.yaxis.get_major_locator().set_params(numticks=7)  # type: ignore[call-arg]
     labels = record["at"] if count == len(record["at"]) <= _MOST_LABELS else []
-    axes.set_xticks(
-        range(len(labels)), labels, rotation=45 * (sum(map(len, labels)) > 40), ha="center"
-    )
+    axes.set_xticks(range(len(labels)), [text.replace(" ", "\n") for text in labels], fontsize=8)
     axes.set_title(record["quantity"], fontsize=10, wrap=True)
     axes.margins(y=0.12)
-    axes.legend()
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
     return axes
 
 
@@ -62,6 +61,8 @@ def _curves(curves: dict[str, Any]) -> Axes:
         axes.plot(curves["x"], line, "o-", label=name)
     if curves["logarithmic"] and all(min(line) > 0 for line in curves["lines"].values()):
         axes.set(xscale="log" if min(curves["x"]) > 0 else "linear", yscale="log")
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    axes.set_xticks(curves["x"])
     axes.grid(alpha=0.25)
     axes.legend(fontsize=8)
     return axes

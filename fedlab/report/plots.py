@@ -10,7 +10,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from fedlab.data.dataset import Indices
 from fedlab.metrics import Metrics
@@ -36,7 +36,12 @@ def as_svg(draw: Callable[P, Axes]) -> Callable[P, str]:
     def render(*args: P.args, **kwargs: P.kwargs) -> str:
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
-            figure = draw(*args, **kwargs).get_figure(root=True)
+            axes = draw(*args, **kwargs)
+            for axis in (axes.xaxis, axes.yaxis):
+                if axis.get_scale() != "linear":  # whose own labels are maths, which is off
+                    axis.set_major_formatter("{x:g}")
+                    axis.set_minor_formatter(NullFormatter())
+            figure = axes.get_figure(root=True)
             assert figure is not None
             svg = io.StringIO()
             figure.savefig(svg, format="svg", metadata=dict.fromkeys(_SVG_METADATA))

@@ -66,6 +66,7 @@ def feature_width(setup: Setup) -> int:
         return width
     found = (f"{each.label}: {each.feature_width or 'none'}" for each in setup.architectures)
     raise InputError(
-        f"method={setup.config.method.name} needs every model to end in an nn.Linear layer, and all "
+        f"method={setup.config.method.name} needs every model to end in an nn.Linear layer, and "
+        "all "
         f"those layers to have inputs of one width. The widths are {listing(found)}."
     )

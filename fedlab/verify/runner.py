@@ -21,7 +21,9 @@ Record = dict[str, Any]
 log = logging.getLogger(__name__)
 _NO_EVIDENCE = {
     **dict.fromkeys(("measured", "bound", "control", "curves", "holds", "control_fails")),
-    **{"quantity": "", "control_name": "", "at": []},
+    "quantity": "",
+    "control_name": "",
+    "at": [],
 }
 
 
@@ -94,8 +96,14 @@ def _check_each(job: Job) -> Iterator[Record]:
         except Exception as caught:
             result, error = _NO_EVIDENCE, describe(caught)
         yield {
-            **{"format": FORMAT, "method": job.method, "name": name, "kind": claim.kind},
-            **{"statement": claim.statement, "settings": settings, **result, "error": error},
+            "format": FORMAT,
+            "method": job.method,
+            "name": name,
+            "kind": claim.kind,
+            "statement": claim.statement,
+            "settings": settings,
+            **result,
+            "error": error,
             "passed": claim.kind == "observation"
             or bool(result["holds"] and result["control_fails"]),
             "seconds": round(time.perf_counter() - start, 2),

@@ -1,4 +1,4 @@
-"""Algorithmic stability by coupled runs: the same randomness, on data that differs in one sample."""
+"""Stability by coupled runs: the same randomness, on data that differs in one sample."""
 
 from dataclasses import dataclass, replace
 
@@ -44,8 +44,10 @@ def coupled_runs(*overrides: str, pairs: int = 3) -> Stability:
         original, distances = train(config, data), []
         rng = Stream.of(config.seed).child("neighbours").generator()
         for client in rng.choice(usable, pairs):
-            rows = (rng.integers(data.splits[split].sizes[client]) for split in ("train", "test"))
-            distances.append(distance(original, train(config, neighbour(data, client, *rows))))
+            rows = rng.integers([data.splits[split].sizes[client] for split in ("train", "test")])
+            distances.append(
+                distance(original, train(config, neighbour(data, client, *rows.tolist())))
+            )
         metrics, _ = original.evaluate(config.rounds)
         original.engine.workers.close()
     return Stability(np.array(distances), float((weights_of(original) - start).norm()), metrics)

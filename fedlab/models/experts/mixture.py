@@ -61,7 +61,7 @@ class Mixture:
         return torch.cat(kept)[:count]
 
     def resample(self, count: int, candidates: int, rng: Stream) -> Tensor:
-        """One of `candidates` proposals each, in proportion to pi_g / q. Exact only in the limit."""
+        """One of `candidates` proposals each, in proportion to pi_g / q. Exact in the limit."""
         x = self.proposals(count * candidates, rng)
         reached = density_ratio(self.gate, self.scores(x)).double().view(count, -1).cumsum(1)
         chosen = torch.searchsorted(

@@ -73,7 +73,7 @@ class NgramExpert(Expert):
         return F.pad(self.counts.double().cumsum(0), (1, 0))
 
     def _contexts(self, x: Tensor) -> Iterator[Tensor]:
-        """From the lowest order up, the key of the context before each of `length + 1` positions."""
+        """From the lowest order up, the context's key before each of `length + 1` positions."""
         order = self.options.order
         padded = F.pad(x, (order, 0), value=_BEFORE_START)
         digits = torch.zeros_like(padded[:, order - 1 :])
