@@ -18,6 +18,8 @@ METHODS = {
     "fedavg": ["method=fedavg"],
     "local": ["method=local"],
     "rfl": ["method=rfl"],
+    "fedproto": ["method=fedproto"],
+    "fml": ["method=fml", "method.proxy_hidden=[8]"],
     "fal": ["method=fal", "attack.steps=2", "eval.attack.steps=3"],
     "fgsm_l2": ["method=fal", "attack.kind=fgsm", "attack.norm=l2", "eval.attack.steps=3"],
     "moreau": ["method=fal_moreau", "attack.steps=2", "eval.attack.steps=3"],
@@ -31,6 +33,22 @@ METHODS = {
         *("attack.steps=2", "attack.norm=l2", "eval.attack.steps=3"),
     ],
 }
+
+# The methods that train no classifier, and need every client in every round.
+OTHER_METHODS = {
+    "multitask": [
+        *("method=multitask", "method.phase_one=2", "method.start_scale=0.5"),
+        *("data.dimension=12", "data.samples=30", "clients=6"),
+    ],
+    "modular_experts": [
+        *("method=modular_experts", "data.max_sequences=80", "data.length=12", "method.pool=40"),
+        *("method.distil_sequences=20", "method.distil_steps=5", "method.batch_size=6"),
+    ],
+}
+OTHER_METHODS["neural_experts"] = [
+    *OTHER_METHODS["modular_experts"],
+    *("model=transformer", "model.width=8", "train.epochs=1"),
+]
 
 
 def custom(name):

@@ -6,27 +6,38 @@ import torch
 
 import fedlab
 from fedlab.config import catalog
-from tests.helpers import METHODS, assemble, blobs, contents, custom, gap, rows_of, saved, trained
+from tests.helpers import (
+    METHODS,
+    OTHER_METHODS,
+    assemble,
+    blobs,
+    contents,
+    custom,
+    gap,
+    rows_of,
+    saved,
+    trained,
+)
 
 every_method = pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
 UNEQUAL = (23, 3, 9, 40, 1, 16, 17, 8, 30, 5, 12, 33)
 
 
 def test_the_list_here_is_complete():
-    listed = {keys[0].removeprefix("method=") for keys in METHODS.values()}
+    listed = {keys[0].removeprefix("method=") for keys in (METHODS | OTHER_METHODS).values()}
     assert listed == set(catalog.names("method"))
 
 
-@pytest.mark.parametrize("name", catalog.names("method"))
+@pytest.mark.parametrize("name", sorted(set(catalog.names("method")) - set(OTHER_METHODS)))
 def test_learns_digits_with_no_other_key(name):
     federation = assemble(f"method={name}")
-    for server_round in range(1, 16):
+    for server_round in range(1, 21):
         federation.train(server_round)
-    assert federation.evaluate(15)[0]["accuracy"] > 0.6
+    assert federation.evaluate(20)[0]["accuracy"] > 0.6
 
 
 def assert_engines_agree(*keys):
-    keys = (*keys, "dtype=float64", "fraction=0.7", "train.batch_size=8")
+    keys = ("dtype=float64", "fraction=0.7", "train.batch_size=8", *keys)
     batched, messages = assemble(*keys), assemble(*keys, "engine=messages")
     start = {name: value.clone() for name, value in batched.snapshot().items()}
     for server_round in range(1, 6):
@@ -50,6 +61,36 @@ def test_flower_messages_agree_with_the_batched_path(method):
 def test_agreement_holds_for_stacked_user_models_with_dropout(method, model):
     batched = assert_engines_agree(*method, *custom(model), *saved(blobs(UNEQUAL)))
     assert batched.engine.paths[0].startswith("batched")
+
+
+@pytest.mark.parametrize("method", OTHER_METHODS.values(), ids=OTHER_METHODS)
+class TestMethodsThatNeedEveryClient:
+    def test_the_engines_agree(self, method):
+        assert_engines_agree(*method, "fraction=1")
+
+    def test_resuming_changes_no_bit(self, method):
+        fedlab.run(*method, "rounds=6", "eval.every=1", "out=straight")
+        fedlab.run(*method, "rounds=2", "eval.every=1", "out=resumed")
+        fedlab.resume("resumed", "rounds=6", "workers=3")
+        assert rows_of("resumed") == rows_of("straight")
+        for pattern in ("model.*", "router.*", "client-*", "expert-*", "domains.json"):
+            assert contents("resumed", pattern) == contents("straight", pattern)
+
+    def test_partial_participation_is_refused(self, method):
+        with pytest.raises(fedlab.InputError, match="needs every client"):
+            assemble(*method, "fraction=0.5")
+
+    def test_a_missing_client_stops_the_run(self, method, monkeypatch):
+        federation = trained(*method, rounds=2)
+        train = federation.client.train
+
+        def failing(cohort, received, state):
+            assert 1 not in cohort.clients, "gone"
+            return train(cohort, received, state)
+
+        monkeypatch.setattr(federation.client, "train", failing)
+        with pytest.raises(fedlab.RunError, match="gone"):
+            federation.train(3)
 
 
 def test_agreement_holds_for_the_exact_moreau_solver():

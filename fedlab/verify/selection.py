@@ -72,6 +72,7 @@ def _resolve(target: str) -> dict[str, dict[str, Claim]]:
     else:  # `fal` includes its variants, such as `fal_moreau`
         methods = catalog.claims()
         sources = [method for method in methods if f"{method}_".startswith(f"{source}_")]
+        sources = [source] if name in methods.get(source, []) else sources
         if source not in methods:
             raise InputError(
                 f"There are no claims for '{source}'.{suggest(source, methods)} Name a .py file, "

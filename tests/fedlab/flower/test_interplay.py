@@ -11,7 +11,7 @@ from flwr.serverapp import strategy as stock
 from fedlab.flower import codec
 from fedlab.flower.client_app import client_app
 from fedlab.flower.grid import InProcessGrid
-from tests.helpers import METHODS, assemble, blobs, gap, saved, trained
+from tests.helpers import METHODS, OTHER_METHODS, assemble, blobs, gap, saved, trained
 
 SIZES = [9, 30, 4, 17]
 
@@ -45,6 +45,15 @@ def test_flowers_own_loop_runs_our_strategies_in_a_server_app(method):
     )
     if batched.strategy.model:
         assert gap(codec.unpack(results[0].arrays, "cpu"), batched.strategy.model) < 1e-8
+
+
+@pytest.mark.parametrize("method", OTHER_METHODS.values(), ids=OTHER_METHODS)
+def test_flowers_own_loop_runs_the_methods_that_train_no_classifier(method):
+    keys = (*method, "dtype=float64", "rounds=4")
+    halves = assemble(*keys)
+    grid = Shuffling(client_app(halves.client, halves.data), len(halves.setup.clients))
+    result = halves.strategy.start(grid, ArrayRecord(), 4)
+    assert gap(codec.unpack(result.arrays, "cpu"), trained(*keys, rounds=4).strategy.model) < 1e-8
 
 
 def test_flowers_own_fedavg_runs_our_clients_to_the_same_weights():

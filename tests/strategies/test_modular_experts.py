@@ -1,0 +1,187 @@
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import fedlab
+from centralized.modular_experts import ExpertMixture
+from experiments.claims.planted_text import as_text
+from fedlab.config.compose import compose
+from fedlab.federation import Federation
+from fedlab.models.experts.gate import TRAINED, log_gate
+from tests.helpers import OTHER_METHODS, assemble, gap, samples_of, trained
+
+SMALL = (*OTHER_METHODS["modular_experts"], "dtype=float64")
+
+
+def folder_of_text():
+    rng = np.random.default_rng(0)
+    Path("text").mkdir()
+    for name, letters in (("<b>lower", "abcd "), ("upper", "WXYZ ")):
+        Path("text", f"{name}.txt").write_text("".join(rng.choice(list(letters), 4000)))
+    return ["data=text", "data.path=text"]
+
+
+@pytest.mark.parametrize("adversary", ["excess", "nll"])
+def test_rounds_follow_the_written_primal_dual(adversary):
+    keys = (
+        "method.batch_size=999",
+        "method.mass_batch=999",
+        "method.horizon=10",
+        "method.penalty=2",
+    )
+    federation = trained(*SMALL, *keys, f"method.adversary={adversary}", rounds=1)
+    server = federation.strategy
+    scores = [server.mixture().scores(samples_of(federation, k, "gate")[0]) for k in range(3)]
+    gate = {name: w.clone().requires_grad_(name in TRAINED) for name, w in server.model.items()}
+    optimizer = torch.optim.Adam([gate[name] for name in TRAINED])
+    weights, mu, pool = torch.ones(3).double() / 3, 1.0, server.state["pool"]
+
+    def density(s):
+        return (log_gate(gate, s).exp() * s.exp()).sum(1)
+
+    for server_round in range(2, 7):
+        losses = torch.stack([-density(s).log().mean() for s in scores])
+        own = torch.stack([-s[:, k].mean() for k, s in enumerate(scores)])
+        weights = weights * (0.005 * (losses.detach() - own * (adversary == "excess"))).exp()
+        weights /= weights.sum()
+        mass = (density(pool) / pool.exp().mean(1)).mean()
+        mu += 0.05 * (mass.item() - 1)
+        optimizer.zero_grad()
+        (weights @ losses + mu * (mass - 1) + (mass - 1) ** 2).backward()
+        optimizer.param_groups[0]["lr"] = 3e-3 * (1 - server_round / 10)
+        optimizer.step()
+        metrics = federation.train(server_round)
+    assert gap(server.model, {name: w.detach() for name, w in gate.items()}) < 1e-7
+    assert [metrics[f"lambda/{n}"] for n in federation.setup.clients] == pytest.approx(
+        weights.tolist()
+    )
+
+
+def test_an_inflated_mass_does_not_flatter_the_loss():
+    rng = np.random.default_rng(0)
+    data = as_text(
+        {
+            s: [rng.integers(4, size=(200, 1)) + 4 * k for k in (0, 1)]
+            for s in ("train", "gate", "test")
+        }
+    )
+    keys = [
+        "method=modular_experts",
+        "method.multiplier_lr=0",
+        "method.penalty=0",
+        "method.gate_lr=0.1",
+    ]
+    federation = Federation.assemble(compose([*keys, "model.smoothing=0.01"]), data=data)
+    federation.strategy.state["mu"].zero_()
+    for server_round in range(1, 40):
+        federation.train(server_round)
+    metrics, losses = federation.evaluate(39)
+    assert metrics["mass"] == pytest.approx(2, abs=0.02)
+    assert losses == pytest.approx([math.log(8)] * 2, abs=0.03)  # log 4 without the division
+
+
+def test_the_experts_travel_once_and_are_counted():
+    federation = assemble(*SMALL)
+    first, second, third, fourth = (federation.train(r) for r in (1, 2, 3, 4))
+    names = 2 * 3 * 2 * len("expert/0/")
+    assert first["bytes_down"] == 0
+    assert second["bytes_down"] - third["bytes_down"] == 2 * first["bytes_up"] + names
+    assert third["bytes_up"] == fourth["bytes_up"] < first["bytes_up"]
+
+
+@pytest.mark.parametrize("model", [[], ["model=transformer", "model.width=16", "train.lr=0.02"]])
+def test_a_users_folder_gives_a_mixture_that_loads_scores_and_writes(model):
+    keys = (*SMALL, *folder_of_text(), "data.max_sequences=null", *model)
+    result = fedlab.run(*keys, "rounds=20", "out=run")
+    assert result.metrics["worst_loss"] < math.log(10) - 0.2  # below either alphabet pooled
+    domains = json.loads(Path("run/domains.json").read_text())["domains"]
+    assert domains["upper"]["loss"] == pytest.approx(result.metrics["loss/upper"])
+    assert 0 < domains["upper"]["uniform"] - domains["upper"]["own"] <= math.log(2) / 12
+
+    mixture, test = ExpertMixture("run"), samples_of(assemble(*keys), 1, "test")[0]
+    assert mixture.loss(bytes(test.flatten().tolist()).decode()) == pytest.approx(
+        domains["upper"]["loss"]
+    )
+    continued = mixture.generate("WXY", count=20)
+    assert continued == mixture.generate("WXY", count=20) != mixture.generate("WXY", 20, seed=1)
+    assert all(text.startswith("WXY") for text in continued)
+    assert sum(c in "WXYZ " for text in continued for c in text) > 0.9 * 20 * 12
+    for drawn in (mixture.sample(30), mixture.sample(30, candidates=4)):
+        assert {text.isupper() for text in drawn} == {True, False}
+    with pytest.raises(fedlab.InputError, match="sequences end at 12"):
+        mixture.generate("W" * 12)
+
+    page = Path("run/report.html").read_text()
+    assert all(
+        words in page for words in ("adversary", "Total mass", "Loss by domain", "Resampling")
+    )
+    assert "<b>lower" not in page
+
+
+def tiny_language_model(folder, architecture, letters="abcdWXYZ "):
+    transformers = pytest.importorskip("transformers")
+    import tokenizers
+
+    vocabulary = {token: index for index, token in enumerate(["<s>", *letters])}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+    tokenizer.decoder = tokenizers.decoders.Fuse()
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token="<s>"
+    ).save_pretrained(folder)
+    sizes = {
+        "hidden_size": 8,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "intermediate_size": 8,
+    }
+    config = transformers.AutoConfig.for_model(
+        architecture, vocab_size=16, max_position_embeddings=16, **sizes
+    )
+    torch.manual_seed(0)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
+def test_clients_fine_tune_a_hugging_face_model(architecture):
+    tiny_language_model("base", architecture)
+    keys = (
+        *SMALL,
+        *folder_of_text(),
+        "model=pretrained",
+        "model.source=base",
+        "rounds=3",
+        "dtype=float32",
+    )
+    result = fedlab.run(*keys, "train.lr=0.03", "train.epochs=3", "out=run")
+    assert result.metrics["worst_loss"] < math.log(10) - 0.2
+    assert fedlab.run(*keys, "train.lr=0.03", "train.epochs=3").metrics == result.metrics
+    assert len(ExpertMixture("run").generate("WX")[0]) >= 12
+
+    expert, cache = trained(*keys, rounds=1).strategy.mixture().experts[0], None
+    x = torch.tensor([[3, 1, 9, 4], [5, 5, 2, 7]])
+    for t in range(4):
+        scores, cache = expert.next_token(x[:, :t], cache)
+        assert torch.allclose(scores.exp().sum(1), torch.ones(2))
+        assert torch.allclose(scores[range(2), x[:, t]], expert.token_scores(x)[:, t], atol=1e-5)
+
+
+def test_each_client_may_bring_its_own_model_if_they_share_a_vocabulary():
+    tiny_language_model("one", "gpt2")
+    tiny_language_model("two", "gpt_neox")
+    tiny_language_model("other", "gpt2", letters="dcbaWXYZ ")
+    keys = (*SMALL, *folder_of_text(), "model=pretrained", "model.fine_tune=false", "rounds=3")
+    result = fedlab.run(*keys, "model.source=one,two")
+    assert [each["name"] for each in result.summary["architectures"]] == ["one", "two"]
+    Path("empty").mkdir()
+    for source, message in (
+        (["model.source=one,other"], "one vocabulary"),
+        (["model.source=one,two,one"], "one for each of 2 clients"),
+        (["model.source=empty"], "Cannot load"),
+        (["model.source=one", "data.length=17"], "more than the 16 positions"),
+    ):
+        with pytest.raises(fedlab.InputError, match=message):
+            fedlab.run(*keys, *source)
