@@ -60,7 +60,7 @@ class Tally:
         quorum = self.request.quorum
         usable = len(self.request.clients) - len(self.failures)
         if usable < quorum:
-            hint = " Try a lower train.lr." if "NaN" in causes else ""
+            hint = " Try a smaller step, such as a lower train.lr." if "NaN" in causes else ""
             raise RunError(f"{where}: {usable} usable replies, {quorum} needed ({causes}).{hint}")
         if self.failures:
             log.warning("%s: left out %s", where, causes)

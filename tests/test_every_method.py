@@ -39,13 +39,13 @@ def test_learns_digits_with_no_other_key(name):
 def assert_engines_agree(*keys):
     keys = ("dtype=float64", "fraction=0.7", "train.batch_size=8", *keys)
     batched, messages = assemble(*keys), assemble(*keys, "engine=messages")
-    start = {name: value.clone() for name, value in batched.snapshot().items()}
+    start = {name: value.clone() for name, value in batched.snapshot().items() if value.numel()}
     for server_round in range(1, 6):
         ours, theirs = batched.train(server_round), messages.train(server_round)
         assert ours == pytest.approx(theirs, abs=1e-8)  # the byte counts too
         assert "failed_clients" not in ours
     assert gap(batched.snapshot(), messages.snapshot()) < 1e-8
-    assert gap(batched.snapshot(), start) > 1e-3
+    assert gap({name: batched.snapshot()[name] for name in start}, start) > 1e-3
     assert batched.evaluate(5)[0] == pytest.approx(messages.evaluate(5)[0], abs=1e-8)
     return batched
 

@@ -28,8 +28,19 @@ def load_tasks(config: schema.Config) -> FederatedData:
         data = load_arrays(config, real_targets=True)
         if data.partition != "natural":
             raise InputError(f"{config.data.path} needs an array named client: each row's task.")
+        _note_if_far_from_white(data)
         return replace(data, idle_keys=data.idle_keys | {"model.whiten": "a file is used as it is"})
     return _from_classes(config)
+
+
+def _note_if_far_from_white(data: FederatedData) -> None:
+    x = data.splits["train"].x.flatten(1).double()
+    largest = float(torch.linalg.eigvalsh(x.T @ x / len(x))[-1])
+    if not 0.25 <= largest <= 4 * (1 + x.shape[1] / len(x)):
+        data.notes.append(
+            f"The inputs' largest second moment is {largest:.3g}, and the method expects about 1. "
+            "Centre and whiten them, or it may be slow or diverge."
+        )
 
 
 def planted_coefficients(config: schema.Config) -> NDArray[np.float64]:

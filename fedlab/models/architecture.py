@@ -59,7 +59,8 @@ def examine(label: str, module: nn.Module, samples: Tensor, classes: int) -> Arc
                 f"The model {label} should return one logit per class, as a tensor of shape "
                 f"{(len(samples), classes)} for {len(samples)} samples. It returned {got}."
             )
-        features, signature = find_features(trial, samples), _signature(trial, samples)
+        features = find_features(trial, samples) if samples.is_floating_point() else None
+        signature = _signature(trial, samples)
         has_dropout, draws_globally = _find_randomness(trial, samples)
     except InputError:
         raise

@@ -27,9 +27,10 @@ def as_file(x, y, tasks):
     return saved({"x": x, "y": y, "client": tasks, "x_test": x, "y_test": y, "client_test": tasks})
 
 
+# Most of the checks fit inputs with a mean of 100, on which the default step diverges and says so.
 @parametrize_with_checks([SharedRepresentationRegressor(step=1e-5, start_scale=1)])
 def test_scikit_learns_checks(estimator, check):
-    if check.func.__name__ == "check_regressors_train":  # the others use data far from centred
+    if check.func.__name__ == "check_regressors_train":
         estimator = SharedRepresentationRegressor()
     check(estimator)
 
@@ -132,5 +133,12 @@ def test_a_run_that_cannot_work_is_refused(keys, message):
 
 
 def test_the_libraries_load_no_flower():
-    code = "import sys, centralized.multitask, centralized.modular_experts; assert 'flwr' not in sys.modules"
+    libraries = "centralized.multitask, centralized.modular_experts"
+    code = f"import sys, {libraries}; assert 'flwr' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", code], timeout=240).returncode == 0
+
+
+def test_inputs_that_are_far_from_white_get_a_note():
+    x, y, tasks, _ = planted()
+    for inputs, notes in ((x, 0), (x + 3, 1), (x / 10, 1)):
+        assert len(assemble("method=multitask", *as_file(inputs, y, tasks)).setup.notes) == notes

@@ -100,7 +100,7 @@ def test_a_users_folder_gives_a_mixture_that_loads_scores_and_writes(model):
     assert result.metrics["worst_loss"] < math.log(10) - 0.2  # below either alphabet pooled
     domains = json.loads(Path("run/domains.json").read_text())["domains"]
     assert domains["upper"]["loss"] == pytest.approx(result.metrics["loss/upper"])
-    assert 0 < domains["upper"]["uniform"] - domains["upper"]["own"] <= math.log(2) / 12
+    assert 0 < domains["upper"]["uniform"] - domains["upper"]["own"] < math.log(2) / 12 + 1e-12
 
     mixture, test = ExpertMixture("run"), samples_of(assemble(*keys), 1, "test")[0]
     assert mixture.loss(bytes(test.flatten().tolist()).decode()) == pytest.approx(

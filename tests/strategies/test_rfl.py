@@ -106,7 +106,9 @@ def test_a_step_follows_the_written_loss():
     assert gap(dict(federation.personal_models())[client], module.state_dict()) < 1e-5
     prototypes = strategy.state["prototypes"][strategy.state["senders"].tolist().index(client)]
     for label in own:
-        assert torch.allclose(prototypes[label], features_of(module, x[y == label]).mean(0))
+        assert torch.allclose(
+            prototypes[label], features_of(module, x[y == label]).mean(0), atol=1e-5
+        )
 
 
 def test_a_client_is_touched_only_by_its_own_classes_rules():

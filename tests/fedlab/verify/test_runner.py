@@ -17,7 +17,8 @@ from fedlab.verify import Curves, Evidence, claim, main
 @claim("theorem")
 def good(size: int = 2, radii: tuple[float, ...] = (0.5,)):
     """Small <b>numbers</b> stay small."""
-    return Evidence("$size", [size, *radii], high=3, control=[1, 9], curves=Curves("x", [1, 2], "y", {"a": [1, 8]}))
+    curves = Curves("x", [1, 2], "y", {"a": [1, 8]})
+    return Evidence("$size", [size, *radii], high=3, control=[1, 9], curves=curves)
 
 @claim("empirical")
 def false():
