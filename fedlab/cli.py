@@ -126,14 +126,15 @@ def _verify(words: list[str], out: str | None, quiet: bool) -> int:
 
     records = verify(*words, out=out, workers=available_cores(), quiet=quiet)
     for record in records:
-        if record["error"] or not record["passed"]:
+        if not record["passed"]:
             print(
                 f"{verdict(record)}: {record['method']}:{record['name']}. "
                 f"{record['error'] or record['statement']}"
             )
-    passed = sum(record["passed"] for record in records)
-    print(f"{passed} of {len(records)} claims pass.")
-    return 0 if passed == len(records) else _FAILED
+    judged = [record for record in records if record["kind"] != "observation"]
+    passed = sum(record["passed"] for record in judged)
+    print(f"{passed} of {len(judged)} claims pass; observations: {len(records) - len(judged)}.")
+    return 0 if all(record["passed"] for record in records) else _FAILED
 
 
 def _stability(overrides: list[str], pairs: int) -> None:
@@ -142,6 +143,11 @@ def _stability(overrides: list[str], pairs: int) -> None:
     found = coupled_runs(*overrides, pairs=pairs)
     each = ", ".join(f"{distance:.3g}" for distance in found.distances)
     print(f"Distance after changing one sample: {found.distances.mean():.3g} (mean of {each})")
+    if found.never_sampled:
+        print(
+            f"In {found.never_sampled} of those the changed client was never sampled. Raise "
+            "--pairs."
+        )
     print(f"Distance that training covered:     {found.moved:.3g}")
     for name, value in found.metrics.items():
         if name.endswith(("accuracy", "loss")):

@@ -72,6 +72,10 @@ class Strategy(FlowerStrategy):
         """The content of model.safetensors."""
         return self.setup.architectures[0].state_dict(self.model)
 
+    def comparable(self) -> Tensors:
+        """What the distance between two runs is measured on; if empty, the personal models."""
+        return self.model
+
     def assess(self, tally: Tally) -> tuple[Metrics, list[float | None]]:
         """The scores of an evaluation, and each client's own."""
         return evaluation_metrics(tally), client_means(
@@ -100,9 +104,11 @@ class Strategy(FlowerStrategy):
         """The server's side of a training round, on every engine."""
         own_metrics = self.aggregate(replies)
         list(replies)  # a strategy that needs no reply still lets every client train
-        for name, value in (self.model | self.state).items():
-            if value.is_floating_point() and not value.isfinite().all():
-                raise RunError(f"Round {tally.request.round}: {name} on the server is not finite.")
+        for name, value in (self.model | self.state | own_metrics).items():
+            if not torch.as_tensor(value).isfinite().all():
+                raise RunError(
+                    f"Round {tally.request.round}: the run diverged; {name} is not finite."
+                )
         return training_metrics(tally) | own_metrics
 
     # Flower's interface, through which `start` runs the method in any ServerApp.

@@ -52,6 +52,8 @@ class ModularExperts(Strategy):
         # Rounds over which gate_lr falls to a twentieth, which stills the last iterate.
         horizon: Count = 600
         adversary_lr: NonNegative = 0.005  # for losses in nats per sequence
+        # Tilts this round's weights by the losses too. It stops a fast adversary from cycling.
+        damping: NonNegative = 0.0
         multiplier_lr: NonNegative = 0.05
         penalty: NonNegative = 1.0
         pool: Count = 2000  # sequences per expert for Z in training; as many again, for scoring
@@ -113,7 +115,7 @@ class ModularExperts(Strategy):
         state["log_lambda"] = (state["log_lambda"] + options.adversary_lr * advantages).log_softmax(
             0
         )
-        weights = state["log_lambda"].exp()
+        weights = (state["log_lambda"] + options.damping * advantages).softmax(0)
 
         batch = self._mass_batch()
         mass, mass_gradients = value_and_gradient(
@@ -170,6 +172,9 @@ class ModularExperts(Strategy):
 
     def saved_model(self) -> Tensors:
         return self.model
+
+    def comparable(self) -> Tensors:
+        return {name: self.model[name] for name in TRAINED}
 
     def findings(self, inspect: Inspect) -> Findings | None:
         if self.state["round"] < 2:

@@ -18,7 +18,7 @@ from fedlab.config.schema import Positive, Section, Whole
 from fedlab.errors import RunError
 from fedlab.exchange import Tally
 from fedlab.metrics import Metrics, client_means, evaluation_metrics
-from fedlab.payload import Broadcast, Clients, Replies
+from fedlab.payload import Broadcast, Clients, Replies, Tensors
 from fedlab.randomness import Stream
 from fedlab.setup import Setup
 from fedlab.strategy import Strategy
@@ -103,6 +103,11 @@ class Multitask(Strategy):
         if not torch.equal(tally.scalar("test/signs"), tally.scalar("test/samples")):
             metrics = {name: value for name, value in metrics.items() if "accuracy" not in name}
         return metrics, client_means(tally, "test/loss", len(self.setup.clients))
+
+    def comparable(self) -> Tensors:
+        return {
+            "coefficients": self.state["heads"] @ self.model[_REPRESENTATION]
+        }  # B alone is arbitrary
 
     def curves(self) -> dict[str, list[str]]:
         return {"Imbalance of the two factors": ["imbalance"]}

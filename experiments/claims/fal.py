@@ -7,7 +7,7 @@ import numpy as np
 
 from experiments.claims import logistic
 from experiments.claims.logistic import CLIENTS, INPUTS, LOCAL_STEPS, ROUNDS, STEP, Source
-from experiments.claims.shared import Radii, Sizes, configure, seeds
+from experiments.claims.shared import Radii, Sizes, configure, rerun_from_the_same_start, seeds
 from fedlab.config.schema import Count, Positive, Seed
 from fedlab.data.load import load_data
 from fedlab.verify import Curves, Evidence, claim, main
@@ -20,16 +20,16 @@ def coupling(seed: Seed = 0) -> Evidence:
     at distance zero, for each of the three methods on a network."""
     methods, measured, control = ("fal", "fal_moreau", "fal_zo"), [], []
     for method in methods:
-        keys = f"method={method} model=mlp data.max_train=100 rounds=2 partition.seed=0"
-        first, again, other = (train(configure(keys, s)) for s in (seed, seed, seed + 1))
+        keys = f"method={method} model=mlp data.max_train=100 rounds=2"
+        first, again = (train(configure(keys, seed)) for _ in range(2))
         measured.append(distance(first, again))
-        control.append(distance(first, other))
+        control.append(distance(first, rerun_from_the_same_start(first)))
     return Evidence(
         "distance between the runs",
         measured,
         high=0,
         control=control,
-        control_name="another seed",
+        control_name="the same start, with other draws",
         at=methods,
     )
 
@@ -43,8 +43,9 @@ def stability_bound(
     data: Source = "synthetic",
 ) -> Evidence:
     """On a convex loss with step eta <= 1/beta, replacing one of the m n samples moves FAL's result
-    by at most (2 L_z delta + 2 L / (m n)) times the sum of the steps, on average. Under an attack
-    its constant is far too large to bind at these sizes.
+    by at most (2 L_z delta + 2 L / (m n)) times the sum of the steps, on average. It binds, and
+    rejects the control, only at radius 0: under an attack its constant is far too large at these
+    sizes.
     """
     cases = [(radius, n) for radius in radii for n in samples]
     first, measured, bounds, control = seeds(seed, repeats)[0], [], [], []

@@ -78,7 +78,7 @@ def stability(
         low=-1.2,
         high=-0.8,
         control=slope(samples, lines["own directions"]),
-        control_name="each run draws its own start and directions",
+        control_name="each run draws its own directions",
         curves=Curves("samples per client", samples, "distance", lines),
     )
 

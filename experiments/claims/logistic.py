@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 import torch
 
-from experiments.claims.shared import configure, seeds
+from experiments.claims.shared import configure, rerun_from_the_same_start, seeds
 from fedlab.config.schema import Config
 from fedlab.data.federated import FederatedData, shards_of
 from fedlab.data.public import load_public
@@ -97,9 +97,9 @@ def mean_distance(
 
 
 def uncoupled(method: str, source: Source, radius: float, samples: int, seed: int) -> float:
-    """The same data under another seed."""
+    """The same data and start, with other draws."""
     original = fitted(method, source, radius, samples, seed)
-    return distance(original, train(config(method, radius, seed + 1), original.data))
+    return distance(original, rerun_from_the_same_start(original))
 
 
 def robust_loss(federation: Federation, split: str, radius: float) -> float:

@@ -30,6 +30,11 @@ from fedlab.verify import Curves, Evidence, claim, main
 from fedlab.verify.stability import carry_on, train
 from strategies.modular_experts import ModularExperts
 
+_FOR_ONE_TOKEN = (
+    "method.gate_lr=0.05 method.adversary_lr=0.5 method.damping=6 method.penalty=3 "
+    "method.batch_size=1024 method.mass_batch=1536 method.pool=20000"
+)
+
 
 def _instances(
     seed: int, count: int, domains: int, outcomes: int, concentration: float = 0.5
@@ -88,6 +93,7 @@ def jensen_shannon_lower_bound(
         "worst KL minus the largest JSD",
         measured,
         low=-1e-12,
+        high=1e-6,
         control=control,
         control_name="the unnormalised max_k pi_k",
     )
@@ -199,10 +205,8 @@ def _primal_dual(
             for name, (laws, n) in sources.items()
         }
     )
-    rates = f"method.gate_lr=0.03 method.adversary_lr=0.1 method.horizon={rounds} method.penalty=3"
-    sizes = "method.pool=20000 method.batch_size=1024 method.mass_batch=1536"
     experts = "method=modular_experts model.order=1 model.smoothing=1"
-    config = configure(f"{experts} {sizes} {rates} rounds={rounds} {keys}", seed)
+    config = configure(f"{experts} rounds={rounds} method.horizon={rounds} {keys}", seed)
     run = carry_on(Federation.assemble(config, data=data), range(1, 2))
     if "multiplier_lr=0" in keys:
         run.strategy.state["mu"].zero_()
@@ -213,40 +217,54 @@ def _primal_dual(
     return learnt, _law(server.model, scores)
 
 
+def _gap_closed(
+    adversary: str, seed: int, domains: int, outcomes: int, keys: str, rounds: int
+) -> float:
+    each, law = _primal_dual(
+        seed, domains, outcomes, f"{keys} method.adversary={adversary}", rounds
+    )
+    offsets = -(each.laws * np.log(each.experts)).sum(1) * (adversary == "excess")
+    best, _ = solve_game(each.laws, each.experts, offsets)
+    laws = each.experts.mean(0), law / law.sum(), best
+    uniform, ours, exact = ((-each.laws @ np.log(p) - offsets).max() for p in laws)
+    return float((uniform - ours) / (uniform - exact))
+
+
 @claim("empirical")
 def primal_dual_nears_the_saddle(
     seed: Seed = 0,
     repeats: Count = 2,
     domains: Count = 3,
     outcomes: Count = 30,
-    rounds: Count = 600,
+    rounds: Count = 1000,
 ) -> Evidence:
     """With planted experts of unequal quality, the federated Primal-Dual run closes at least 80% of
     the gap in worst-domain loss between the uniform gate and the exact solver, under either
-    adversary.
+    adversary. Its sequences are one token long, so it uses larger steps and batches than the
+    defaults: gate_lr 0.05, adversary_lr 0.5, damping 6, penalty 3, batch_size 1024, mass_batch 1536
+    and pool 20000.
     """
-
-    def closed(adversary: str, seed: int, keys: str = "", rounds: int = rounds) -> float:
-        each, law = _primal_dual(
-            seed, domains, outcomes, f"method.adversary={adversary} {keys}".strip(), rounds
-        )
-        offsets = -(each.laws * np.log(each.experts)).sum(1) * (adversary == "excess")
-        best, _ = solve_game(each.laws, each.experts, offsets)
-        uniform, ours, exact = (
-            (-each.laws @ np.log(p) - offsets).max()
-            for p in (each.experts.mean(0), law / law.sum(), best)
-        )
-        return float((uniform - ours) / (uniform - exact))
-
     cases = list(itertools.product(("excess", "nll"), seeds(seed, repeats)))
     return Evidence(
         "share of the gap closed",
-        [closed(*case) for case in cases],
+        [_gap_closed(*case, domains, outcomes, _FOR_ONE_TOKEN, rounds) for case in cases],
         low=0.8,
-        control=closed(*cases[0], "method.gate_lr=0", 50),
+        control=_gap_closed(*cases[0], domains, outcomes, "method.gate_lr=0", 50),
         control_name="a gate that never trains",
         at=[f"{adversary}, {each}" for adversary, each in cases],
     )
+
+
+@claim("observation")
+def primal_dual_at_its_defaults(
+    seed: Seed = 0, domains: Count = 3, outcomes: Count = 30
+) -> Evidence:
+    """The same share with the default steps, which suit losses summed over 64 tokens."""
+    adversaries = ("excess", "nll")
+    shares = [
+        _gap_closed(each, seeds(seed, 1)[0], domains, outcomes, "", 600) for each in adversaries
+    ]
+    return Evidence("share of the gap closed", shares, at=adversaries)
 
 
 @claim("empirical")
@@ -255,22 +273,22 @@ def total_mass(
     repeats: Count = 2,
     domains: Count = 3,
     outcomes: Count = 30,
-    rounds: Count = 600,
+    rounds: Count = 1000,
 ) -> Evidence:
-    """The multiplier holds the trained mixture's exact total mass within 0.05 of 1."""
+    """In those runs, the multiplier holds the mixture's exact total mass within 0.05 of 1."""
+    keys = f"{_FOR_ONE_TOKEN} method.adversary=excess"
     masses = [
-        _primal_dual(s, domains, outcomes, "method.adversary=excess", rounds)[1].sum()
-        for s in seeds(seed, repeats)
+        _primal_dual(s, domains, outcomes, keys, rounds)[1].sum() for s in seeds(seed, repeats)
     ]
-    free = _primal_dual(seed, domains, outcomes, "method.multiplier_lr=0 method.penalty=0", 100)[
-        1
-    ].sum()
+    _, free = _primal_dual(
+        seed, domains, outcomes, f"{keys} method.multiplier_lr=0 method.penalty=0", 100
+    )
     return Evidence(
         "total mass",
         masses,
         low=0.95,
         high=1.05,
-        control=free,
+        control=free.sum(),
         control_name="no multiplier and no penalty",
     )
 
@@ -292,6 +310,31 @@ def cap_on_the_gain(
         high=domains + 1e-12,
         control=loose,
         control_name="gate weights that add up to 2",
+    )
+
+
+@claim("theorem")
+def uniform_gate_is_near_each_expert(
+    seed: Seed = 0, instances: Count = 20, domains: Count = 3, outcomes: Count = 30
+) -> Evidence:
+    """On every domain, the uniform gate is within log p nats of the domain's own expert."""
+    cases, uniform = (
+        _instances(seed, instances, domains, outcomes, 0.05),
+        np.full(domains, 1 / domains),
+    )
+    measured, control = (
+        [
+            (e.divergences(_law(constant_gate(w), e.scores)) - e.divergences(e.experts)).max()
+            for e in cases
+        ]
+        for w in (uniform, special.softmax(5.0 * np.arange(domains)))
+    )
+    return Evidence(
+        "largest excess loss",
+        measured,
+        high=np.log(domains),
+        control=control,
+        control_name="a lopsided constant gate",
     )
 
 
@@ -370,6 +413,34 @@ def samplers_follow_their_laws(seed: Seed = 0, draws: Count = 3000) -> Evidence:
         control=[pearson(proposals, law) for law in (gated, gated, routed)],
         control_name="draws from the experts' plain mean",
         at=["exact", "resampling", "router"],
+    )
+
+
+@claim("empirical")
+def distillation_follows_the_teacher(
+    seed: Seed = 0, draws: Count = 3000, steps: Count = 600
+) -> Evidence:
+    """For a teacher far from the uniform gate, where the router starts, Structural Distillation
+    removes at least 90% of the router's KL divergence from it.
+    """
+    gate = random_gate(3, seed, 0.3) | {"output.bias": DOUBLE.new_tensor([3, 0, -3])}
+    (mixture, outcomes), rng = _small_mixture(seed, gate), Stream.of(seed)
+    tokens, teacher = mixture.token_scores(outcomes), _law(gate, mixture.scores(outcomes))
+
+    def divergence(corpus: torch.Tensor, steps: int) -> float:
+        fitted = router.distil(mixture.token_scores(corpus), steps, rng)
+        return special.rel_entr(
+            teacher / teacher.sum(), router.log_likelihood(fitted, tokens).exp().numpy()
+        ).sum()
+
+    corpus = mixture.sample(draws, rng)
+    start = divergence(corpus, 0)
+    return Evidence(
+        f"share left of the first KL of {start:.3f}",
+        divergence(corpus, steps) / start,
+        high=0.1,
+        control=divergence(mixture.proposals(draws, rng), steps) / start,
+        control_name="a corpus from the experts' plain mean",
     )
 
 

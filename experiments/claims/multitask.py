@@ -1,5 +1,6 @@
 """Claims about two-phase gradient descent, on tasks with a planted subspace."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -8,12 +9,14 @@ import torch
 from centralized.multitask import SharedRepresentationRegressor
 from experiments.claims.shared import Sizes, configure, seeds, slope
 from fedlab.config.schema import Count, Positive, Seed
+from fedlab.data.load import load_data
 from fedlab.data.tasks import planted_coefficients
 from fedlab.federation import Federation
 from fedlab.verify import Curves, Evidence, claim, main
 from fedlab.verify.stability import carry_on, train
 
 _B = "representation.weight"
+_MOST_ITERATIONS = 400
 
 
 def _keys(d: int, k: int, tasks: int, n: int, noise: float) -> str:
@@ -33,17 +36,17 @@ def _error(run: Federation, truth: np.ndarray | None = None) -> float:
     return float(np.square((heads @ basis).numpy() - truth).sum(1).mean())
 
 
+def _iterations(run: Federation, truth: np.ndarray) -> int:
+    for done in range(_MOST_ITERATIONS):
+        run.train(done + 1)
+        if _error(run, truth) < 1e-4:
+            return done
+    return _MOST_ITERATIONS
+
+
 @cache
 def _mean_error(keys: str, seed: int, repeats: int) -> float:
     return float(np.mean([_error(train(configure(keys, each))) for each in seeds(seed, repeats)]))
-
-
-def _local_error(keys: str, seed: int) -> float:
-    """Of least squares on each task alone."""
-    run = Federation.assemble(configure(keys, seed))
-    shards, truth = run.data.splits["train"], planted_coefficients(run.setup.config)
-    x, y = (values.unflatten(0, (len(truth), -1)) for values in (shards.x, shards.y[:, None]))
-    return float(np.square((x.pinverse() @ y)[..., 0].numpy() - truth).sum(1).mean())
 
 
 @claim("empirical")
@@ -116,22 +119,15 @@ def iterations_flat_in_dimension(
     """Without noise and with N = 2d, the iterations to an error of 1e-4 do not grow with d: the
     most are at most twice the fewest."""
 
-    def iterations(d: int, step: float, seed: int, most: int = 400) -> int:
-        run = Federation.assemble(
-            configure(f"{_keys(d, 4, 20, 2 * d, 0)} method.step={step}", seed)
-        )
-        truth = planted_coefficients(run.setup.config)
-        for done in range(most):
-            run.train(done + 1)
-            if _error(run, truth) < 1e-4:
-                return done
-        return most
+    def iterations(d: int, step: float, seed: int) -> int:
+        config = configure(f"{_keys(d, 4, 20, 2 * d, 0)} method.step={step}", seed)
+        return _iterations(Federation.assemble(config), planted_coefficients(config))
 
     ours = [
         np.mean([iterations(d, 0.3, each) for each in seeds(seed, repeats)]) for d in dimensions
     ]
     shrunk = [iterations(d, 0.3 * min(dimensions) / d, seed) for d in dimensions]
-    if max(ours) >= 400:
+    if max(ours) >= _MOST_ITERATIONS:
         raise ValueError("the error did not reach 1e-4 within 400 iterations")
     return Evidence(
         "most iterations over fewest",
@@ -141,6 +137,20 @@ def iterations_flat_in_dimension(
         control_name="a step that shrinks like 1/d (stopped at 400)",
         curves=Curves("dimension", dimensions, "iterations", {"measured": ours, "control": shrunk}),
     )
+
+
+@claim("observation")
+def iterations_against_conditioning(seed: Seed = 0, conditions: Sizes = (1, 2, 4)) -> Evidence:
+    """The iterations to an error of 1e-4 do grow with the ratio of the truth's singular values."""
+    config, counts = configure(_keys(50, 4, 20, 100, 0), seed), []
+    data, (u, s, vt) = load_data(config), np.linalg.svd(planted_coefficients(config))
+    shards = data.splits["train"]
+    for condition in conditions:
+        truth = u[:, :4] * s[:4] * np.geomspace(1, 1 / condition, 4) @ vt[:4]
+        y = (shards.x * torch.from_numpy(truth).repeat_interleave(100, 0)).sum(1)
+        changed = replace(data, splits=data.splits | {"train": replace(shards, y=y)})
+        counts.append(_iterations(Federation.assemble(config, data=changed), truth))
+    return Evidence("iterations", counts, at=[f"κ={condition}" for condition in conditions])
 
 
 @claim("theorem")

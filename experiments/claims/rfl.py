@@ -166,9 +166,10 @@ def _accuracy(keys: str, seed: int, rounds: int) -> float:
 
 @claim("empirical")
 def rules_carry_the_gain(seed: Seed = 0, repeats: Count = 5, rounds: Count = 25) -> Evidence:
-    """On digits, with the same learning rate and rounds, RFL is at least 5 points above local
-    training. Much of that is faster learning: against a local baseline that is tuned and trained
-    to convergence, the gain on the method's page is far smaller."""
+    """On digits, at one learning rate and with the head alone predicting, RFL is at least 5 points
+    above local training after 25 rounds. That gain is faster learning: a higher learning rate gives
+    local training as much. The method's page has the tuned comparison.
+    """
 
     def gain(keys: str) -> float:
         pairs = [
@@ -179,9 +180,9 @@ def rules_carry_the_gain(seed: Seed = 0, repeats: Count = 5, rounds: Count = 25)
 
     return Evidence(
         "paired gain over local training, in points",
-        gain("method=rfl"),
+        gain("method.vote=0"),
         low=5,
-        control=gain("method.ablation=permuted"),
+        control=gain("method.vote=0 method.ablation=permuted"),
         control_name="each round the classes' rule sets are permuted",
     )
 

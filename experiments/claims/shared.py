@@ -8,6 +8,8 @@ from pydantic import Field
 
 from fedlab.config.compose import compose
 from fedlab.config.schema import Config, Count, NonNegative
+from fedlab.federation import Federation
+from fedlab.verify.stability import carry_on
 
 Sizes = Annotated[tuple[Count, ...], Field(min_length=2)]
 Radii = Annotated[tuple[NonNegative, ...], Field(min_length=1)]
@@ -15,6 +17,14 @@ Radii = Annotated[tuple[NonNegative, ...], Field(min_length=1)]
 
 def configure(keys: str, seed: int) -> Config:
     return compose([*keys.split(), f"seed={seed}", "dtype=float64", "workers=1"])
+
+
+def rerun_from_the_same_start(run: Federation) -> Federation:
+    """With the next seed's batches, attack noise and directions."""
+    config = run.setup.config
+    other = Federation.assemble(config.model_copy(update={"seed": config.seed + 1}), data=run.data)
+    other.strategy.start_from(run.setup.architectures[0].weights)
+    return carry_on(other, range(1, config.rounds + 1))
 
 
 def seeds(seed: int, repeats: int) -> range:

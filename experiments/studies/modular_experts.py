@@ -42,14 +42,21 @@ class Family:
     pooled: dict[str, list[str]]  # settings to choose from; {one} and {total} are the sizes
 
 
+def _ngrams(orders: tuple[int, ...], entries: str) -> list[str]:
+    return [
+        f"model.order={order} model.smoothing={smoothing} model.max_entries={entries}"
+        for order, smoothing in itertools.product(orders, (3, 10, 30))
+    ]
+
+
 FAMILIES = {
     "ngram": Family(
         "model=ngram",
         range(5),
         {
-            _ONE: [f"model.order={n} model.max_entries={{one}}" for n in (2, 3, 4)],
-            "pooled trigram, unpruned": ["model.order=3"],
-            _TOTAL: [f"model.order={n} model.max_entries={{total}}" for n in (3, 4, 5)],
+            _ONE: _ngrams((3, 4), "{one}"),
+            "pooled trigram, unpruned": _ngrams((3,), "null"),
+            _TOTAL: _ngrams((4, 5), "{total}"),
         },
     ),
     "transformer": Family(

@@ -2,11 +2,13 @@
 
 python -m experiments.studies.multitask
 
-Each method has six settings. The best on the validation samples of other seeds is scored.
+Each setting has six values. The best on the validation samples of other seeds is scored.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -87,8 +89,9 @@ def alternating(tasks: Tasks, rank: int, iterations: int = 200) -> Array:
     return heads_on(basis, tasks.x, tasks.y) @ basis.T
 
 
-def truncated_ridge(tasks: Tasks, rank: int) -> Array:
-    u, s, vt = np.linalg.svd(ridge(tasks.x, tasks.y, 0.3))
+def truncated_ridge(tasks: Tasks, setting: tuple[int, float]) -> Array:
+    rank, penalty = setting
+    u, s, vt = np.linalg.svd(ridge(tasks.x, tasks.y, penalty))
     return u[:, :rank] * s[:rank] @ vt[:rank]
 
 
@@ -103,11 +106,15 @@ def federated(tasks: Tasks, rank: int) -> Array:
     return (server.state["heads"] @ server.model["representation.weight"]).numpy()
 
 
-METHODS: dict[str, tuple[Callable[..., Array], str, Sequence[float]]] = {
+METHODS: dict[str, tuple[Callable[..., Array], str, Sequence[Any]]] = {
     "local ridge": (lambda tasks, penalty: ridge(tasks.x, tasks.y, penalty), "penalty", _PENALTIES),
     "one pooled model": (pooled, "penalty", _PENALTIES),
     "method of moments": (method_of_moments, "rank", (9, 14, 18, 25, 35, 50)),
-    "SVD of the ridge solutions": (truncated_ridge, "rank", _RANKS),
+    "SVD of the ridge solutions": (
+        truncated_ridge,
+        "rank, penalty",
+        list(product(_RANKS, _PENALTIES)),
+    ),
     "alternating minimisation": (alternating, "rank", _RANKS),
     "multitask": (federated, "rank", _RANKS),
 }
@@ -147,14 +154,13 @@ def main() -> None:
     print("\n| Samples of a new task | On the learnt representation | Local ridge |\n|---|---|---|")
     for samples in _NEW_SAMPLES:
         ours = [transfer(each, int(chosen["multitask"]), samples) for each in final]
-        alone = [
-            each.accuracy(
-                ridge(each.x[:, :samples], each.y[:, :samples], chosen["local ridge"]),
-                "test",
-                -_NEW_TASKS,
-            )
-            for each in final
-        ]
+
+        def local(each: Tasks, penalty: float, split: str, samples: int = samples) -> float:
+            fitted = ridge(each.x[:, :samples], each.y[:, :samples], penalty)
+            return each.accuracy(fitted, split, -_NEW_TASKS)
+
+        penalty = max(_PENALTIES, key=lambda p: sum(local(each, p, "val") for each in tuning))
+        alone = [local(each, penalty, "test") for each in final]
         print(f"| {samples} | {interval(ours)} | {interval(alone)} |")
 
 

@@ -24,8 +24,13 @@ _ARMS = {
     "fml": Arm("method=fml", {"train.lr": (0.12, 0.2, 0.3), "method.alpha": (0.5, 0.8)}),
     "rfl": Arm("method=rfl", {"train.lr": _RATES, "method.weight": (0.5, 1)}),
     "rfl, head alone": Arm("method=rfl method.vote=0", tuned_as="rfl"),
-    "rfl, random rules": Arm("method=rfl method.ablation=random_rules", tuned_as="rfl"),
-    "rfl, no gating": Arm("method=rfl method.ablation=no_gating", tuned_as="rfl"),
+    # Without the vote, through which wrong rules would spoil a prediction whatever was learnt.
+    "head alone, random rules": Arm(
+        "method=rfl method.vote=0 method.ablation=random_rules", tuned_as="rfl"
+    ),
+    "head alone, no gating": Arm(
+        "method=rfl method.vote=0 method.ablation=no_gating", tuned_as="rfl"
+    ),
 }
 STUDIES = {
     skew: Study(

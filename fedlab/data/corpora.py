@@ -13,7 +13,9 @@ _MODULES = ("argparse", "inspect", "tarfile", "difflib", "ipaddress", "configpar
 
 
 def bundled_text() -> dict[str, list[str]]:
-    """Python's manual and source code, and two of scikit-learn's tables."""
+    """Python's manual and source code, and two of scikit-learn's tables. The manual's topics
+    contain one another, so each paragraph is taken once.
+    """
     from pydoc_data.topics import topics
 
     library, tables = Path(sysconfig.get_path("stdlib")), files("sklearn") / "datasets" / "data"
@@ -22,7 +24,7 @@ def bundled_text() -> dict[str, list[str]]:
         "numbers": [
             (tables / name).read_text("utf-8") for name in ("breast_cancer.csv", "wine_data.csv")
         ],
-        "prose": list(dict.fromkeys(topics.values())),
+        "prose": ["\n\n".join(dict.fromkeys("\n\n".join(topics.values()).split("\n\n")))],
     }
     return {name: [" ".join(text.split()) for text in texts] for name, texts in domains.items()}
 

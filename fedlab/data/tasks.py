@@ -35,11 +35,13 @@ def load_tasks(config: schema.Config) -> FederatedData:
 
 def _note_if_far_from_white(data: FederatedData) -> None:
     x = data.splits["train"].x.flatten(1).double()
-    largest = float(torch.linalg.eigvalsh(x.T @ x / len(x))[-1])
-    if not 0.25 <= largest <= 4 * (1 + x.shape[1] / len(x)):
+    moments = torch.linalg.eigvalsh(x.T @ x / len(x))
+    spread = (x.shape[1] / len(x)) ** 0.5  # of white noise's singular values, at this size
+    if moments[-1] > 4 * (1 + spread) ** 2 or moments[0] < max(0, 1 - spread) ** 2 / 4 - 1e-12:
         data.notes.append(
-            f"The inputs' largest second moment is {largest:.3g}, and the method expects about 1. "
-            "Centre and whiten them, or it may be slow or diverge."
+            f"The inputs' second moments run from {max(0, moments[0]):.3g} to {moments[-1]:.3g}, "
+            "and "
+            "the method expects about 1. Centre and whiten them, or it may underfit or diverge."
         )
 
 

@@ -14,6 +14,7 @@ from fedlab.models.experts.tokenizers import tokenizer_for
 from fedlab.randomness import Stream
 
 _MOST_CLIENTS = 64  # every client downloads every expert
+_RUN, _ORDINARY_OVERLAP = 32, 0.15
 
 
 def load_text(config: schema.Config) -> FederatedData:
@@ -59,6 +60,11 @@ def load_text(config: schema.Config) -> FederatedData:
         split: shards_of(list(blocks), [block.new_zeros(len(block)) for block in blocks])
         for split, blocks in zip(("train", "gate", "test"), zip(*parts))
     }
+    if (share := _overlap(splits["train"].x, splits["test"].x)) > _ORDINARY_OVERLAP:
+        notes.append(
+            f"{share:.0%} of the test sequences repeat {_RUN} tokens of the training text word for "
+            "word, which flatters every loss. Look for duplicated passages."
+        )
     return FederatedData(splits, [], list(documents), "natural", notes)
 
 
@@ -69,3 +75,16 @@ def _cut(documents: list[list[int]], length: int, pieces: int | None) -> np.ndar
         for tokens in documents
     ]
     return np.unique(np.concatenate([np.empty((0, length), np.int64), *blocks]), axis=0)
+
+
+def _overlap(train: torch.Tensor, test: torch.Tensor) -> float:
+    """The share of test sequences with a run of tokens that is also in training."""
+    if train.shape[1] < _RUN:
+        return 0.0
+    factors = Stream.of(0).bits(_RUN)[0]
+    known, asked = (
+        np.lib.stride_tricks.sliding_window_view(x.cpu().numpy().astype(np.uint64), _RUN, 1)
+        @ factors
+        for x in (train, test)
+    )
+    return float(np.isin(asked, known).any(1).mean())

@@ -30,7 +30,8 @@ class Evidence:
     """The claim holds if every `measured` value lies in [low, high].
 
     `control` is the same quantity, measured where the claim should not hold; `control_name` says
-    where. `at` labels the values. Each bound is one number, or one per value.
+    where. `at` labels the values. Each bound is one number, or one per value; leave out a
+    side that is open. The control fails if any of its values is outside.
     """
 
     quantity: str
@@ -118,4 +119,6 @@ def _plain(curves: Curves | None) -> dict[str, Any] | None:
     if curves is None:
         return None
     lines = {name: _numbers("curve", line) for name, line in curves.lines.items()}
+    if any(len(line or ()) != len(curves.x) for line in lines.values()):
+        raise ValueError("each curve should have one value for each x")
     return vars(curves) | {"x": _numbers("curve", curves.x), "lines": lines}

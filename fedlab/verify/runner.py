@@ -104,7 +104,8 @@ def _check_each(job: Job) -> Iterator[Record]:
             "settings": settings,
             **result,
             "error": error,
-            "passed": claim.kind == "observation"
-            or bool(result["holds"] and result["control_fails"]),
+            "passed": not error
+            and result["holds"] is not False
+            and result["control_fails"] is not False,
             "seconds": round(time.perf_counter() - start, 2),
         }

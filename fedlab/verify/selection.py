@@ -1,6 +1,7 @@
 """From the words of `fedlab verify` to claims and their settings."""
 
 import inspect
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_origin, get_type_hints
@@ -41,7 +42,7 @@ def claims_of(source: str) -> dict[str, Claim]:
 
 
 def select(words: tuple[str, ...]) -> list[Job]:
-    targets = [word for word in words if "=" not in word or ".py" in word.rpartition("=")[2]]
+    targets = [word for word in words if not re.match(r"\w+=", word)]
     texts = overrides.split(word for word in words if word not in targets)
     chosen: dict[str, dict[str, Claim]] = {}
     for target in targets or catalog.claims():

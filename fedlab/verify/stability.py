@@ -21,21 +21,25 @@ class Stability:
     distances: NDArray[np.float64]  # for each pair, between the two runs' final weights
     moved: float  # how far training took the weights: a run that stands still is perfectly stable
     metrics: dict[str, float]  # of the unchanged run's last round
+    never_sampled: int  # pairs whose changed client took part in no round, and so changed nothing
 
 
 def coupled_runs(*overrides: str, pairs: int = 3) -> Stability:
     """Runs any federated method once as it is, and `pairs` times with one training sample of one
     client replaced by a test sample of that client. Nothing is written.
 
-    The distance is Euclidean, over the global model or else over all personal models. It is in
-    float64 unless the keys say otherwise, since rounding alone can drive float32 runs apart.
+    The distance is Euclidean, over the global model or else over all personal models. For
+    multitask it is over the tasks' coefficients, and for modular experts over the gate, whose own
+    samples change. Runs are in float64 by default, since rounding can drive float32 runs apart.
     """
     if pairs < 1:
         raise InputError(f"pairs should be at least 1, not {pairs}.")
     config = compose(["dtype=float64", *overrides])
     with single_threaded_operators():
         data = load_data(config)
-        usable = np.flatnonzero((data.splits["train"].sizes > 0) & (data.splits["test"].sizes > 0))
+        usable = np.flatnonzero(
+            (data.splits[_learnt_from(data)].sizes > 0) & (data.splits["test"].sizes > 0)
+        )
         if not len(usable):
             raise InputError(
                 "No client has both a training sample and a test sample to put in its place."
@@ -43,23 +47,32 @@ def coupled_runs(*overrides: str, pairs: int = 3) -> Stability:
         start = weights_of(Federation.assemble(config, data=data))
         original, distances = train(config, data), []
         rng = Stream.of(config.seed).child("neighbours").generator()
-        for client in rng.choice(usable, pairs):
-            rows = rng.integers([data.splits[split].sizes[client] for split in ("train", "test")])
+        changed = rng.choice(usable, pairs)
+        for client in changed:
+            rows = rng.integers(
+                [data.splits[split].sizes[client] for split in (_learnt_from(data), "test")]
+            )
             distances.append(
                 distance(original, train(config, neighbour(data, client, *rows.tolist())))
             )
         metrics, _ = original.evaluate(config.rounds)
         original.engine.workers.close()
-    return Stability(np.array(distances), float((weights_of(original) - start).norm()), metrics)
+    sampled = np.concatenate([original.strategy.sample(r + 1) for r in range(config.rounds)])
+    moved = float((weights_of(original) - start).norm())
+    return Stability(np.array(distances), moved, metrics, int((~np.isin(changed, sampled)).sum()))
+
+
+def _learnt_from(data: FederatedData) -> str:
+    return "gate" if "gate" in data.splits else "train"
 
 
 def neighbour(data: FederatedData, client: int, row: int, test_row: int) -> FederatedData:
     """The data with one of a client's training samples replaced by one of its test samples."""
-    train, test = data.splits["train"], data.splits["test"]
+    train, test = data.splits[_learnt_from(data)], data.splits["test"]
     x, y = train.x.clone(), train.y.clone()
     target, source = train.starts[client] + row, test.starts[client] + test_row
     x[target], y[target] = test.x[source], test.y[source]
-    return replace(data, splits=data.splits | {"train": replace(train, x=x, y=y)})
+    return replace(data, splits=data.splits | {_learnt_from(data): replace(train, x=x, y=y)})
 
 
 def train(config: Config, data: FederatedData | None = None) -> Federation:
@@ -82,8 +95,8 @@ def distance(first: Federation, second: Federation) -> float:
 
 
 def weights_of(federation: Federation) -> torch.Tensor:
-    models = [federation.strategy.model]
-    if not federation.strategy.model:
+    models = [federation.strategy.comparable()]
+    if not models[0]:
         models = [weights for _, weights in federation.personal_models()]
     parts = [w.flatten() for model in models for w in model.values() if w.is_floating_point()]
     return torch.cat(parts).double()

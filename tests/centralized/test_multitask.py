@@ -140,5 +140,5 @@ def test_the_libraries_load_no_flower():
 
 def test_inputs_that_are_far_from_white_get_a_note():
     x, y, tasks, _ = planted()
-    for inputs, notes in ((x, 0), (x + 3, 1), (x / 10, 1)):
+    for inputs, notes in ((x, 0), (x + 3, 1), (x / 10, 1), (x * np.geomspace(1, 0.1, 8), 1)):
         assert len(assemble("method=multitask", *as_file(inputs, y, tasks)).setup.notes) == notes

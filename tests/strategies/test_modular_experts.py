@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional as F
 
 import fedlab
 from centralized.modular_experts import ExpertMixture
@@ -33,12 +34,14 @@ def test_rounds_follow_the_written_primal_dual(adversary):
         "method.horizon=10",
         "method.penalty=2",
     )
-    federation = trained(*SMALL, *keys, f"method.adversary={adversary}", rounds=1)
+    federation = trained(
+        *SMALL, *keys, f"method.adversary={adversary}", "method.damping=0.1", rounds=1
+    )
     server = federation.strategy
     scores = [server.mixture().scores(samples_of(federation, k, "gate")[0]) for k in range(3)]
     gate = {name: w.clone().requires_grad_(name in TRAINED) for name, w in server.model.items()}
     optimizer = torch.optim.Adam([gate[name] for name in TRAINED])
-    weights, mu, pool = torch.ones(3).double() / 3, 1.0, server.state["pool"]
+    lasting, mu, pool = torch.ones(3).double() / 3, 1.0, server.state["pool"]
 
     def density(s):
         return (log_gate(gate, s).exp() * s.exp()).sum(1)
@@ -46,8 +49,9 @@ def test_rounds_follow_the_written_primal_dual(adversary):
     for server_round in range(2, 7):
         losses = torch.stack([-density(s).log().mean() for s in scores])
         own = torch.stack([-s[:, k].mean() for k, s in enumerate(scores)])
-        weights = weights * (0.005 * (losses.detach() - own * (adversary == "excess"))).exp()
-        weights /= weights.sum()
+        advantages = losses.detach() - own * (adversary == "excess")
+        lasting = lasting * (0.005 * advantages).exp()
+        weights = F.normalize(lasting * (0.1 * advantages).exp(), 1, 0)
         mass = (density(pool) / pool.exp().mean(1)).mean()
         mu += 0.05 * (mass.item() - 1)
         optimizer.zero_grad()

@@ -17,7 +17,7 @@ from fedlab.payload import Tensors
 # An n-gram's key has its bytes as digits behind a leading 1, so all orders share one sorted table
 # and a context's continuations lie side by side.
 _BASE = BYTES + 1
-_BEFORE_START = BYTES
+_BEFORE_START = _PRUNED = BYTES  # as a context's digit, and as the last one
 
 
 class NgramExpert(Expert):
@@ -36,8 +36,15 @@ class NgramExpert(Expert):
             [(context[:, :-1] * _BASE + x).flatten() for context in self._contexts(x)]
         )
         keys, counts = grams.unique(return_counts=True)
-        kept = counts.argsort(descending=True, stable=True)[: self.options.max_entries].sort()[0]
-        self.keys, self.counts = keys[kept], counts[kept].to(self.counts.dtype)
+        kept = torch.zeros_like(keys, dtype=torch.bool)
+        kept[counts.argsort(descending=True, stable=True)[: self.options.max_entries]] = True
+        # What is pruned from a context that survives is booked there, and backs off.
+        booked = kept | torch.isin(keys // _BASE, keys[kept] // _BASE)
+        keys = torch.where(kept, keys, keys // _BASE * _BASE + _PRUNED)[booked]
+        self.keys, entry = keys.unique(return_inverse=True)
+        self.counts = self.counts.new_zeros(len(self.keys)).index_add_(
+            0, entry, counts[booked].to(self.counts.dtype)
+        )
 
     def load(self, flat: Tensors) -> None:
         self.keys, self.counts = flat["keys"], flat["counts"]
@@ -47,11 +54,11 @@ class NgramExpert(Expert):
         p = before.new_full(x.shape, 1 / BYTES)
         for context in self._contexts(x):
             first = context[:, :-1] * _BASE
-            low, at, after, high = (
+            low, at, after, last, high = (
                 before[torch.searchsorted(self.keys, key)]
-                for key in (first, first + x, first + x + 1, first + _BASE)
+                for key in (first, first + x, first + x + 1, first + _PRUNED, first + _BASE)
             )
-            p = (after - at + strength * p) / (high - low + strength)
+            p = (after - at + (strength + high - last) * p) / (high - low + strength)
         return p.log().to(self.counts.dtype)
 
     def next_token(self, prefix: Tensor, cache: Any) -> tuple[Tensor, Any]:
@@ -64,9 +71,10 @@ class NgramExpert(Expert):
             entries = (
                 torch.arange(len(rows), device=rows.device) + (high - (high - low).cumsum(0))[rows]
             )
-            seen = p.new_zeros(len(distinct), BYTES)
+            seen = p.new_zeros(len(distinct), _BASE)
             seen[rows, self.keys[entries] % _BASE] = self.counts[entries].double()
-            p = p.mul_(strength).add_(seen[which]).div_((seen.sum(1, True) + strength)[which])
+            p = p.mul_(strength + seen[which, _PRUNED:]).add_(seen[which, :BYTES])
+            p = p.div_((seen.sum(1, True) + strength)[which])
         return p.log_(), None
 
     def _running_total(self) -> Tensor:

@@ -1,3 +1,4 @@
+import random
 import unicodedata
 from pathlib import Path
 
@@ -85,3 +86,11 @@ def test_fortunes_come_from_each_packages_own_list(monkeypatch, tmp_path):
     assert sorted(row for rows in found.values() for row in rows) == [
         b"de %02d an" % n for n in range(16)
     ]
+
+
+def test_passages_that_training_and_test_share_get_a_note():
+    draft = random.Random(0).randbytes(1000).hex()
+    files = {"a.txt": PLAIN, "b/draft.txt": draft}
+    assert not load(files, "data.length=64").notes
+    revisions = {f"b/revision{n}.txt": "!" * n + draft for n in (1, 2)}
+    assert "word for word" in load(revisions, "data.length=64").notes[0]

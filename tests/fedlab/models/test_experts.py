@@ -73,3 +73,9 @@ def test_distillation_learns_a_teacher_that_is_not_the_uniform_gate():
         for steps in (0, 600)
     ]
     assert shares == pytest.approx([0.5, 0.9], abs=0.02)
+
+
+def test_pruned_counts_back_off_instead_of_inflating_the_rest():
+    x = torch.tensor([[0] * 6 + [1] * 3 + [2]])
+    p = counted(x, order=1, smoothing=1, max_entries=1)(torch.tensor([[0, 1]])).exp()[0]
+    assert p.tolist() == pytest.approx([(6 + 5 / 256) / 11, 5 / 256 / 11])

@@ -75,7 +75,7 @@ def test_a_claim_passes_only_if_it_holds_and_its_control_fails():
     }
     assert good.items() <= records["good"].items()
     page = Path("out/verify.html").read_text()
-    assert "2 of 6 pass" in page
+    assert "1 of 5 claims pass" in page
     assert "Small &lt;b&gt;numbers" in page
     assert page.count("<img") == 5
 
@@ -130,3 +130,19 @@ def test_results_are_not_overwritten():
 def test_the_listed_claims_are_the_real_ones_and_fal_includes_its_variants():
     assert catalog.claims() == {method: list(claims_of(method)) for method in catalog.claims()}
     assert [job.method for job in select(("fal",))] == ["fal", "fal_moreau", "fal_zo"]
+
+
+@pytest.mark.parametrize(
+    "body", ["1 / 0", 'Evidence("x", 1, curves=Curves("x", [1, 2], "y", {"a": [1]}))']
+)
+def test_an_observation_that_cannot_be_made_is_an_error(body):
+    Path("mine.py").write_text(CLAIMS.replace('Evidence("x", 7)', body))
+    assert main(["verify", "mine.py:seen", "--out", "out"]) == 1
+    assert "ERROR" in Path("out/verify.html").read_text()
+
+
+def test_a_setting_may_name_a_python_file():
+    Path("mine.py").write_text(CLAIMS.replace("seen()", 'seen(factory: str = "")'))
+    assert verify("mine.py:seen", "factory=my.py:build")[0]["settings"] == {
+        "factory": "my.py:build"
+    }
