@@ -80,7 +80,7 @@ def stability_bound(
 @claim("empirical")
 def floor_grows_with_radius(
     seed: Seed = 0,
-    repeats: Count = 3,
+    repeats: Count = 8,
     size: Count = 1600,
     radius: Positive = 0.1,
     data: Source = "synthetic",
@@ -114,7 +114,7 @@ def floor_grows_with_radius(
 @claim("empirical")
 def floor_is_far_above_moreau(
     seed: Seed = 0,
-    repeats: Count = 3,
+    repeats: Count = 8,
     size: Count = 1600,
     radius: Positive = 0.1,
     data: Source = "synthetic",

@@ -138,12 +138,15 @@ def selection(seed: Seed = 0, rounds: Count = 10) -> Evidence:
 
 @claim("theorem")
 def class_gating(seed: Seed = 0) -> Evidence:
-    """Changing the rules of classes that a client does not hold changes no bit of its update."""
+    """Changing the rules of classes that a client does not hold changes no bit of its update.
+    Each client runs alone here: in a stack, the others' rule counts set the padding, and with it
+    the rounding.
+    """
 
     def change(keys: str) -> float:
         models = []
         for meddle in (False, True):
-            run = _run(seed, keys, rounds=5)
+            run = _run(seed, f"engine=messages {keys}", rounds=5)
             foreign, selected = ~run.strategy.state["holds"][0], run.strategy.state["selected"]
             if meddle:
                 selected[foreign] = selected[foreign].roll(1, 0) | selected[~foreign][0]

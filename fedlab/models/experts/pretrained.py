@@ -1,5 +1,6 @@
 """A Hugging Face causal language model as an expert."""
 
+import inspect
 from typing import Any
 
 import torch
@@ -9,6 +10,8 @@ from torch.nn import functional as F
 from fedlab.errors import InputError
 from fedlab.models.experts.base import Expert
 from fedlab.models.experts.hub import from_hub
+
+_CACHE_NAMES = ("cache", "past_key_values")
 
 
 class PretrainedExpert(Expert):
@@ -34,5 +37,12 @@ class PretrainedExpert(Expert):
 
     def next_token(self, prefix: Tensor, cache: Any) -> tuple[Tensor, Any]:
         last = F.pad(prefix, (1, 0), value=self.start)[:, -1:]
-        output = self.model(last, past_key_values=cache, use_cache=True)
-        return output.logits[:, -1, : self.vocabulary].log_softmax(-1), output.past_key_values
+        # transformers is renaming the argument, and a model ignores one that it does not know.
+        takes = inspect.signature(self.model.forward).parameters
+        name = next((name for name in _CACHE_NAMES if name in takes), None)
+        if name is None:  # such as a state-space model: it reads the whole prefix again
+            logits = self.model(F.pad(prefix, (1, 0), value=self.start), use_cache=False).logits
+            return logits[:, -1, : self.vocabulary].log_softmax(-1), None
+        output = self.model(last, use_cache=True, **{name: cache})
+        cache = next(output[key] for key in _CACHE_NAMES if key in output.keys())  # noqa: SIM118
+        return output.logits[:, -1, : self.vocabulary].log_softmax(-1), cache
