@@ -1,6 +1,6 @@
 """Seconds per round of `fedlab run` beside stock Flower, taking turns on the same cores.
 
-python -m experiments.benchmarks.speed [W1 W2 W3] [--repeats 3]
+python -m experiments.benchmarks.speed [W1 W3] [--repeats 3]
 """
 
 import argparse
@@ -85,7 +85,7 @@ def _spread(values: list[float]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help="W1, W2 or W3")
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help="W1 or W3")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     if options.repeats < 1 or set(options.workloads) - set(WORKLOADS):

@@ -29,7 +29,6 @@ class Workload:
 
 WORKLOADS = {
     "W1": Workload(clients=100, samples=50, shape=(784,), batch_size=10, rounds=10),
-    "W2": Workload(clients=20, samples=200, shape=(1, 28, 28), batch_size=32, rounds=5),
     "W3": Workload(clients=1000, samples=20, shape=(100,), batch_size=10, rounds=5),
 }
 
@@ -39,11 +38,4 @@ def build(input_shape: tuple[int, ...], num_classes: int) -> nn.Module:
     torch.manual_seed(0)
     if input_shape == WORKLOADS["W1"].shape:
         return nn.Sequential(nn.Linear(784, 64), nn.ReLU(), nn.Linear(64, num_classes))
-    if input_shape == WORKLOADS["W3"].shape:
-        return nn.Linear(100, num_classes)
-    blocks = [
-        layer
-        for channels in ((1, 8), (8, 16))
-        for layer in (nn.Conv2d(*channels, 5), nn.ReLU(), nn.MaxPool2d(2))
-    ]
-    return nn.Sequential(*blocks, nn.Flatten(), nn.Linear(256, num_classes))
+    return nn.Linear(input_shape[0], num_classes)

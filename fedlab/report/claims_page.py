@@ -47,7 +47,8 @@ def _against_bound(record: dict[str, Any]) -> Axes:
         axes.set_yscale("symlog", linthresh=sizes[sizes > 0].min())
         axes.yaxis.get_major_locator().set_params(numticks=7)  # type: ignore[call-arg]
     labels = record["at"] if count == len(record["at"]) <= _MOST_LABELS else []
-    axes.set_xticks(range(len(labels)), [text.replace(" ", "\n") for text in labels], fontsize=8)
+    crowded = sum(map(len, labels)) > 45
+    axes.set_xticks(range(len(labels)), labels, fontsize=8, rotation=90 * crowded)
     axes.set_title(record["quantity"], fontsize=10, wrap=True)
     axes.margins(y=0.12)
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)

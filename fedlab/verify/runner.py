@@ -19,7 +19,7 @@ from fedlab.workers import single_threaded_operators
 FORMAT = 1
 Record = dict[str, Any]
 log = logging.getLogger(__name__)
-_NO_EVIDENCE = {
+_NO_EVIDENCE: Record = {
     **dict.fromkeys(("measured", "bound", "control", "curves", "holds", "control_fails")),
     "quantity": "",
     "control_name": "",
