@@ -62,8 +62,7 @@ class ModularExpertsClient(Client):
         downloaded = under("expert", received.shared)
         for k in range(len(self.setup.clients)):
             if weights := under(str(k), downloaded):
-                architecture = self.setup.architectures[k % len(self.setup.architectures)]
-                self._cache(cohort, k, expert_from(architecture, weights), state)
+                self._cache(cohort, k, expert_from(self.setup.architecture_of(k), weights), state)
         rows = cohort.rng.child("gate").bits(int(count))[0].argsort()[: self.options.batch_size]
         scores = state["gate"][0, rows]
         loss, gradients = value_and_gradient(

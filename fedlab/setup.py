@@ -25,6 +25,9 @@ class Setup:
     def architecture_ids(self, clients: Clients) -> Clients:
         return clients % len(self.architectures)
 
+    def architecture_of(self, client: int) -> Architecture:
+        return self.architectures[client % len(self.architectures)]
+
     def clients_of(self, architecture: int) -> range:
         return range(architecture, len(self.clients), len(self.architectures))
 

@@ -84,15 +84,14 @@ class ModularExperts(Strategy):
             slots = {"momentum": zeros, "variance": zeros.clone(), "steps": torch.tensor(0)}
             self.state |= prefixed(f"adam/{name}", slots)
         for k in range(experts):
-            weights = setup.architectures[k % len(setup.architectures)].weights
+            weights = setup.architecture_of(k).weights
             self.state |= prefixed(
                 f"expert/{k}", {name: w.new_empty(0) for name, w in weights.items()}
             )
 
     def broadcast(self, clients: Clients) -> Broadcast:
-        shared = self.for_evaluation(clients).shared if self.state["round"] else {}
+        shared = prefixed("gate", self.model) if self.state["round"] else {}
         if self.state["round"] == 1:
-            shared = prefixed("gate", self.model)
             for k in sorted(set(range(len(self.setup.clients))) - set(clients)):
                 shared |= prefixed(f"expert/{k}", under(f"expert/{k}", self.state))
         return Broadcast(shared)
@@ -133,12 +132,11 @@ class ModularExperts(Strategy):
         return {"mu": float(state["mu"]), **named}
 
     def mixture(self) -> Mixture:
-        architectures = self.setup.architectures
         experts = [
-            expert_from(architectures[k % len(architectures)], under(f"expert/{k}", self.state))
+            expert_from(self.setup.architecture_of(k), under(f"expert/{k}", self.state))
             for k in range(len(self.setup.clients))
         ]
-        return Mixture(experts, self.model, architectures[0].input_shape[0])
+        return Mixture(experts, self.model, self.setup.architectures[0].input_shape[0])
 
     def mass(self) -> float:
         """Z, on samples that training never saw."""

@@ -30,9 +30,8 @@ def cut_stacks(
         widest = int(widths[0])
         alike = int((widths >= widest / 2).sum()) if widest > _CHEAP_PADDING else len(clients)
         load = alike * (weights + widest * inputs) / budget
-        count = (
-            1 if load < 0.125 else 2 * math.ceil(load / 2)
-        )  # an even number keeps two cores busy
+        # An even number keeps two cores busy.
+        count = 1 if load < 0.125 else 2 * math.ceil(load / 2)
         stacks += np.array_split(clients[:alike], min(count, alike))
         clients, widths = clients[alike:], widths[alike:]
     return stacks
