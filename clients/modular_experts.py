@@ -32,7 +32,7 @@ class ModularExpertsClient(Client):
     kind = "text"
 
     class Options(Section):
-        batch_size: Count = 128  # of the gate split, per round
+        batch_size: Count = 512  # of the gate split, per round
 
     def idle_keys(self) -> dict[str, str]:
         keys = [] if self._descends else [f"train.{name}" for name in Train.model_fields]

@@ -6,7 +6,8 @@
     mu       <- mu + eta_mu (Z - 1)
     gate     <- an Adam step on  sum_k lambda_k l_k + mu (Z - 1) + penalty/2 (Z - 1)^2
 
-Z is estimated on sequences that the server samples from the experts.
+Z is estimated on sequences that the server samples from the experts. The iterates of a game circle
+its saddle point and their mean approaches it, so the model is a mean that favours late rounds.
 """
 
 import math
@@ -40,6 +41,8 @@ from strategies.modular_experts_export import distil_and_describe
 
 __all__ = ["ModularExperts"]
 
+_RECENCY = 3  # step t weighs about t^3 in the mean, whatever the number of rounds
+
 
 class ModularExperts(Strategy):
     needs_everyone = True
@@ -48,16 +51,12 @@ class ModularExperts(Strategy):
     class Options(Section):
         adversary: Literal["excess", "nll"] = "excess"
         hidden: Count = 32
-        gate_lr: NonNegative = 3e-3
-        # Rounds over which gate_lr falls to a twentieth, which stills the last iterate.
-        horizon: Count = 600
-        adversary_lr: NonNegative = 0.005  # for losses in nats per sequence
-        # Tilts this round's weights by the losses too. It stops a fast adversary from cycling.
-        damping: NonNegative = 0.0
+        gate_lr: NonNegative = 0.01
+        adversary_lr: NonNegative = 0.05  # for losses in nats per sequence
         multiplier_lr: NonNegative = 0.05
-        penalty: NonNegative = 1.0
+        penalty: NonNegative = 3.0
         pool: Count = 2000  # sequences per expert for Z in training; as many again, for scoring
-        mass_batch: Count = 512
+        mass_batch: Count = 1024
         distil_sequences: Count = 1000
         distil_steps: Whole = 300
 
@@ -83,14 +82,20 @@ class ModularExperts(Strategy):
             zeros = torch.zeros_like(self.model[name])
             slots = {"momentum": zeros, "variance": zeros.clone(), "steps": torch.tensor(0)}
             self.state |= prefixed(f"adam/{name}", slots)
+            self.state[f"iterate/{name}"] = self.model[name].clone()
         for k in range(experts):
             weights = setup.architecture_of(k).weights
             self.state |= prefixed(
                 f"expert/{k}", {name: w.new_empty(0) for name, w in weights.items()}
             )
 
+    @property
+    def iterate(self) -> Tensors:
+        """The gate that trains."""
+        return self.model | under("iterate", self.state)
+
     def broadcast(self, clients: Clients) -> Broadcast:
-        shared = prefixed("gate", self.model) if self.state["round"] else {}
+        shared = prefixed("gate", self.iterate) if self.state["round"] else {}
         if self.state["round"] == 1:
             for k in sorted(set(range(len(self.setup.clients))) - set(clients)):
                 shared |= prefixed(f"expert/{k}", under(f"expert/{k}", self.state))
@@ -111,23 +116,20 @@ class ModularExperts(Strategy):
             for name in ("gate_loss", "own_loss")
         )
         advantages = losses - own if options.adversary == "excess" else losses
-        state["log_lambda"] = (state["log_lambda"] + options.adversary_lr * advantages).log_softmax(
-            0
-        )
-        weights = (state["log_lambda"] + options.damping * advantages).softmax(0)
+        tilted = state["log_lambda"] + options.adversary_lr * advantages
+        state["log_lambda"], weights = tilted.log_softmax(0), tilted.softmax(0)
 
-        batch = self._mass_batch()
-        mass, mass_gradients = value_and_gradient(
-            lambda gate: density_ratio(gate, batch).mean(), self.model
-        )
+        gate, batch = self.iterate, self._mass_batch()
+        mass, mass_gradients = value_and_gradient(lambda g: density_ratio(g, batch).mean(), gate)
         state["mu"] = state["mu"] + options.multiplier_lr * (mass - 1)
         pressure = state["mu"] + options.penalty * (mass - 1)
-        gate_lr = options.gate_lr * max(0.05, 1 - int(state["round"]) / options.horizon)
+        step = int(state["round"]) - 1
         for name in TRAINED:
             gradients = torch.cat([reply.arrays[name] for reply in ordered])
             gradient = torch.tensordot(weights, gradients, 1) + pressure * mass_gradients[name]
             slots = [state[f"adam/{name}/{slot}"] for slot in ("momentum", "variance", "steps")]
-            adam_step(self.model[name], gradient, slots, gate_lr)
+            adam_step(gate[name], gradient, slots, options.gate_lr)
+            self.model[name] = self.model[name].lerp(gate[name], (_RECENCY + 1) / (_RECENCY + step))
         named = {f"lambda/{name}": w for name, w in zip(self.setup.clients, weights.tolist())}
         return {"mu": float(state["mu"]), **named}
 

@@ -13,6 +13,9 @@ from fedlab.data.load import load_data
 from fedlab.verify import Curves, Evidence, claim, main
 from fedlab.verify.stability import distance, train
 
+# Samples per client at which the 1/n term has sunk well below the floor.
+_MUCH_DATA = {"synthetic": 6400, "fashion_mnist": 1600}
+
 
 @claim("theorem")
 def coupling(seed: Seed = 0) -> Evidence:
@@ -80,14 +83,14 @@ def stability_bound(
 @claim("empirical")
 def floor_grows_with_radius(
     seed: Seed = 0,
-    repeats: Count = 8,
-    size: Count = 1600,
+    repeats: Count = 2,
+    size: Count | None = None,
     radius: Positive = 0.1,
     data: Source = "synthetic",
 ) -> Evidence:
     """With much data, FAL's instability is a floor set by the attack: at the full radius it is at
     least 5 times that without an attack, and it rises from 0 to half the radius to the full one."""
-    radii = (0, radius / 2, radius)
+    radii, size = (0, radius / 2, radius), size or _MUCH_DATA[data]
     ours, moreau = (
         np.array([logistic.mean_distance(method, data, r, size, seed, repeats) for r in radii])
         for method in ("fal", "moreau")
@@ -114,21 +117,22 @@ def floor_grows_with_radius(
 @claim("empirical")
 def floor_is_far_above_moreau(
     seed: Seed = 0,
-    repeats: Count = 8,
-    size: Count = 1600,
+    repeats: Count = 2,
+    size: Count | None = None,
     radius: Positive = 0.1,
     data: Source = "synthetic",
 ) -> Evidence:
     """With much data and equal training budgets, one replaced sample moves FAL at least 8 times as
     far as it moves the exact Moreau method."""
+    n = size or _MUCH_DATA[data]
 
     def ratio(radius: float) -> float:
         ours, moreau = (
-            logistic.mean_distance(m, data, radius, size, seed, repeats) for m in ("fal", "moreau")
+            logistic.mean_distance(m, data, radius, n, seed, repeats) for m in ("fal", "moreau")
         )
         return ours / moreau
 
-    runs = (logistic.fitted(m, data, radius, size, seeds(seed, 1)[0]) for m in ("fal", "moreau"))
+    runs = (logistic.fitted(m, data, radius, n, seeds(seed, 1)[0]) for m in ("fal", "moreau"))
     losses = " and ".join(f"{logistic.robust_loss(run, 'train', radius):.3f}" for run in runs)
     return Evidence(
         f"FAL's distance over Moreau's (training losses {losses})",

@@ -12,6 +12,7 @@ from experiments.claims.planted_text import (
     Instance,
     as_text,
     constant_gate,
+    markov_log_likelihood,
     markov_text,
     random_gate,
 )
@@ -29,11 +30,6 @@ from fedlab.randomness import Stream
 from fedlab.verify import Curves, Evidence, claim, main
 from fedlab.verify.stability import carry_on, train
 from strategies.modular_experts import ModularExperts
-
-_FOR_ONE_TOKEN = (
-    "method.gate_lr=0.05 method.adversary_lr=0.5 method.damping=6 method.penalty=3 "
-    "method.batch_size=1024 method.mass_batch=1536 method.pool=20000"
-)
 
 
 def _instances(
@@ -206,7 +202,7 @@ def _primal_dual(
         }
     )
     experts = "method=modular_experts model.order=1 model.smoothing=1"
-    config = configure(f"{experts} rounds={rounds} method.horizon={rounds} {keys}", seed)
+    config = configure(f"{experts} rounds={rounds} {keys}", seed)
     run = carry_on(Federation.assemble(config, data=data), range(1, 2))
     if "multiplier_lr=0" in keys:
         run.strategy.state["mu"].zero_()
@@ -221,7 +217,7 @@ def _gap_closed(
     adversary: str, seed: int, domains: int, outcomes: int, keys: str, rounds: int
 ) -> float:
     each, law = _primal_dual(
-        seed, domains, outcomes, f"{keys} method.adversary={adversary}", rounds
+        seed, domains, outcomes, f"{keys} method.adversary={adversary}".strip(), rounds
     )
     offsets = -(each.laws * np.log(each.experts)).sum(1) * (adversary == "excess")
     best, _ = solve_game(each.laws, each.experts, offsets)
@@ -236,35 +232,21 @@ def primal_dual_nears_the_saddle(
     repeats: Count = 2,
     domains: Count = 3,
     outcomes: Count = 30,
-    rounds: Count = 1000,
+    rounds: Count = 600,
 ) -> Evidence:
-    """With planted experts of unequal quality, the federated Primal-Dual run closes at least 80% of
-    the gap in worst-domain loss between the uniform gate and the exact solver, under either
-    adversary. Its sequences are one token long, so it uses larger steps and batches than the
-    defaults: gate_lr 0.05, adversary_lr 0.5, damping 6, penalty 3, batch_size 1024, mass_batch 1536
-    and pool 20000.
+    """With planted experts of unequal quality, the federated Primal-Dual run at its defaults
+    closes at least 80% of the gap in worst-domain loss between the uniform gate and the exact
+    solver, under either adversary.
     """
     cases = list(itertools.product(("excess", "nll"), seeds(seed, repeats)))
     return Evidence(
         "share of the gap closed",
-        [_gap_closed(*case, domains, outcomes, _FOR_ONE_TOKEN, rounds) for case in cases],
+        [_gap_closed(*case, domains, outcomes, "", rounds) for case in cases],
         low=0.8,
         control=_gap_closed(*cases[0], domains, outcomes, "method.gate_lr=0", 50),
         control_name="a gate that never trains",
         at=[f"{adversary}, {each}" for adversary, each in cases],
     )
-
-
-@claim("observation")
-def primal_dual_at_its_defaults(
-    seed: Seed = 0, domains: Count = 3, outcomes: Count = 30
-) -> Evidence:
-    """The same share with the default steps, which suit losses summed over 64 tokens."""
-    adversaries = ("excess", "nll")
-    shares = [
-        _gap_closed(each, seeds(seed, 1)[0], domains, outcomes, "", 600) for each in adversaries
-    ]
-    return Evidence("share of the gap closed", shares, at=adversaries)
 
 
 @claim("empirical")
@@ -273,10 +255,10 @@ def total_mass(
     repeats: Count = 2,
     domains: Count = 3,
     outcomes: Count = 30,
-    rounds: Count = 1000,
+    rounds: Count = 600,
 ) -> Evidence:
     """In those runs, the multiplier holds the mixture's exact total mass within 0.05 of 1."""
-    keys = f"{_FOR_ONE_TOKEN} method.adversary=excess"
+    keys = "method.adversary=excess"
     masses = [
         _primal_dual(s, domains, outcomes, keys, rounds)[1].sum() for s in seeds(seed, repeats)
     ]
@@ -448,7 +430,10 @@ def distillation_follows_the_teacher(
 def _gate_gap(
     seed: int, samples: int, hidden: int, order: int, source: str = "fresh"
 ) -> tuple[float, float]:
-    """Test minus training loss per sequence: as it is, and of the gain over the uniform gate."""
+    """Test minus training loss per sequence, above the true law's and above the uniform gate's.
+
+    Either reference takes out the luck of the samples themselves, which would drown the gap.
+    """
     rng = np.random.default_rng(seed)
     common = rng.dirichlet(np.ones(8), 8)
     chains = [0.7 * common + 0.3 * rng.dirichlet(np.ones(8), 8) for _ in range(3)]
@@ -468,7 +453,13 @@ def _gate_gap(
     mixture = run.strategy.mixture()
     training, test = (mixture.scores(run.data.splits[name].x) for name in ("gate", "test"))
     raw = float(log_mixture(mixture.gate, training).mean() - log_mixture(mixture.gate, test).mean())
-    return raw, raw - float(training.logsumexp(1).mean() - test.logsumexp(1).mean())
+    luck = np.mean(
+        [
+            markov_log_likelihood(chain, seen) - markov_log_likelihood(chain, unseen)
+            for chain, seen, unseen in zip(chains, splits["gate"], splits["test"])
+        ]
+    )
+    return raw - float(luck), raw - float(training.logsumexp(1).mean() - test.logsumexp(1).mean())
 
 
 @claim("empirical")
@@ -499,11 +490,12 @@ def gate_gap_falls_with_samples(
 def gap_follows_the_gate_not_the_experts(
     seed: Seed = 0, size: Count = 400, gate_widths: Sizes = (2, 32), orders: Sizes = (2, 4, 6)
 ) -> Evidence:
-    """The gap between test and training loss stays below sqrt(gate weights / gate samples) nats per
-    sequence, our reference rate, however large the experts are."""
+    """The gap between test and training loss, each above the true law's, stays below
+    sqrt(gate weights / gate samples) nats per sequence, our reference rate, however large the
+    experts are."""
     cases = list(itertools.product(gate_widths, orders))
     return Evidence(
-        "test minus training loss, nats per sequence",
+        "test minus training excess loss, nats per sequence",
         [_gate_gap(seed, size, hidden, order)[0] for hidden, order in cases],
         high=[np.sqrt((10 * hidden + 3) / (3 * size)) for hidden, _ in cases],
         control=[_gate_gap(seed, size, hidden, order, "reused")[0] for hidden, order in cases],

@@ -86,6 +86,35 @@ def error_rate(
     )
 
 
+@claim("theorem")
+def local_least_squares(
+    seed: Seed = 0,
+    repeats: Count = 3,
+    d: Count = 100,
+    tasks: Count = 20,
+    n: Count = 200,
+    noise: Positive = 0.5,
+) -> Evidence:
+    """A task that is fitted alone has expected error sigma^2 d / (N - d - 1), however many other
+    tasks there are. The shared representation, as the control, does not pay that price."""
+    if n < d + 4:
+        raise ValueError(f"n must be at least {d + 4}, or the error has no variance")
+    keys, errors = _keys(d, 4, tasks, n, noise), []
+    for config in (configure(keys, each) for each in seeds(seed, repeats)):
+        shards = load_data(config).splits["train"]
+        alone = torch.linalg.lstsq(shards.x.view(tasks, n, d), shards.y.view(tasks, n, 1)).solution
+        errors.append(np.square(alone[..., 0].numpy() - planted_coefficients(config)).sum(1))
+    law = noise**2 * d / (n - d - 1)
+    return Evidence(
+        f"mean error over the law's {law:.3f}",
+        np.mean(errors) / law,
+        low=0.9,
+        high=1.1,
+        control=_mean_error(keys, seed, repeats) / law,
+        control_name="the shared representation",
+    )
+
+
 @claim("empirical")
 def slope_in_rank(
     seed: Seed = 0,

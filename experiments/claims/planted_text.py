@@ -78,3 +78,8 @@ def markov_text(
     for t in range(length):
         x[:, t + 1] = (transitions.cumsum(1)[x[:, t], :-1] < rng.random((count, 1))).sum(1)
     return x[:, 1:].copy()
+
+
+def markov_log_likelihood(transitions: Array, x: np.ndarray) -> float:
+    """The mean over sequences, which start from state 0 as `markov_text`'s do."""
+    return float(np.log(transitions[np.pad(x, ((0, 0), (1, 0)))[:, :-1], x]).sum(1).mean())

@@ -60,9 +60,8 @@ FAMILIES = {
         },
     ),
     "transformer": Family(
-        "model=transformer model.width=32 train.epochs=4 method.pool=500 "
-        "method.distil_sequences=400",
-        range(2),
+        "model=transformer model.width=32 method.pool=1000 method.distil_sequences=400",
+        range(3),
         {_ONE: ["model.width=32"], _TOTAL: ["model.width=72"]},
     ),
 }

@@ -1,9 +1,10 @@
 """The figures in docs/methods/rfl.md.
 
-python -m experiments.studies.rfl [classes] [dirichlet]
+python -m experiments.studies.rfl [classes] [dirichlet] [duel-classes] [duel-dirichlet]
 """
 
 import sys
+from dataclasses import replace
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -45,6 +46,20 @@ STUDIES = {
     )
     for skew in ("classes", "dirichlet")
 }
+# Five seeds cannot tell these two apart. FedProto gets twice the settings, because RFL's defaults
+# were developed on this task.
+_DUEL = {
+    "fedproto": Arm(
+        "method=fedproto", {**_ARMS["fedproto"].grid, "method.predict": ("prototype", "both")}
+    ),
+    "rfl": _ARMS["rfl"],
+}
+DUELS = {
+    f"duel-{skew}": replace(
+        study, name=f"rfl-duel-{skew}", arms=_DUEL, also_paired_with=(), seeds=range(20, 40)
+    )
+    for skew, study in STUDIES.items()
+}
 
 
 def plot(finals: dict[str, dict[str, list[fedlab.Result]]]) -> Figure:
@@ -74,10 +89,13 @@ def plot(finals: dict[str, dict[str, list[fedlab.Result]]]) -> Figure:
 
 
 def main(names: list[str]) -> None:
-    if unknown := set(names) - set(STUDIES):
-        sys.exit(f"There is no study {unknown.pop()}. The studies are {', '.join(STUDIES)}.")
-    plot({name: STUDIES[name].carry_out() for name in names or STUDIES}).savefig(FOLDER / "rfl.png")
-    print(f"Picture: {FOLDER / 'rfl.png'}")
+    known = STUDIES | DUELS
+    if unknown := set(names) - set(known):
+        sys.exit(f"There is no study {unknown.pop()}. The studies are {', '.join(known)}.")
+    finals = {name: known[name].carry_out() for name in names or known}
+    if drawn := {name: arms for name, arms in finals.items() if name in STUDIES}:
+        plot(drawn).savefig(FOLDER / "rfl.png")
+        print(f"Picture: {FOLDER / 'rfl.png'}")
 
 
 if __name__ == "__main__":

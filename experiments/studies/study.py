@@ -43,6 +43,7 @@ class Study:
     tuning_seeds: tuple[int, ...]
     tuning_window: int = 1  # the last evaluations that are averaged, against SGD's noise
     also_paired_with: tuple[str, ...] = ()
+    seeds: range = SEEDS
 
     def carry_out(self) -> dict[str, list[fedlab.Result]]:
         """Prints the tuning scores and the final table, and returns each arm's final runs."""
@@ -50,7 +51,7 @@ class Study:
         spawn = multiprocessing.get_context("spawn")
         with ProcessPoolExecutor(available_cores(), spawn) as pool:
             chosen = self._tune(pool)
-            jobs = [(arm, chosen[arm], seed, "") for arm in self.arms for seed in SEEDS]
+            jobs = [(arm, chosen[arm], seed, "") for arm in self.arms for seed in self.seeds]
             results = self._run_all(pool, "final", jobs)
         finals: dict[str, list[fedlab.Result]] = {arm: [] for arm in self.arms}
         for (arm, _, seed, _), result in zip(jobs, results):

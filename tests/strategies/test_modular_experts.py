@@ -28,20 +28,14 @@ def folder_of_text():
 
 @pytest.mark.parametrize("adversary", ["excess", "nll"])
 def test_rounds_follow_the_written_primal_dual(adversary):
-    keys = (
-        "method.batch_size=999",
-        "method.mass_batch=999",
-        "method.horizon=10",
-        "method.penalty=2",
-    )
-    federation = trained(
-        *SMALL, *keys, f"method.adversary={adversary}", "method.damping=0.1", rounds=1
-    )
+    keys = ("method.batch_size=999", "method.mass_batch=999", "method.penalty=2")
+    federation = trained(*SMALL, *keys, f"method.adversary={adversary}", rounds=1)
     server = federation.strategy
     scores = [server.mixture().scores(samples_of(federation, k, "gate")[0]) for k in range(3)]
     gate = {name: w.clone().requires_grad_(name in TRAINED) for name, w in server.model.items()}
-    optimizer = torch.optim.Adam([gate[name] for name in TRAINED])
-    lasting, mu, pool = torch.ones(3).double() / 3, 1.0, server.state["pool"]
+    optimizer = torch.optim.Adam([gate[name] for name in TRAINED], lr=0.01)
+    iterates = []
+    weights, mu, pool = torch.ones(3).double() / 3, 1.0, server.state["pool"]
 
     def density(s):
         return (log_gate(gate, s).exp() * s.exp()).sum(1)
@@ -50,16 +44,20 @@ def test_rounds_follow_the_written_primal_dual(adversary):
         losses = torch.stack([-density(s).log().mean() for s in scores])
         own = torch.stack([-s[:, k].mean() for k, s in enumerate(scores)])
         advantages = losses.detach() - own * (adversary == "excess")
-        lasting = lasting * (0.005 * advantages).exp()
-        weights = F.normalize(lasting * (0.1 * advantages).exp(), 1, 0)
+        weights = F.normalize(weights * (0.05 * advantages).exp(), 1, 0)
         mass = (density(pool) / pool.exp().mean(1)).mean()
         mu += 0.05 * (mass.item() - 1)
         optimizer.zero_grad()
         (weights @ losses + mu * (mass - 1) + (mass - 1) ** 2).backward()
-        optimizer.param_groups[0]["lr"] = 3e-3 * (1 - server_round / 10)
         optimizer.step()
+        iterates.append({name: w.detach().clone() for name, w in gate.items()})
         metrics = federation.train(server_round)
-    assert gap(server.model, {name: w.detach() for name, w in gate.items()}) < 1e-7
+    shares = F.normalize(
+        torch.tensor([t * (t + 1) * (t + 2.0) for t in range(1, 6)]).double(), 1, 0
+    )
+    mean = {name: sum(s * each[name] for s, each in zip(shares, iterates)) for name in gate}
+    assert gap(server.iterate, iterates[-1]) < 1e-7
+    assert gap(server.model, mean) < 1e-7
     assert [metrics[f"lambda/{n}"] for n in federation.setup.clients] == pytest.approx(
         weights.tolist()
     )

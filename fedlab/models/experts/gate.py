@@ -13,6 +13,8 @@ from fedlab.payload import Tensors
 from fedlab.randomness import Stream
 
 TRAINED = ("hidden.weight", "hidden.bias", "output.weight", "output.bias")
+# Of the gate's first layer: units that start out nearly linear cannot tell similar scores apart.
+_GAIN = 6
 
 
 def blank_network(inputs: int, hidden: int, outputs: int, rng: Stream, like: Tensor) -> Tensors:
@@ -43,7 +45,8 @@ def value_and_gradient(
 
 def uniform_gate(experts: int, hidden: int, rng: Stream, like: Tensor) -> Tensors:
     scaling = {"centre": like.new_zeros(experts), "spread": like.new_ones(experts)}
-    return blank_network(2 * experts, hidden, experts, rng, like) | scaling
+    gate = blank_network(2 * experts, hidden, experts, rng, like)
+    return {name: _GAIN * weights for name, weights in gate.items()} | scaling
 
 
 def scaled_to(gate: Tensors, scores: Tensor) -> Tensors:
