@@ -45,10 +45,11 @@ class ModularExpertsClient(Client):
 
     def initial_state(self, architecture: Architecture) -> Tensors:
         setup, experts = self.setup, len(self.setup.clients)
+        gate, test = (int(setup.sizes[split].max()) for split in ("gate", "test"))
         return {
-            "gate": setup.like.new_zeros(setup.largest["gate"], experts),
+            "gate": setup.like.new_zeros(gate, experts),
             # By token, because the router is scored on these too.
-            "test": setup.like.new_zeros(setup.largest["test"], *architecture.input_shape, experts),
+            "test": setup.like.new_zeros(test, *architecture.input_shape, experts),
         }
 
     def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:

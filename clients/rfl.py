@@ -79,7 +79,8 @@ class RFLClient(PersonalClient):
         scalars = {"num-examples": cohort.sizes("test")}
         if (sent := ClientRules.read(received.personal)) is None:
             return Update(scalars)
-        model, wanted = cohort.model(self.personal_weights(state)), self.options.examples
+        model = cohort.model(self.personal_weights(state))
+        wanted = self.options.examples if self.setup.may_show_samples else 0
         # Per rule: samples of its class that fire it, all of those, and the same for the others.
         counts = sent.classes.new_zeros(*sent.classes.shape, 4)
         examples = self.setup.like.new_zeros(*sent.classes.shape, wanted, *cohort.data.input_shape)

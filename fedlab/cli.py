@@ -1,32 +1,37 @@
 """The `fedlab` command. Heavy imports wait until a command needs them."""
 
 import argparse
+import os
 import sys
 import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 
 import fedlab
 from fedlab import units
+from fedlab.arguments import build_parser
 from fedlab.errors import InputError, RunError, suggest
 
 _FAILED, _BAD_INPUT, _INTERRUPTED = 1, 2, 130
-_RUN_EXAMPLES = """examples:
-  fedlab run method=rfl partition=classes
-  fedlab run method=fal data=fashion_mnist attack.eps=0.1 rounds=10
-  fedlab run data=file data.path=my_data.npz model=custom model.factory=my_model.py:build
-
-`fedlab list` shows the choices; docs/configuration.md explains every key."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = _parser()
+    parser = build_parser()
     # argparse cannot take positionals on both sides of a flag, so the rest comes back unparsed.
     options, rest = parser.parse_known_args(arguments)
     if options.command is None:
         parser.print_help()
         return _BAD_INPUT
+    if rest and options.command in ("flower", "federation"):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:
-        if options.command == "list":
+        if options.command == "app":
+            _app(options.folder, [*options.overrides, *rest], options.config)
+        elif options.command == "flower":
+            _flower(options)
+        elif options.command == "federation":
+            _federation(options)
+        elif options.command == "list":
             _list([*options.groups, *rest])
         elif options.command == "verify":
             return _verify([*options.words, *rest], options.out, options.quiet)
@@ -43,57 +48,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _INTERRUPTED
     return 0
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="fedlab", description="Federated learning on Flower.")
-    parser.add_argument("--version", action="version", version=f"fedlab {fedlab.__version__}")
-    commands = parser.add_subparsers(dest="command", title="commands")
-    run = commands.add_parser(
-        "run",
-        help="run an experiment",
-        epilog=_RUN_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    run.add_argument("overrides", nargs="*", default=[], metavar="KEY=VALUE")
-    run.add_argument(
-        "--config", metavar="FILE", help="a YAML file of keys, such as a run's config.yaml"
-    )
-    resume = commands.add_parser(
-        "resume", help="go on from a run's last checkpoint", allow_abbrev=False
-    )
-    resume.add_argument("folder", metavar="DIR")
-    resume.add_argument(
-        "overrides", nargs="*", default=[], metavar="KEY=VALUE", help="such as rounds=50"
-    )
-    verify = commands.add_parser(
-        "verify", help="check the methods' claims numerically", allow_abbrev=False
-    )
-    verify.add_argument(
-        "words",
-        nargs="*",
-        default=[],
-        metavar="TARGET | KEY=VALUE",
-        help="METHOD, METHOD:CLAIM or FILE.py (default: every method), and settings such as seed=3",
-    )
-    verify.add_argument("--out", metavar="DIR", help="where to write verify.json and verify.html")
-    stability = commands.add_parser(
-        "stability",
-        help="measure how far one changed sample moves a method's result",
-        allow_abbrev=False,
-    )
-    stability.add_argument("overrides", nargs="*", default=[], metavar="KEY=VALUE")
-    stability.add_argument("--pairs", type=int, default=3, help="samples to change, one at a time")
-    for command in (run, resume, verify):
-        command.add_argument(
-            "--quiet", action="store_true", help="show only warnings and the result"
-        )
-    listing = commands.add_parser(
-        "list", help="show the methods, data, partitions, models and claims"
-    )
-    listing.add_argument("groups", nargs="*", metavar="GROUP", help="such as method; default: all")
-    return parser
 
 
 def _list(groups: list[str]) -> None:
@@ -155,14 +109,37 @@ def _stability(overrides: list[str], pairs: int) -> None:
 
 
 def _show(result: "fedlab.Result") -> None:
-    summary = result.summary
-    whose = "personalised: each client's own model on its own test samples"
-    print(
-        f"After round {summary['rounds']} ({whose if summary['personalised'] else 'global model'}):"
-    )
-    for name, value in result.metrics.items():
-        threat = f"  ({summary['attack']})" if name == "robust_accuracy" else ""
-        print(f"  {name:<21} {units.number(value)}{threat}")
-    up, down = units.size(summary["bytes_up"]), units.size(summary["bytes_down"])
-    print(f"  {'traffic':<22}{up} up, {down} down")
-    print(f"Report: {result.folder / 'report.html'}")
+    from fedlab.runs.result import result_text
+
+    print(result_text(result))
+
+
+def _app(folder: Path, overrides: list[str], file: str | None) -> None:
+    from fedlab.flower.export import export_app
+
+    print(export_app(folder, overrides, file))
+
+
+def _flower(options: argparse.Namespace) -> None:
+    from fedlab.flower.runner import run_app
+
+    run_app(options.folder, options.nodes, options.seed, options.run_config)
+
+
+def _federation(options: argparse.Namespace) -> None:
+    if options.action == "init":
+        from fedlab.deploy.prepare import prepare
+
+        print(
+            prepare(options.folder, options.nodes, options.host, options.port, options.data), end=""
+        )
+        return
+    if os.name == "nt":
+        raise InputError("fedlab federation up and down need Linux or macOS. On Windows, use WSL.")
+    from fedlab.deploy.processes import down, up
+
+    is_up = options.action == "up"
+    for line in (
+        up(options.folder, options.data, options.foreground) if is_up else down(options.folder)
+    ):
+        print(line, flush=True)

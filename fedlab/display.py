@@ -1,7 +1,7 @@
 """What a run shows while it goes: log lines and a progress bar, on standard error."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+Row = Mapping[str, Any]
 _log = logging.getLogger("fedlab")
 _PLAIN_UPDATES = 10  # lines of progress where there is no terminal to redraw a bar in
 
@@ -37,8 +38,8 @@ class Display(logging.Handler):
             _log.propagate = propagate
 
     @contextmanager
-    def progress(self, done: int, rounds: int) -> Iterator[Callable[[Mapping[str, Any]], None]]:
-        """Yields a function to call with each round's metrics."""
+    def progress(self, done: Sequence[Row], rounds: int) -> Iterator[Callable[[Row], None]]:
+        """Yields a function to call with the metrics of each round after those `done`."""
         live = self._console.is_terminal or self._console.is_jupyter
         columns = (
             BarColumn(),
@@ -53,9 +54,9 @@ class Display(logging.Handler):
             disable=self._quiet or not live,
             refresh_per_second=4,
         )
-        task = bar.add_task("", total=rounds, completed=done)
+        task = bar.add_task("", total=rounds, completed=len(done))
 
-        def advance(row: Mapping[str, Any]) -> None:
+        def advance(row: Row) -> None:
             name = next((name for name in ("accuracy", "loss") if name in row), "train_loss")
             score = f"{name} {row[name]:.4f}" if name in row else ""
             bar.update(task, completed=row["round"], description=score)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fedlab.errors import RunError, listing
 from fedlab.payload import Broadcast, Clients, Replies
+from fedlab.screening import require_possible_counts
 from fedlab.setup import Setup
 
 log = logging.getLogger(__name__)
@@ -19,11 +20,12 @@ LATE = "no reply before the deadline"
 
 @dataclass(frozen=True)
 class Request:
-    task: str  # "train", "evaluate" or "inspect"
+    task: str  # "train", "evaluate", "inspect" or "keep"
     round: int
     clients: Clients
     content: Callable[[Clients], Broadcast]  # for any stack of those clients
     quorum: int = 1
+    screen: Callable[[Replies], None] = lambda _: None  # raises Refused
 
 
 class Tally:
@@ -38,6 +40,11 @@ class Tally:
 
     def fail(self, clients: Iterable[int], reason: str) -> None:
         self.failures |= {int(client): reason for client in clients}
+
+    def screen(self, replies: Replies) -> None:
+        """Raises Refused if a reply has an impossible count or the wrong layout."""
+        require_possible_counts(self.request.task, replies, self._setup.sizes)
+        self.request.screen(replies)
 
     def admit(self, replies: Replies, finite: Tensor) -> Replies:
         """The replies that may reach the strategy."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from importlib import import_module
 
 import numpy as np
 
@@ -9,27 +10,26 @@ from fedlab.client import Client
 from fedlab.config.compose import changed_keys
 from fedlab.config.methods import Method, find_method
 from fedlab.config.schema import Config
+from fedlab.data.census import Census
 from fedlab.data.federated import FederatedData
 from fedlab.data.load import load_data
 from fedlab.engines.base import Engine
-from fedlab.engines.local import LocalEngine
-from fedlab.engines.messages import MessageEngine
+from fedlab.errors import InputError
 from fedlab.exchange import Request
 from fedlab.findings import Findings
 from fedlab.metrics import Metrics
 from fedlab.payload import Broadcast, Clients, Replies, Tensors, prefixed, under
-from fedlab.setup import Setup, check_device, make_setup
+from fedlab.setup import Setup, check_device, check_setup, make_setup
 from fedlab.strategy import Strategy
 from fedlab.training.attacks import Attack
-from fedlab.workers import Workers, available_cores
 
-_ENGINES: dict[str, type[Engine]] = {"local": LocalEngine, "messages": MessageEngine}
+_SIMULATORS = {"local": "LocalEngine", "messages": "MessageEngine", "ray": "RayEngine"}
 
 
 @dataclass(frozen=True)
 class Federation:
     setup: Setup
-    data: FederatedData
+    census: FederatedData | Census  # the data itself in a simulation
     strategy: Strategy
     client: Client
     engine: Engine
@@ -38,19 +38,36 @@ class Federation:
     def assemble(
         cls, config: Config, method: Method | None = None, data: FederatedData | None = None
     ) -> "Federation":
-        """Reads and checks everything, and writes nothing."""
+        """A simulation. Reads and checks everything, and writes nothing."""
+        if config.engine not in _SIMULATORS:
+            raise InputError(f"engine={config.engine} is for fedlab run. This needs a simulation.")
         check_device(config.device)
-        method = method or find_method(config.method.name)
-        data = data or load_data(config)
-        setup = make_setup(config, data)
+        module, data = import_module(f"fedlab.engines.{config.engine}"), data or load_data(config)
+        simulator = getattr(module, _SIMULATORS[config.engine])
+        return cls.around(config, data, lambda client: simulator(client, data), method)
+
+    @classmethod
+    def around(
+        cls,
+        config: Config,
+        census: FederatedData | Census,
+        engine_for: Callable[[Client], Engine],
+        method: Method | None = None,
+    ) -> "Federation":
+        method, setup = method or find_method(config.method.name), make_setup(config, census)
+        check_setup(setup, census)
         strategy, client = method.strategy(setup), method.client(setup)
-        idle = client.idle_keys() | data.idle_keys
+        idle = client.idle_keys() | census.idle_keys | _idle_engine_keys(config)
         if config.attack.eps is None and not Attack.for_scoring(setup.config):
             idle["attack.norm"] = "there is no radius in attack.eps"
         for key in sorted(changed_keys(config) & idle.keys()):
             setup.notes.append(f"{key} has no effect: {idle[key]}.")
-        workers = Workers(config.workers or available_cores())
-        return cls(setup, data, strategy, client, _ENGINES[config.engine](client, data, workers))
+        return cls(setup, census, strategy, client, engine_for(client))
+
+    @property
+    def data(self) -> FederatedData:
+        assert isinstance(self.census, FederatedData), "the data is on the nodes"
+        return self.census
 
     def train(self, server_round: int) -> Metrics:
         request = self.strategy.training_request(server_round)
@@ -63,9 +80,11 @@ class Federation:
         return self.strategy.assess(tally)
 
     def findings(self, server_round: int) -> Findings | None:
-        def inspect(content: Callable[[Clients], Broadcast]) -> Iterator[Replies]:
-            everyone = np.arange(len(self.setup.clients))
-            return self.engine.exchange(Request("inspect", server_round, everyone, content))[0]
+        def inspect(
+            content: Callable[[Clients], Broadcast], screen: Callable[[Replies], None]
+        ) -> Iterator[Replies]:
+            request = Request("inspect", server_round, self._everyone, content, screen=screen)
+            return self.engine.exchange(request)[0]
 
         return self.strategy.findings(inspect)
 
@@ -75,8 +94,8 @@ class Federation:
         return self.client.personal_weights(state) is not None
 
     def personal_models(self) -> Iterator[tuple[int, Tensors]]:
-        """Each client's state_dict, if clients have models of their own."""
-        for kind, table in enumerate(self.engine.states()):
+        """Each client's state_dict, if simulated clients have models of their own."""
+        for kind, table in enumerate(self.engine.states):
             if stacked := self.client.personal_weights(table):
                 for row, client in enumerate(self.setup.clients_of(kind)):
                     weights = {name: values[row] for name, values in stacked.items()}
@@ -85,16 +104,32 @@ class Federation:
                         self.setup.architectures[kind].state_dict(self.strategy.model | weights),
                     )
 
+    def keep_personal_models(self, server_round: int) -> None:
+        """Has each real node save its own model, on its own disk."""
+        if self.personalised and not self.engine.states:
+            content = Broadcast(self.strategy.model)
+            request = Request("keep", server_round, self._everyone, lambda _: content, quorum=0)
+            list(self.engine.exchange(request)[0])
+
     def snapshot(self) -> Tensors:
         """Everything that a round changes."""
         tensors = prefixed("model", self.strategy.model) | prefixed("server", self.strategy.state)
-        for kind, table in enumerate(self.engine.states()):
-            tensors |= prefixed(f"clients/{kind}", table)
-        return tensors
+        return tensors | self.engine.snapshot()
 
     def restore(self, snapshot: Tensors) -> None:
         # In the order of a fresh run, on which the order of sums may depend.
         tensors = {name: snapshot[name].to(self.setup.config.device) for name in self.snapshot()}
         self.strategy.model, self.strategy.state = under("model", tensors), under("server", tensors)
-        kinds = range(len(self.setup.architectures))
-        self.engine.restore([under(f"clients/{kind}", tensors) for kind in kinds])
+        self.engine.restore(tensors)
+
+    @property
+    def _everyone(self) -> Clients:
+        return np.arange(len(self.setup.clients))
+
+
+def _idle_engine_keys(config: Config) -> dict[str, str]:
+    owners = {"ray.address": "ray", "deploy.federation": "deploy", "deploy.connection": "deploy"}
+    idle = {key: f"it is for engine={own}" for key, own in owners.items() if own != config.engine}
+    if config.engine == "deploy":
+        idle["checkpoint.every"] = "a deployed run keeps a checkpoint of every round"
+    return idle

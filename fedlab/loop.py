@@ -4,6 +4,8 @@ import logging
 import shlex
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
+from threading import Event
 from typing import Any
 
 from fedlab.errors import RunError, describe
@@ -26,6 +28,18 @@ def run_to_the_end(
     on_round: Callable[[Metrics], None],
 ) -> dict[str, Any]:
     """Runs the rounds after `rows`, and records the outcome whatever it is. Returns the summary."""
+    try:
+        return _run_and_record(federation, folder, rows, on_round)
+    finally:
+        federation.engine.close()
+
+
+def _run_and_record(
+    federation: Federation,
+    folder: RunFolder,
+    rows: list[Metrics],
+    on_round: Callable[[Metrics], None],
+) -> dict[str, Any]:
     client_scores: list[float | None] = []
     if len(rows) == federation.setup.config.rounds:  # only the final scores and files are left
         scores, client_scores = federation.evaluate(len(rows))
@@ -48,8 +62,6 @@ def run_to_the_end(
             except OSError:  # such as the full disk that caused the failure
                 log.debug("Could not record the failure", exc_info=True)
             raise RunError(f"{outcome.error} Details are in {folder.path / 'run.log'}.") from error
-        finally:
-            federation.engine.workers.close()
     if outcome.status == "interrupted":
         log.warning("Interrupted. Go on with: fedlab resume %s", shlex.quote(str(folder.path)))
         raise KeyboardInterrupt
@@ -65,7 +77,8 @@ def _run_rounds(
 ) -> None:
     config, origin = federation.setup.config, origin_of(federation)
     clock = time.perf_counter()
-    with deferred_interrupts() as stop:
+    # Flower ends a ServerApp by SIGINT when its SuperLink is gone, and no round could finish then.
+    with nullcontext(Event()) if config.engine == "deploy" else deferred_interrupts() as stop:
         for server_round in range(len(history.rows) + 1, config.rounds + 1):
             metrics = federation.train(server_round)
             outcome.client_scores = []
@@ -75,12 +88,12 @@ def _run_rounds(
             # From row to row, so that recording and checkpoints are counted too.
             before, clock = clock, time.perf_counter()
             history.append({"round": server_round, "seconds": round(clock - before, 6), **metrics})
-            on_round(history.rows[-1])
 
             stopping = stop.is_set() and server_round < config.rounds
             if stopping or config.checkpoints_after(server_round):
                 history.sync()
                 checkpoints.save(Checkpoint(server_round, federation.snapshot(), origin))
+            on_round(history.rows[-1])
             if stopping:
                 outcome.status = "interrupted"
                 return

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import torch
 
 from fedlab.config.schema import Config
+from fedlab.data.census import Census
 from fedlab.data.federated import FederatedData
 from fedlab.errors import InputError
 from fedlab.models.architecture import Architecture
@@ -19,7 +20,7 @@ class Setup:
     classes: list[str]
     clients: list[str]
     architectures: list[Architecture]
-    largest: dict[str, int]  # the most samples that a client has in each split
+    sizes: dict[str, Clients]  # each client's samples in each split; a node knows only its own
     notes: list[str] = field(default_factory=list)  # for the log and the report
 
     def architecture_ids(self, clients: Clients) -> Clients:
@@ -30,6 +31,10 @@ class Setup:
 
     def clients_of(self, architecture: int) -> range:
         return range(architecture, len(self.clients), len(self.architectures))
+
+    @property
+    def may_show_samples(self) -> bool:
+        return self.config.engine != "deploy"
 
     @property
     def like(self) -> torch.Tensor:
@@ -71,7 +76,7 @@ def check_device(device: str) -> None:
         raise InputError(f"device={device}, but torch finds no such GPU. Use device=cpu.")
 
 
-def make_setup(config: Config, data: FederatedData) -> Setup:
+def make_setup(config: Config, data: FederatedData | Census) -> Setup:
     config = config.model_copy(
         update={
             "clients": len(data.clients),
@@ -80,8 +85,11 @@ def make_setup(config: Config, data: FederatedData) -> Setup:
         }
     )
     architectures = build_architectures(config, data.input_shape, len(data.classes))
-    largest = {split: int(shards.sizes.max()) for split, shards in data.splits.items()}
-    setup = Setup(config, data.classes, data.clients, architectures, largest, list(data.notes))
+    return Setup(config, data.classes, data.clients, architectures, data.sizes, list(data.notes))
+
+
+def check_setup(setup: Setup, data: FederatedData | Census) -> None:
+    config, architectures = setup.config, setup.architectures
     if attack := Attack.for_scoring(config):
         if not data.classes:
             raise InputError(
@@ -101,10 +109,9 @@ def make_setup(config: Config, data: FederatedData) -> Setup:
         )
     if config.train.batch_size == 1 and any(a.min_batch > 1 for a in architectures):
         raise InputError("The model needs batch statistics, so train.batch_size must be above 1.")
-    return setup
 
 
-def _clip(config: Config, data: FederatedData) -> tuple[float, float] | None:
+def _clip(config: Config, data: FederatedData | Census) -> tuple[float, float] | None:
     clip = config.attack.clip
     if clip is None:
         return None

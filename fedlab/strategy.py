@@ -17,14 +17,18 @@ from fedlab.errors import RunError
 from fedlab.exchange import Request, Tally
 from fedlab.findings import Findings
 from fedlab.flower import codec
-from fedlab.flower.courier import Courier
+from fedlab.flower.courier import Courier, answer_in
+from fedlab.flower.handlers import message_type
+from fedlab.flower.roster import Roster
 from fedlab.metrics import Metrics, client_means, evaluation_metrics, training_metrics
 from fedlab.payload import Broadcast, Clients, Replies, Tensors
 from fedlab.randomness import Stream
+from fedlab.screening import require_layout
 from fedlab.setup import Setup
 
 log = getLogger(__name__)
-Inspect = Callable[[Callable[[Clients], Broadcast]], Iterator[Replies]]
+# Sends a broadcast to every client's `inspect`, and gives the replies that pass a screen.
+Inspect = Callable[[Callable[[Clients], Broadcast], Callable[[Replies], None]], Iterator[Replies]]
 
 
 class Strategy(FlowerStrategy):
@@ -42,7 +46,7 @@ class Strategy(FlowerStrategy):
         # All that the server remembers. A checkpoint holds these two and nothing else of it.
         self.model: Tensors = {}  # the global model, if the method has one
         self.state: Tensors = {}
-        self._courier = Courier(setup)
+        self._roster: Roster | None = None
         self._last_arrays: ArrayRecord | None = None
 
     def sample(self, server_round: int) -> Clients:
@@ -53,6 +57,11 @@ class Strategy(FlowerStrategy):
 
     def broadcast(self, clients: Clients) -> Broadcast:
         return Broadcast(self.model)
+
+    def screen(self, replies: Replies) -> None:
+        """Raises Refused for training replies that `aggregate` could not take."""
+        named = {name: value for name, value in replies.arrays.items() if name in self.model}
+        require_layout(named, {name: self.model[name] for name in named})
 
     @abstractmethod
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
@@ -87,13 +96,13 @@ class Strategy(FlowerStrategy):
         return {}
 
     def findings(self, inspect: Inspect) -> Findings | None:
-        """The method's own results. `inspect` sends a broadcast to every client's `inspect`."""
+        """The method's own results."""
         return None
 
     def training_request(self, server_round: int) -> Request:
         clients = self.sample(server_round)
         quorum = len(clients) if self.needs_everyone else self.setup.config.round.quorum
-        return Request("train", server_round, clients, self.broadcast, quorum)
+        return Request("train", server_round, clients, self.broadcast, quorum, self.screen)
 
     def evaluation_request(self, server_round: int) -> Request:
         everyone = np.arange(len(self.setup.clients))
@@ -117,12 +126,12 @@ class Strategy(FlowerStrategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         self._adopt(arrays)
-        return self._courier.write(self.training_request(server_round), grid, config)
+        return self._write(self.training_request(server_round), grid, config)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord, MetricRecord]:
-        metrics = self.conclude(self._courier.read(replies), self._courier.tally)
+        metrics = self.conclude(self._read(replies), self._tally)
         self._last_arrays = codec.pack(self.model)
         return self._last_arrays, MetricRecord({**metrics})
 
@@ -132,18 +141,44 @@ class Strategy(FlowerStrategy):
         self._adopt(arrays)
         if not self.setup.config.evaluates_after(server_round):
             return []
-        return self._courier.write(self.evaluation_request(server_round), grid, config)
+        return self._write(self.evaluation_request(server_round), grid, config)
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
         if not self.setup.config.evaluates_after(server_round):
             return None
-        list(self._courier.read(replies))
-        return MetricRecord({**self.assess(self._courier.tally)[0]})
+        list(self._read(replies))
+        return MetricRecord({**self.assess(self._tally)[0]})
 
     def summary(self) -> None:
         log.info("%s with %r", type(self).__name__, self.options)
+
+    def use_nodes(self, roster: Roster) -> None:
+        """For Flower's interface: the nodes, if they have been asked who they are already."""
+        descriptions = roster.gather()
+        if len(descriptions) != len(self.setup.clients):
+            raise RunError(f"{len(descriptions)} nodes for {len(self.setup.clients)} clients.")
+        self._roster = roster
+        self._courier = Courier(self.setup, [each.fingerprint for each in descriptions])
+
+    def _write(self, request: Request, grid: Grid, config: ConfigRecord) -> list[Message]:
+        if self._roster is None:
+            self.use_nodes(Roster(grid, self.setup.config))
+        assert self._roster is not None
+        self._roster.refresh()
+        contents, self._tally = self._courier.write(request, config)
+        nodes, kind = self._roster.nodes, message_type(request.task)
+        return [
+            Message(content, nodes[client], kind, group_id=str(request.round))
+            for client, content in contents.items()
+        ]
+
+    def _read(self, replies: Iterable[Message]) -> Iterator[Replies]:
+        assert self._roster is not None
+        by_node = {reply.metadata.src_node_id: answer_in(reply) for reply in replies}
+        answers = {c: by_node[node] for c, node in self._roster.nodes.items() if node in by_node}
+        return self._courier.read(answers, self._tally)
 
     def _adopt(self, arrays: ArrayRecord) -> None:
         """Takes over weights that came from the caller and not from the last aggregation."""

@@ -6,6 +6,7 @@ import torch
 
 from fedlab.metrics import Metrics
 from fedlab.payload import Replies
+from fedlab.screening import require_scalars
 from fedlab.setup import Setup
 from strategies.fal import FAL
 
@@ -16,6 +17,10 @@ class FALZerothOrder(FAL):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.state = {"queries": torch.tensor(0)}
+
+    def screen(self, replies: Replies) -> None:
+        super().screen(replies)
+        require_scalars(replies, "total/queries")
 
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
         queries = [int(self.state["queries"])]

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from fedlab.averaging import weighted_mean
 from fedlab.metrics import Metrics
 from fedlab.payload import Replies
+from fedlab.screening import require_layout
 from fedlab.setup import Setup
 from fedlab.strategy import Strategy
 
@@ -15,6 +16,9 @@ class FedAvg(Strategy):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.start_from(setup.only_architecture().weights)
+
+    def screen(self, replies: Replies) -> None:
+        require_layout(replies.arrays, self.model)
 
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
         self.model = weighted_mean(replies, self.model)

@@ -33,6 +33,9 @@ class FedProto(Strategy):
     def for_evaluation(self, clients: Clients) -> Broadcast:
         return self.broadcast(clients)
 
+    def screen(self, replies: Replies) -> None:
+        prototypes.screen(replies, self.state["prototypes"])
+
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
         senders, held, sent = prototypes.gather(list(replies), len(self.setup.classes))
         holders = held.sum(0)[:, None]

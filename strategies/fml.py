@@ -6,6 +6,7 @@ from fedlab.averaging import weighted_mean
 from fedlab.metrics import Metrics
 from fedlab.models.proxy import ProxyOptions, proxy_architecture
 from fedlab.payload import Broadcast, Clients, Replies
+from fedlab.screening import require_layout
 from fedlab.setup import Setup
 from fedlab.strategy import Strategy
 
@@ -21,6 +22,9 @@ class FML(Strategy):
 
     def broadcast(self, clients: Clients) -> Broadcast:
         return Broadcast(self.state)
+
+    def screen(self, replies: Replies) -> None:
+        require_layout(replies.arrays, self.state)
 
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
         self.state = weighted_mean(replies, self.state)

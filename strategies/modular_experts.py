@@ -30,10 +30,11 @@ from fedlab.models.experts.gate import (
     uniform_gate,
     value_and_gradient,
 )
-from fedlab.models.experts.loading import expert_from
+from fedlab.models.experts.loading import expert_from, screen_upload
 from fedlab.models.experts.mixture import Mixture
 from fedlab.payload import Broadcast, Clients, Replies, Tensors, prefixed, under
 from fedlab.randomness import Stream
+from fedlab.screening import require_layout, require_scalars
 from fedlab.setup import Setup
 from fedlab.strategy import Inspect, Strategy
 from fedlab.training.optimizers import adam_step
@@ -103,6 +104,13 @@ class ModularExperts(Strategy):
 
     def for_evaluation(self, clients: Clients) -> Broadcast:
         return Broadcast(prefixed("gate", self.model) if self.state["round"] > 1 else {})
+
+    def screen(self, replies: Replies) -> None:
+        if self.state["round"]:
+            require_layout(replies.arrays, {name: self.model[name] for name in TRAINED})
+            require_scalars(replies, "gate_loss", "own_loss")
+        else:
+            screen_upload(self.setup.architecture_of(int(replies.clients[0])), replies.ragged)
 
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
         ordered = sorted(replies, key=lambda reply: reply.clients[0])

@@ -10,6 +10,7 @@ from fedlab.models.experts.router import distil
 from fedlab.models.experts.tokenizers import tokenizer_for
 from fedlab.payload import Broadcast, Tensors, prefixed
 from fedlab.randomness import Stream
+from fedlab.screening import require_scalars
 from fedlab.setup import Setup
 from fedlab.strategy import Inspect
 
@@ -38,8 +39,11 @@ def distil_and_describe(
 
     content = Broadcast(prefixed("gate", mixture.gate) | prefixed("router", router))
     domains = {}
-    for reply in sorted(inspect(lambda _: content), key=lambda reply: reply.clients[0]):
-        losses = {name: float(reply.scalars[f"test/{name}"] / reply.examples) for name in _MODELS}
+    sums = {name: f"test/{name}" for name in _MODELS}
+    replies = inspect(lambda _: content, lambda reply: require_scalars(reply, *sums.values()))
+    for reply in sorted(replies, key=lambda reply: reply.clients[0]):
+        scalars = reply.scalars
+        losses = {name: float(scalars[key] / scalars["test/samples"]) for name, key in sums.items()}
         losses["loss"] += math.log(mass) / mixture.length
         domains[setup.clients[reply.clients[0]]] = losses
 

@@ -20,6 +20,7 @@ from fedlab.exchange import Tally
 from fedlab.metrics import Metrics, client_means, evaluation_metrics
 from fedlab.payload import Broadcast, Clients, Replies, Tensors
 from fedlab.randomness import Stream
+from fedlab.screening import require_layout
 from fedlab.setup import Setup
 from fedlab.strategy import Strategy
 
@@ -63,6 +64,10 @@ class Multitask(Strategy):
         if iteration >= self.options.phase_one:
             shared["imbalance"] = self.imbalance()
         return Broadcast(shared)
+
+    def screen(self, replies: Replies) -> None:
+        layout = {"gradient": self.model[_REPRESENTATION][0], "head": self.state["heads"][0]}
+        require_layout(replies.arrays, layout)
 
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
         state, representation = self.state, self.model[_REPRESENTATION]

@@ -26,8 +26,8 @@ from fedlab.randomness import Stream
 from fedlab.setup import Setup
 from fedlab.strategy import Inspect, Strategy
 from fedlab.training.optimizers import adam_step
-from fedlab.training.prototypes import feature_width, gather
-from strategies.rfl_export import describe_rules
+from fedlab.training.prototypes import feature_width, gather, screen
+from strategies.rfl_export import describe_rules, screen_inspection
 
 __all__ = ["RFL"]
 
@@ -88,6 +88,9 @@ class RFL(Strategy):
     def for_evaluation(self, clients: Clients) -> Broadcast:
         return self.broadcast(clients)
 
+    def screen(self, replies: Replies) -> None:
+        screen(replies, self.state["prototypes"][0])
+
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
         self._remember(list(replies))
         features, architectures, y = self.examples()
@@ -133,7 +136,8 @@ class RFL(Strategy):
 
     def findings(self, inspect: Inspect) -> Findings:
         selected, network = self.state["selected"], self.network
-        inspections = ((self.sent(stack.clients), stack) for stack in inspect(self.broadcast))
+        replies = inspect(self.broadcast, lambda r: screen_inspection(r, self.sent(r.clients)))
+        inspections = ((self.sent(stack.clients), stack) for stack in replies)
         return describe_rules(self.setup, network, selected, *self.rates(), inspections)
 
     def _ablate(self, selected: Tensor, rules: Rules) -> Tensor:

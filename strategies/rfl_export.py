@@ -11,6 +11,7 @@ from fedlab.findings import Cell, Findings, Table
 from fedlab.models.rule_network import RuleNetwork
 from fedlab.models.rules import Rules
 from fedlab.payload import Replies
+from fedlab.screening import Refused, require_layout
 from fedlab.setup import Setup
 
 FORMAT = 1
@@ -89,6 +90,15 @@ def describe_rules(
         tables,
         {"rules.txt": "\n".join(lines) + "\n", "rules.json": json.dumps(data, indent=1) + "\n"},
     )
+
+
+def screen_inspection(replies: Replies, sent: Tensor) -> None:
+    if not replies.ragged:
+        return
+    counts = {name: rows for name, rows in replies.ragged.items() if name != "examples"}
+    require_layout(counts, {"counts": torch.zeros(4, dtype=torch.int64)})
+    if len(replies.ragged) < 2 or any(len(r.rows) != sent.sum() for r in replies.ragged.values()):
+        raise Refused("not one row of counts and of examples for each rule")
 
 
 def _gather(

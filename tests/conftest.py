@@ -4,6 +4,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from fedlab.flower import node
+
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
 torch.set_num_threads(1)
@@ -22,4 +24,6 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def own_folder_and_cache(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FLWR_HOME", str(tmp_path / "flower-home"))
+    node._load.cache_clear()  # it knows files by name, and the next test's have the same names
     monkeypatch.setenv("FEDLAB_CACHE", str(tmp_path / "cache"))

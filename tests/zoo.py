@@ -3,6 +3,7 @@
 import math
 import random
 import time
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -188,3 +189,16 @@ def batch_statistics_behind_zeros(shape, classes):
     model[2] = nn.BatchNorm1d(8, track_running_stats=False)
     nn.init.zeros_(model[-1].weight)
     return model
+
+
+class Pausing(nn.Sequential):
+    """Stands still in training for as long as its process's folder has a file `pause`."""
+
+    def __init__(self, input_shape, num_classes):
+        super().__init__(nn.Linear(input_shape[0], 8), nn.ReLU(), nn.Linear(8, num_classes))
+
+    def forward(self, x):
+        while self.training and Path("pause").exists():
+            Path("paused").touch()
+            time.sleep(0.1)
+        return super().forward(x)

@@ -43,6 +43,14 @@ round:
 checkpoint:
   every: 1
 
+ray:
+  address: null
+
+deploy:
+  federation: null
+  connection: null
+  wait: 300
+
 engine: local
 workers: null
 device: cpu

@@ -55,6 +55,7 @@ def compose(arguments: Iterable[str], saved: Mapping[str, Any] | None = None) ->
     except ValidationError as error:
         raise _explain(error, keys, choices) from None
     _refuse_idle_attack_keys(config, defaults)
+    _refuse_splitting_own_files(config)
     return config
 
 
@@ -149,9 +150,9 @@ def _assign(tree: dict[str, Any], defaults: dict[str, Any], key: str, value: Any
 def _anchor_paths(tree: dict[str, Any]) -> None:
     """Makes paths absolute, so that the saved config works from any folder."""
     members = tree["model"].get("members")
-    sections = [tree["data"], tree["model"], *(members if isinstance(members, list) else [])]
-    for section in sections:
-        for key in ("path", "factory"):
+    sections = [tree[name] for name in ("data", "model", "deploy")]
+    for section in [*sections, *(members if isinstance(members, list) else [])]:
+        for key in ("path", "factory", "federation"):
             if isinstance(section, dict) and isinstance(section.get(key), str):
                 section[key] = str(Path(section[key]).expanduser().absolute())
     if isinstance(source := tree["model"].get("source"), str):  # folders, or names on a hub
@@ -179,6 +180,15 @@ def _explain(
     if problem["type"] == "value_error" and isinstance(problem["input"], dict):
         return InputError(f"{reason}.")
     return InputError(f"Bad value for {key}: {problem['input']!r} ({reason}).")
+
+
+def _refuse_splitting_own_files(config: Config) -> None:
+    if config.engine != "deploy" or not config.data_is_on_nodes:
+        return
+    keys = [f"data.{key}" for key in ("max_train", "max_test") if getattr(config.data, key, None)]
+    keys += ["partition"] * (config.partition.name not in ("auto", "natural"))
+    if keys:
+        raise InputError(f"Each node reads its own file, whole. Leave out {listing(keys)}.")
 
 
 def _refuse_idle_attack_keys(config: Config, defaults: dict[str, Any]) -> None:

@@ -61,7 +61,7 @@ class DigitsData(Data):
 
 
 class FileData(DigitsData):
-    path: str
+    path: str | None = None
 
 
 class PublicData(Data):
@@ -88,7 +88,7 @@ class TextData(Choice):
 
 
 class TextFolder(TextData):
-    path: str
+    path: str | None = None
 
 
 class Partition(Choice):
@@ -228,6 +228,16 @@ class Checkpoint(Section):
     every: Whole
 
 
+class Ray(Section):
+    address: str | None
+
+
+class Deploy(Section):
+    federation: str | None
+    connection: str | None
+    wait: Positive
+
+
 class Config(Section):
     """A whole run. Its four choices are narrowed to the chosen schemas before it is checked."""
 
@@ -244,7 +254,9 @@ class Config(Section):
     eval: Eval
     round: Round
     checkpoint: Checkpoint
-    engine: Literal["local", "messages"]
+    engine: Literal["local", "messages", "ray", "deploy"]
+    ray: Ray
+    deploy: Deploy
     workers: Count | None
     device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")]
     dtype: Literal["float32", "float64"]
@@ -254,11 +266,17 @@ class Config(Section):
     def partition_seed(self) -> int:
         return self.seed if self.partition.seed is None else self.partition.seed
 
+    @property
+    def data_is_on_nodes(self) -> bool:
+        """The user's own data, and no path to it: each node names its own."""
+        return isinstance(self.data, FileData | TextFolder) and self.data.path is None
+
     def evaluates_after(self, round: int) -> bool:
         return self._is_due(round, self.eval.every)
 
     def checkpoints_after(self, round: int) -> bool:
-        return self._is_due(round, self.checkpoint.every)
+        # A node keeps its states of the last few rounds only.
+        return self.engine == "deploy" or self._is_due(round, self.checkpoint.every)
 
     def _is_due(self, round: int, every: int) -> bool:
         return round == self.rounds or (every > 0 and round % every == 0)

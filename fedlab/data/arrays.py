@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedlab.config import schema
 from fedlab.data import partition
-from fedlab.data.dataset import Dataset, Indices, Samples
+from fedlab.data.dataset import Dataset, Indices, OwnData, Samples
 from fedlab.data.federated import FederatedData, Shards, count_classes
 from fedlab.data.npz import load_npz
 from fedlab.data.public import load_digits, load_public
@@ -45,15 +46,24 @@ class _Selection:
         return self if count is None else self[rng.permutation(len(self.rows)) < count]
 
 
-def load_arrays(config: schema.Config, *, real_targets: bool = False) -> FederatedData:
+def load_arrays(
+    config: schema.Config, own: OwnData | None = None, *, real_targets: bool = False
+) -> FederatedData:
     """With `real_targets`, a file's `y` is kept as numbers and not read as classes."""
     assert isinstance(config.data, schema.Data)
-    dataset, notes = _read(config.data, real_targets)
+    dataset, notes = _read_own(own, real_targets) if own else _read(config.data, real_targets)
     kind, names = _choose_clients(config, dataset, notes)
     natural = kind == "natural"
 
     def rng(purpose: str) -> Generator:
         return Stream.of(config.partition_seed).child("data", purpose).generator()
+
+    def lots(purpose: str, owners: Indices) -> NDArray[Any]:
+        if not natural:
+            return rng(purpose).random(len(owners))
+        # By client and place among its rows, so that a client that is alone draws the same.
+        places = (owners << 32) + partition.ranks(owners, np.arange(len(owners)))
+        return Stream.of(config.partition_seed, clients=places).child("data", purpose).keys
 
     train = _Selection.whole(dataset.train, natural)
     if dataset.test is not None:
@@ -61,7 +71,7 @@ def load_arrays(config: schema.Config, *, real_targets: bool = False) -> Federat
     else:
         assert isinstance(config.data, schema.DigitsData)
         strata = train.labels if train.owners is None else train.owners
-        held = partition.hold_out(strata, config.data.test, rng("test"))
+        held = partition.hold_out(strata, config.data.test, lots("test", strata))
         train, test = train[~held], train[held]
     train = train.at_most(config.data.max_train, rng("max_train"))
     test = test.at_most(config.data.max_test, rng("max_test"))
@@ -82,15 +92,15 @@ def load_arrays(config: schema.Config, *, real_targets: bool = False) -> Federat
 
     splits = {"train": train, "test": test}
     if config.data.validation:
-        held = partition.hold_out(owners, config.data.validation, rng("validation"))
+        held = partition.hold_out(owners, config.data.validation, lots("validation", owners))
         splits |= {"train": train[~held], "val": train[held]}
     for name, key in (("test", "data.test"), ("val", "data.validation")):
-        if name in splits and not len(splits[name].rows):
+        if name in splits and not len(splits[name].rows) and not own:
             raise InputError(f"The clients are too small to hold out a single sample. Raise {key}.")
     shards = {name: _gather(split, len(names), dataset, config) for name, split in splits.items()}
-    if untested := [name for name, size in zip(names, shards["test"].sizes) if not size]:
-        notes.append(f"These clients have no test samples, and no score: {listing(untested)}.")
-    if len(unseen := np.setdiff1d(test.labels, splits["train"].labels)):
+    if not own:
+        notes += untested_note(names, shards["test"].sizes)
+    if len(unseen := np.setdiff1d(test.labels, splits["train"].labels)) and not own:
         named = listing(dataset.classes[k] for k in unseen)
         notes.append(f"These classes have test samples but no training samples: {named}.")
     idle = {} if dataset.test is None else {"data.test": "the data has its own test set"}
@@ -98,8 +108,30 @@ def load_arrays(config: schema.Config, *, real_targets: bool = False) -> Federat
     return FederatedData(shards, classes, names, kind, notes, idle)
 
 
+def untested_note(clients: list[str], test_sizes: Indices) -> list[str]:
+    if untested := [name for name, size in zip(clients, test_sizes) if not size]:
+        return [f"These clients have no test samples, and no score: {listing(untested)}."]
+    return []
+
+
+def _read_own(own: OwnData, real_targets: bool) -> tuple[Dataset, list[str]]:
+    dataset, notes = load_npz(own.path, real_targets, whole=False)
+    if len(dataset.clients or ()) > 1:
+        raise InputError(
+            f"{own.path} holds the clients {listing(dataset.clients or ())}. A node's file should "
+            "hold its own rows alone."
+        )
+
+    def owned(samples: Samples) -> Samples:
+        return replace(samples, client=np.full(len(samples.y), own.client))
+
+    train, test = owned(dataset.train), dataset.test and owned(dataset.test)
+    return Dataset(train, test, dataset.classes, [str(c) for c in range(own.clients)]), notes
+
+
 def _read(data: schema.Data, real_targets: bool) -> tuple[Dataset, list[str]]:
     if isinstance(data, schema.FileData):
+        assert data.path is not None
         return load_npz(Path(data.path), real_targets)
     if isinstance(data, schema.PublicData):
         return load_public(data.name, data.path), []

@@ -1,6 +1,7 @@
 """A data set as it is read, before it is dealt out to clients."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,3 +25,12 @@ class Dataset:
     classes: list[str]
     clients: list[str] | None = None
     scale: float = 1.0  # inputs are divided by this, once they are cut down to size
+
+
+@dataclass(frozen=True)
+class OwnData:
+    """One client's file, on a machine that has nobody else's."""
+
+    path: Path
+    client: int
+    clients: int

@@ -1,7 +1,7 @@
 """Data as the clients hold it."""
 
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -42,8 +42,22 @@ class FederatedData:
     def input_shape(self) -> tuple[int, ...]:
         return tuple(self.splits["train"].x.shape[1:])
 
+    @property
+    def sizes(self) -> dict[str, Indices]:
+        return {split: shards.sizes for split, shards in self.splits.items()}
+
+    def with_classes(self, classes: list[str]) -> "FederatedData":
+        """Labels as positions in `classes`, which holds this data's own and perhaps more."""
+        if classes == self.classes:
+            return self
+        places = self.splits["train"].y.new_tensor([classes.index(name) for name in self.classes])
+        splits = {
+            split: replace(shards, y=places[shards.y]) for split, shards in self.splits.items()
+        }
+        return replace(self, splits=splits, classes=classes)
+
     def value_range(self) -> tuple[float, float]:
-        ends = [shards.x.aminmax() for shards in self.splits.values()]
+        ends = [shards.x.aminmax() for shards in self.splits.values() if len(shards.x)]
         return min(float(low) for low, _ in ends), max(float(high) for _, high in ends)
 
     def fingerprint(self) -> str:

@@ -20,13 +20,27 @@ _OTHER_SPELLINGS = {
 }
 
 
-def load_npz(path: Path, real_targets: bool = False) -> tuple[Dataset, list[str]]:
-    """The data, and notes on what the user may not expect."""
+def load_npz(
+    path: Path, real_targets: bool = False, *, whole: bool = True
+) -> tuple[Dataset, list[str]]:
+    """The data, and notes on what the user may not expect. One client's part may lack classes."""
     try:
         arrays, notes = _read(path)
-        return _assemble(arrays, notes, real_targets), notes
+        dataset = _assemble(arrays, real_targets)
+        return dataset, notes + (
+            check_classes(dataset.classes) if whole and not real_targets else []
+        )
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def check_classes(classes: list[str]) -> list[str]:
+    """Returns a note if the labels are not the positions of the model's outputs."""
+    if len(classes) < 2:
+        raise InputError(f"every label in y is {classes[0]}; at least two classes are needed.")
+    if classes == [str(index) for index in range(len(classes))]:
+        return []
+    return [f"The model's outputs stand for the labels {listing(classes)}, in this order."]
 
 
 def _read(path: Path) -> tuple[dict[str, Array], list[str]]:
@@ -78,7 +92,7 @@ def _read_array(archive: Any, name: str) -> Array:
         raise InputError(f"the array {name} is damaged ({error}).") from None
 
 
-def _assemble(arrays: dict[str, Array], notes: list[str], real_targets: bool) -> Dataset:
+def _assemble(arrays: dict[str, Array], real_targets: bool) -> Dataset:
     suffixes = ["", "_test"] if "x_test" in arrays else [""]
     inputs = [_inputs(f"x{suffix}", arrays[f"x{suffix}"]) for suffix in suffixes]
     if inputs[0].shape[1:] != inputs[-1].shape[1:]:
@@ -99,12 +113,6 @@ def _assemble(arrays: dict[str, Array], notes: list[str], real_targets: bool) ->
         classes, labels = [""], [np.zeros(len(x), np.int64) for x in inputs]
     else:
         classes, labels = numbered("y")
-        if len(classes) < 2:
-            raise InputError(f"every label in y is {classes[0]}; at least two classes are needed.")
-        if classes != [str(index) for index in range(len(classes))]:
-            notes.append(
-                f"The model's outputs stand for the labels {listing(classes)}, in this order."
-            )
     splits = [
         Samples(x, y, owner, _values(f"y{suffix}", arrays, len(x)) if real_targets else None)
         for suffix, x, y, owner in zip(suffixes, inputs, labels, [*owners, None, None])

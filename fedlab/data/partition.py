@@ -1,5 +1,7 @@
 """Who gets which sample. Each function returns an owner per sample, or -1 for nobody."""
 
+from typing import Any
+
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
@@ -78,14 +80,19 @@ def following(labels: Indices, train_counts: Indices, rng: Generator) -> Indices
     return deal(labels, apportion(totals, shares.astype(float), rng), rng)
 
 
-def hold_out(owners: Indices, share: float, rng: Generator) -> NDArray[np.bool_]:
-    """Marks `share` of each owner's samples, rounded, and never an owner's last one."""
+def hold_out(owners: Indices, share: float, lots: NDArray[Any]) -> NDArray[np.bool_]:
+    """Marks the `share` of each owner's samples with the lowest lots, but never its last one."""
     sizes = np.bincount(owners)
     wanted = np.minimum(np.floor(sizes * share + 0.5), sizes - 1)
-    order = np.lexsort((rng.random(len(owners)), owners))
+    return ranks(owners, lots) < wanted[owners]
+
+
+def ranks(owners: Indices, keys: NDArray[Any]) -> Indices:
+    """Each sample's place among its owner's, in the order of `keys`."""
+    sizes, order = np.bincount(owners), np.lexsort((keys, owners))
     rank = np.empty_like(order)
     rank[order] = np.arange(len(owners)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    return rank < wanted[owners]
+    return rank
 
 
 def apportion(totals: Indices, shares: NDArray[np.float64], rng: Generator) -> Indices:

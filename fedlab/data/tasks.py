@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fedlab.config import schema
 from fedlab.data.arrays import load_arrays
+from fedlab.data.dataset import OwnData
 from fedlab.data.federated import FederatedData, Shards
 from fedlab.errors import InputError
 from fedlab.randomness import Stream
@@ -17,7 +18,7 @@ _DEFAULT_TASKS = 20
 _LEAST_VARIANCE = 1e-3  # of the largest: whitening a direction below this only amplifies noise
 
 
-def load_tasks(config: schema.Config) -> FederatedData:
+def load_tasks(config: schema.Config, own: OwnData | None = None) -> FederatedData:
     if isinstance(config.data, schema.SyntheticTasks):
         return _synthetic(config, config.data)
     if isinstance(config.data, schema.FileData):
@@ -25,7 +26,7 @@ def load_tasks(config: schema.Config) -> FederatedData:
             raise InputError(
                 "Each client is a task, so the file's own clients cannot be split anew."
             )
-        data = load_arrays(config, real_targets=True)
+        data = load_arrays(config, own, real_targets=True)
         if data.partition != "natural":
             raise InputError(f"{config.data.path} needs an array named client: each row's task.")
         _note_if_far_from_white(data)

@@ -7,8 +7,9 @@ import torch
 
 from fedlab.config import schema
 from fedlab.data import corpora
+from fedlab.data.dataset import OwnData
 from fedlab.data.federated import FederatedData, shards_of
-from fedlab.data.text_files import read_text_folder
+from fedlab.data.text_files import read_own_text, read_text_folder
 from fedlab.errors import InputError
 from fedlab.models.experts.tokenizers import tokenizer_for
 from fedlab.randomness import Stream
@@ -17,10 +18,14 @@ _MOST_CLIENTS = 64  # every client downloads every expert
 _RUN, _ORDINARY_OVERLAP = 32, 0.15
 
 
-def load_text(config: schema.Config) -> FederatedData:
+def load_text(config: schema.Config, own: OwnData | None = None) -> FederatedData:
     options, notes = config.data, list[str]()
     assert isinstance(options, schema.TextData)
-    if isinstance(options, schema.TextFolder):
+    if own:
+        documents = {str(client): list[str]() for client in range(own.clients)}
+        documents[str(own.client)] = read_own_text(own.path, notes)
+    elif isinstance(options, schema.TextFolder):
+        assert options.path is not None
         documents = read_text_folder(Path(options.path), notes)
     else:
         documents = corpora.fortunes() if options.name == "fortunes" else corpora.bundled_text()
@@ -45,7 +50,8 @@ def load_text(config: schema.Config) -> FederatedData:
         rng = Stream.of(config.partition_seed, clients=np.array([client])).child("text").generator()
         sequences = rng.permutation(sequences)[: options.max_sequences]
         gate, test = (round(share * len(sequences)) for share in (options.gate, options.test))
-        if min(gate, test, len(sequences) - gate - test) < 1:
+        is_here = own is None or client == own.client
+        if is_here and min(gate, test, len(sequences) - gate - test) < 1:
             raise InputError(
                 f"The client {name} has {len(sequences)} distinct sequences of data.length="
                 f"{options.length} tokens: too few to keep some each for its expert, the gate and "

@@ -31,18 +31,34 @@ def read_text_folder(folder: Path, notes: list[str]) -> dict[str, list[str]]:
             raise InputError(
                 f"Two entries of {folder} would both be the client {name}. Rename one."
             )
-        files = sorted(entry.rglob("*")) if entry.is_dir() else [entry]
-        clients[name] = [
-            _read(file, guessed)
-            for file in files
-            if file.is_file()
-            and all(_is_visible(Path(part)) for part in file.relative_to(folder).parts)
-        ]
+        clients[name] = _read_entry(entry, guessed)
+    _note_guesses(guessed, notes)
+    return clients
+
+
+def read_own_text(path: Path, notes: list[str]) -> list[str]:
+    """One client's documents, from a file or a folder."""
+    if not path.exists():
+        raise InputError(f"There is no file or folder {path}.")
+    guessed: list[str] = []
+    documents = _read_entry(path, guessed)
+    _note_guesses(guessed, notes)
+    return documents
+
+
+def _read_entry(entry: Path, guessed: list[str]) -> list[str]:
+    return [
+        _read(file, guessed)
+        for file in (sorted(entry.rglob("*")) if entry.is_dir() else [entry])
+        if file.is_file() and all(_is_visible(Path(part)) for part in file.relative_to(entry).parts)
+    ]
+
+
+def _note_guesses(guessed: list[str], notes: list[str]) -> None:
     if guessed:
         notes.append(
             f"These files are not UTF-8, and were read as Windows-1252: {listing(guessed)}."
         )
-    return clients
 
 
 def _is_visible(path: Path) -> bool:

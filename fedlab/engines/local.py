@@ -7,21 +7,20 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from fedlab.client import Client
 from fedlab.data.federated import FederatedData
 from fedlab.engines import stacks
-from fedlab.engines.base import Engine
+from fedlab.engines.base import Simulator
 from fedlab.errors import describe
 from fedlab.exchange import LATE, Request, Tally
 from fedlab.payload import Broadcast, Clients, Replies, Tensors
+from fedlab.screening import Refused
 from fedlab.stacking.choose import choose_network
 from fedlab.stacking.general import PlainNetwork
 from fedlab.stacking.model import Network
 from fedlab.training.cohort import READ_BATCH, Cohort
-from fedlab.workers import Workers
 
 log = logging.getLogger(__name__)
 
@@ -32,20 +31,13 @@ class _Answer(NamedTuple):
     state: Tensors
 
 
-class LocalEngine(Engine):
-    def __init__(self, client: Client, data: FederatedData, workers: Workers) -> None:
-        super().__init__(client, data, workers)
+class LocalEngine(Simulator):
+    def __init__(self, client: Client, data: FederatedData) -> None:
+        super().__init__(client, data)
         architectures, backpropagates = self.setup.architectures, client.backpropagates
         self._networks = [choose_network(a, backpropagates=backpropagates) for a in architectures]
         self._fallbacks = [PlainNetwork(each, "its stack failed") for each in architectures]
-        self._states = self.initial_states()
         self.paths = [network.path for network in self._networks]
-
-    def states(self) -> list[Tensors]:
-        return self._states
-
-    def restore(self, states: list[Tensors]) -> None:
-        self._states = states
 
     def exchange(self, request: Request) -> tuple[Iterator[Replies], Tally]:
         tally = Tally(request, self.setup)
@@ -56,7 +48,7 @@ class LocalEngine(Engine):
         for clients in groups:
             received = request.content(clients)
             tally.bytes_down += received.wire_bytes(len(clients))
-            tasks.append(partial(self._attempt, request, clients, received))
+            tasks.append(partial(self._attempt, tally, clients, received))
         outcomes = self.workers.run(tasks, self.setup.config.round.deadline)
         for clients, outcome in zip(groups, outcomes, strict=True):
             if outcome is None:
@@ -94,20 +86,19 @@ class LocalEngine(Engine):
         return groups
 
     def _attempt(
-        self, request: Request, clients: Clients, received: Broadcast, alone: bool = False
+        self, tally: Tally, clients: Clients, received: Broadcast, alone: bool = False
     ) -> tuple[list[_Answer], dict[int, str]]:
         """Runs a stack. If it raises, each client runs alone, so only the guilty are left out."""
-        network = (self._fallbacks if alone else self._networks)[self._locate(clients)[0]]
+        request = tally.request
+        network = (self._fallbacks if alone else self._networks)[self.locate(clients)[0]]
         try:
-            return [self._answer(request, clients, received, network)], {}
+            return [self._answer(tally, clients, received, network)], {}
         except Exception as error:
             log.debug("Clients %s raised in round %d", clients, request.round, exc_info=True)
-            reason = describe(error)
+            reason = f"refused: {error}" if isinstance(error, Refused) else describe(error)
         if not network.stacks:
             return [], {int(clients[0]): reason}
-        tries = [
-            self._attempt(request, one, request.content(one), True) for one in clients[:, None]
-        ]
+        tries = [self._attempt(tally, one, request.content(one), True) for one in clients[:, None]]
         errors = {client: error for _, failed in tries for client, error in failed.items()}
         if not errors:
             log.warning(
@@ -116,21 +107,19 @@ class LocalEngine(Engine):
         return [answer for answers, _ in tries for answer in answers], errors
 
     def _answer(
-        self, request: Request, clients: Clients, received: Broadcast, network: Network
+        self, tally: Tally, clients: Clients, received: Broadcast, network: Network
     ) -> _Answer:
-        kind, rows = self._locate(clients)
+        request, (kind, rows) = tally.request, self.locate(clients)
         cohort = Cohort(clients, request.round, self.setup.config.seed, self.data, network)
-        state = {name: table.index_select(0, rows) for name, table in self._states[kind].items()}
+        state = {name: table.index_select(0, rows) for name, table in self.states[kind].items()}
         replies, new_state = self.client.answer(request.task, cohort, received, state)
-        return _Answer(replies, replies.finite(), new_state)
+        finite = replies.finite()
+        if finite.any():
+            tally.screen(replies if finite.all() else replies.only(finite))
+        return _Answer(replies, finite, new_state)
 
     def _commit(self, clients: Clients, state: Tensors, accepted: Tensor) -> None:
-        kind, rows = self._locate(clients)
+        kind, rows = self.locate(clients)
         for name, values in state.items():
             values = values if len(values) == len(rows) else values[accepted]
-            self._states[kind][name].index_copy_(0, rows, values)
-
-    def _locate(self, clients: Clients) -> tuple[int, Tensor]:
-        """The clients' architecture, and their rows in its table of states."""
-        rows, kinds = np.divmod(clients, len(self._networks))
-        return int(kinds[0]), torch.from_numpy(rows).to(self.setup.config.device)
+            self.states[kind][name].index_copy_(0, rows, values)

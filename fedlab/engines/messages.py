@@ -1,47 +1,65 @@
-"""Every client in a ClientApp, reached by real Flower messages through the in-process grid."""
+"""Simulated clients in a ClientApp, reached by real Flower messages.
+
+A client's state travels with its messages, so any node can play any client, the number of nodes
+changes no result, and the checkpoint is the same as on the local engine.
+"""
 
 from collections.abc import Iterator
+from functools import cached_property
 
-from flwr.app import ConfigRecord, Context
+from flwr.app import Message, RecordDict
+from flwr.serverapp import Grid
 
 from fedlab.client import Client
 from fedlab.data.federated import FederatedData
-from fedlab.engines.base import Engine
+from fedlab.engines.base import Simulator
 from fedlab.exchange import Request, Tally
-from fedlab.flower import node_state
-from fedlab.flower.client_app import client_app
-from fedlab.flower.courier import Courier
+from fedlab.flower import codec, courier
 from fedlab.flower.grid import InProcessGrid
-from fedlab.payload import Replies, Tensors
-from fedlab.workers import Workers
+from fedlab.flower.handlers import message_type, serving
+from fedlab.flower.node import Node
+from fedlab.payload import Replies
 
 
-class MessageEngine(Engine):
-    def __init__(self, client: Client, data: FederatedData, workers: Workers) -> None:
-        super().__init__(client, data, workers)
-        self._grid = InProcessGrid(client_app(client, data), len(self.setup.clients), workers)
-        self._courier = Courier(self.setup)
+class MessageEngine(Simulator):
+    def __init__(self, client: Client, data: FederatedData, grid: Grid | None = None) -> None:
+        """Without a grid, the nodes live in this process."""
+        super().__init__(client, data)
         self.paths = ["one client at a time (Flower messages)"] * len(self.setup.architectures)
+        if grid is not None:
+            self.grid = grid
+
+    @cached_property
+    def grid(self) -> Grid:
+        node = Node(self.setup.config, self.data, given_client=self.client)
+        return InProcessGrid(serving(lambda *_: node), len(self.setup.clients), self.workers)
 
     def exchange(self, request: Request) -> tuple[Iterator[Replies], Tally]:
-        messages = self._courier.write(request, self._grid, ConfigRecord())
-        replies = self._grid.send_and_receive(messages, timeout=self.setup.config.round.deadline)
-        return self._courier.read(replies), self._courier.tally
+        tally, nodes = Tally(request, self.setup), sorted(self.grid.get_node_ids())
+        contents, kind = courier.write(request, tally, {}), message_type(request.task)
+        messages = []
+        for turn, (client, content) in enumerate(contents.items()):
+            row, table = divmod(client, len(self.states))
+            content.config_records["config"]["client"] = client
+            content["state"] = codec.pack({n: v[row] for n, v in self.states[table].items()})
+            node = nodes[turn % len(nodes)]
+            messages.append(Message(content, node, kind, group_id=str(request.round)))
+        replies = {reply.metadata.reply_to_message_id: reply for reply in self.deliver(messages)}
+        answers = {
+            client: courier.answer_in(reply)
+            for client, message in zip(contents, messages)
+            if (reply := replies.get(message.metadata.message_id))
+        }
+        return self._accept(answers, tally), tally
 
-    def states(self) -> list[Tensors]:
-        tables = self.initial_states()
-        for client, context, table, row in self._nodes(tables):
-            node_state.settle(context, int(self._courier.accepted_rounds[client]))
-            for name, value in (node_state.read(context, self.setup.config.device) or {}).items():
-                table[name][row] = value
-        return tables
+    def deliver(self, messages: list[Message]) -> list[Message]:
+        return list(self.grid.send_and_receive(messages, timeout=self.setup.config.round.deadline))
 
-    def restore(self, states: list[Tensors]) -> None:
-        for _, context, table, row in self._nodes(states):
-            node_state.restore(context, {name: values[row] for name, values in table.items()})
-
-    def _nodes(self, tables: list[Tensors]) -> Iterator[tuple[int, Context, Tensors, int]]:
-        contexts = list(self._grid.contexts.values())
-        for kind, table in enumerate(tables):
-            for row, client in enumerate(self.setup.clients_of(kind)):
-                yield client, contexts[client], table, row
+    def _accept(self, answers: dict[int, courier.Answer], tally: Tally) -> Iterator[Replies]:
+        device = self.setup.config.device
+        for reply in courier.read(answers, tally, device):
+            answer, (table, row) = answers[int(reply.clients[0])], self.locate(reply.clients)
+            assert isinstance(answer, RecordDict)
+            for name, value in codec.read_tensors(answer, "state", device).items():
+                self.states[table][name][row] = value
+            yield reply

@@ -20,11 +20,13 @@ def unpack(record: ArrayRecord, device: str) -> Tensors:
 
 
 def array_bytes(content: RecordDict) -> int:
-    return sum(record.count_bytes() for record in content.array_records.values())
+    """A state that a simulation carries along would stay on a real node, and is not counted."""
+    records = content.array_records
+    return sum(records[key].count_bytes() for key in ("arrays", "ragged") if key in records)
 
 
 def read_broadcast(content: RecordDict, device: str) -> Broadcast:
-    return Broadcast(_tensors(content, "arrays", device), _ragged(content, device))
+    return Broadcast(read_tensors(content, "arrays", device), _ragged(content, device))
 
 
 def write_ragged(ragged: dict[str, Ragged]) -> ArrayRecord:
@@ -46,20 +48,22 @@ def write_reply(replies: Replies) -> RecordDict:
 
 def read_reply(client: int, content: RecordDict, device: str) -> Replies:
     metrics: Any = content.metric_records["metrics"]
+    if lists := [name for name, value in metrics.items() if isinstance(value, list)]:
+        raise ValueError(f"{lists[0]} is a list")
     return Replies(
         np.array([client]),
-        {name: value[None] for name, value in _tensors(content, "arrays", device).items()},
+        {name: value[None] for name, value in read_tensors(content, "arrays", device).items()},
         _ragged(content, device),
         {name: torch.from_numpy(np.array([value])) for name, value in metrics.items()},
     )
 
 
-def _tensors(content: RecordDict, key: str, device: str) -> Tensors:
+def read_tensors(content: RecordDict, key: str, device: str) -> Tensors:
     return unpack(content.array_records[key], device) if key in content else {}
 
 
 def _ragged(content: RecordDict, device: str) -> dict[str, Ragged]:
     return {
         name: Ragged(rows, torch.tensor([len(rows)], device=device))
-        for name, rows in _tensors(content, "ragged", device).items()
+        for name, rows in read_tensors(content, "ragged", device).items()
     }

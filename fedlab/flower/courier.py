@@ -1,88 +1,102 @@
-"""The server's side of the messages: a request out, screened replies back."""
+"""The server's side of the messages: a request as records, and answers as screened replies."""
 
-import time
-from collections.abc import Iterable, Iterator
+import json
+import secrets
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from flwr.app import ConfigRecord, Message, RecordDict
-from flwr.serverapp import Grid
 
-from fedlab.errors import RunError
+from fedlab.errors import describe
 from fedlab.exchange import LATE, Request, Tally
 from fedlab.flower import codec
+from fedlab.flower.folding import unfold
 from fedlab.payload import Replies, Tensors
+from fedlab.screening import Refused
 from fedlab.setup import Setup
 
-MESSAGE_TYPES = {"train": "train", "evaluate": "evaluate", "inspect": "query.inspect"}
-_WAIT_FOR_NODES_SECONDS = 600
+Answer = RecordDict | str  # or the reason why there is none
+# The states behind both checkpoints that the server keeps, and that of the round under way.
+_TICKETS_KEPT = 3
+_LONGEST_REASON = 400
+
+
+def answer_in(reply: Message) -> Answer:
+    if reply.has_content():
+        try:
+            return unfold(reply.content)
+        except Exception as error:  # a node can send anything
+            return f"refused: {describe(error)}"[:_LONGEST_REASON]
+    reason = "".join(c if c.isprintable() else " " for c in str(reply.error.reason))
+    return reason[:_LONGEST_REASON].rstrip(". ")
+
+
+def write(request: Request, tally: Tally, header: Mapping[str, Any]) -> dict[int, RecordDict]:
+    """The content of each client's message."""
+    contents = {}
+    shared: Tensors | None = None
+    for client in request.clients.tolist():
+        broadcast = request.content(np.array([client]))
+        if broadcast.shared is not shared:  # the same weights are serialised once
+            shared, arrays = broadcast.shared, codec.pack(broadcast.shared)
+        config = ConfigRecord({**header, "server-round": request.round})
+        content = contents[client] = RecordDict({"arrays": arrays, "config": config})
+        if broadcast.personal:
+            content["ragged"] = codec.write_ragged(broadcast.personal)
+        tally.bytes_down += codec.array_bytes(content)
+    return contents
+
+
+def read(answers: Mapping[int, Answer], tally: Tally, device: str) -> Iterator[Replies]:
+    """The accepted replies, in client order whatever their order of arrival."""
+    for client in tally.request.clients.tolist():
+        answer = answers.get(client, LATE)
+        if isinstance(answer, str):
+            tally.fail([client], answer)
+            continue
+        tally.bytes_up += codec.array_bytes(answer)
+        try:
+            reply = codec.read_reply(client, answer, device)
+            finite = reply.finite()
+            if finite.all():
+                tally.screen(reply)
+        except Exception as error:  # a node can send anything
+            reason = str(error) if isinstance(error, Refused) else describe(error)
+            tally.fail([client], f"refused: {reason[:_LONGEST_REASON]}")
+            continue
+        if len(tally.admit(reply, finite).clients):
+            yield reply
+    tally.close()
 
 
 class Courier:
-    tally: Tally  # of the latest request
+    """For nodes that keep their own data and states. It tells each which of its states counts."""
 
-    def __init__(self, setup: Setup) -> None:
-        self._setup = setup
-        self._nodes: dict[int, int] = {}  # by client
-        # Each message tells a client its last accepted round, and so which state counts.
-        self.accepted_rounds = np.zeros(len(setup.clients), np.int64)
+    def __init__(self, setup: Setup, fingerprints: list[str], run: str | None = None) -> None:
+        self._setup, self._fingerprints = setup, fingerprints
+        self._header = {"run": run} if run else {}
+        # A round that is repeated after a resume must not be mistaken for its first attempt.
+        self._attempt = secrets.randbits(31) << 32
+        self.accepted = np.zeros((len(setup.clients), _TICKETS_KEPT), np.int64)  # newest first
 
-    def write(self, request: Request, grid: Grid, config: ConfigRecord) -> list[Message]:
-        self._find_nodes(grid)
-        self.tally = Tally(request, self._setup)
-        messages = []
-        shared: Tensors | None = None
-        for client in request.clients.tolist():
-            broadcast = request.content(np.array([client]))
-            if broadcast.shared is not shared:  # the same weights are serialised once
-                shared, arrays = broadcast.shared, codec.pack(broadcast.shared)
-            rounds = {
-                "server-round": request.round,
-                "accepted-round": int(self.accepted_rounds[client]),
-            }
-            content = RecordDict({"arrays": arrays, "config": ConfigRecord({**config, **rounds})})
-            if broadcast.personal:
-                content["ragged"] = codec.write_ragged(broadcast.personal)
-            self.tally.bytes_down += codec.array_bytes(content)
-            kind = MESSAGE_TYPES[request.task]
-            messages.append(
-                Message(content, self._nodes[client], kind, group_id=str(request.round))
-            )
-        return messages
+    def write(
+        self, request: Request, config: Mapping[str, Any]
+    ) -> tuple[dict[int, RecordDict], Tally]:
+        setup, tally = self._setup, Tally(request, self._setup)
+        ticket = {"ticket": self._attempt + request.round}
+        contents = write(request, tally, {**config, **self._header, **ticket})
+        terms = {"classes": setup.classes, "clip": setup.config.attack.clip}
+        for client, content in contents.items():
+            header = content.config_records["config"]
+            header["accepted"] = self.accepted[client].tolist()
+            header["terms"] = json.dumps(terms | {"fingerprint": self._fingerprints[client]})
+        return contents, tally
 
-    def read(self, messages: Iterable[Message]) -> Iterator[Replies]:
-        """The accepted replies, in client order whatever their order of arrival."""
-        tally = self.tally
-        by_node = {message.metadata.src_node_id: message for message in messages}
-        for client in tally.request.clients.tolist():
-            message = by_node.get(self._nodes[client])
-            if message is None or message.has_error():
-                tally.fail([client], LATE if message is None else str(message.error.reason))
-                continue
-            tally.bytes_up += codec.array_bytes(message.content)
-            reply = codec.read_reply(client, message.content, self._setup.config.device)
-            if len(tally.admit(reply, reply.finite()).clients):
-                yield reply
-        tally.close()
-        if tally.request.task == "train":
-            self.accepted_rounds[tally.clients] = tally.request.round
-
-    def _find_nodes(self, grid: Grid) -> None:
-        """Asks each node which client it is: node ids differ from run to run, clients do not."""
-        wanted = len(self._setup.clients)
-        if len(self._nodes) == wanted:
-            return
-        patience = self._setup.config.round.deadline or _WAIT_FOR_NODES_SECONDS
-        give_up = time.monotonic() + patience
-        while len(nodes := list(grid.get_node_ids())) < wanted and time.monotonic() < give_up:
-            time.sleep(0.1)
-        questions = [Message(RecordDict(), node, "query.identity") for node in nodes]
-        for reply in grid.send_and_receive(questions, timeout=_WAIT_FOR_NODES_SECONDS):
-            if reply.has_content():
-                identity: Any = reply.content["identity"]
-                self._nodes[identity["client"]] = reply.metadata.src_node_id
-        if sorted(self._nodes) != list(range(wanted)):
-            raise RunError(
-                f"The run needs nodes with partition-id 0 to {wanted - 1}, and "
-                f"{len(self._nodes)} of {len(nodes)} nodes gave one."
-            )
+    def read(self, answers: Mapping[int, Answer], tally: Tally) -> Iterator[Replies]:
+        yield from read(answers, tally, self._setup.config.device)
+        ticket = self._attempt + tally.request.round
+        for client, answer in answers.items():
+            stored = client not in tally.failures and "stored" in answer
+            if stored and tally.request.task == "train":
+                self.accepted[client] = [ticket, *self.accepted[client, :-1]]

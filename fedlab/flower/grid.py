@@ -2,12 +2,12 @@
 
 import itertools
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from copy import copy, deepcopy
 from functools import partial
+from typing import Any
 
 from flwr.app import Context, Error, Message, RecordDict
-from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
 from fedlab.errors import describe
@@ -23,7 +23,13 @@ class InProcessGrid(Grid):
     Without `workers`, nodes run in the caller's thread, one after another, and none is ever late.
     """
 
-    def __init__(self, app: ClientApp, nodes: int, workers: Workers | None = None) -> None:
+    def __init__(
+        self,
+        app: Callable[[Message, Context], Message],
+        nodes: int,
+        workers: Workers | None = None,
+        run_config: dict[str, Any] | None = None,
+    ) -> None:
         self._app, self._workers = app, workers
         self._run = private.begin_run(1)
         self._message_ids = itertools.count(1)
@@ -34,7 +40,7 @@ class InProcessGrid(Grid):
                 node_id=node,
                 node_config={"partition-id": index, "num-partitions": nodes},
                 state=RecordDict(),
-                run_config={},
+                run_config=dict(run_config or {}),
             )
             for index, node in zip(range(nodes), itertools.count(private.SERVER_NODE_ID + 1))
         }

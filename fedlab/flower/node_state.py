@@ -1,34 +1,82 @@
-"""A client's state in its node's context.
+"""A client's states on its node, each under the ticket of the message that made it.
 
-A new state is only a candidate until a later message says that the server accepted the reply
-that came with it. A refused, lost or repeated round therefore starts from the right state.
+Every message names the tickets of the client's last accepted replies, and work starts from the
+newest. A state whose reply was refused, late or lost is never named, so it never counts.
 """
 
-from flwr.app import ArrayRecord, ConfigRecord, Context
+import re
+from pathlib import Path
 
-from fedlab.flower import codec
+from flwr.app import Context
+
+from fedlab import atomic
+from fedlab.errors import InputError
+from fedlab.flower import codec, private
 from fedlab.payload import Tensors
+from fedlab.runs.checkpoints import read_checked, write_checked
 
-_ACCEPTED, _CANDIDATE, _CANDIDATE_ROUND = "fedlab.state", "fedlab.candidate", "fedlab.round"
-
-
-def settle(context: Context, accepted_round: int | None) -> None:
-    """A strategy that says nothing, such as Flower's own, is taken to accept every reply."""
-    if _CANDIDATE in context.state:
-        candidate = context.state.pop(_CANDIDATE)
-        if accepted_round in (None, context.state.config_records[_CANDIDATE_ROUND]["round"]):
-            context.state[_ACCEPTED] = candidate
+_PREFIX = "fedlab.state."
 
 
-def read(context: Context, device: str) -> Tensors | None:
-    record = context.state.get(_ACCEPTED)
-    return codec.unpack(record, device) if isinstance(record, ArrayRecord) else None
+class ContextStates:
+    """In memory, as Flower keeps it: gone when the node restarts."""
+
+    def __init__(self, context: Context) -> None:
+        self._records = context.state
+
+    def holds(self, ticket: int) -> bool:
+        return f"{_PREFIX}{ticket}" in self._records
+
+    def read(self, ticket: int, device: str) -> Tensors:
+        if not self.holds(ticket):
+            raise InputError("This node lost its state. With a state-dir it survives a restart.")
+        return codec.read_tensors(self._records, f"{_PREFIX}{ticket}", device)
+
+    def write(self, ticket: int, state: Tensors) -> None:
+        self._records[f"{_PREFIX}{ticket}"] = codec.pack(state)
+
+    def keep_only(self, tickets: list[int]) -> None:
+        kept = {f"{_PREFIX}{ticket}" for ticket in tickets}
+        for key in [key for key in self._records if key.startswith(_PREFIX) and key not in kept]:
+            del self._records[key]
 
 
-def propose(context: Context, state: Tensors, server_round: int) -> None:
-    context.state[_CANDIDATE] = codec.pack(state)
-    context.state[_CANDIDATE_ROUND] = ConfigRecord({"round": server_round})
+class DiskStates:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def holds(self, ticket: int) -> bool:
+        return self._path(ticket).exists()
+
+    def read(self, ticket: int, device: str) -> Tensors:
+        if (found := read_checked(self._path(ticket))) is None:
+            raise InputError(f"The state {self._path(ticket)} is missing or damaged. Restore it.")
+        return {name: value.to(device) for name, value in found[0].items()}
+
+    def write(self, ticket: int, state: Tensors) -> None:
+        write_checked(self._path(ticket), state, {"ticket": ticket})
+
+    def keep_only(self, tickets: list[int]) -> None:
+        atomic.remove_leftovers(self.folder)
+        for path in set(self.folder.glob("state-*.safetensors")) - set(map(self._path, tickets)):
+            path.unlink(missing_ok=True)
+
+    def _path(self, ticket: int) -> Path:
+        return self.folder / f"state-{ticket:016x}.safetensors"
 
 
-def restore(context: Context, state: Tensors) -> None:
-    context.state[_ACCEPTED] = codec.pack(state)
+def states_of(context: Context, run: str | None) -> ContextStates | DiskStates:
+    """On disk in a deployed run, which has a name, and wherever the node has a `state-dir`."""
+    root = context.node_config.get("state-dir")
+    if run is None and root is None:
+        return ContextStates(context)
+    folder = Path(str(root)).expanduser() if root else private.flower_home() / "fedlab" / "states"
+    name = require_run_name(run or f"flower-{context.run_id}")
+    return DiskStates(folder / name / f"client-{context.node_config['partition-id']}")
+
+
+def require_run_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,63}", name):
+        raise InputError(f"{name!r} is not the name of a run.")
+    return name

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fedlab.config.files import config_text
+from fedlab.data.federated import FederatedData
 from fedlab.federation import Federation
 from fedlab.findings import Findings
 from fedlab.metrics import Metrics
@@ -18,7 +19,7 @@ def render_report(
     summary: dict[str, Any], rows: list[Metrics], federation: Federation, findings: Findings | None
 ) -> str:
     config = federation.setup.config
-    value_range = federation.data.value_range() if findings else (0.0, 1.0)
+    value_range = federation.census.value_range() if findings else (0.0, 1.0)
     return render(
         "report.html.jinja",
         picture=lambda sample: data_uri("image/png", sample_png(sample, *value_range)),
@@ -34,7 +35,7 @@ def render_report(
 
 
 def _charts(summary: dict[str, Any], rows: list[Metrics], federation: Federation) -> dict[str, str]:
-    data, metric = federation.data, federation.strategy.client_metric
+    data, metric = federation.census, federation.strategy.client_metric
     names = list(dict.fromkeys(name for row in rows for name in row))
     label = " (personalised)" if summary["personalised"] else ""
     curves = {
@@ -47,11 +48,11 @@ def _charts(summary: dict[str, Any], rows: list[Metrics], federation: Federation
             charts[title] = plots.curves(rows, chosen)
     if rows:
         charts["Training traffic"] = plots.traffic(rows)
-    if data.classes:
+    if data.classes and isinstance(data, FederatedData):  # nodes keep their class counts
         counts = data.splits["train"].class_counts(len(data.classes))
         charts["Partition"] = plots.partition(counts, data.classes, data.clients)
     else:
-        sizes = data.splits["train"].sizes.tolist()
+        sizes = data.sizes["train"].tolist()
         charts["Partition"] = plots.by_client(sizes, data.clients, "training samples")
     scores = [client[metric] for client in summary["clients"]]
     if any(score is not None for score in scores):

@@ -38,29 +38,17 @@ class Checkpoints:
 
     def save(self, checkpoint: Checkpoint) -> None:
         self._folder.mkdir(exist_ok=True)
-        tensors = {name: value.contiguous().cpu() for name, value in checkpoint.tensors.items()}
         about = {"round": checkpoint.round, "origin": checkpoint.origin}
-        about |= {"checksum": _checksum(about, tensors), "format": FORMAT}
-        atomic.write(self._path(checkpoint.round), serialise(tensors, about))
+        write_checked(self._path(checkpoint.round), checkpoint.tensors, about)
         for old in self.rounds()[:-_KEPT]:
             self._path(old).unlink()
 
     def latest(self) -> Checkpoint | None:
         if not (rounds := self.rounds()):
             return None
-        path, newer = self._path(rounds[-1]), False
-        try:
-            with safetensors.safe_open(path, "pt") as file:
-                about = json.loads(file.metadata()["fedlab"])
-                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-            newer = about.pop("format") > FORMAT
-            intact = about.pop("checksum") == _checksum(about, tensors)
-            intact &= about["round"] == rounds[-1]
-        except (safetensors.SafetensorError, OSError, ValueError, LookupError, TypeError):
-            intact = False
-        if newer:
-            raise InputError(f"{path} was written by a newer fedlab. Upgrade to resume it.")
-        if not intact:
+        path = self._path(rounds[-1])
+        tensors, about = read_checked(path) or ({}, {})
+        if about.get("round") != rounds[-1]:
             fallback = f"go on from round {rounds[-2]}" if len(rounds) > 1 else "start from round 1"
             raise InputError(
                 f"The checkpoint {path} is damaged. Nothing was changed. Restore it from a copy, "
@@ -72,9 +60,29 @@ class Checkpoints:
         return self._folder / f"round-{server_round:06d}.safetensors"
 
 
+def write_checked(path: Path, tensors: Tensors, about: dict[str, Any]) -> None:
+    tensors = {name: value.contiguous().cpu() for name, value in tensors.items()}
+    seal = {"checksum": _checksum(about, tensors), "format": FORMAT}
+    atomic.write(path, serialise(tensors, about | seal))
+
+
+def read_checked(path: Path) -> tuple[Tensors, dict[str, Any]] | None:
+    """None if the file is missing or damaged."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            about = json.loads(file.metadata()["fedlab"])
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        if about.pop("format") <= FORMAT:
+            return (tensors, about) if about.pop("checksum") == _checksum(about, tensors) else None
+    except (safetensors.SafetensorError, OSError, ValueError, LookupError, TypeError):
+        return None
+    raise InputError(f"{path} was written by a newer fedlab. Upgrade to resume it.")
+
+
 def serialise(tensors: Tensors, about: dict[str, Any]) -> bytes:
     # One metadata key: safetensors writes several in random order, and equal runs should give
     # equal files.
+    tensors = {name: value.contiguous().cpu() for name, value in tensors.items()}
     return safetensors.torch.save(tensors, {"fedlab": json.dumps(about)})
 
 

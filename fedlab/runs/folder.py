@@ -65,9 +65,9 @@ class RunFolder:
             raise InputError(f"{self.path} holds no run: there is no {_CONFIG} in it.")
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, patience: float = 0) -> Iterator[None]:
         """The operating system frees the lock when its holder dies, however that happens."""
-        lock = FileLock(self.path / ".lock", blocking=False)
+        lock = FileLock(self.path / ".lock", timeout=patience)
         try:
             lock.acquire()
         except Timeout:
@@ -100,8 +100,21 @@ class RunFolder:
             raise InputError(f"{self.path} was written by a newer fedlab. Upgrade to open it.")
         return summary
 
+    def is_complete(self, rounds: int) -> bool:
+        summary = self.read_summary()
+        return summary.get("status") == "completed" and summary.get("rounds") == rounds
+
     def write_summary(self, summary: dict[str, Any]) -> None:
         text = json.dumps(
             {"format": FORMAT} | summary, indent=1, ensure_ascii=False, allow_nan=False
         )
         atomic.write(self.path / _SUMMARY, text + "\n")
+
+
+@contextmanager
+def new_folder(config: Config) -> Iterator[RunFolder]:
+    """An unused folder for the run, locked."""
+    folder = RunFolder(make_folder(config.out, f"{config.method.name}-{config.data.name}"))
+    with folder.locked():
+        folder.require_unused()  # another process may have got there since the first check
+        yield folder

@@ -4,25 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from fedlab.config.compose import flatten
+from fedlab.config.deciding import deciding_settings
 from fedlab.errors import InputError, listing
 from fedlab.federation import Federation
 from fedlab.payload import Tensors
 from fedlab.runs.checkpoints import Checkpoint
 
-# Keys that do not change the weights of any round.
-RESUMABLE_KEYS = (
-    *("rounds", "workers", "eval.every", "checkpoint.every", "round.deadline", "round.quorum"),
-    *("data.path", "model.factory"),
-)
-
 
 def origin_of(federation: Federation) -> dict[str, Any]:
-    settings = dict(flatten(federation.setup.config.as_dict()))
-    for key in (*RESUMABLE_KEYS, "out"):
-        settings.pop(key, None)
+    settings = deciding_settings(federation.setup.config)
     signature = [value for each in federation.setup.architectures for value in each.signature]
-    return {"data": federation.data.fingerprint(), "models": signature, "settings": settings}
+    return {"data": federation.census.fingerprint(), "models": signature, "settings": settings}
 
 
 def require_same_origin(checkpoint: Checkpoint, federation: Federation) -> None:

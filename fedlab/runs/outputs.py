@@ -34,7 +34,7 @@ class Outcome:
 
 def summarise(federation: Federation, outcome: Outcome) -> dict[str, Any]:
     setup, rows = federation.setup, outcome.rows
-    sizes = {split: shards.sizes.tolist() for split, shards in federation.data.splits.items()}
+    sizes = {split: counts.tolist() for split, counts in setup.sizes.items()}
     clients = [
         {
             "name": name,
@@ -85,6 +85,7 @@ def write_outputs(folder: RunFolder, federation: Federation, outcome: Outcome) -
     if outcome.error is None and outcome.status != "running":
         findings = federation.findings(len(outcome.rows))
         _write_files(folder.path, federation, findings, len(outcome.rows))
+        federation.keep_personal_models(len(outcome.rows))
     summary = summarise(federation, outcome)
     summary["metrics"] |= findings.metrics if findings else {}
     page = render_report(summary, outcome.rows, federation, findings)
@@ -100,11 +101,8 @@ def _write_files(
 
     def write(name: str, content: str | Tensors, durable: bool = True) -> None:
         (folder / name).parent.mkdir(exist_ok=True)
-        if isinstance(content, str):
-            atomic.write(folder / name, content)
-        else:
-            tensors = {key: value.contiguous().cpu() for key, value in content.items()}
-            atomic.write(folder / name, serialise(tensors, about), durable=durable)
+        data = content if isinstance(content, str) else serialise(content, about)
+        atomic.write(folder / name, data, durable=durable)
 
     if federation.strategy.model:
         write("model.safetensors", federation.strategy.saved_model())

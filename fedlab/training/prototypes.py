@@ -7,6 +7,7 @@ from torch.nn import functional as F
 
 from fedlab.errors import InputError, listing
 from fedlab.payload import Clients, Ragged, Replies
+from fedlab.screening import Refused, require_layout
 from fedlab.setup import Setup
 from fedlab.stacking.model import Model
 from fedlab.training.cohort import Cohort
@@ -42,6 +43,20 @@ def unpack(ragged: dict[str, Ragged], classes: int) -> tuple[Tensor, Tensor]:
     places = labels.owners(), labels.rows.long()
     held[places], prototypes[places] = True, rows
     return held, prototypes
+
+
+def screen(replies: Replies, table: Tensor) -> None:
+    """Each client's rows must be for distinct classes of a `table` [classes, F]."""
+    layout = {"prototypes": table[0], "classes": torch.zeros((), dtype=torch.int32)}
+    require_layout(replies.ragged, layout)
+    labels = replies.ragged["classes"]
+    places = labels.owners() * len(table) + labels.rows
+    if (
+        not torch.equal(labels.counts, replies.ragged["prototypes"].counts)
+        or ((labels.rows < 0) | (labels.rows >= len(table))).any()
+        or len(places.unique()) < len(places)
+    ):
+        raise Refused("the prototypes are not one each for known classes")
 
 
 def gather(replies: list[Replies], classes: int) -> tuple[Clients, Tensor, Tensor]:

@@ -56,7 +56,7 @@ def coupled_runs(*overrides: str, pairs: int = 3) -> Stability:
                 distance(original, train(config, neighbour(data, client, *rows.tolist())))
             )
         metrics, _ = original.evaluate(config.rounds)
-        original.engine.workers.close()
+        original.engine.close()
     sampled = np.concatenate([original.strategy.sample(r + 1) for r in range(config.rounds)])
     moved = float((weights_of(original) - start).norm())
     return Stability(np.array(distances), moved, metrics, int((~np.isin(changed, sampled)).sum()))
@@ -86,7 +86,7 @@ def carry_on(federation: Federation, rounds: range) -> Federation:
             if "failed_clients" in federation.train(server_round):
                 raise RunError(f"Clients failed in round {server_round}.")
     finally:
-        federation.engine.workers.close()
+        federation.engine.close()
     return federation
 
 

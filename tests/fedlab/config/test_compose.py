@@ -26,7 +26,7 @@ from tests.helpers import assemble, blobs, gap, rows_of, saved
         ("method.strategy=os:system", "Unknown key method.strategy"),
         ("partition.alpha=1", "It goes with partition=dirichlet"),
         ("data.path=x.npz", "does not apply to data=digits"),
-        ("data=file", "data=file needs a value for data.path"),
+        ("data=file engine=deploy partition=iid", "reads its own file, whole"),
         ("model=custom", "model=custom needs a value for model.factory"),
         ("model=mixed model.members=[{name:mlp,hiden:[3]}]", "hiden"),
         ("rounds=0", "Bad value for rounds: 0 (should be greater than or equal to 1)"),

@@ -8,8 +8,8 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 from flwr.serverapp import strategy as stock
 
-from fedlab.flower import codec
-from fedlab.flower.client_app import client_app
+from fedlab.errors import InputError
+from fedlab.flower import client_app, codec, strategy
 from fedlab.flower.grid import InProcessGrid
 from tests.helpers import METHODS, OTHER_METHODS, assemble, blobs, gap, saved, trained
 
@@ -29,16 +29,15 @@ class Shuffling(InProcessGrid):
 @pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
 def test_flowers_own_loop_runs_our_strategies_in_a_server_app(method):
     keys = (*method, *saved(blobs(SIZES)), "fraction=0.75", "dtype=float64")
-    halves, server, results = assemble(*keys), ServerApp(), []
-    assert isinstance(halves.strategy, stock.Strategy)
+    server, results = ServerApp(), []
 
     @server.main()
     def main(grid, context):
-        results.append(halves.strategy.start(grid, codec.pack(halves.strategy.model), num_rounds=5))
+        ours = strategy(grid, *keys)
+        assert isinstance(ours, stock.Strategy)
+        results.append(ours.start(grid, ArrayRecord(), num_rounds=5))
 
-    server(
-        Shuffling(client_app(halves.client, halves.data), 4), Context(1, 1, {}, RecordDict(), {})
-    )
+    server(Shuffling(client_app(*keys), 4), Context(1, 1, {}, RecordDict(), {}))
     batched = trained(*keys, rounds=5)
     assert dict(results[0].evaluate_metrics_clientapp[5]) == pytest.approx(
         batched.evaluate(5)[0], abs=1e-8
@@ -51,7 +50,7 @@ def test_flowers_own_loop_runs_our_strategies_in_a_server_app(method):
 def test_flowers_own_loop_runs_the_methods_that_train_no_classifier(method):
     keys = (*method, "dtype=float64", "rounds=4")
     halves = assemble(*keys)
-    grid = Shuffling(client_app(halves.client, halves.data), len(halves.setup.clients))
+    grid = Shuffling(client_app(*keys), len(halves.setup.clients))
     result = halves.strategy.start(grid, ArrayRecord(), 4)
     assert gap(codec.unpack(result.arrays, "cpu"), trained(*keys, rounds=4).strategy.model) < 1e-8
 
@@ -59,15 +58,16 @@ def test_flowers_own_loop_runs_the_methods_that_train_no_classifier(method):
 def test_flowers_own_fedavg_runs_our_clients_to_the_same_weights():
     keys = (*saved(blobs(SIZES)), "dtype=float64")
     halves = assemble(*keys)
-    grid = InProcessGrid(client_app(halves.client, halves.data), 4)
+    grid = InProcessGrid(client_app(*keys), 4)
     result = stock.FedAvg(fraction_evaluate=0).start(grid, codec.pack(halves.strategy.model), 5)
     assert gap(codec.unpack(result.arrays, "cpu"), trained(*keys, rounds=5).strategy.model) < 1e-12
 
 
 def test_the_callers_initial_arrays_are_the_starting_point():
-    halves = assemble("method=fal_moreau", "train.lr=0", *saved(blobs(SIZES)))
+    keys = ("method=fal_moreau", "train.lr=0", *saved(blobs(SIZES)))
+    halves = assemble(*keys)
     given = {name: weight + 1 for name, weight in halves.strategy.model.items()}
-    grid = InProcessGrid(client_app(halves.client, halves.data), 4)
+    grid = InProcessGrid(client_app(*keys), 4)
     assert (
         gap(codec.unpack(halves.strategy.start(grid, codec.pack(given), 2).arrays, "cpu"), given)
         == 0
@@ -78,7 +78,7 @@ def test_the_callers_initial_arrays_are_the_starting_point():
 def test_batched_byte_counts_equal_what_a_mod_sees(method):
     keys = (f"method={method}", *saved(blobs(SIZES)), "dtype=float64")
     halves, batched, seen = assemble(*keys), assemble(*keys), {"bytes_down": 0, "bytes_up": 0}
-    inner, outer = client_app(halves.client, halves.data), ClientApp()
+    inner, outer = client_app(*keys), ClientApp()
 
     @outer.train()
     def count(message, context):
@@ -89,7 +89,7 @@ def test_batched_byte_counts_equal_what_a_mod_sees(method):
         return reply
 
     outer.evaluate()(inner)
-    outer.query("identity")(inner)
+    outer.query("describe")(inner)
     halves.strategy.start(InProcessGrid(outer, 4), ArrayRecord(), 3)
     rounds = [batched.train(r) for r in (1, 2, 3)]
     assert seen == {key: sum(metrics[key] for metrics in rounds) for key in seen}
@@ -118,3 +118,16 @@ def test_the_grid_keeps_nodes_apart_and_turns_exceptions_into_error_replies():
     assert [reply.content["memory"]["calls"] for reply in replies] == [1, 1, 2]
     assert failure.error.reason == "ValueError: no"
     assert grid.pull_messages(ids) == []
+
+
+def test_flowers_own_fedavg_leaves_our_clients_their_state():
+    keys = ("method=fml", *saved(blobs(SIZES)), "dtype=float64")
+    grid = InProcessGrid(client_app(*keys), 4)
+    first = codec.pack(assemble(*keys).strategy.state)
+    result = stock.FedAvg(fraction_evaluate=0).start(grid, first, 3)
+    assert gap(codec.unpack(result.arrays, "cpu"), trained(*keys, rounds=3).strategy.state) < 1e-12
+
+
+def test_halves_with_different_keys_are_refused():
+    with pytest.raises(InputError, match="given other keys than the server"):
+        strategy(InProcessGrid(client_app("train.lr=0.5"), 2), "train.lr=0.1")

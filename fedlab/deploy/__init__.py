@@ -1,0 +1,1 @@
+"""Runs on real machines: preparing them, submitting to them, and the server's side."""

@@ -1,0 +1,88 @@
+"""The server's open port. It lets nodes through to the SuperLink, and only the operator further.
+
+A SuperLink takes commands from anyone who reaches the port that its nodes use: to register a key,
+or to run code on every node. So ours listens on loopback, behind this.
+"""
+
+import asyncio
+import re
+import secrets
+import ssl
+import time
+from collections.abc import Mapping
+
+import httpx
+import uvicorn
+from starlette.applications import Starlette
+from starlette.background import BackgroundTask
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse, Response, StreamingResponse
+from starlette.routing import Route
+
+from fedlab.deploy.sites import TOKEN_HEADER, Site
+from fedlab.flower import private
+
+_OWN_HEADERS = ("host", "connection", "transfer-encoding", "date", "server", TOKEN_HEADER)
+_HOLD_SECONDS, _ASK_EVERY_SECONDS = 6.0, 0.25
+
+
+def gate(superlink: httpx.AsyncClient, token: str) -> Starlette:
+    busy_until: dict[str, float] = {}  # by the key of a node whose reply was taken
+
+    async def forward(request: Request) -> Response:
+        api, call = request.path_params["api"], request.path_params["call"]
+        shown = request.headers.get(TOKEN_HEADER, "").encode()
+        is_operator = api == "control" and secrets.compare_digest(shown, token.encode())
+        if not (api == "fleet" or is_operator) or not re.fullmatch(r"[a-z-]+", call):
+            return PlainTextResponse("This needs the federation's operator token.", 403)
+        node, path = request.headers.get(private.NODE_KEY_HEADER, ""), f"/v1/{api}/{call}"
+        held_until = busy_until.get(node, 0) if path == private.NODE_PULLS else 0
+        body = await request.body() if held_until else request.stream()
+        onward = superlink.build_request(
+            "POST", path, headers=_passed(request.headers), content=body
+        )
+        try:
+            answer = await superlink.send(onward, stream=True)
+            # A node that finds no message sleeps for 3 seconds, just as the next is on its way.
+            while time.monotonic() < held_until and answer.headers.get("content-length") == "0":
+                await answer.aread()
+                await asyncio.sleep(_ASK_EVERY_SECONDS)
+                if await request.is_disconnected():
+                    return Response()
+                answer = await superlink.send(onward, stream=True)
+        except (httpx.TransportError, ClientDisconnect):
+            return PlainTextResponse("The SuperLink is not running.", 503)  # nodes try again
+        if path == private.NODE_PUSHES and answer.is_success:
+            busy_until[node] = time.monotonic() + _HOLD_SECONDS
+        return StreamingResponse(
+            answer.aiter_raw(),
+            answer.status_code,
+            _passed(answer.headers),
+            background=BackgroundTask(answer.aclose),
+        )
+
+    return Starlette(routes=[Route("/v1/{api}/{call}", forward, methods=["POST"])])
+
+
+def _passed(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in headers.items() if name not in _OWN_HEADERS}
+
+
+def gate_server(site: Site) -> uvicorn.Server:
+    superlink = httpx.AsyncClient(
+        base_url=f"https://{site.inner_address}",
+        verify=ssl.create_default_context(cafile=site.file("ca.crt")),
+        timeout=None,
+        limits=httpx.Limits(max_connections=None, keepalive_expiry=2),  # the SuperLink's is 5 s
+        trust_env=False,
+    )
+    config = uvicorn.Config(
+        gate(superlink, site.token()),
+        host=str(site.listen),
+        port=site.port,
+        ssl_certfile=str(site.file("server.crt")),
+        ssl_keyfile=str(site.file("server.key")),
+        log_level="warning",
+        timeout_graceful_shutdown=1,
+    )
+    return uvicorn.Server(config)

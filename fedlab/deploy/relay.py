@@ -1,0 +1,101 @@
+"""How a deployed run reports to whoever submitted it: as records in Flower's log of the run.
+
+That log is the only way back that Flower offers. A record is one marked line of JSON, and the run
+folder follows at the end as a zip archive in pieces.
+"""
+
+import base64
+import hashlib
+import json
+import logging
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from fedlab import atomic
+from fedlab.display import Display, Row
+from fedlab.errors import RunError
+
+Record = dict[str, Any]
+_MARK = "fedlab-record "
+_PIECE_BYTES = 3 << 20
+# The submitter has its own lock, events and log, and the way to the server's files.
+_STAYS = (".lock", "tensorboard", "deployment.json")
+_RENAMED = {"run.log": "server.log", "config.yaml": "server-config.yaml"}
+
+
+class Relay(Display):
+    def __init__(self, send: Callable[[str], None]) -> None:
+        super().__init__(quiet=False)
+        self._send = send
+
+    def tell(self, **record: Any) -> None:
+        self._send(f"\n{_MARK}{json.dumps(record)}\n")
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.tell(level=record.levelno, text=record.getMessage())
+
+    @contextmanager
+    def progress(self, done: Sequence[Row], rounds: int) -> Iterator[Callable[[Row], None]]:
+        self.tell(done=done)
+        yield lambda row: self.tell(row=row)
+
+    def send_folder(self, folder: Path) -> str:
+        """Returns the archive's checksum."""
+        older_checkpoints = sorted(folder.glob("checkpoint/*.safetensors"))[:-1]
+        with tempfile.TemporaryFile() as file:
+            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+                for path in sorted(set(folder.rglob("*")) - set(older_checkpoints)):
+                    name = path.relative_to(folder)
+                    if path.is_file() and name.parts[0] not in _STAYS:
+                        archive.write(path, _RENAMED.get(name.as_posix(), name.as_posix()))
+            file.seek(0)
+            while piece := file.read(_PIECE_BYTES):
+                self.tell(piece=base64.b64encode(piece).decode())
+            return _checksum(file)
+
+
+def records_in(texts: Iterable[str]) -> Iterator[Record]:
+    """Flower's own lines come as records of level DEBUG."""
+    rest = ""
+    for text in texts:
+        *lines, rest = (rest + text).split("\n")
+        for line in filter(None, lines):
+            is_ours = line.startswith(_MARK)
+            yield (
+                json.loads(line[len(_MARK) :])
+                if is_ours
+                else {"level": logging.DEBUG, "text": line}
+            )
+
+
+def unpack(file: IO[bytes], checksum: str, folder: Path) -> None:
+    if _checksum(file) != checksum:
+        raise RunError("The run folder was damaged on its way back.")
+    with zipfile.ZipFile(file) as archive:
+        # The summary comes last: its status says that the other files are whole.
+        names = sorted(archive.namelist(), key=lambda name: name == "summary.json")
+        for name in names:
+            parts = PurePosixPath(name).parts
+            if not parts or any(p in ("/", "..") or "\\" in p or ":" in p for p in parts):
+                raise RunError(f"The server sent a file with the name {name!r}.")
+            if parts[0] in (*_STAYS, *_RENAMED):
+                raise RunError(f"The server sent {name!r}, which is not its to write.")
+        for old in folder.glob("checkpoint/round-*.safetensors"):
+            old.unlink()
+        for name in names:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with atomic.replacing(folder / name) as partial, partial.open("wb") as target:
+                shutil.copyfileobj(archive.open(name), target)
+
+
+def _checksum(file: IO[bytes]) -> str:
+    file.seek(0)
+    digest = hashlib.sha256()
+    while block := file.read(_PIECE_BYTES):
+        digest.update(block)
+    return digest.hexdigest()

@@ -1,0 +1,148 @@
+"""Flower's simulation engine on Ray, beside a round loop that stays in the caller's thread."""
+
+import logging
+import socket
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from flwr.app import ConfigRecord, Context, Message, RecordDict
+from flwr.serverapp import Grid, ServerApp
+
+from fedlab.client import Client
+from fedlab.data.federated import FederatedData
+from fedlab.engines.messages import MessageEngine
+from fedlab.errors import InputError, RunError, describe
+from fedlab.exchange import Request, Tally
+from fedlab.flower import private, ray_guard
+from fedlab.flower.app_folder import app_files, write_files
+from fedlab.flower.apps import apps_in
+from fedlab.payload import Replies
+from fedlab.workers import available_cores
+
+log = logging.getLogger(__name__)
+_POLL_SECONDS = 0.02
+_MOST_NODES = 100  # Flower's dispatcher slows down with the square of their number
+
+
+class RayEngine(MessageEngine):
+    def __init__(self, client: Client, data: FederatedData) -> None:
+        super().__init__(client, data)
+        if find_spec("ray") is None:
+            raise InputError("engine=ray needs Ray: pip install -e '.[simulation]'")
+        if address := self.setup.config.ray.address:
+            _require_reachable(address)
+        self._files = app_files(self.setup.config)
+        self._running: ExitStack | None = None
+        self._simulation = Future[Any]()
+
+    def exchange(self, request: Request) -> tuple[Iterator[Replies], Tally]:
+        if self._running is None:
+            self._running = ExitStack()
+            self._start(self._running)
+        return super().exchange(request)
+
+    def deliver(self, messages: list[Message]) -> list[Message]:
+        return self._send(messages, self.setup.config.round.deadline)
+
+    def close(self) -> None:
+        if self._running is not None:
+            running, self._running = self._running, None
+            running.close()
+
+    def _start(self, stack: ExitStack) -> None:
+        config, workers = self.setup.config, self.setup.config.workers or available_cores()
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedlab-app-")))
+        write_files(folder, self._files)
+        ray_guard.leave_home(loopback=config.ray.address is None)
+        try:
+            import ray
+
+            if ray.is_initialized():
+                raise RunError("This process already uses Ray. Call ray.shutdown() first.")
+            stack.callback(ray.shutdown)
+            own = {"address": "local", "num_cpus": workers, "include_dashboard": False}
+            ray.init(
+                **({"address": config.ray.address} if config.ray.address else own),
+                runtime_env={"working_dir": str(folder)},  # takes the user's code to every machine
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+            )
+        finally:
+            ray_guard.return_home()
+        resources = ray.cluster_resources()
+        actors = int(resources["CPU"])
+        gpus = min(1.0, resources.get("GPU", 0) / actors) if config.device != "cpu" else 0.0
+        log.info("Ray has %d CPUs on %d nodes.", actors, sum(n["Alive"] for n in ray.nodes()))
+        self._simulate(stack, gpus)
+        # Loading torch and the data is no part of the first round's deadline.
+        nodes = sorted(self.grid.get_node_ids())
+        warm_up = [
+            Message(_simulated(), nodes[n % len(nodes)], "query.warm") for n in range(actors)
+        ]
+        for reply in self._send(warm_up, None):
+            if reply.has_error():
+                raise RunError(f"A Ray worker cannot load the run: {reply.error.reason}")
+
+    def _simulate(self, stack: ExitStack, gpus: float) -> None:
+        server, grid, finished = ServerApp(), Future[Grid](), threading.Event()
+        nodes = min(self.setup.cohort_size, _MOST_NODES)
+        simulation = self._simulation = Future()
+
+        @server.main()
+        def lend_the_grid(given: Grid, context: Context) -> None:
+            grid.set_result(given)
+            finished.wait()
+
+        def simulate() -> None:
+            try:
+                private.simulate(server, apps_in(".")[1], nodes, gpus)
+                simulation.set_result(None)
+            except BaseException as error:
+                simulation.set_exception(error)
+
+        thread = threading.Thread(target=simulate, daemon=True)
+        stack.callback(thread.join, 10)
+        stack.callback(finished.set)
+        thread.start()
+        while not grid.done() or len(list(grid.result().get_node_ids())) < nodes:
+            self._pause()
+        self.grid = grid.result()
+
+    def _send(self, messages: list[Message], deadline: float | None) -> list[Message]:
+        waiting, replies = set(self.grid.push_messages(messages)), list[Message]()
+        start = time.monotonic()
+        while waiting and (deadline is None or time.monotonic() - start < deadline):
+            self._pause()
+            replies += self.grid.pull_messages(waiting)
+            waiting -= {reply.metadata.reply_to_message_id for reply in replies}
+        return replies
+
+    def _pause(self) -> None:
+        if self._simulation.done():
+            error = self._simulation.exception()
+            while error and error.__cause__:
+                error = error.__cause__
+            raise RunError(f"Flower's simulation stopped: {describe(error) if error else 'early'}.")
+        time.sleep(_POLL_SECONDS)
+
+
+def _simulated() -> RecordDict:
+    return RecordDict({"config": ConfigRecord({"client": 0})})
+
+
+def _require_reachable(address: str) -> None:
+    """Ray itself would keep trying for minutes."""
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdigit() or "/" in host:
+        raise InputError(f"ray.address={address} should be the head's HOST:PORT.")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+    except (OSError, OverflowError) as error:
+        raise InputError(f"No Ray cluster answers at {address}: {error}.") from None

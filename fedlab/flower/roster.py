@@ -1,0 +1,123 @@
+"""Which node is which client. Node ids can change with a restart, and clients do not."""
+
+import logging
+import time
+
+from flwr.app import Message, RecordDict
+from flwr.serverapp import Grid
+
+import fedlab
+from fedlab.config.deciding import settings_checksum
+from fedlab.config.schema import Config
+from fedlab.data.census import Description
+from fedlab.errors import InputError, RunError, listing
+from fedlab.flower import private
+from fedlab.flower.courier import answer_in
+from fedlab.flower.handlers import message_type
+
+log = logging.getLogger(__name__)
+POLL_SECONDS = 0.2
+# A node that was killed stays listed for a minute, and never answers.
+STRAGGLER_SECONDS = 15.0
+ASK_AGAIN_SECONDS = 60.0
+
+
+class Roster:
+    def __init__(self, grid: Grid, config: Config, known: list[Description] | None = None) -> None:
+        """`known` are the descriptions with which a run began, if it is being resumed."""
+        self.grid, self._config = grid, config
+        self.descriptions = dict(enumerate(known or ()))
+        self.nodes: dict[int, int] = {}  # by client
+        self.problems: dict[int, str] = {}  # by node
+        self._is_settled = known is not None
+        self._online: set[int] = set()
+        self._replaced: set[int] = set()
+        self._asked_at: dict[int, float] = {}
+        self._questions: dict[str, int] = {}
+
+    def refresh(self) -> set[int]:
+        """The clients that are online. New nodes are asked who they are, without waiting."""
+        self._online, now = set(self.grid.get_node_ids()), time.monotonic()
+        self._asked_at = {node: at for node, at in self._asked_at.items() if node in self._online}
+        for node in sorted(self._online - set(self.nodes.values()) - self._replaced):
+            if node not in self._asked_at or now - self._asked_at[node] > ASK_AGAIN_SECONDS:
+                self._asked_at[node] = now
+                question = Message(RecordDict(), node, message_type("describe"))
+                self._questions |= dict.fromkeys(self.grid.push_messages([question]), node)
+        for reply in self.grid.pull_messages(list(self._questions)) if self._questions else ():
+            asked = self._questions.pop(reply.metadata.reply_to_message_id, None)
+            if asked is not None and reply.metadata.src_node_id != private.SERVER_NODE_ID:
+                self._enrol(asked, reply)
+        return {client for client, node in self.nodes.items() if node in self._online}
+
+    @property
+    def expects_news(self) -> bool:
+        """Whether some node is online that has not yet said who it is."""
+        return bool(self._online - {*self.nodes.values(), *self.problems, *self._replaced})
+
+    def gather(self) -> list[Description]:
+        """Waits for every client, as a run must before it begins."""
+        patience, start, complete_at = self._config.deploy.wait, time.monotonic(), None
+        shown: list[int] | None = None
+        while True:
+            self.refresh()
+            now, expected = time.monotonic(), [d.clients for d in self.descriptions.values()]
+            missing = sorted(set(range(max(expected, default=0))) - set(self.descriptions))
+            who = f"the nodes with partition-id {listing(missing)}" if missing else "any node"
+            if len(set(expected)) > 1:
+                raise InputError(f"The nodes disagree on num-partitions: {listing(expected)}.")
+            if expected and not missing:
+                complete_at = complete_at or now
+                if not self.expects_news or now - complete_at > STRAGGLER_SECONDS:
+                    self._is_settled = True
+                    return [self.descriptions[client] for client in range(len(expected))]
+            elif self.problems and (not self.expects_news or now - start > patience):
+                raise InputError(self._explain())
+            elif now - start > patience:
+                raise RunError(f"No answer from {who} within deploy.wait={patience:g} seconds.")
+            elif now - start > STRAGGLER_SECONDS and not self.expects_news and shown != missing:
+                shown = missing
+                log.warning("Waiting for %s.", who)
+            time.sleep(POLL_SECONDS)
+
+    def _enrol(self, node: int, reply: Message) -> None:
+        try:
+            description = self._read(reply)
+        except InputError as error:
+            if self._is_settled and self.problems.get(node) != str(error):
+                log.warning("The node %d cannot take part: %s.", node, error)
+            self.problems[node] = str(error)
+            return
+        client = description.client
+        if (earlier := self.nodes.get(client, node)) != node:
+            if not self._is_settled:
+                raise InputError(f"Two nodes have partition-id={client}. Each needs its own.")
+            log.warning("The client %s is back, on a new node.", description.name)
+            self._replaced.add(earlier)
+        self.problems.pop(node, None)
+        self.nodes[client] = node
+        self.descriptions.setdefault(client, description)
+
+    def _read(self, reply: Message) -> Description:
+        if isinstance(answer := answer_in(reply), str):
+            raise InputError(answer)
+        try:
+            found = Description.model_validate_json(str(answer["description"]["json"]))
+        except (KeyError, ValueError):
+            raise InputError("its description cannot be read; it may run another fedlab") from None
+        if found.client >= found.clients:
+            raise InputError(f"{found.name} has a partition-id beyond num-partitions")
+        if found.version != fedlab.__version__:
+            raise InputError(
+                f"{found.name} runs fedlab {found.version}, and the server {fedlab.__version__}"
+            )
+        if found.settings != settings_checksum(self._config):
+            raise InputError(f"{found.name} was given other keys than the server")
+        earlier = self.descriptions.get(found.client)
+        if self._is_settled and (earlier is None or earlier.fingerprint != found.fingerprint):
+            raise InputError(f"{found.name} has other data than when the run began")
+        return found
+
+    def _explain(self) -> str:
+        reasons = listing(dict.fromkeys(self.problems.values()), 3)
+        return f"{len(self.problems)} of {len(self._online)} nodes cannot take part: {reasons}."

@@ -1,0 +1,84 @@
+"""Runs anyone's Flower app in this process, one node after another."""
+
+import random
+import sys
+import traceback
+from bdb import BdbQuit
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from flwr.app import Context, Message, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp import ServerApp
+
+from fedlab.errors import InputError, RunError, describe, suggest
+from fedlab.flower import private
+from fedlab.flower.grid import InProcessGrid
+
+
+def run_app(folder: Path, nodes: int, seed: int, run_config: Sequence[str] = ()) -> None:
+    """Seeds Python's, NumPy's and torch's global generators. `run_config` is as for `flwr run`."""
+    if nodes < 1 or not 0 <= seed < 2**32:
+        raise InputError("--nodes should be at least 1, and --seed from 0 to 2^32 - 1.")
+    components, settings = _read_app(folder, run_config)
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+    server = _load(folder, components["serverapp"], ServerApp)
+    client, calls, errors = _load(folder, components["clientapp"], ClientApp), [0], list[str]()
+
+    def watched(message: Message, context: Context) -> Message:
+        calls[0] += 1
+        try:
+            return client(message, context)
+        except BdbQuit:
+            raise KeyboardInterrupt from None
+        except Exception as error:
+            if describe(error) not in errors:
+                traceback.print_exc()
+            errors.append(describe(error))
+            raise
+
+    grid = InProcessGrid(watched, nodes, run_config=settings)
+    try:
+        server(grid, Context(grid.run.run_id, private.SERVER_NODE_ID, {}, RecordDict(), settings))
+    except BdbQuit:
+        raise KeyboardInterrupt from None
+    except (InputError, RunError):
+        raise
+    except Exception as error:
+        traceback.print_exc()
+        raise RunError(f"The ServerApp raised {describe(error)}") from error
+    if errors and len(errors) == calls[0]:  # Flower's strategies skip such rounds in silence
+        raise RunError(f"The ClientApp raised on every message: {errors[0]}")
+    if errors:
+        print(
+            f"Warning: the ClientApp raised on {len(errors)} of {calls[0]} messages.",
+            file=sys.stderr,
+        )
+
+
+def _read_app(folder: Path, run_config: Sequence[str]) -> tuple[dict[str, str], dict[str, Any]]:
+    try:
+        components, settings = private.read_app(folder)
+        given = private.parse_run_config(list(run_config))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read the Flower app {folder}: {error}") from None
+    for key in given.keys() - settings.keys():
+        raise InputError(
+            f"{key} is not in the app's [tool.flwr.app.config].{suggest(key, settings)}"
+        )
+    return components, settings | given
+
+
+def _load(folder: Path, reference: str, kind: type[Any]) -> Any:
+    try:
+        app = private.load_app(reference, folder)
+    except Exception as error:
+        raise InputError(f"Loading {reference} raised {describe(error)}") from error
+    if not isinstance(app, kind):
+        raise InputError(f"{reference} is a {type(app).__name__}, not a {kind.__name__}.")
+    return app

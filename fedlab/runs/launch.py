@@ -1,0 +1,69 @@
+"""Carries out a run in a folder of this machine, from its start or from its last checkpoint."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from fedlab.config.schema import Config
+from fedlab.display import Display, logging_to
+from fedlab.errors import InputError
+from fedlab.federation import Federation
+from fedlab.loop import run_to_the_end
+from fedlab.metrics import Metrics
+from fedlab.runs.checkpoints import Checkpoints
+from fedlab.runs.folder import RunFolder, new_folder
+from fedlab.runs.history import read_rows
+from fedlab.runs.origin import require_same_origin
+from fedlab.runs.result import Result, read_result
+
+log = logging.getLogger(__name__)
+Assemble = Callable[[Config], Federation]
+
+
+def start(config: Config, assemble: Assemble, display: Display) -> Result:
+    if config.out is not None:
+        RunFolder(Path(config.out).expanduser()).require_unused()
+    federation = assemble(config)
+    with new_folder(config) as folder:
+        return _carry_out(federation, folder, [], display)
+
+
+def go_on(config: Config, folder: RunFolder, assemble: Assemble, display: Display) -> Result:
+    """The caller holds the folder's lock."""
+    checkpoint = Checkpoints(folder.path).latest()
+    done = checkpoint.round if checkpoint else 0
+    if config.rounds < done:
+        raise InputError(f"rounds={config.rounds}, but the run has already done {done}.")
+    if folder.is_complete(config.rounds):
+        log.info("The run is complete. To extend it, add rounds=N.")
+        return read_result(folder)
+    rows = read_rows(folder.path, done)
+    federation = assemble(config)
+    if checkpoint:
+        require_same_origin(checkpoint, federation)
+        federation.restore(checkpoint.tensors)
+    log.info("Resuming after round %d." if done else "No checkpoint: %d rounds are kept.", done)
+    return _carry_out(federation, folder, rows, display)
+
+
+def _carry_out(
+    federation: Federation, folder: RunFolder, rows: list[Metrics], display: Display
+) -> Result:
+    setup, config = federation.setup, federation.setup.config
+    folder.write_config(config)
+    folder.remove_leftovers()
+    with logging_to(folder.path / "run.log"):
+        log.info(
+            "%s on %s: %d clients (%s), %d per round, %d rounds, into %s",
+            *(config.method.name, config.data.name, config.clients, config.partition.name),
+            *(setup.cohort_size, config.rounds, folder.path),
+        )
+        for architecture, path in zip(setup.architectures, federation.engine.paths):
+            log.info("Path for %s: %s", architecture.label, path)
+        for note in setup.notes:
+            log.warning("%s", note)
+        with display.progress(rows, config.rounds) as on_round:
+            summary = run_to_the_end(federation, folder, rows, on_round)
+        for note in summary["notes"][len(setup.notes) :]:
+            log.warning("%s", note)
+    return read_result(folder)
