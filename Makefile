@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: run test lint
+.PHONY: run test matrix lint
 
 # Further keys go in ARGS: make run ARGS="rounds=50 seed=1"
 run: $(VENV)/.installed
@@ -11,6 +11,9 @@ run: $(VENV)/.installed
 
 test: lint
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4
+
+matrix: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/runtimes -m '' -v $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -21,6 +24,8 @@ lint: $(VENV)/.installed-dev
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("fedlab needs Python 3.11 or newer: name one with make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
+	@# Or `flwr run .` would install torch anew for every run, and report to Flower's makers.
+	@echo 'export FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION=1 FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1' >> $(BIN)/activate
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing fedlab into $(VENV); the first time takes a few minutes."

@@ -7,6 +7,7 @@ from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
+import pytest
 from flwr.app import Context, Error, Message, RecordDict
 from safetensors.torch import load_file
 
@@ -16,7 +17,7 @@ from fedlab.display import Display
 from fedlab.flower import client_app, private
 from fedlab.flower.grid import InProcessGrid
 from fedlab.runs.checkpoints import Checkpoints
-from tests.helpers import blobs, gap, rows_of
+from tests.helpers import METHODS, OTHER_METHODS, blobs, gap, rows_of
 
 NAMES = ("basel", "geneva", "zurich")
 
@@ -141,3 +142,25 @@ def is_training(message, server_round):
         "train",
         str(server_round),
     )
+
+
+# The research methods and FedAvg as they are compared across runtimes: the kind of file, and keys.
+_ALIKE = ("dtype=float64", "rounds=3")
+_CLASSIFIER = ("data=file", "train.batch_size=8", *_ALIKE)
+ACROSS_RUNTIMES = {
+    **{
+        name: ("classes", *METHODS[name], *_CLASSIFIER)
+        for name in ("fedavg", "fal", "moreau", "zo")
+    },
+    "rfl": ("classes", "method=rfl", "model=mixed_mlp", *_CLASSIFIER),
+    "modular_experts": ("text", *OTHER_METHODS["modular_experts"], "data=text", *_ALIKE),
+    "multitask": ("values", "method=multitask", "model.rank=2", "data=file", *_ALIKE),
+}
+
+
+def with_one_in_ci(name):
+    """Every method as a test case. All but the named one run only in `make matrix`."""
+    return [
+        pytest.param(case, id=key, marks=[] if key == name else pytest.mark.matrix)
+        for key, case in ACROSS_RUNTIMES.items()
+    ]

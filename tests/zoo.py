@@ -1,6 +1,7 @@
 """Models as users write them, for `model.factory`."""
 
 import math
+import os
 import random
 import time
 from pathlib import Path
@@ -198,7 +199,8 @@ class Pausing(nn.Sequential):
         super().__init__(nn.Linear(input_shape[0], 8), nn.ReLU(), nn.Linear(8, num_classes))
 
     def forward(self, x):
-        while self.training and Path("pause").exists():
-            Path("paused").touch()
+        folder = Path(os.environ.get("FEDLAB_TEST_PAUSE", "."))
+        while self.training and torch.is_grad_enabled() and (folder / "pause").exists():
+            (folder / "paused").touch()
             time.sleep(0.1)
         return super().forward(x)

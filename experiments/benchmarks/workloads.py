@@ -30,6 +30,7 @@ class Workload:
 WORKLOADS = {
     "W1": Workload(clients=100, samples=50, shape=(784,), batch_size=10, rounds=10),
     "W3": Workload(clients=1000, samples=20, shape=(100,), batch_size=10, rounds=5),
+    "deployed": Workload(clients=3, samples=50, shape=(784,), batch_size=10, rounds=10),
 }
 
 

@@ -24,6 +24,7 @@ from fedlab.deploy.warm_start import warm_starts
 from fedlab.errors import InputError, RunError
 
 SERVER_READY, NODE_READY = "The server is ready", "SuperNode ID:"
+NODE_REFUSED = "Failed to activate SuperNode"
 _RETRY_SECONDS = 3
 
 
@@ -41,7 +42,7 @@ def flower_command(site: Site) -> list[str]:
         *("flower-supernode", "--superlink", site.address),
         *("--root-certificates", str(site.file("ca.crt"))),
         *("--auth-supernode-private-key", str(site.file("node.key"))),
-        *("--host", "127.0.0.1", "--port", str(_free_port())),
+        *("--host", "127.0.0.1", "--port", str(free_port())),
         *("--node-config", str(site.folder / "node-config.toml")),
     ]
 
@@ -68,7 +69,7 @@ def run_machine(site: Site, lock: int) -> None:
         with _running(site, lock) as superlink:
             _guard(site, superlink, stop)
         return
-    _write_node_config(site)
+    write_node_config(site)
     os.environ["FLWR_SUPEREXEC_TASK_POLL_INTERVAL"] = "0.25"
     # Elsewhere, system libraries do not survive a fork.
     with warm_starts(lock) if sys.platform == "linux" else nullcontext(time.sleep) as serve:
@@ -133,7 +134,7 @@ def _register_keys(site: Site) -> bool:
     return True
 
 
-def _write_node_config(site: Site) -> None:
+def write_node_config(site: Site) -> None:
     """In a file, because Flower's command line cannot take every path."""
     settings = {
         "partition-id": site.client,
@@ -147,6 +148,6 @@ def _write_node_config(site: Site) -> None:
     (site.folder / "node-config.toml").write_text(tomli_w.dumps(given), encoding="utf-8")
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]

@@ -16,11 +16,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from fedlab.deploy.machine import NODE_READY, SERVER_READY, run_machine
+from fedlab.deploy.machine import NODE_READY, NODE_REFUSED, SERVER_READY, run_machine
 from fedlab.deploy.sites import SERVER, Site, sites_in
 from fedlab.errors import InputError, RunError
 
 _START_SECONDS = 120  # a node that crashed is refused for the first minute
+_SILENT_SECONDS = 30
 _STOP_SECONDS = 20
 
 
@@ -52,7 +53,7 @@ def up(folder: Path, data: str | None, foreground: bool) -> Iterator[str]:
             starting = [(site, *_launch(site)) for site in group if not _pid_of(site)]
             started += [site for site, _, _ in starting]
             for site, process, offset in starting:
-                _wait_until_ready(site, process, offset)
+                yield from _wait_until_ready(site, process, offset)
                 yield f"The {site.label} is running. Log: {site.folder / 'flower.log'}"
     except BaseException:
         _stop(started)
@@ -122,17 +123,27 @@ def _launch(site: Site) -> tuple[subprocess.Popen[bytes], int]:
         ), offset
 
 
-def _wait_until_ready(site: Site, process: subprocess.Popen[bytes], offset: int) -> None:
-    path, end = site.folder / "flower.log", time.monotonic() + _START_SECONDS
+def _wait_until_ready(site: Site, process: subprocess.Popen[bytes], offset: int) -> Iterator[str]:
+    path, start = site.folder / "flower.log", time.monotonic()
+    explained = site.role == SERVER
     while True:
         with path.open("rb") as log:
             log.seek(offset)
             text = log.read().decode(errors="replace")
         if (SERVER_READY if site.role == SERVER else NODE_READY) in text:
             return
-        if process.poll() is not None or time.monotonic() > end:
+        waited, refused = time.monotonic() - start, NODE_REFUSED in text
+        if process.poll() is not None or waited > _START_SECONDS:
             tail = "\n".join(text.strip().splitlines()[-8:])
-            raise RunError(f"The {site.label} did not come up. The end of {path}:\n{tail}")
+            cause = "The server does not know this key, or it is in use. " * refused
+            raise RunError(f"The {site.label} did not come up. {cause}The end of {path}:\n{tail}")
+        if not explained and (refused or waited > _SILENT_SECONDS):
+            explained = True
+            yield (
+                f"The server refuses the {site.label}, as it does for a minute after a crash."
+                if refused
+                else f"The {site.label} is still waiting for the server at {site.address}."
+            )
         time.sleep(0.2)
 
 

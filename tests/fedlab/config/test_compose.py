@@ -47,7 +47,7 @@ from tests.helpers import assemble, blobs, gap, rows_of, saved
         ("attack.clip=3", "should be [lo,hi], null or auto"),
         ("attack.norm=l1", "'linf' or 'l2'"),
         ("eval.attack.steps=5", "no effect without a radius"),
-        ("engine=warp", "'local' or 'messages'"),
+        ("engine=warp", "'ray' or 'deploy'"),
         ("device=cuda:99", "no such GPU"),
         ("round.quorum=11", "more than the 10 clients"),
     ],

@@ -1,0 +1,148 @@
+"""fedlab's ways to run a Flower app, beside Flower's own, taking turns on the same cores.
+
+python -m experiments.benchmarks.runtimes [app] [deployed] [--repeats 3]
+"""
+
+import argparse
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import tomli_w
+
+from experiments.benchmarks.measuring import (
+    FEDLAB,
+    fedlab_command,
+    go_offline,
+    seconds_per_round,
+    spread,
+    timed,
+    weight_difference,
+)
+from experiments.benchmarks.stock_flower import write_app
+from experiments.benchmarks.workloads import WORKLOADS
+from fedlab.deploy.machine import flower_command, free_port, write_node_config
+from fedlab.deploy.prepare import prepare
+from fedlab.deploy.sites import sites_in
+
+Seconds = Iterator[tuple[str, float, Path]]  # a runtime, its time and its output; Flower's first
+
+
+def one_app(folder: Path) -> Seconds:
+    """Whole-process seconds of W1. The SuperLink of `flwr run` is already up, and not timed."""
+    WORKLOADS["W1"].write_data(data := folder / "data.npz")
+    nodes, port = str(WORKLOADS["W1"].clients), free_port()
+    _connect({"address": f"127.0.0.1:{port}", "insecure": True})
+    superlink = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1"]
+    with _running([*superlink, "--port", str(port)], folder / "superlink", port):
+        app = str(write_app(folder / "first", "W1", data, out := folder / "flwr"))
+        actors = f"num-supernodes={nodes} client-resources-num-cpus=1"
+        command = ["flwr", "run", app, "--stream", "--federation-config", actors]
+        yield "`flwr run`", timed(command, out), out
+    app = str(write_app(folder / "second", "W1", data, out := folder / "fedlab"))
+    yield "`fedlab flower`", timed([*FEDLAB, "flower", app, "--nodes", nodes], out), out
+
+
+def deployed(folder: Path) -> Seconds:
+    """Seconds per round on loopback, with TLS and node keys."""
+    WORKLOADS["deployed"].write_data(data := folder / "data.npz")
+    prepare(federation := folder / "federation", "3", "127.0.0.1", free_port(), None)
+
+    def ours(out: Path, where: str) -> tuple[float, Path]:
+        timed([*fedlab_command("deployed", data, out), "engine=deploy", where], out)
+        return seconds_per_round(out), out
+
+    with _stock_federation(federation):
+        app = write_app(folder / "app", "deployed", data, out := folder / "flwr")
+        timed(["flwr", "run", str(app), "--stream"], out)
+        yield "Flower's FedAvg, SuperLink and SuperNodes", seconds_per_round(out), out
+        yield "`engine=deploy` on those", *ours(folder / "plain", "deploy.connection=own")
+    timed([*FEDLAB, "federation", "up", str(federation)])
+    try:
+        where = f"deploy.federation={federation}"
+        yield "`engine=deploy` on `fedlab federation`", *ours(folder / "ours", where)
+    finally:
+        timed([*FEDLAB, "federation", "down", str(federation)])
+
+
+@contextmanager
+def _stock_federation(folder: Path) -> Iterator[None]:
+    """Flower's own processes with a federation's keys, and nothing of ours around them."""
+    server, *nodes = sites_in(folder)
+    _connect({"address": server.inner_address, "root-certificates": str(server.file("ca.crt"))})
+    with ExitStack() as stack:
+        stack.enter_context(_running(flower_command(server), server.folder, server.port + 1))
+        for node in nodes:
+            timed(["flwr", "supernode", "register", str(server.file(f"keys/{node.name}.pub"))])
+            write_node_config(node)
+            command = flower_command(replace(node, port=server.port + 1))
+            stack.enter_context(_running(command, node.folder))
+        yield
+
+
+@contextmanager
+def _running(command: Sequence[str], home: Path, port: int | None = None) -> Iterator[None]:
+    quiet, environment = subprocess.DEVNULL, os.environ | {"FLWR_HOME": str(home)}
+    with subprocess.Popen(command, env=environment, stdout=quiet, stderr=quiet) as process:
+        try:
+            while port and process.poll() is None:
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.2)
+            yield
+        finally:
+            process.terminate()
+
+
+def _connect(connection: dict[str, str | bool]) -> None:
+    (home := Path(os.environ["FLWR_HOME"])).mkdir(exist_ok=True)
+    config = {"superlink": {"default": "own", "own": connection}}
+    (home / "config.toml").write_text(tomli_w.dumps(config))
+
+
+BENCHMARKS: dict[str, tuple[str, Callable[[Path], Seconds]]] = {
+    "app": ("Seconds, whole process", one_app),
+    "deployed": ("Seconds per round", deployed),
+}
+
+
+def measure(name: str, repeats: int, scratch: Path) -> None:
+    unit, benchmark = BENCHMARKS[name]
+    go_offline(scratch)
+    seconds, outs = defaultdict[str, list[float]](list), []
+    for repeat in range(repeats):
+        (folder := scratch / str(repeat)).mkdir()
+        for runtime, taken, out in benchmark(folder):
+            seconds[runtime].append(taken)
+            outs.append(out)
+    difference, stock = weight_difference(outs), next(iter(seconds.values()))
+    print(f"| Runtime | {unit} | Times faster |\n|---|---|---|")
+    for runtime, values in seconds.items():
+        print(
+            f"| {runtime} | {spread(values)} | {spread([a / b for a, b in zip(stock, values)])} |"
+        )
+    print(f"\nThe final weights differ by {difference:.0e}.\n", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(BENCHMARKS), help="app or deployed")
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    if options.repeats < 1 or set(options.names) - set(BENCHMARKS):
+        parser.error(f"the benchmarks are {', '.join(BENCHMARKS)}, and --repeats is at least 1")
+    for name in options.names:
+        with tempfile.TemporaryDirectory() as scratch:
+            measure(name, options.repeats, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

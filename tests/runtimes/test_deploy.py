@@ -1,0 +1,120 @@
+"""engine=deploy, with a real SuperLink and three SuperNodes on one machine, over TLS."""
+
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+import fedlab
+from fedlab.deploy import credentials
+from fedlab.deploy.machine import free_port
+from tests.helpers import custom, rows_of
+from tests.machines import Machine, can_isolate, wait_for
+from tests.nodes import ACROSS_RUNTIMES, NAMES, own_files, require_same_run, with_one_in_ci
+
+pytestmark = pytest.mark.xdist_group("federation")
+DEPLOY = ("fedlab", "run", "engine=deploy", "deploy.federation=fed")
+
+
+@pytest.fixture(scope="module")
+def federation(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("federation")
+    own_files(folder=folder / "data")
+    with Machine(folder) as machine:
+        machine.port = free_port()
+        nodes = ("--nodes", ",".join(NAMES), "--data", "data/{name}.npz", "--port", machine.port)
+        machine.check("fedlab", "federation", "init", "fed", *nodes)
+        machine.check("fedlab", "federation", "up", "fed")
+        yield machine
+        machine.check("fedlab", "federation", "down", "fed")
+        wait_for(lambda: not machine.processes(), 20)
+        assert not can_isolate() or machine.attempts_to_leave() == 0
+
+
+def prepare(federation, kind, *keys):
+    """Gives the nodes their files and runs the same locally. Returns the `out` key for them."""
+    fedlab.run(*keys, *own_files(kind, federation.folder / "data"), "out=local")
+    return f"out={Path('deployed').absolute()}"
+
+
+def require_the_local_result(federation):
+    def model_of(client):
+        models = (federation.folder / "fed/nodes" / NAMES[client]).rglob("model.safetensors")
+        return max(models, key=lambda path: path.stat().st_mtime)
+
+    require_same_run("local", "deployed", model_of)
+    assert Path("deployed/report.html").exists()
+
+
+@pytest.mark.parametrize("case", with_one_in_ci("rfl"))
+def test_real_nodes_give_the_local_result(federation, case):
+    output = federation.check(*DEPLOY, *case[1:], prepare(federation, *case))
+    assert "round 2/3" in output
+    require_the_local_result(federation)
+
+
+def test_an_unregistered_key_is_refused(federation):
+    stranger = shutil.copytree(federation.folder / "fed/nodes/basel", Path("stranger").absolute())
+    (stranger / "node.key").write_bytes(credentials.node_keys()[0])
+    status, output = federation.run(
+        *("flower-supernode", "--superlink", f"127.0.0.1:{federation.port}"),
+        *("--root-certificates", stranger / "ca.crt", "--port"()),
+        *("--auth-supernode-private-key", stranger / "node.key", "--host", "127.0.0.1"),
+    )
+    assert status == 1
+    assert "Failed to activate SuperNode" in output
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize(
+    ("file", "message"), [("operator.token", "operator token"), ("ca.crt", "not this federation's")]
+)
+def test_another_federations_operator_is_refused(federation, file, message):
+    operator = shutil.copytree(federation.folder / "fed/operator", Path("operator").absolute())
+    (operator / file).write_bytes(b"x" if "token" in file else credentials.certificates("a")[0])
+    status, output = federation.run(*DEPLOY, f"deploy.federation={operator}")
+    assert status == 2
+    assert message in output
+
+
+@pytest.mark.matrix
+def test_ctrl_c_stops_the_server_too_and_the_run_resumes(federation):
+    case = (*ACROSS_RUNTIMES["rfl"], *custom("Pausing"), "rounds=4")
+    process = federation.start(*DEPLOY, *case[1:], prepare(federation, *case))
+    wait_for(lambda: "round 1/4" in process.log.read_text())
+    (pause := federation.folder / "fed/nodes/basel/pause").touch()
+    wait_for(pause.with_name("paused").exists)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(30) == 130
+    wait_for(lambda: not any("flwr-serverapp" in p for p in federation.processes().values()), 90)
+    pause.unlink()
+    assert 1 <= len(rows_of("deployed")) < 4
+    federation.check("fedlab", "resume", Path("deployed").absolute())
+    require_the_local_result(federation)
+
+
+@pytest.mark.matrix
+def test_a_connection_of_flowers_own_works_for_both_commands(federation):
+    _, *keys = case = ACROSS_RUNTIMES["fedavg"]
+    (federation.folder / "flower-home").mkdir(exist_ok=True)
+    (federation.folder / "flower-home/config.toml").write_text(
+        '[superlink]\ndefault = "own"\n[superlink.own]\n'
+        f'address = "127.0.0.1:{federation.port + 1}"\n'
+        f'root-certificates = "{federation.folder / "fed/server/ca.crt"}"\n'
+    )
+    federation.check(*DEPLOY[:3], "deploy.connection=own", *keys, prepare(federation, *case))
+    require_the_local_result(federation)
+    federation.check("fedlab", "app", app := Path("app").absolute(), *keys)
+    output = federation.check("flwr", "run", app, "own", "--stream")
+    require_same_run("local", Path(output.partition("Report: ")[2].splitlines()[0]).parent)
+
+
+@pytest.mark.matrix
+def test_a_run_that_the_nodes_cannot_do_is_refused_and_leaves_no_folder(federation):
+    own_files(folder=federation.folder / "data")
+    out = Path("deployed").absolute()
+    status, output = federation.run(*DEPLOY, "data=file", "clients=5", f"out={out}")
+    assert status == 2
+    assert "clients=5, but the federation has 3 nodes" in output
+    assert not out.exists()
