@@ -179,6 +179,9 @@ def _explain(
         return InputError(f"{group}={choices.get(group)} needs a value for {key}.")
     if problem["type"] == "value_error" and isinstance(problem["input"], dict):
         return InputError(f"{reason}.")
+    if problem["type"] == "model_type" and (own := [k for k in keys if k.startswith(f"{key}.")]):
+        reason = f"it is a group of keys, such as {own[0]}"
+        reason += f"; did you mean {key}s?" * (f"{key}s" in keys)
     return InputError(f"Bad value for {key}: {problem['input']!r} ({reason}).")
 
 

@@ -90,7 +90,7 @@ def _running(site: Site, lock: int) -> Iterator[subprocess.Popen[bytes]]:
     finally:
         child.terminate()
         try:
-            child.wait(10)
+            child.wait(1 if site.role == SERVER else 10)  # only a node has to sign off
         except subprocess.TimeoutExpired:
             child.kill()
             child.wait()

@@ -149,13 +149,16 @@ def _wait_until_ready(site: Site, process: subprocess.Popen[bytes], offset: int)
 
 def _stop(sites: list[Site]) -> None:
     """A machine that was started in the background leads a process group of its own."""
+    running = {site: pid for site in sites if (pid := _pid_of(site))}
+    # The second signal also ends Flower's helpers, which keep calling their parent for a while.
     for kind in (signal.SIGTERM, signal.SIGKILL):
-        for pid in filter(None, map(_pid_of, sites)):
+        for site, pid in running.items():
             try:
                 os.killpg(pid, kind)
-            except ProcessLookupError:
+            except (ProcessLookupError, PermissionError):
                 with suppress(ProcessLookupError):
-                    os.kill(pid, kind)
+                    if _pid_of(site) == pid:
+                        os.kill(pid, kind)
         end = time.monotonic() + _STOP_SECONDS
         while any(map(_pid_of, sites)) and time.monotonic() < end:
             time.sleep(0.1)

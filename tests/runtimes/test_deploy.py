@@ -28,7 +28,7 @@ def federation(tmp_path_factory):
         machine.check("fedlab", "federation", "up", "fed")
         yield machine
         machine.check("fedlab", "federation", "down", "fed")
-        wait_for(lambda: not machine.processes(), 20)
+        wait_for(lambda: not machine.processes(), 5)
         assert not can_isolate() or machine.attempts_to_leave() == 0
 
 
@@ -59,7 +59,7 @@ def test_an_unregistered_key_is_refused(federation):
     (stranger / "node.key").write_bytes(credentials.node_keys()[0])
     status, output = federation.run(
         *("flower-supernode", "--superlink", f"127.0.0.1:{federation.port}"),
-        *("--root-certificates", stranger / "ca.crt", "--port"()),
+        *("--root-certificates", stranger / "ca.crt", "--port", free_port()),
         *("--auth-supernode-private-key", stranger / "node.key", "--host", "127.0.0.1"),
     )
     assert status == 1
