@@ -81,6 +81,8 @@ class Machine:
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
+                # A test run in a shell's background would pass on that Ctrl-C is ignored.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
         process.log = log
         self._started.append(process)

@@ -84,11 +84,13 @@ def test_ctrl_c_stops_the_server_too_and_the_run_resumes(federation):
     process = federation.start(*DEPLOY, *case[1:], prepare(federation, *case))
     wait_for(lambda: "round 1/4" in process.log.read_text())
     (pause := federation.folder / "fed/nodes/basel/pause").touch()
-    wait_for(pause.with_name("paused").exists)
-    process.send_signal(signal.SIGINT)
-    assert process.wait(30) == 130
-    wait_for(lambda: not any("flwr-serverapp" in p for p in federation.processes().values()), 90)
-    pause.unlink()
+    try:
+        wait_for(pause.with_name("paused").exists)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 130
+        wait_for(lambda: not any("flwr-serverapp" in p for p in federation.processes().values()))
+    finally:
+        pause.unlink()
     assert 1 <= len(rows_of("deployed")) < 4
     federation.check("fedlab", "resume", Path("deployed").absolute())
     require_the_local_result(federation)
