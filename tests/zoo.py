@@ -193,14 +193,14 @@ def batch_statistics_behind_zeros(shape, classes):
 
 
 class Pausing(nn.Sequential):
-    """Stands still in training for as long as its process's folder has a file `pause`."""
+    """Stands still in real training, not on trial batches, while there is a file `pause`."""
 
     def __init__(self, input_shape, num_classes):
         super().__init__(nn.Linear(input_shape[0], 8), nn.ReLU(), nn.Linear(8, num_classes))
 
     def forward(self, x):
         folder = Path(os.environ.get("FEDLAB_TEST_PAUSE", "."))
-        while self.training and torch.is_grad_enabled() and (folder / "pause").exists():
+        while self.training and len(x) > 5 and (folder / "pause").exists():
             (folder / "paused").touch()
             time.sleep(0.1)
         return super().forward(x)
