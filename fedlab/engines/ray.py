@@ -1,13 +1,15 @@
 """Flower's simulation engine on Ray, beside a round loop that stays in the caller's thread."""
 
+import gc
 import logging
+import signal
 import socket
 import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -61,6 +63,7 @@ class RayEngine(MessageEngine):
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedlab-app-")))
         write_files(folder, self._files)
         ray_guard.leave_home(loopback=config.ray.address is None)
+        on_sigterm = signal.getsignal(signal.SIGTERM)
         try:
             import ray
 
@@ -76,6 +79,8 @@ class RayEngine(MessageEngine):
             )
         finally:
             ray_guard.return_home()
+            if threading.current_thread() is threading.main_thread():  # Ray's own would abort
+                signal.signal(signal.SIGTERM, on_sigterm or signal.SIG_DFL)
         resources = ray.cluster_resources()
         actors = int(resources["CPU"])
         gpus = min(1.0, resources.get("GPU", 0) / actors) if config.device != "cpu" else 0.0
@@ -108,7 +113,7 @@ class RayEngine(MessageEngine):
                 simulation.set_exception(error)
 
         thread = threading.Thread(target=simulate, daemon=True)
-        stack.callback(thread.join, 10)
+        stack.callback(_wait_for_the_end, thread)
         stack.callback(finished.set)
         thread.start()
         while not grid.done() or len(list(grid.result().get_node_ids())) < nodes:
@@ -131,6 +136,18 @@ class RayEngine(MessageEngine):
                 error = error.__cause__
             raise RunError(f"Flower's simulation stopped: {describe(error) if error else 'early'}.")
         time.sleep(_POLL_SECONDS)
+
+
+def _wait_for_the_end(simulation: threading.Thread) -> None:
+    """Flower waits without end for a client that hangs, and keeps its actors to itself."""
+    import ray
+
+    simulation.join(3)
+    if simulation.is_alive():
+        for actor in [each for each in gc.get_objects() if type(each) is ray.actor.ActorHandle]:
+            with suppress(Exception):  # one of an earlier run
+                ray.kill(actor)
+        simulation.join(10)
 
 
 def _simulated() -> RecordDict:

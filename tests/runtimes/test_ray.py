@@ -71,7 +71,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes(machine, stop):
     wait_for(lambda: list(Path("ray/checkpoint").glob("round-*")))
     process.send_signal(stop)
     assert process.wait(60) == (-stop if stop == signal.SIGKILL else 130)
-    wait_for(lambda: not machine.processes(), 60)
+    wait_for(lambda: not machine.processes(), 120 if stop == signal.SIGKILL else 10)
     rounds = f"rounds={len(rows_of('ray')) + 2}"
     machine.check("fedlab", "resume", "ray", rounds)
     fedlab.run(*keys, rounds, "out=local")
@@ -81,7 +81,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes(machine, stop):
 @pytest.mark.matrix
 @pytest.mark.skipif(not can_isolate(), reason="a Ray cluster listens on every interface")
 def test_an_existing_cluster_does_the_work_and_stays_up(tmp_path):
-    keys, port = (*PAUSING, *own_files())()
+    keys, port = (*PAUSING, *own_files()), free_port()
     fedlab.run(*keys, "out=local")
     Path("home").mkdir()
     Path("home/ray_bootstrap_config.yaml").write_text("{}\n")
