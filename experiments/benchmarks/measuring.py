@@ -33,6 +33,7 @@ def go_offline(home: Path) -> None:
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     os.environ |= flower_environment(home / "flower") | {
         "HOME": str(home),
+        "RAY_ADDRESS": "local",  # and no cluster that was once started on this machine
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listen on loopback only
     }
@@ -41,7 +42,7 @@ def go_offline(home: Path) -> None:
 def timed(command: Sequence[str], out: Path | None = None) -> float:
     """Seconds for the whole process. `flwr run` exits with 0 whatever happens, hence `out`."""
     start = time.perf_counter()
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=1800)
     if done.returncode or (out and not (out / "model.safetensors").exists()):
         sys.exit(f"{' '.join(command)} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
     return time.perf_counter() - start

@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -88,10 +89,12 @@ def test_an_existing_cluster_does_the_work_and_stays_up(tmp_path):
     quiet = {"HOME": str(tmp_path / "home"), "RAY_USAGE_STATS_ENABLED": "0"}
     head = ("--head", f"--port={port}", "--num-cpus=0", "--include-dashboard=false")
     with (
+        tempfile.TemporaryDirectory() as scratch,  # or later runs of Ray would look for this head
         Machine("switch") as switch,
         Machine(".", switch) as first,
         Machine("worker", switch) as second,
     ):
+        quiet["RAY_TMPDIR"] = scratch
         for machine, address, role in (
             (first, "10.77.0.1", head),
             (second, "10.77.0.2", (f"--address=10.77.0.1:{port}", "--num-cpus=2")),
