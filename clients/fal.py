@@ -16,6 +16,8 @@ __all__ = ["FALClient"]
 
 
 class FALClient(FedAvgClient):
+    regresses = False
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         setup.require_input_gradients("Use method=fal_zo with eval.attack=null.")

@@ -4,7 +4,6 @@ With solver=sgd, rho=0 and alpha=1 the method is FAL.
 """
 
 import torch
-from torch import Tensor
 
 from clients.fal import FALClient
 from fedlab.client import Update
@@ -14,9 +13,10 @@ from fedlab.payload import Broadcast, Tensors, under
 from fedlab.setup import Setup
 from fedlab.stacking.model import Model
 from fedlab.training import proximal
-from fedlab.training.cohort import Batch, Cohort
+from fedlab.training.cohort import Cohort
 from fedlab.training.fit import training_scalars, usable_batches
-from fedlab.training.gradients import Gradient, Gradients, backpropagate
+from fedlab.training.gradients import backpropagate, pulled
+from fedlab.training.schedules import scheduled
 
 __all__ = ["FALMoreauClient"]
 
@@ -49,7 +49,7 @@ class FALMoreauClient(FALClient):
         )
         if self._exact:
             keys = (
-                "train.lr",
+                *("train.lr", "train.schedule", "train.warmup"),
                 "method.inner_steps",
                 "attack.kind",
                 "attack.steps",
@@ -61,23 +61,14 @@ class FALMoreauClient(FALClient):
     def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
         if self.options.solver == "accurate":
             return self._solve(cohort, cohort.copies(received.shared))
-        model, anchor = (
-            cohort.copies(under("start", received.shared)),
-            under("anchor", received.shared),
+        model = cohort.copies({name: received.shared[name] for name in self.averaged.weights})
+        oracle = pulled(
+            backpropagate(self.loss), under("anchor", received.shared), self.options.rho
         )
-        robust_gradient = backpropagate(self.loss)
-
-        def pulled_to_anchor(model: Model, batch: Batch) -> tuple[Tensor, Gradients]:
-            losses, gradients = robust_gradient(model, batch)
-            for name, weight in model.parameters.items():
-                pull = (weight - anchor[name]).mul_(self.options.rho)
-                gradients.setdefault(name, Gradient()).tensors.append(pull)
-            return losses, gradients
-
-        return Update(self.fit(cohort, model, pulled_to_anchor), model.weights)
+        return Update(self.fit(cohort, model, oracle), model.weights)
 
     def _solve(self, cohort: Cohort, model: Model) -> Update:
-        rho, train = self.options.rho, self.setup.config.train
+        rho, train = self.options.rho, scheduled(self.setup.config.train, cohort.round)
         losses, errors = torch.zeros(2, len(cohort), dtype=torch.float64)
         used = torch.zeros(len(cohort), dtype=torch.int64)
         for batch in usable_batches(cohort, size=None):

@@ -24,7 +24,7 @@ __all__ = ["FALZerothOrderClient"]
 
 
 class FALZerothOrderClient(Client):
-    backpropagates = False
+    backpropagates = regresses = False
 
     class Options(Section):
         directions: Count = 50  # q, per training step

@@ -25,6 +25,8 @@ _SHARPNESS = 10  # turns mean squared distances into logits
 
 
 class FedProtoClient(PersonalClient):
+    regresses = False
+
     class Options(Section):
         weight: NonNegative = 1.0
         predict: Literal["prototype", "head", "both"] = "prototype"

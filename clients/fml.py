@@ -21,22 +21,26 @@ from fedlab.training import optimizers
 from fedlab.training.cohort import Batch, Cohort
 from fedlab.training.gradients import Gradients, backpropagate
 from fedlab.training.losses import cross_entropy
+from fedlab.training.schedules import scheduled
 
 __all__ = ["FMLClient"]
 
 
 class FMLClient(PersonalClient):
+    regresses = False
+
     class Options(ProxyOptions):
         alpha: Share = 0.5
         beta: Share = 0.5
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._proxy = choose_network(proxy_architecture(setup, self.options))
+        self.averaged = proxy_architecture(setup, self.options)
+        self._proxy = choose_network(self.averaged)
 
     def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
         proxies = Model(self._proxy, cohort.copies(received.shared).weights, cohort.rng)
-        options, train = self.options, self.setup.config.train
+        options, train = self.options, scheduled(self.setup.config.train, cohort.round)
         memory = optimizers.blank_memory(train, proxies.parameters, (len(cohort),))
 
         def mutual(private: Model, batch: Batch) -> tuple[Tensor, Gradients]:

@@ -25,6 +25,8 @@ __all__ = ["RFLClient"]
 
 
 class RFLClient(PersonalClient):
+    regresses = False
+
     class Options(RuleOptions):
         weight: NonNegative = 1.0  # lambda
         pull: NonNegative = 0.3  # makes the rules true of their class, not only truer than rivals

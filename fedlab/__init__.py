@@ -8,8 +8,31 @@ from fedlab.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from fedlab.api import Result, resume, run
+    from fedlab.contracts import check
+    from fedlab.runs.prediction import Predictions, predict
+    from fedlab.sweeps.comparison import Comparison, compare
+    from fedlab.sweeps.running import sweep
 
-__all__ = ["InputError", "Result", "RunError", "resume", "run"]
+__all__ = [
+    "Comparison",
+    "InputError",
+    "Predictions",
+    "Result",
+    "RunError",
+    "check",
+    "compare",
+    "predict",
+    "resume",
+    "run",
+    "sweep",
+]
+_HOMES = {
+    "api": ("Result", "resume", "run"),
+    "contracts": ("check",),
+    "runs.prediction": ("Predictions", "predict"),
+    "sweeps.comparison": ("Comparison", "compare"),
+    "sweeps.running": ("sweep",),
+}
 __version__ = "0.1.0"
 
 # Flower reads these when it is imported.
@@ -19,8 +42,9 @@ os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")
 
 def __getattr__(name: str) -> Any:
     # On first use, so that `import fedlab` loads neither torch nor Flower.
-    if name in __all__:
-        return getattr(import_module("fedlab.api"), name)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"fedlab.{module}"), name)
     raise AttributeError(f"module 'fedlab' has no attribute {name!r}")
 
 

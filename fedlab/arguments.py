@@ -9,7 +9,8 @@ import fedlab
 _RUN_EXAMPLES = """examples:
   fedlab run method=rfl partition=classes
   fedlab run method=fal data=fashion_mnist attack.eps=0.1 rounds=10
-  fedlab run data=file data.path=my_data.npz model=custom model.factory=my_model.py:build
+  fedlab run data=file data.path=patients.xlsx data.label=diagnosis data.client=hospital
+  fedlab run -m method=fedavg,rfl seed=0,1,2 out=runs/study
 
 `fedlab list` shows the choices; docs/configuration.md explains every key."""
 
@@ -28,6 +29,9 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("overrides", nargs="*", default=[], metavar="KEY=VALUE")
     run.add_argument(
         "--config", metavar="FILE", help="a YAML file of keys, such as a run's config.yaml"
+    )
+    run.add_argument(
+        "-m", "--multirun", action="store_true", help="a run for each combination of KEY=A,B"
     )
     resume = commands.add_parser(
         "resume", help="go on from a run's last checkpoint", allow_abbrev=False
@@ -62,9 +66,42 @@ def build_parser() -> argparse.ArgumentParser:
         "list", help="show the methods, data, partitions, models and claims"
     )
     listing.add_argument("groups", nargs="*", metavar="GROUP", help="such as method; default: all")
+    _add_study_commands(commands)
     _add_flower_commands(commands)
     _add_federation(commands)
     return parser
+
+
+def _add_study_commands(commands: Any) -> None:
+    compare = commands.add_parser("compare", help="make a table of runs", allow_abbrev=False)
+    compare.add_argument(
+        "folders", nargs="+", metavar="DIR", help="runs, or folders that hold them"
+    )
+    compare.add_argument("--select", metavar="val_METRIC", help="keep each method's best setting")
+    compare.add_argument(
+        "--tune",
+        action="append",
+        default=[],
+        metavar="KEY",
+        help="what --select may choose; default: 'train.*' and 'method.*'",
+    )
+    compare.add_argument("--metric", help="default: accuracy, rmse or loss")
+    compare.add_argument("--baseline", metavar="WORDS", help="of a row's label; default: fedavg")
+    compare.add_argument("--out", metavar="DIR", help="for compare.html, .md, .tex and .csv")
+    predict = commands.add_parser(
+        "predict", help="apply a run's model to new rows", allow_abbrev=False
+    )
+    predict.add_argument("folder", metavar="RUN")
+    predict.add_argument("file", metavar="FILE")
+    predict.add_argument("overrides", nargs="*", default=[], metavar="KEY=VALUE")
+    predict.add_argument("--client", metavar="NAME", help="whose personal model")
+    predict.add_argument("--weights", metavar="FILE", help="a personal model on a real node")
+    predict.add_argument("--out", type=Path, metavar="FILE", help="a new CSV; default: the screen")
+    check = commands.add_parser(
+        "check", help="run the contract suite on a method", allow_abbrev=False
+    )
+    check.add_argument("overrides", nargs="*", default=[], metavar="KEY=VALUE")
+    check.add_argument("--config", metavar="FILE", help="a YAML file of keys")
 
 
 def _add_flower_commands(commands: Any) -> None:

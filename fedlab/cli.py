@@ -1,11 +1,13 @@
 """The `fedlab` command. Heavy imports wait until a command needs them."""
 
-import argparse
+import atexit
+import gc
 import os
+import shlex
 import sys
 import textwrap
-from collections.abc import Sequence
-from pathlib import Path
+from argparse import Namespace as Options
+from collections.abc import Callable, Sequence
 
 import fedlab
 from fedlab import units
@@ -22,38 +24,65 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.command is None:
         parser.print_help()
         return _BAD_INPUT
-    if rest and options.command in ("flower", "federation"):
+    more = [name for name in ("overrides", "words", "groups", "folders") if hasattr(options, name)]
+    if rest and not more:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    for name in more:
+        setattr(options, name, [*getattr(options, name), *rest])
     try:
-        if options.command == "app":
-            _app(options.folder, [*options.overrides, *rest], options.config)
-        elif options.command == "flower":
-            _flower(options)
-        elif options.command == "federation":
-            _federation(options)
-        elif options.command == "list":
-            _list([*options.groups, *rest])
-        elif options.command == "verify":
-            return _verify([*options.words, *rest], options.out, options.quiet)
-        elif options.command == "stability":
-            _stability([*options.overrides, *rest], options.pairs)
-        elif options.command == "run":
-            overrides = [*options.overrides, *rest]
-            _show(fedlab.run(*overrides, config=options.config, quiet=options.quiet))
-        else:
-            _show(fedlab.resume(options.folder, *options.overrides, *rest, quiet=options.quiet))
+        return _COMMANDS[options.command](options) or 0
     except (InputError, RunError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return _BAD_INPUT if isinstance(error, InputError) else _FAILED
     except KeyboardInterrupt:
         return _INTERRUPTED
-    return 0
 
 
-def _list(groups: list[str]) -> None:
+def _run(options: Options) -> None:
+    if not options.multirun:
+        _show(fedlab.run(*options.overrides, config=options.config, quiet=options.quiet))
+        return
+    results = fedlab.sweep(*options.overrides, config=options.config, quiet=options.quiet)
+    print(f"For the table: fedlab compare {shlex.quote(str(results[0].folder.parent))}")
+
+
+def _resume(options: Options) -> None:
+    _show(fedlab.resume(options.folder, *options.overrides, quiet=options.quiet))
+
+
+def _compare(options: Options) -> None:
+    given = {
+        name: getattr(options, name) for name in ("select", "tune", "metric", "baseline", "out")
+    }
+    print(fedlab.compare(*options.folders, **given).markdown, end="")
+
+
+def _predict(options: Options) -> None:
+    if options.out and options.out.exists():
+        raise InputError(f"{options.out} exists, and nothing is overwritten.")
+    which = {"client": options.client, "weights": options.weights}
+    text = fedlab.predict(options.folder, options.file, *options.overrides, **which).to_csv()
+    if options.out:
+        options.out.parent.mkdir(parents=True, exist_ok=True)
+        options.out.write_text(text, encoding="utf-8")
+    else:
+        print(text, end="")
+
+
+def _check(options: Options) -> int:
+    from fedlab.contracts import check_each
+
+    status = 0
+    for name, breach in check_each(options.overrides, options.config):
+        print(f"holds  {name}" if breach is None else f"FAILS  {name}: {breach}", flush=True)
+        status = status if breach is None else _FAILED
+    return status
+
+
+def _list(options: Options) -> None:
     from fedlab.config import catalog
 
-    known, groups = (*catalog.GROUPS, "claim"), [group.removesuffix("s") for group in groups]
+    known, groups = (*catalog.GROUPS, "claim"), [g.removesuffix("s") for g in options.groups]
     if unknown := [group for group in groups if group not in known]:
         raise InputError(
             f"There is no group {unknown[0]}.{suggest(unknown[0], known)} "
@@ -74,11 +103,13 @@ def _list(groups: list[str]) -> None:
             print(f"  {name:<17}{catalog.entry(group, name)['about']}")
 
 
-def _verify(words: list[str], out: str | None, quiet: bool) -> int:
+def _verify(options: Options) -> int:
     from fedlab.verify.runner import verdict, verify
     from fedlab.workers import available_cores
 
-    records = verify(*words, out=out, workers=available_cores(), quiet=quiet)
+    records = verify(
+        *options.words, out=options.out, workers=available_cores(), quiet=options.quiet
+    )
     for record in records:
         if not record["passed"]:
             print(
@@ -91,10 +122,10 @@ def _verify(words: list[str], out: str | None, quiet: bool) -> int:
     return 0 if all(record["passed"] for record in records) else _FAILED
 
 
-def _stability(overrides: list[str], pairs: int) -> None:
+def _stability(options: Options) -> None:
     from fedlab.verify import coupled_runs
 
-    found = coupled_runs(*overrides, pairs=pairs)
+    found = coupled_runs(*options.overrides, pairs=options.pairs)
     each = ", ".join(f"{distance:.3g}" for distance in found.distances)
     print(f"Distance after changing one sample: {found.distances.mean():.3g} (mean of {each})")
     if found.never_sampled:
@@ -114,19 +145,25 @@ def _show(result: "fedlab.Result") -> None:
     print(result_text(result))
 
 
-def _app(folder: Path, overrides: list[str], file: str | None) -> None:
+def _app(options: Options) -> None:
     from fedlab.flower.export import export_app
 
-    print(export_app(folder, overrides, file))
+    print(export_app(options.folder, options.overrides, options.config))
 
 
-def _flower(options: argparse.Namespace) -> None:
-    from fedlab.flower.runner import run_app
+def _flower(options: Options) -> None:
+    usual = gc.get_threshold()
+    gc.set_threshold(20_000)  # or much time goes on searching torch's modules for garbage
+    try:
+        from fedlab.flower.runner import run_app
 
-    run_app(options.folder, options.nodes, options.seed, options.run_config)
+        run_app(options.folder, options.nodes, options.seed, options.run_config)
+    finally:
+        gc.set_threshold(*usual)
+        atexit.register(gc.freeze)  # nor is there a need to search them once more at the end
 
 
-def _federation(options: argparse.Namespace) -> None:
+def _federation(options: Options) -> None:
     if options.action == "init":
         from fedlab.deploy.prepare import prepare
 
@@ -143,3 +180,18 @@ def _federation(options: argparse.Namespace) -> None:
         up(options.folder, options.data, options.foreground) if is_up else down(options.folder)
     ):
         print(line, flush=True)
+
+
+_COMMANDS: dict[str, Callable[[Options], int | None]] = {
+    "run": _run,
+    "resume": _resume,
+    "compare": _compare,
+    "predict": _predict,
+    "check": _check,
+    "verify": _verify,
+    "stability": _stability,
+    "list": _list,
+    "app": _app,
+    "flower": _flower,
+    "federation": _federation,
+}

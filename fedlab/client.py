@@ -11,13 +11,17 @@ from fedlab.config.methods import options_for
 from fedlab.config.schema import Section
 from fedlab.models.architecture import Architecture
 from fedlab.payload import Broadcast, Ragged, Replies, Tensors, finite_clients, prefixed, under
+from fedlab.pieces.compression import compressor_for
+from fedlab.pieces.faults import corrupt, faulty_clients
+from fedlab.pieces.vectors import trained_part
 from fedlab.setup import Setup
 from fedlab.stacking.model import Model
 from fedlab.training.cohort import Batch, Cohort
 from fedlab.training.fit import fit
 from fedlab.training.gradients import Oracle, backpropagate
-from fedlab.training.losses import cross_entropy
+from fedlab.training.losses import sample_losses
 from fedlab.training.optimizers import blank_memory
+from fedlab.training.schedules import scheduled
 from fedlab.training.scoring import score
 
 
@@ -42,9 +46,11 @@ class Client(ABC):
     Options: ClassVar[type[Section]] = Section  # this half's `method.*` keys
     backpropagates: ClassVar[bool] = True
     kind: ClassVar[str] = "classes"  # or "values" or "text": which data and models it takes
+    regresses: ClassVar[bool] = True  # False if a method of the kind "classes" needs real classes
 
     def __init__(self, setup: Setup) -> None:
-        self.setup = setup
+        self.setup, self.averaged = setup, setup.architectures[0]
+        self._faulty = faulty_clients(setup)
         self.options: Any = options_for(self.Options, setup.config.method)
         # What a step holds in memory, from which the engine sizes a stack.
         self.batch_size = setup.config.train.batch_size
@@ -65,7 +71,7 @@ class Client(ABC):
 
     def loss(self, model: Model, batch: Batch) -> Tensor:
         """Each client's training loss."""
-        return batch.mean(cross_entropy(model(batch.x), batch.y))
+        return batch.mean(sample_losses(model(batch.x), batch.y))
 
     def fit(
         self,
@@ -73,10 +79,14 @@ class Client(ABC):
         model: Model,
         oracle: Oracle | None = None,
         memory: Tensors | None = None,
+        *,
+        epochs: int | None = None,
     ) -> Tensors:
         """Runs the local epochs on `model` in place, descending `loss` unless given an oracle."""
-        oracle = oracle or backpropagate(self.loss)
-        return fit(cohort, model, oracle, self.setup.config.train, memory)
+        options = scheduled(self.setup.config.train, cohort.round)
+        if epochs is not None:
+            options = options.model_copy(update={"epochs": epochs})
+        return fit(cohort, model, oracle or backpropagate(self.loss), options, memory)
 
     def personal_weights(self, state: Tensors) -> Tensors | None:
         """The weights with which clients predict, or None if they use the global model."""
@@ -106,7 +116,19 @@ class Client(ABC):
         if not (sound := finite_clients(len(cohort), update.state)).all():
             # The server cannot see a private model diverge, so the reply shows it.
             scalars = scalars | {"loss": torch.where(sound, scalars["loss"], torch.nan)}
-        return Replies(cohort.clients, update.arrays, update.ragged, scalars), update.state
+        arrays = (
+            self._as_sent(cohort, received, update.arrays) if task == "train" else update.arrays
+        )
+        return Replies(cohort.clients, arrays, update.ragged, scalars), update.state
+
+    def _as_sent(self, cohort: Cohort, received: Broadcast, arrays: Tensors) -> Tensors:
+        compression = self.setup.config.compression
+        if compression.name == "none" and not len(self._faulty):
+            return arrays
+        start = trained_part(received.shared, self.averaged)
+        arrays = corrupt(self.setup, self._faulty, cohort, arrays, start)
+        compressor = compressor_for(compression, start)
+        return compressor.pack(arrays, cohort.rng.child("rounding")) if compressor else arrays
 
 
 class PersonalClient(Client):

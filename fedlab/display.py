@@ -57,7 +57,9 @@ class Display(logging.Handler):
         task = bar.add_task("", total=rounds, completed=len(done))
 
         def advance(row: Row) -> None:
-            name = next((name for name in ("accuracy", "loss") if name in row), "train_loss")
+            name = next(
+                (name for name in ("accuracy", "rmse", "loss") if name in row), "train_loss"
+            )
             score = f"{name} {row[name]:.4f}" if name in row else ""
             bar.update(task, completed=row["round"], description=score)
             tenth = max(1, rounds // _PLAIN_UPDATES)

@@ -26,6 +26,7 @@ class Request:
     content: Callable[[Clients], Broadcast]  # for any stack of those clients
     quorum: int = 1
     screen: Callable[[Replies], None] = lambda _: None  # raises Refused
+    dropped: int = 0  # sampled clients that a simulated fault keeps away
 
 
 class Tally:
@@ -74,6 +75,8 @@ class Tally:
 
     def scalar(self, name: str) -> Tensor:
         """A scalar of the accepted replies, in client order; zero where a reply lacks it."""
+        if not self._accepted:
+            return torch.zeros(0, dtype=torch.float64)
         parts = [r.scalars.get(name, torch.zeros(len(r.clients))).double() for r in self._accepted]
         return torch.cat(parts)[np.argsort(np.concatenate([r.clients for r in self._accepted]))]
 

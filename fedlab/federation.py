@@ -8,13 +8,13 @@ import numpy as np
 
 from fedlab.client import Client
 from fedlab.config.compose import changed_keys
-from fedlab.config.methods import Method, find_method
+from fedlab.config.methods import Method, method_of
 from fedlab.config.schema import Config
 from fedlab.data.census import Census
 from fedlab.data.federated import FederatedData
 from fedlab.data.load import load_data
 from fedlab.engines.base import Engine
-from fedlab.errors import InputError
+from fedlab.errors import InputError, describe, listing
 from fedlab.exchange import Request
 from fedlab.findings import Findings
 from fedlab.metrics import Metrics
@@ -23,6 +23,10 @@ from fedlab.setup import Setup, check_device, check_setup, make_setup
 from fedlab.strategy import Strategy
 from fedlab.training.attacks import Attack
 
+_ABSENT_AT_THE_END = {
+    "inspect": "The method's own results lack these clients, which did not answer: {}.",
+    "keep": "These nodes did not save their final model: {}. One more round would do that.",
+}
 _SIMULATORS = {"local": "LocalEngine", "messages": "MessageEngine", "ray": "RayEngine"}
 
 
@@ -54,10 +58,20 @@ class Federation:
         engine_for: Callable[[Client], Engine],
         method: Method | None = None,
     ) -> "Federation":
-        method, setup = method or find_method(config.method.name), make_setup(config, census)
+        method, setup = method or method_of(config.method), make_setup(config, census)
         check_setup(setup, census)
-        strategy, client = method.strategy(setup), method.client(setup)
-        idle = client.idle_keys() | census.idle_keys | _idle_engine_keys(config)
+        if not setup.classes and not method.client.regresses:
+            raise InputError(
+                f"method={config.method.name} is for classification, and the labels are numbers "
+                "to predict. If they are classes, set data.task=classification."
+            )
+        try:
+            strategy, client = method.strategy(setup), method.client(setup)
+        except Exception as error:
+            if isinstance(error, InputError) or config.method.name != "custom":
+                raise
+            raise InputError(f"Setting up your method raised {describe(error)}") from error
+        idle = client.idle_keys() | census.idle_keys | _idle_keys(config)
         if config.attack.eps is None and not Attack.for_scoring(setup.config):
             idle["attack.norm"] = "there is no radius in attack.eps"
         for key in sorted(changed_keys(config) & idle.keys()):
@@ -83,8 +97,7 @@ class Federation:
         def inspect(
             content: Callable[[Clients], Broadcast], screen: Callable[[Replies], None]
         ) -> Iterator[Replies]:
-            request = Request("inspect", server_round, self._everyone, content, screen=screen)
-            return self.engine.exchange(request)[0]
+            return self._ask_everyone("inspect", server_round, content, screen)
 
         return self.strategy.findings(inspect)
 
@@ -108,28 +121,46 @@ class Federation:
         """Has each real node save its own model, on its own disk."""
         if self.personalised and not self.engine.states:
             content = Broadcast(self.strategy.model)
-            request = Request("keep", server_round, self._everyone, lambda _: content, quorum=0)
-            list(self.engine.exchange(request)[0])
+            list(self._ask_everyone("keep", server_round, lambda _: content, lambda _: None))
 
     def snapshot(self) -> Tensors:
         """Everything that a round changes."""
         tensors = prefixed("model", self.strategy.model) | prefixed("server", self.strategy.state)
-        return tensors | self.engine.snapshot()
+        privacy = self.strategy.privacy
+        return (
+            tensors | prefixed("privacy", privacy.state if privacy else {}) | self.engine.snapshot()
+        )
 
     def restore(self, snapshot: Tensors) -> None:
         # In the order of a fresh run, on which the order of sums may depend.
         tensors = {name: snapshot[name].to(self.setup.config.device) for name in self.snapshot()}
         self.strategy.model, self.strategy.state = under("model", tensors), under("server", tensors)
+        if self.strategy.privacy:
+            self.strategy.privacy.state = under("privacy", tensors)
         self.engine.restore(tensors)
 
-    @property
-    def _everyone(self) -> Clients:
-        return np.arange(len(self.setup.clients))
+    def _ask_everyone(
+        self,
+        task: str,
+        server_round: int,
+        content: Callable[[Clients], Broadcast],
+        screen: Callable[[Replies], None],
+    ) -> Iterator[Replies]:
+        everyone = np.arange(len(self.setup.clients))
+        request = Request(task, server_round, everyone, content, self.strategy.quorum, screen)
+        replies, tally = self.engine.exchange(request)
+        yield from replies
+        if absent := listing(self.setup.clients[client] for client in sorted(tally.failures)):
+            self.setup.notes.append(_ABSENT_AT_THE_END[task].format(absent))
 
 
-def _idle_engine_keys(config: Config) -> dict[str, str]:
+def _idle_keys(config: Config) -> dict[str, str]:
     owners = {"ray.address": "ray", "deploy.federation": "deploy", "deploy.connection": "deploy"}
     idle = {key: f"it is for engine={own}" for key, own in owners.items() if own != config.engine}
     if config.engine == "deploy":
         idle["checkpoint.every"] = "a deployed run keeps a checkpoint of every round"
+    if config.train.schedule == "constant":
+        idle |= dict.fromkeys(("train.horizon", "train.final"), "train.schedule is constant")
+    if not config.faults.clients:
+        idle |= dict.fromkeys(("faults.kind", "faults.scale"), "faults.clients is 0")
     return idle

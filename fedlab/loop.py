@@ -26,10 +26,11 @@ def run_to_the_end(
     folder: RunFolder,
     rows: list[Metrics],
     on_round: Callable[[Metrics], None],
+    sources: dict[str, str],
 ) -> dict[str, Any]:
     """Runs the rounds after `rows`, and records the outcome whatever it is. Returns the summary."""
     try:
-        return _run_and_record(federation, folder, rows, on_round)
+        return _run_and_record(federation, folder, rows, on_round, sources)
     finally:
         federation.engine.close()
 
@@ -39,13 +40,14 @@ def _run_and_record(
     folder: RunFolder,
     rows: list[Metrics],
     on_round: Callable[[Metrics], None],
+    sources: dict[str, str],
 ) -> dict[str, Any]:
     client_scores: list[float | None] = []
     if len(rows) == federation.setup.config.rounds:  # only the final scores and files are left
         scores, client_scores = federation.evaluate(len(rows))
         rows = [*rows[:-1], rows[-1] | scores]
     with History(folder.path, rows) as history:
-        outcome = Outcome(history.rows, client_scores=client_scores)
+        outcome = Outcome(history.rows, client_scores=client_scores, sources=sources)
         folder.write_summary(summarise(federation, outcome))
         try:
             _run_rounds(federation, history, Checkpoints(folder.path), outcome, on_round)

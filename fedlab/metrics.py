@@ -18,6 +18,8 @@ def training_metrics(tally: Tally) -> Metrics:
             metrics[metric] = float(tally.scalar(name).max())
     if tally.failures:
         metrics["failed_clients"] = len(tally.failures)
+    if tally.request.dropped:
+        metrics["dropped_clients"] = tally.request.dropped
     return metrics
 
 
@@ -38,12 +40,23 @@ def evaluation_metrics(tally: Tally) -> Metrics:
                     metrics[f"{prefix}client_accuracy"] = float(
                         (sums / samples)[samples > 0].mean()
                     )
+        if samples.sum() and f"{split}/deviations" in tally.scalar_names:
+            metrics |= {prefix + k: v for k, v in _regression_metrics(tally, split).items()}
     if blind := int(tally.scalar("test/blind").sum()):
         metrics["unattacked_samples"] = blind
     metrics["eval_bytes_down"] = tally.bytes_down
     if tally.failures:
         metrics["unscored_clients"] = len(tally.failures)
     return metrics
+
+
+def _regression_metrics(tally: Tally, split: str) -> Metrics:
+    errors, deviations, mean, squares = (
+        float(tally.scalar(f"{split}/{name}").sum() / tally.scalar(f"{split}/samples").sum())
+        for name in ("loss", "deviations", "targets", "squares")
+    )
+    metrics, variance = {"rmse": max(errors, 0) ** 0.5, "mae": deviations}, squares - mean**2
+    return metrics | ({"r2": 1 - errors / variance} if variance > 1e-12 * squares else {})
 
 
 def client_means(tally: Tally, name: str, clients: int) -> list[float | None]:

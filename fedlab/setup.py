@@ -7,10 +7,12 @@ import torch
 from fedlab.config.schema import Config
 from fedlab.data.census import Census
 from fedlab.data.federated import FederatedData
+from fedlab.data.preprocessing import Profile
 from fedlab.errors import InputError
 from fedlab.models.architecture import Architecture
 from fedlab.models.build import build_architectures
 from fedlab.payload import Clients
+from fedlab.training import optimizers, torch_optimizers
 from fedlab.training.attacks import Attack
 
 
@@ -22,6 +24,7 @@ class Setup:
     architectures: list[Architecture]
     sizes: dict[str, Clients]  # each client's samples in each split; a node knows only its own
     notes: list[str] = field(default_factory=list)  # for the log and the report
+    profile: Profile | None = None  # how a table became inputs
 
     def architecture_ids(self, clients: Clients) -> Clients:
         return clients % len(self.architectures)
@@ -31,6 +34,10 @@ class Setup:
 
     def clients_of(self, architecture: int) -> range:
         return range(architecture, len(self.clients), len(self.architectures))
+
+    @property
+    def signature(self) -> list[float]:
+        return [value for each in self.architectures for value in each.signature]
 
     @property
     def may_show_samples(self) -> bool:
@@ -85,7 +92,11 @@ def make_setup(config: Config, data: FederatedData | Census) -> Setup:
         }
     )
     architectures = build_architectures(config, data.input_shape, len(data.classes))
-    return Setup(config, data.classes, data.clients, architectures, data.sizes, list(data.notes))
+    indexed = any(each.takes_indices for each in architectures)
+    if isinstance(data, FederatedData) and indexed and data.splits["train"].x.frac().any():
+        raise InputError("The model takes whole numbers, as embeddings do. The data has fractions.")
+    notes = list(data.notes)
+    return Setup(config, data.classes, data.clients, architectures, data.sizes, notes, data.profile)
 
 
 def check_setup(setup: Setup, data: FederatedData | Census) -> None:
@@ -93,7 +104,7 @@ def check_setup(setup: Setup, data: FederatedData | Census) -> None:
     if attack := Attack.for_scoring(config):
         if not data.classes:
             raise InputError(
-                f"Attacks are for classifiers, and method={config.method.name} trains none."
+                f"Attacks are for classifiers, and method={config.method.name} trains none here."
             )
         setup.require_input_gradients("Switch robust accuracy off with eval.attack=null.")
         low, high = data.value_range()
@@ -107,13 +118,16 @@ def check_setup(setup: Setup, data: FederatedData | Census) -> None:
             f"round.quorum={config.round.quorum} is more than the {setup.cohort_size} clients "
             "sampled in a round."
         )
+    if config.train.optimizer not in optimizers.OUR_OWN:
+        for each in (each for each in architectures if each.trainable):
+            torch_optimizers.check(config.train, {n: each.weights[n] for n in each.trainable})
     if config.train.batch_size == 1 and any(a.min_batch > 1 for a in architectures):
         raise InputError("The model needs batch statistics, so train.batch_size must be above 1.")
 
 
 def _clip(config: Config, data: FederatedData | Census) -> tuple[float, float] | None:
     clip = config.attack.clip
-    if clip is None:
+    if clip is None or (clip == "auto" and data.profile):
         return None
     low, high = data.value_range()
     if clip == "auto":

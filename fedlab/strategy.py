@@ -11,8 +11,9 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy as FlowerStrategy
 
+from fedlab.averaging import weighted_mean
 from fedlab.config.methods import options_for
-from fedlab.config.schema import Section
+from fedlab.config.schema import ClientPrivacy, Section
 from fedlab.errors import RunError
 from fedlab.exchange import Request, Tally
 from fedlab.findings import Findings
@@ -22,6 +23,12 @@ from fedlab.flower.handlers import message_type
 from fedlab.flower.roster import Roster
 from fedlab.metrics import Metrics, client_means, evaluation_metrics, training_metrics
 from fedlab.payload import Broadcast, Clients, Replies, Tensors
+from fedlab.pieces.combining import check_pieces
+from fedlab.pieces.compression import Compressor, compressor_for
+from fedlab.pieces.faults import staying
+from fedlab.pieces.privacy import Privacy
+from fedlab.pieces.robust import robust_mean
+from fedlab.pieces.vectors import trained_part
 from fedlab.randomness import Stream
 from fedlab.screening import require_layout
 from fedlab.setup import Setup
@@ -35,17 +42,24 @@ class Strategy(FlowerStrategy):
     """A method writes `aggregate`, and `broadcast` if it sends anything but the global model."""
 
     Options: ClassVar[type[Section]] = Section  # this half's `method.*` keys
-    client_metric: ClassVar[str] = "accuracy"  # what `assess` gives for each client
     needs_everyone: ClassVar[bool] = False  # if so, a round without some client stops the run
+    averages: ClassVar[bool] = False  # if so, `aggregate` calls `average`, and the pieces apply
 
     def __init__(self, setup: Setup) -> None:
         if self.needs_everyone:
             setup.require_everyone()
-        self.setup = setup
+        check_pieces(setup, averages=self.averages, needs_everyone=self.needs_everyone)
+        self.setup, private = setup, setup.config.privacy
+        self.client_metric = "accuracy" if setup.classes else "loss"  # each client's, by `assess`
+        self.averaged = setup.architectures[0]  # whose weights `average` is given
+        self.privacy = Privacy(setup, private) if isinstance(private, ClientPrivacy) else None
+        setup.notes.extend(self.privacy.notes() if self.privacy else [])
         self.options: Any = options_for(self.Options, setup.config.method)
         # All that the server remembers. A checkpoint holds these two and nothing else of it.
         self.model: Tensors = {}  # the global model, if the method has one
         self.state: Tensors = {}
+        self._round = self._averages_taken = 0
+        self._compressor: Compressor | None = None
         self._roster: Roster | None = None
         self._last_arrays: ArrayRecord | None = None
 
@@ -70,6 +84,15 @@ class Strategy(FlowerStrategy):
         The replies arrive while clients still run: read them all before changing anything.
         """
 
+    def average(self, replies: Iterable[Replies], current: Tensors) -> Tensors:
+        """The clients' weights as one, by the run's aggregator and privacy. Once per round."""
+        self._averages_taken += 1
+        if self.privacy:
+            return self.privacy.mean(replies, current, self.averaged, self._round)
+        if self.setup.config.aggregator.name != "mean":
+            return robust_mean(self.setup.config.aggregator, replies, current)
+        return weighted_mean(replies, current)
+
     def for_evaluation(self, clients: Clients) -> Broadcast:
         return Broadcast(self.model)
 
@@ -87,9 +110,8 @@ class Strategy(FlowerStrategy):
 
     def assess(self, tally: Tally) -> tuple[Metrics, list[float | None]]:
         """The scores of an evaluation, and each client's own."""
-        return evaluation_metrics(tally), client_means(
-            tally, "test/correct", len(self.setup.clients)
-        )
+        own = "test/correct" if self.client_metric == "accuracy" else "test/loss"
+        return evaluation_metrics(tally), client_means(tally, own, len(self.setup.clients))
 
     def curves(self) -> dict[str, list[str]]:
         """Further charts for the report: a title, and the metrics to draw over the rounds."""
@@ -100,25 +122,57 @@ class Strategy(FlowerStrategy):
         return None
 
     def training_request(self, server_round: int) -> Request:
-        clients = self.sample(server_round)
-        quorum = len(clients) if self.needs_everyone else self.setup.config.round.quorum
-        return Request("train", server_round, clients, self.broadcast, quorum, self.screen)
+        config = self.setup.config
+        sampled = (self.privacy or self).sample(server_round)
+        clients = staying(self.setup, server_round, sampled)
+        # A simulated dropout is the subject of a study, and no reason to stop it.
+        quorum = min(self.quorum, len(clients))
+        if config.compression.name != "none" and len(clients):
+            start = trained_part(self.broadcast(clients[:1]).shared, self.averaged)
+            self._compressor = compressor_for(config.compression, start)
+        dropped = len(sampled) - len(clients)
+        return Request(
+            "train", server_round, clients, self.broadcast, quorum, self._screen, dropped
+        )
+
+    def _screen(self, replies: Replies) -> None:
+        self.screen(self._compressor.screened(replies) if self._compressor else replies)
 
     def evaluation_request(self, server_round: int) -> Request:
         everyone = np.arange(len(self.setup.clients))
-        return Request("evaluate", server_round, everyone, self.for_evaluation)
+        return Request("evaluate", server_round, everyone, self.for_evaluation, self.quorum)
+
+    @property
+    def quorum(self) -> int:
+        return len(self.setup.clients) if self.needs_everyone else self.setup.config.round.quorum
 
     @torch.no_grad()
     def conclude(self, replies: Iterator[Replies], tally: Tally) -> Metrics:
         """The server's side of a training round, on every engine."""
-        own_metrics = self.aggregate(replies)
+        self._round, self._averages_taken = tally.request.round, 0
+        own_metrics: Metrics = {}
+        if len(tally.request.clients) or self.privacy:  # the noise also hides an empty round
+            unpacked = map(self._compressor.unpack, replies) if self._compressor else replies
+            own_metrics |= self.aggregate(unpacked) or {}
+            self._require_one_average()
         list(replies)  # a strategy that needs no reply still lets every client train
+        own_metrics |= self.privacy.spent(self._round) if self.privacy else {}
         for name, value in (self.model | self.state | own_metrics).items():
             if not torch.as_tensor(value).isfinite().all():
                 raise RunError(
                     f"Round {tally.request.round}: the run diverged; {name} is not finite."
                 )
-        return training_metrics(tally) | own_metrics
+        plain = {n: v.item() if isinstance(v, torch.Tensor) else v for n, v in own_metrics.items()}
+        return training_metrics(tally) | plain
+
+    def _require_one_average(self) -> None:
+        """Or the run would report an aggregator or an epsilon that it never applied."""
+        config = self.setup.config
+        if (self.privacy or config.aggregator.name != "mean") and self._averages_taken != 1:
+            raise RunError(
+                f"With {config.pieces[0]}, aggregate should call self.average once. It did so "
+                f"{self._averages_taken} times."
+            )
 
     # Flower's interface, through which `start` runs the method in any ServerApp.
 

@@ -1,5 +1,6 @@
 """Loads a function that a config names as `my_file.py:name`."""
 
+import ast
 import hashlib
 import importlib.util
 import sys
@@ -9,6 +10,9 @@ from types import ModuleType
 from typing import Any
 
 from fedlab.errors import InputError, describe, suggest
+
+_opened: list[str] = []  # the folders that we put on the import path, newest first
+_OURS = {"fedlab", "strategies", "clients", "centralized", "experiments"}
 
 
 def load_function(key: str, reference: str) -> Callable[..., Any]:
@@ -33,14 +37,49 @@ def load_module(key: str, path: Path) -> ModuleType:
         raise InputError(f"{key}: importing {path} raised {describe(error)}") from error
 
 
+def sources_of(file: Path) -> dict[Path, ast.Module]:
+    """A file, and the modules and packages beside it that it imports."""
+    found, waiting, root = dict[Path, ast.Module](), [file], file.parent
+    while waiting:
+        if (path := waiting.pop(0)) in found:
+            continue
+        try:
+            found[path] = ast.parse(path.read_bytes())
+        except (OSError, SyntaxError, ValueError) as error:
+            raise InputError(f"Cannot read {path}: {error}") from None
+        names = []
+        for node in ast.walk(found[path]):
+            names += [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            if isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                names.append(node.module)
+        for top in sorted({name.partition(".")[0] for name in names} - _OURS):
+            waiting += [*root.glob(f"{top}.py"), *sorted(root.glob(f"{top}/**/*.py"))]
+    return found
+
+
+def _open_folder(file: Path) -> None:
+    """Makes the file import its own neighbours, as they are now, and not an earlier file's."""
+    own, others = str(file.parent), [folder for folder in sys.path if folder not in _opened]
+    if own not in others:
+        _opened[:] = [own, *(folder for folder in _opened if folder != own)]
+        sys.path[:] = [*others, *_opened]  # last, so that they shadow nothing
+    for source in sources_of(file):
+        place = source.relative_to(file.parent)
+        name = ".".join(place.with_suffix("").parts).removesuffix(".__init__")
+        origin = getattr(sys.modules.get(name), "__file__", None)
+        if origin in [str(folder / place) for folder in map(Path, (own, *_opened))]:
+            del sys.modules[name]
+    importlib.invalidate_caches()
+
+
 def _execute(path: Path) -> ModuleType:
     # A name of its own, so that a file called clients.py or torch.py replaces nothing.
     name = "fedlab_user_" + hashlib.sha256(bytes(path)).hexdigest()[:12]
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # for its neighbours; last, so that it shadows nothing
     # From source: cached bytecode goes stale when a file is edited within the same second.
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    code = compile(path.read_bytes(), path, "exec")
+    _open_folder(path)
+    exec(code, vars(module))
     return module

@@ -6,7 +6,6 @@ sgd:      clients take local steps on that objective from w;  w <- mean w_i;  u 
 
 from collections.abc import Iterable
 
-from fedlab.averaging import weighted_mean
 from fedlab.config.schema import Share
 from fedlab.metrics import Metrics
 from fedlab.payload import Broadcast, Clients, Replies, Tensors, prefixed
@@ -31,10 +30,10 @@ class FALMoreau(FAL):
         if self.options.solver == "accurate":
             return Broadcast(self.model)
         anchor = {name: self.model[name] for name in self.setup.architectures[0].trainable}
-        return Broadcast(prefixed("start", self.state) | prefixed("anchor", anchor))
+        return Broadcast(self.state | prefixed("anchor", anchor))
 
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
-        mean = weighted_mean(replies, self.state or self.model)
+        mean = self.average(replies, self.state or self.model)
         if self.options.solver == "sgd":
             self.state = mean
         alpha = self.options.alpha or _DEFAULT_ALPHA[self.options.solver]

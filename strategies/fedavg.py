@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from fedlab.averaging import weighted_mean
 from fedlab.metrics import Metrics
 from fedlab.payload import Replies
 from fedlab.screening import require_layout
@@ -13,6 +12,8 @@ __all__ = ["FedAvg"]
 
 
 class FedAvg(Strategy):
+    averages = True
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.start_from(setup.only_architecture().weights)
@@ -21,5 +22,5 @@ class FedAvg(Strategy):
         require_layout(replies.arrays, self.model)
 
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
-        self.model = weighted_mean(replies, self.model)
+        self.model = self.average(replies, self.model)
         return {}

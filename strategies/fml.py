@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from fedlab.averaging import weighted_mean
 from fedlab.metrics import Metrics
 from fedlab.models.proxy import ProxyOptions, proxy_architecture
 from fedlab.payload import Broadcast, Clients, Replies
@@ -15,10 +14,12 @@ __all__ = ["FML"]
 
 class FML(Strategy):
     Options = ProxyOptions
+    averages = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.state = proxy_architecture(setup, self.options).weights
+        self.averaged = proxy_architecture(setup, self.options)
+        self.state = self.averaged.weights
 
     def broadcast(self, clients: Clients) -> Broadcast:
         return Broadcast(self.state)
@@ -27,5 +28,5 @@ class FML(Strategy):
         require_layout(replies.arrays, self.state)
 
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
-        self.state = weighted_mean(replies, self.state)
+        self.state = self.average(replies, self.state)
         return {}

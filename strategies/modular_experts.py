@@ -47,7 +47,6 @@ _RECENCY = 3  # step t weighs about t^3 in the mean, whatever the number of roun
 
 class ModularExperts(Strategy):
     needs_everyone = True
-    client_metric = "loss"
 
     class Options(Section):
         adversary: Literal["excess", "nll"] = "excess"

@@ -31,7 +31,6 @@ _REPRESENTATION = "representation.weight"  # B^T, as [rank, inputs]
 
 class Multitask(Strategy):
     needs_everyone = True
-    client_metric = "loss"
 
     class Options(Section):
         step: Positive = 0.3  # eta = step / sigma

@@ -28,3 +28,9 @@ def own_folder_and_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("FLWR_HOME", str(tmp_path / "flower-home"))
     node._load.cache_clear()  # it knows files by name, and the next test's have the same names
     monkeypatch.setenv("FEDLAB_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def no_charts(monkeypatch):
+    """For tests of other things: drawing takes longer than a small run."""
+    monkeypatch.setattr("fedlab.report.page._charts", lambda *_: {})

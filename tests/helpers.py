@@ -17,6 +17,8 @@ COMMAND = str(Path(sys.executable).with_name("fedlab"))
 METHODS = {
     "fedavg": ["method=fedavg"],
     "local": ["method=local"],
+    "scaffold": ["method=scaffold"],
+    "fedrep": ["method=fedrep", "method.head_epochs=1"],
     "rfl": ["method=rfl"],
     "fedproto": ["method=fedproto"],
     "fml": ["method=fml", "method.proxy_hidden=[8]"],
@@ -33,6 +35,9 @@ METHODS = {
         *("attack.steps=2", "attack.norm=l2", "eval.attack.steps=3"),
     ],
 }
+
+# FedAvg with another step on one side. The contracts and their own tests cover them.
+VARIANTS = {name: [f"method={name}"] for name in ("fedprox", "fedavgm", "fedadam", "fedyogi")}
 
 # The methods that train no classifier, and need every client in every round.
 OTHER_METHODS = {

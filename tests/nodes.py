@@ -19,6 +19,7 @@ from fedlab.flower.grid import InProcessGrid
 from fedlab.runs.checkpoints import Checkpoints
 from tests.helpers import METHODS, OTHER_METHODS, blobs, gap, rows_of
 
+OWN_METHOD = Path(__file__).parents[1] / "examples" / "own_method.py"
 NAMES = ("basel", "geneva", "zurich")
 
 
@@ -49,11 +50,11 @@ def require_same_run(first, second, personal=None):
     ours, theirs = rows_of(first), rows_of(second)
     assert [row.keys() for row in ours] == [row.keys() for row in theirs]
     assert max(abs(a[key] - b[key]) for a, b in zip(ours, theirs) for key in a) < 1e-8
-    servers = [
-        {n: v for n, v in Checkpoints(Path(run)).latest().tensors.items() if n[0] in "ms"}
-        for run in (first, second)
-    ]
-    if servers[0]:
+    checkpoints = [Checkpoints(Path(run)).latest() for run in (first, second)]
+    servers = [{n: v for n, v in c.tensors.items() if n[0] in "ms"} for c in checkpoints if c]
+    if Path(second, "deployment.json").exists() and "epsilon" in ours[0]:
+        assert checkpoints[1] is None  # the secret stays on the server
+    elif servers[0]:
         assert gap(*({n: v for n, v in each.items() if v.numel()} for each in servers)) < 1e-8
     for file in Path(first).rglob("*.safetensors"):
         other = Path(second, file.relative_to(first))
@@ -153,6 +154,10 @@ ACROSS_RUNTIMES = {
         for name in ("fedavg", "fal", "moreau", "zo")
     },
     "rfl": ("classes", "method=rfl", "model=mixed_mlp", *_CLASSIFIER),
+    "own_method_with_pieces": (
+        *("classes", "method=custom", f"method.factory={OWN_METHOD}:build", *_CLASSIFIER),
+        *("compression=quantise", "privacy=dp", "privacy.seeded=true", "fraction=0.6"),
+    ),
     "modular_experts": ("text", *OTHER_METHODS["modular_experts"], "data=text", *_ALIKE),
     "multitask": ("values", "method=multitask", "model.rank=2", "data=file", *_ALIKE),
 }

@@ -9,6 +9,7 @@ from fedlab.config import catalog
 from tests.helpers import (
     METHODS,
     OTHER_METHODS,
+    VARIANTS,
     assemble,
     blobs,
     contents,
@@ -19,16 +20,24 @@ from tests.helpers import (
     trained,
 )
 
+pytestmark = pytest.mark.usefixtures("no_charts")
 every_method = pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
+ALL = METHODS | VARIANTS | OTHER_METHODS
 UNEQUAL = (23, 3, 9, 40, 1, 16, 17, 8, 30, 5, 12, 33)
 
 
 def test_the_list_here_is_complete():
-    listed = {keys[0].removeprefix("method=") for keys in (METHODS | OTHER_METHODS).values()}
-    assert listed == set(catalog.names("method"))
+    listed = {keys[0].removeprefix("method=") for keys in ALL.values()}
+    assert listed == set(catalog.names("method")) - {"custom"}
 
 
-@pytest.mark.parametrize("name", sorted(set(catalog.names("method")) - set(OTHER_METHODS)))
+@pytest.mark.parametrize("method", ALL.values(), ids=ALL)
+def test_keeps_the_contracts_that_we_ship(method):
+    data = [] if method in OTHER_METHODS.values() else saved(blobs(UNEQUAL, shape=(1, 4, 4)))
+    assert set(fedlab.check(*method, *data).values()) == {None}
+
+
+@pytest.mark.parametrize("name", sorted(set(catalog.names("method")) - {*OTHER_METHODS, "custom"}))
 def test_learns_digits_with_no_other_key(name):
     federation = assemble(f"method={name}")
     for server_round in range(1, 21):
@@ -51,12 +60,6 @@ def assert_engines_agree(*keys):
 
 
 @every_method
-def test_flower_messages_agree_with_the_batched_path(method):
-    batched = assert_engines_agree(*method, *saved(blobs(UNEQUAL, shape=(1, 4, 4))))
-    assert batched.engine.paths[0] == "batched (dense layers)"
-
-
-@every_method
 @pytest.mark.parametrize("model", ["FunctionalDropout", "fancy_sequential"])
 def test_agreement_holds_for_stacked_user_models_with_dropout(method, model):
     batched = assert_engines_agree(*method, *custom(model), *saved(blobs(UNEQUAL)))
@@ -65,9 +68,6 @@ def test_agreement_holds_for_stacked_user_models_with_dropout(method, model):
 
 @pytest.mark.parametrize("method", OTHER_METHODS.values(), ids=OTHER_METHODS)
 class TestMethodsThatNeedEveryClient:
-    def test_the_engines_agree(self, method):
-        assert_engines_agree(*method, "fraction=1")
-
     def test_resuming_changes_no_bit(self, method):
         fedlab.run(*method, "rounds=6", "eval.every=1", "out=straight")
         fedlab.run(*method, "rounds=2", "eval.every=1", "out=resumed")
@@ -121,7 +121,7 @@ def test_two_of_twenty_clients_per_round(method):
     assert np.isfinite(metrics["loss"])
 
 
-@every_method
+@pytest.mark.parametrize("method", (METHODS | VARIANTS).values(), ids=METHODS | VARIANTS)
 def test_batch_norm_with_awkward_last_batches(method):
     data = saved(blobs([1, 5, 33]))
     federation = assemble(*method, *custom("batch_norm"), *data, "train.batch_size=32")
@@ -144,7 +144,9 @@ def test_a_client_with_no_training_samples(method):
     assert None not in federation.evaluate(2)[1]
 
 
-@every_method
+@pytest.mark.parametrize(
+    "method", [*METHODS.values(), VARIANTS["fedadam"]], ids=[*METHODS, "fedadam"]
+)
 def test_resuming_changes_no_bit(method):
     keys = (*method, *saved(blobs(UNEQUAL)), "fraction=0.5", "train.batch_size=8")
     fedlab.run(*keys, "rounds=4", "out=straight")

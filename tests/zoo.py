@@ -202,5 +202,38 @@ class Pausing(nn.Sequential):
         folder = Path(os.environ.get("FEDLAB_TEST_PAUSE", "."))
         while self.training and len(x) > 5 and (folder / "pause").exists():
             (folder / "paused").touch()
+            if (folder / "die").exists():
+                (folder / "die").unlink()
+                (folder / "pause").unlink()
+                os._exit(1)
             time.sleep(0.1)
         return super().forward(x)
+
+
+def half_frozen(shape, classes):
+    first = nn.Linear(shape[0], 8).requires_grad_(False)
+    return nn.Sequential(first, nn.ReLU(), nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, classes))
+
+
+class Reader(nn.Module):
+    """Takes token numbers as they are: an embedding, a GRU, dropout, and a tied layer."""
+
+    def __init__(self, shape, classes):
+        super().__init__()
+        self.embed, self.gru = nn.Embedding(7, 4, padding_idx=0), nn.GRU(4, 4, batch_first=True)
+        self.drop, self.unembed, self.last = nn.Dropout(0.2), nn.Linear(4, 7), nn.Linear(7, classes)
+        self.unembed.weight = self.embed.weight
+
+    def forward(self, tokens):
+        return self.last(self.unembed(self.drop(self.gru(self.embed(tokens))[0][:, -1])).tanh())
+
+
+class Forgetful(torch.optim.SGD):
+    """Counts its steps outside its state."""
+
+    steps = 0
+
+    def step(self):
+        self.steps += 1
+        self.param_groups[0]["lr"] = 0.1 / self.steps
+        super().step()

@@ -4,6 +4,9 @@ defaults:
   - data: digits
   - partition: auto
   - model: mlp
+  - aggregator: mean
+  - privacy: none
+  - compression: none
   - method: fedavg
 
 clients: null
@@ -14,6 +17,10 @@ seed: 0
 train:
   optimizer: sgd
   lr: 0.1
+  schedule: constant
+  horizon: null
+  final: 0.01
+  warmup: 0
   epochs: 1
   batch_size: 16
   momentum: 0.0
@@ -35,6 +42,12 @@ eval:
     norm: null
     steps: 20
     restarts: 1
+
+faults:
+  dropout: 0.0
+  clients: 0
+  kind: flip
+  scale: 10.0
 
 round:
   deadline: null

@@ -15,10 +15,11 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from experiments.studies.study import FOLDER, half_width
+from experiments.studies.study import FOLDER
 from fedlab.config.compose import compose
 from fedlab.data.federated import FederatedData, Shards
 from fedlab.federation import Federation
+from fedlab.intervals import half_width
 from fedlab.models.experts.base import Expert
 from fedlab.models.experts.loading import expert_from
 from fedlab.verify.stability import train

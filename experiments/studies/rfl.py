@@ -10,7 +10,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import fedlab
-from experiments.studies.study import FOLDER, Arm, Study, half_width
+from experiments.studies.study import FOLDER, Arm, Study
+from fedlab.intervals import half_width
 
 _SETTING = (
     "data=fashion_mnist data.pool=2 data.max_train=3600 data.validation=0.8 clients=12 "

@@ -6,14 +6,12 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy import stats
 
 import fedlab
 from fedlab.config.compose import compose
+from fedlab.intervals import half_width
 from fedlab.workers import available_cores
 
 SEEDS = range(5)
@@ -111,11 +109,6 @@ class Study:
                 cells.append(interval(shown) if "accuracy" in metric else f"{np.mean(shown):.3g}")
             print("| " + " | ".join(cells) + " |")
         print(flush=True)
-
-
-def half_width(values: ArrayLike) -> Any:
-    """Of the 95% Student's t interval for the mean over the first axis."""
-    return stats.t.ppf(0.975, len(np.asarray(values)) - 1) * stats.sem(values)
 
 
 def interval(shares: Sequence[float], sign: str = "") -> str:

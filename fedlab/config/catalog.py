@@ -9,7 +9,7 @@ import yaml
 # Found by position and not by import, because a user's own `experiments` may shadow ours.
 INSTALL_ROOT = Path(__file__).resolve().parents[2]
 CONFIG_DIR = INSTALL_ROOT / "experiments" / "conf"
-GROUPS = ("method", "data", "partition", "model")
+GROUPS = ("method", "data", "partition", "model", "aggregator", "privacy", "compression")
 
 
 def names(group: str) -> list[str]:

@@ -1,8 +1,9 @@
 """Composes Hydra's defaults, a saved config and the overrides, and checks the result."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,12 @@ from pydantic import ValidationError, create_model
 from pydantic.fields import FieldInfo
 
 from fedlab.config import catalog, overrides
-from fedlab.config.methods import find_method
+from fedlab.config.methods import Method, find_method
 from fedlab.config.schema import CHOICE_SCHEMAS, Config, Data, Partition
 from fedlab.errors import InputError, listing, suggest
 
-_NOT_KEYS = (
-    "about",
-    "strategy",
-    "client",
-    "claims",
-)  # in a group's file, but not the user's to set
+# In a group's file, but not the user's to set.
+_NOT_KEYS = {"method": ("about", "strategy", "client", "claims")}
 _SHARED_BY_CHOICES = {
     *(f"data.{name}" for name in Data.model_fields),
     *(f"partition.{name}" for name in Partition.model_fields),
@@ -35,8 +32,10 @@ def compose(arguments: Iterable[str], saved: Mapping[str, Any] | None = None) ->
     values = dict(flatten(saved or {}))
     tree = deepcopy(_defaults(_take_choices(texts, values)))
     choices = {group: tree[group]["name"] for group in catalog.GROUPS}
-    _require_matching_kinds(choices)
-    schema = _schema(**choices)
+    factory = texts.get("method.factory", values.get("method.factory"))
+    method = find_method(choices["method"], factory and overrides.unquoted(str(factory)))
+    _require_matching_kinds(choices, method.client.kind)
+    schema = _schema(method, **choices)
     keys = overrides.keys_of(schema)
     for group in catalog.GROUPS:
         del keys[f"{group}.name"]
@@ -49,6 +48,7 @@ def compose(arguments: Iterable[str], saved: Mapping[str, Any] | None = None) ->
     for key, value in [*values.items(), *flatten(typed)]:
         _assign(tree, defaults, key, value)
     _anchor_paths(tree)
+    _fix_the_horizon(tree)
 
     try:
         config = schema.model_validate(tree)
@@ -72,7 +72,7 @@ def changed_keys(config: Config) -> set[str]:
 
 
 def _take_choices(texts: dict[str, str], saved: dict[str, Any]) -> tuple[str, ...]:
-    """Removes the four `group=name` choices from both mappings and returns them for Hydra."""
+    """Removes the `group=name` choices from both mappings and returns them for Hydra."""
     choices = []
     for group in catalog.GROUPS:
         earlier = saved.pop(f"{group}.name", None) or saved.pop(group, None)
@@ -94,8 +94,7 @@ def _take_choices(texts: dict[str, str], saved: dict[str, Any]) -> tuple[str, ..
     return tuple(choices)
 
 
-def _require_matching_kinds(choices: dict[str, str]) -> None:
-    kind = find_method(choices["method"]).client.kind
+def _require_matching_kinds(choices: dict[str, str], kind: str) -> None:
     for group in ("data", "model"):
         fitting = [name for name, schema in CHOICE_SCHEMAS[group].items() if kind in schema.kinds]
         if choices[group] not in fitting:
@@ -105,27 +104,33 @@ def _require_matching_kinds(choices: dict[str, str]) -> None:
             )
 
 
-@cache
-def _defaults(choices: tuple[str, ...]) -> dict[str, Any]:
-    # The caller may be a Hydra app itself, and Hydra allows one instance at a time.
+@contextmanager
+def own_hydra() -> Iterator[None]:
+    """The caller may be a Hydra app itself, and Hydra allows one instance at a time."""
     callers_hydra = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
     try:
-        with hydra.initialize_config_dir(str(catalog.CONFIG_DIR), version_base="1.3"):
-            tree: Any = OmegaConf.to_container(hydra.compose("config", list(choices)), resolve=True)
+        yield
     finally:
         GlobalHydra.instance().hydra = callers_hydra
-    for group in catalog.GROUPS:
-        tree[group] = {key: value for key, value in tree[group].items() if key not in _NOT_KEYS}
-    return tree
 
 
 @cache
-def _schema(method: str, **choices: str) -> type[Config]:
+def _defaults(choices: tuple[str, ...]) -> dict[str, Any]:
+    with own_hydra(), hydra.initialize_config_dir(str(catalog.CONFIG_DIR), version_base="1.3"):
+        tree: Any = OmegaConf.to_container(hydra.compose("config", list(choices)), resolve=True)
+    for group in catalog.GROUPS:
+        hidden = _NOT_KEYS.get(group, ("about",))
+        tree[group] = {key: value for key, value in tree[group].items() if key not in hidden}
+    return tree
+
+
+@lru_cache(maxsize=256)
+def _schema(halves: Method, method: str, **choices: str) -> type[Config]:
     sections: dict[str, Any] = {
         group: (CHOICE_SCHEMAS[group][name], ...) for group, name in choices.items()
     }
-    sections["method"] = (find_method(method).schema(), ...)
+    sections["method"] = (halves.schema(method == "custom"), ...)
     return create_model("Config", __base__=Config, **sections)
 
 
@@ -150,9 +155,9 @@ def _assign(tree: dict[str, Any], defaults: dict[str, Any], key: str, value: Any
 def _anchor_paths(tree: dict[str, Any]) -> None:
     """Makes paths absolute, so that the saved config works from any folder."""
     members = tree["model"].get("members")
-    sections = [tree[name] for name in ("data", "model", "deploy")]
+    sections = [tree[name] for name in ("data", "model", "method", "deploy")]
     for section in [*sections, *(members if isinstance(members, list) else [])]:
-        for key in ("path", "factory", "federation"):
+        for key in ("factory",) if section is tree["method"] else ("path", "factory", "federation"):
             if isinstance(section, dict) and isinstance(section.get(key), str):
                 section[key] = str(Path(section[key]).expanduser().absolute())
     if isinstance(source := tree["model"].get("source"), str):  # folders, or names on a hub
@@ -162,6 +167,13 @@ def _anchor_paths(tree: dict[str, Any]) -> None:
             str(path.absolute()) if path.is_dir() else part.strip()
             for part, path in zip(parts, paths)
         )
+
+
+def _fix_the_horizon(tree: dict[str, Any]) -> None:
+    """Saved with the run, so that extending it does not move its schedule."""
+    train = tree["train"]
+    if isinstance(train, dict) and train["schedule"] != "constant" and train["horizon"] is None:
+        train["horizon"] = tree["rounds"] if isinstance(tree["rounds"], int) else None
 
 
 def _explain(

@@ -11,27 +11,64 @@ from pydantic import create_model
 
 from fedlab.config import catalog
 from fedlab.config.schema import Choice, Section
-from fedlab.errors import InputError
+from fedlab.errors import InputError, describe
+from fedlab.user_code import load_function
 
 
 @dataclass(frozen=True)
 class Method:
+    """A method's two classes."""
+
     strategy: type[Any]
     client: type[Any]
 
-    def schema(self) -> type[Choice]:
+    def schema(self, is_custom: bool) -> type[Choice]:
         """The `method.*` keys: those that either half declares in its `Options`."""
         fields: dict[str, Any] = {
             name: (field.annotation, field)
             for half in (self.strategy, self.client)
             for name, field in half.Options.model_fields.items()
         }
+        if taken := sorted(fields.keys() & {"name", "factory"}):
+            raise InputError(f"method.{taken[0]} is fedlab's own key. Rename that option.")
+        fields |= {"factory": (str, ...)} if is_custom else {}
         return create_model("MethodOptions", __base__=Choice, **fields)
 
 
-def find_method(name: str) -> Method:
-    entry = catalog.entry("method", name)
-    return Method(_load(entry["strategy"]), _load(entry["client"]))
+def find_method(name: str, factory: str | None = None) -> Method:
+    if name != "custom":
+        entry = catalog.entry("method", name)
+        return Method(_load(entry["strategy"]), _load(entry["client"]))
+    if not isinstance(factory, str):
+        raise InputError("method=custom needs method.factory=my_file.py:build.")
+    from fedlab.client import Client
+    from fedlab.strategy import Strategy
+
+    for package in ("clients", "strategies"):  # before the file's own folder joins the path
+        import_ours(package)
+    build = load_function("method.factory", str(Path(factory).expanduser().absolute()))
+    try:
+        method = build()
+    except Exception as error:
+        raise InputError(
+            f"method.factory: {Path(factory).name}() raised {describe(error)}"
+        ) from error
+    halves = (method.strategy, method.client) if isinstance(method, Method) else (None, None)
+    for half, base in zip(halves, (Strategy, Client)):
+        if not (isinstance(half, type) and issubclass(half, base)):
+            raise InputError(
+                f"method.factory: {Path(factory).name}() should return fedlab.methods.Method("
+                "strategy, client), with a subclass of Strategy and one of Client."
+            )
+        if missing := sorted(getattr(half, "__abstractmethods__", ())):
+            raise InputError(f"method.factory: {half.__name__} should define {missing[0]}.")
+        if not issubclass(getattr(half, "Options"), Section):  # noqa: B009
+            raise InputError(f"{half.__name__}.Options should extend fedlab.methods.Options.")
+    return method
+
+
+def method_of(options: Choice) -> Method:
+    return find_method(options.name, getattr(options, "factory", None))
 
 
 def options_for(schema: type[Section], method: Choice) -> Any:

@@ -13,6 +13,12 @@ from fedlab.config.schema import CHOICE_SCHEMAS
 from fedlab.errors import InputError, listing, suggest
 
 
+class UnknownKeyError(InputError):
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
+
+
 def split(arguments: Iterable[str]) -> dict[str, str]:
     """The text given for each key. A key's last value wins, as in Hydra."""
     texts = {}
@@ -43,8 +49,9 @@ def unknown_key(key: str, known: Iterable[str], choices: dict[str, str]) -> Inpu
         if name in schema.model_fields and name != "name"
     ]
     if owners:
-        return InputError(
-            f"{key} does not apply to {group}={choices[group]}. It goes with {listing(owners)}."
+        return UnknownKeyError(
+            f"{key} does not apply to {group}={choices[group]}. It goes with {listing(owners)}.",
+            key,
         )
     known = list(known)
     known = [name for name in known if not any(k.startswith(f"{name}.") for k in known)]
@@ -58,17 +65,20 @@ def unknown_key(key: str, known: Iterable[str], choices: dict[str, str]) -> Inpu
         hint = (
             suggest(key, own) + f" {group}={choices[group]} takes {listing(own, 20) or 'no keys'}."
         )
-    return InputError(f"Unknown key {key}.{hint}")
+    return UnknownKeyError(f"Unknown key {key}.{hint}", key)
 
 
 def parse_value(key: str, text: str, field: FieldInfo) -> Any:
     """Text keys, such as paths, are taken as typed; all others follow Hydra's grammar."""
-    if str in _alternatives(field):
-        if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
-            return text[1:-1]
+    if is_text(field):
+        if (inner := unquoted(text)) != text:
+            return inner
         if not text:
             raise InputError(f"{key} is empty. Give it a value, or leave it out.")
         return None if text == "null" else text
+    if field.annotation == list[str]:  # names of columns, which may hold spaces and any letter
+        inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+        return [unquoted(name.strip()) for name in split_at_commas(inner) if name.strip()]
     if fraction := re.fullmatch(r"(\d+\.?\d*)/([1-9]\d*\.?\d*)", text):  # as in attack.eps=8/255
         return float(fraction[1]) / float(fraction[2])
     try:
@@ -77,10 +87,35 @@ def parse_value(key: str, text: str, field: FieldInfo) -> Any:
         raise InputError(f"Cannot read the value of {key}={text}.") from None
     if override.is_sweep_override():
         raise InputError(
-            f"{key}={text} gives several values. Give one, with a point for decimals, or write "
-            "a list in brackets, such as [64,32]."
+            f"{key}={text} gives several values. Give one, with a point for decimals, write "
+            "a list in brackets, such as [64,32], or add -m for a run with each."
         )
     return override.value()
+
+
+def is_text(field: FieldInfo) -> bool:
+    return field.annotation in (str, str | None)
+
+
+def split_at_commas(text: str) -> list[str]:
+    """Those inside brackets or quotes stay. An apostrophe within a word opens no quote."""
+    parts, depth, quote = [""], 0, None
+    for character in text:
+        if quote:
+            quote = None if character == quote else quote
+        elif character in "'\"" and not parts[-1][-1:].isalnum():
+            quote = character
+        elif character == "," and depth <= 0:
+            parts.append("")
+            continue
+        else:
+            depth += (character in "([{") - (character in ")]}")
+        parts[-1] += character
+    return parts
+
+
+def unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
 
 
 def _alternatives(field: FieldInfo) -> tuple[Any, ...]:

@@ -60,8 +60,28 @@ class DigitsData(Data):
     test: Annotated[float, Field(gt=0, lt=1), _Number]
 
 
-class FileData(DigitsData):
+class ImageKeys(DigitsData):
+    image_size: Count | None
+    channels: Literal[1, 3] | None
+
+
+class FileData(ImageKeys):
     path: str | None = None
+    task: Literal["auto", "classification", "regression"]
+    label: str | None
+    client: str | None
+    ignore: list[str]
+    categorical: list[str]
+    decimal: Literal["auto", "point", "comma"]
+    sheet: str | None
+
+
+class FlowerData(ImageKeys):
+    dataset: str
+    subset: str | None
+    input: str | None
+    label: str
+    client: str | None
 
 
 class PublicData(Data):
@@ -102,6 +122,19 @@ class DirichletPartition(Partition):
 
 class ClassesPartition(Partition):
     per_client: Count
+
+
+class QuantityPartition(Partition):
+    alpha: Positive
+    min_size: Count
+
+
+class FeaturePartition(Partition):
+    strength: Annotated[float, Field(ge=0, le=1), _Number]
+
+
+class FlowerPartition(Partition):
+    partitioner: str
 
 
 class LinearModel(Choice):
@@ -177,8 +210,12 @@ class PretrainedModel(Choice):
 
 
 class Train(Section):
-    optimizer: Literal["sgd", "adam"]
+    optimizer: str  # "sgd", "adam", or a torch optimizer as in "RMSprop(alpha=0.9)"
     lr: NonNegative
+    schedule: Literal["constant", "cosine", "linear", "exponential"]
+    horizon: Count | None
+    final: Annotated[float, Field(ge=0, le=1), _Number]
+    warmup: Whole
     epochs: Count
     batch_size: Count | None
     momentum: BelowOne
@@ -190,6 +227,45 @@ class Train(Section):
         if self.momentum and self.optimizer != "sgd":
             raise ValueError("train.momentum applies to train.optimizer=sgd only")
         return self
+
+    @model_validator(mode="after")
+    def _the_schedule_has_room(self) -> Self:
+        if self.schedule == "exponential" and not self.final:
+            raise ValueError("train.schedule=exponential needs train.final above 0")
+        if self.schedule != "constant" and self.horizon and self.warmup + 1 >= self.horizon:
+            raise ValueError("train.horizon, by default rounds, should exceed train.warmup + 1")
+        return self
+
+
+class TrimmedMean(Choice):
+    trim: Annotated[float, Field(gt=0, lt=0.5), _Number]
+
+
+class Krum(Choice):
+    faulty: Whole
+    keep: Count
+
+
+class ClientPrivacy(Choice):
+    clip: Positive
+    noise: NonNegative
+    delta: Annotated[float, Field(gt=0, lt=1), _Number]
+    seeded: bool
+
+
+class TopK(Choice):
+    share: Share
+
+
+class Quantised(Choice):
+    bits: Annotated[Count, Field(le=16)]
+
+
+class Faults(Section):
+    dropout: BelowOne
+    clients: Whole
+    kind: Literal["flip", "noise"]
+    scale: NonNegative
 
 
 class Attack(Section):
@@ -239,12 +315,16 @@ class Deploy(Section):
 
 
 class Config(Section):
-    """A whole run. Its four choices are narrowed to the chosen schemas before it is checked."""
+    """A whole run. Its choices are narrowed to the chosen schemas before it is checked."""
 
     method: Choice
     data: Choice
     partition: Partition
     model: Choice
+    aggregator: Choice
+    privacy: Choice
+    compression: Choice
+    faults: Faults
     clients: Count | None
     fraction: Share
     rounds: Count
@@ -271,6 +351,12 @@ class Config(Section):
         """The user's own data, and no path to it: each node names its own."""
         return isinstance(self.data, FileData | TextFolder) and self.data.path is None
 
+    @property
+    def pieces(self) -> list[str]:
+        """Those that change how updates travel or are averaged, as keys."""
+        chosen = {g: getattr(self, g).name for g in ("aggregator", "privacy", "compression")}
+        return [f"{group}={name}" for group, name in chosen.items() if name not in ("mean", "none")]
+
     def evaluates_after(self, round: int) -> bool:
         return self._is_due(round, self.eval.every)
 
@@ -292,6 +378,7 @@ CHOICE_SCHEMAS: dict[str, dict[str, type[Choice]]] = {
         "mnist": PublicData,
         "cifar10": PublicData,
         "file": FileData,
+        "flower": FlowerData,
         "synthetic_tasks": SyntheticTasks,
         "bundled_text": TextData,
         "fortunes": TextData,
@@ -303,6 +390,9 @@ CHOICE_SCHEMAS: dict[str, dict[str, type[Choice]]] = {
         "iid": Partition,
         "dirichlet": DirichletPartition,
         "classes": ClassesPartition,
+        "quantity": QuantityPartition,
+        "features": FeaturePartition,
+        "flower": FlowerPartition,
     },
     "model": {
         "linear": LinearModel,
@@ -316,4 +406,7 @@ CHOICE_SCHEMAS: dict[str, dict[str, type[Choice]]] = {
         "transformer": TransformerModel,
         "pretrained": PretrainedModel,
     },
+    "aggregator": {"mean": Choice, "median": Choice, "trimmed_mean": TrimmedMean, "krum": Krum},
+    "privacy": {"none": Choice, "dp": ClientPrivacy},
+    "compression": {"none": Choice, "topk": TopK, "quantise": Quantised},
 }

@@ -10,10 +10,12 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from fedlab.config import schema
-from fedlab.data import partition
+from fedlab.data import flower_datasets, partition
 from fedlab.data.dataset import Dataset, Indices, OwnData, Samples
 from fedlab.data.federated import FederatedData, Shards, count_classes
-from fedlab.data.npz import load_npz
+from fedlab.data.npz import check_classes
+from fedlab.data.own_files import load_own_files
+from fedlab.data.preprocessing import Profile
 from fedlab.data.public import load_digits, load_public
 from fedlab.errors import InputError, listing
 from fedlab.images import channels_last
@@ -35,6 +37,10 @@ class _Selection:
         return cls(source, np.arange(len(source.y)), source.client if natural else None)
 
     @property
+    def inputs(self) -> NDArray[Any]:
+        return self.source.x[self.rows]
+
+    @property
     def labels(self) -> Indices:
         return self.source.y[self.rows]
 
@@ -51,7 +57,14 @@ def load_arrays(
 ) -> FederatedData:
     """With `real_targets`, a file's `y` is kept as numbers and not read as classes."""
     assert isinstance(config.data, schema.Data)
-    dataset, notes = _read_own(own, real_targets) if own else _read(config.data, real_targets)
+    dataset, notes = _read(config.data, own, real_targets)
+    is_regression = dataset.train.values is not None
+    if not (own or is_regression) and isinstance(config.data, schema.ImageKeys):
+        notes += check_classes(dataset.classes)
+    if is_regression and config.partition.name in ("dirichlet", "classes"):
+        raise InputError(
+            f"partition={config.partition.name} needs classes. Try quantity or features."
+        )
     kind, names = _choose_clients(config, dataset, notes)
     natural = kind == "natural"
 
@@ -78,8 +91,19 @@ def load_arrays(
 
     owners = train.owners
     if owners is None:
-        owners = _partition(config.partition, train.labels, len(names), rng("partition"), notes)
-        if len(unheld := np.unique(train.labels[owners < 0])):
+        _refuse_more_clients_than_samples(len(names), len(train.rows), "training ")
+        if isinstance(config.partition, schema.FeaturePartition):
+            both, strength = (
+                [(s.inputs, s.labels) for s in (train, test)],
+                config.partition.strength,
+            )
+            owners, test_owners = partition.by_features(
+                both, len(names), strength, rng("partition")
+            )
+            test = replace(test, owners=test_owners)
+        else:
+            owners = _partition(config.partition, train, len(names), rng("partition"), notes)
+        if len(unheld := np.setdiff1d(train.labels, train.labels[owners >= 0])):
             notes.append(
                 f"No client holds the classes {listing(dataset.classes[k] for k in unheld)}: "
                 "they are left out of training and of every score."
@@ -104,8 +128,17 @@ def load_arrays(
         named = listing(dataset.classes[k] for k in unseen)
         notes.append(f"These classes have test samples but no training samples: {named}.")
     idle = {} if dataset.test is None else {"data.test": "the data has its own test set"}
-    classes = dataset.classes if dataset.train.values is None else []
-    return FederatedData(shards, classes, names, kind, notes, idle)
+    classes, idle = [] if is_regression else dataset.classes, idle | dataset.idle_keys
+    data = FederatedData(shards, classes, names, kind, notes, idle, from_images=dataset.scale != 1)
+    if dataset.columns is None:
+        return data
+    x, y = shards["train"].x.cpu().numpy(), shards["train"].y.cpu().numpy()
+    profile = Profile.of(dataset.columns, x, y if is_regression and not real_targets else None)
+    data = replace(data, profile=profile, raw_columns=dataset.columns)
+    if own:  # the server has yet to add up all nodes' profiles
+        return data
+    notes += profile.notes()
+    return data.preprocessed(profile, config.dtype)
 
 
 def untested_note(clients: list[str], test_sizes: Indices) -> list[str]:
@@ -114,8 +147,7 @@ def untested_note(clients: list[str], test_sizes: Indices) -> list[str]:
     return []
 
 
-def _read_own(own: OwnData, real_targets: bool) -> tuple[Dataset, list[str]]:
-    dataset, notes = load_npz(own.path, real_targets, whole=False)
+def _as_one_client(dataset: Dataset, own: OwnData) -> Dataset:
     if len(dataset.clients or ()) > 1:
         raise InputError(
             f"{own.path} holds the clients {listing(dataset.clients or ())}. A node's file should "
@@ -126,13 +158,18 @@ def _read_own(own: OwnData, real_targets: bool) -> tuple[Dataset, list[str]]:
         return replace(samples, client=np.full(len(samples.y), own.client))
 
     train, test = owned(dataset.train), dataset.test and owned(dataset.test)
-    return Dataset(train, test, dataset.classes, [str(c) for c in range(own.clients)]), notes
+    return replace(dataset, train=train, test=test, clients=[str(c) for c in range(own.clients)])
 
 
-def _read(data: schema.Data, real_targets: bool) -> tuple[Dataset, list[str]]:
+def _read(data: schema.Data, own: OwnData | None, real_targets: bool) -> tuple[Dataset, list[str]]:
     if isinstance(data, schema.FileData):
-        assert data.path is not None
-        return load_npz(Path(data.path), real_targets)
+        if real_targets and data.task == "classification":
+            raise InputError("This method predicts numbers. Leave out data.task.")
+        path = own.path if own else Path(str(data.path))
+        dataset, notes = load_own_files(path, data, "regression" if real_targets else data.task)
+        return _as_one_client(dataset, own) if own else dataset, notes
+    if isinstance(data, schema.FlowerData):
+        return flower_datasets.load(data), []
     if isinstance(data, schema.PublicData):
         return load_public(data.name, data.path), []
     return load_digits(), []
@@ -147,7 +184,9 @@ def _choose_clients(
         kind = "natural" if dataset.clients else "iid"
     if kind == "natural":
         if not dataset.clients:
-            raise InputError("partition=natural needs data with an array named client.")
+            raise InputError(
+                "partition=natural needs data that names its clients; see data.client."
+            )
         if config.clients not in (None, len(dataset.clients)):
             raise InputError(
                 f"clients={config.clients}, but the data names {len(dataset.clients)} clients. "
@@ -167,9 +206,17 @@ def _refuse_more_clients_than_samples(clients: int, samples: int, which: str) ->
 
 
 def _partition(
-    options: schema.Partition, labels: Indices, clients: int, rng: Generator, notes: list[str]
+    options: schema.Partition, train: _Selection, clients: int, rng: Generator, notes: list[str]
 ) -> Indices:
-    _refuse_more_clients_than_samples(clients, len(labels), "training ")
+    labels, values = train.labels, train.source.values
+    if isinstance(options, schema.QuantityPartition):
+        return partition.by_quantity(len(labels), clients, options.alpha, options.min_size, rng)
+    if isinstance(options, schema.FlowerPartition):
+        targets, seed = labels if values is None else values[train.rows], int(rng.integers(2**32))
+        owners = flower_datasets.partition(options.partitioner, targets, clients, seed)
+        if unused := int((owners < 0).sum()):
+            notes.append(f"The partitioner gives {unused} training samples to no client.")
+        return owners
     if isinstance(options, schema.ClassesPartition):
         return partition.by_classes(labels, clients, options.per_client, rng)
     if isinstance(options, schema.DirichletPartition):
@@ -187,23 +234,24 @@ def _gather(split: _Selection, clients: int, dataset: Dataset, config: schema.Co
     assert split.owners is not None
     assert isinstance(config.data, schema.Data)
     rows = split.rows[np.argsort(split.owners, kind="stable")]
+    dtype = "float64" if dataset.columns else config.dtype  # a table is standardised first
     with np.errstate(over="ignore"):
-        inputs = np.ascontiguousarray(split.source.x[rows], dtype=config.dtype)
+        inputs = np.ascontiguousarray(split.source.x[rows], dtype=dtype)
     if split.source.x.dtype.itemsize > inputs.dtype.itemsize and not np.isfinite(inputs).all():
         raise InputError("The data holds numbers too large for float32. Set dtype=float64.")
-    x = _pool(torch.from_numpy(inputs).div_(dataset.scale), config.data.pool)
+    x = pool(torch.from_numpy(inputs).div_(dataset.scale), config.data.pool)
     y = torch.from_numpy(split.source.y[rows])
     if split.source.values is not None:
-        y = torch.from_numpy(split.source.values[rows].astype(config.dtype))
+        y = torch.from_numpy(split.source.values[rows].astype(dtype))
     sizes = np.bincount(split.owners, minlength=clients)
     return Shards(x.to(config.device), y.to(config.device), sizes)
 
 
-def _pool(x: torch.Tensor, size: int) -> torch.Tensor:
+def pool(x: torch.Tensor, size: int) -> torch.Tensor:
     if size == 1:
         return x
     if channels_last(x.shape[1:]):
-        return _pool(x.movedim(-1, 1), size).movedim(1, -1).contiguous()
+        return pool(x.movedim(-1, 1), size).movedim(1, -1).contiguous()
     if x.ndim not in (3, 4) or x.shape[-1] % size or x.shape[-2] % size:
         raise InputError(
             f"data.pool={size} needs images whose sides it divides; a sample has shape "

@@ -2,6 +2,8 @@
 
 import zlib
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import Annotated
 
 import numpy as np
@@ -11,6 +13,7 @@ from fedlab.config.schema import Count, Section, Whole
 from fedlab.data.arrays import untested_note
 from fedlab.data.dataset import Indices
 from fedlab.data.npz import check_classes
+from fedlab.data.preprocessing import Profile, unit_notes
 from fedlab.errors import InputError, listing
 
 
@@ -31,6 +34,8 @@ class Description(Section):
     partition: str
     notes: list[str]
     idle_keys: dict[str, str]
+    profile: Profile | None
+    from_images: bool
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class Census:
     nodes: list[Description]  # in client order
     classes: list[str]
     notes: list[str]
+    profile: Profile | None
 
     @classmethod
     def of(cls, nodes: list[Description]) -> "Census":
@@ -47,15 +53,25 @@ class Census:
         if len(set(names)) < len(names):
             raise InputError(f"Two nodes have the same name: {listing(names, 30)}.")
         for node in nodes:
-            if (node.input_shape, set(node.sizes)) != (nodes[0].input_shape, set(nodes[0].sizes)):
+            both = f"{nodes[0].name} and {node.name}"
+            if bool(node.profile) != bool(nodes[0].profile):
+                raise InputError(f"Only one of {both} has a table. Their data must be alike.")
+            if bool(node.classes) != bool(nodes[0].classes):
+                raise InputError(f"Only one of {both} seems to have classes. Set data.task.")
+            if set(node.sizes) != set(nodes[0].sizes) or (
+                node.input_shape != nodes[0].input_shape and not node.profile
+            ):
                 raise InputError(
                     f"A sample of {nodes[0].name} has shape {nodes[0].input_shape}, and one of "
                     f"{node.name} has {node.input_shape}. They must be the same."
                 )
         notes = [f"{n.name}: " * n.own_file + note for n in nodes for note in n.notes]
-        census = cls(
-            nodes, _all_classes([node.classes for node in nodes]), list(dict.fromkeys(notes))
-        )
+        profiles = [node.profile for node in nodes if node.profile]
+        profile = reduce(add, profiles) if profiles and nodes[0].own_file else nodes[0].profile
+        notes += profile.notes() if profile else []
+        notes += unit_notes({node.name: node.profile for node in nodes if node.profile})
+        classes = _all_classes([node.classes for node in nodes])
+        census = cls(nodes, classes, list(dict.fromkeys(notes)), profile)
         for split, key in (("test", "data.test"), ("val", "data.validation")):
             if split in census.sizes and not census.sizes[split].any():
                 raise InputError(
@@ -76,7 +92,11 @@ class Census:
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        return self.nodes[0].input_shape
+        return (len(self.profile.inputs),) if self.profile else self.nodes[0].input_shape
+
+    @property
+    def from_images(self) -> bool:
+        return self.nodes[0].from_images
 
     @property
     def idle_keys(self) -> dict[str, str]:

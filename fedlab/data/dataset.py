@@ -1,13 +1,20 @@
 """A data set as it is read, before it is dealt out to clients."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Indices = NDArray[np.int64]
+
+
+class Column(NamedTuple):
+    """Of a table. In `x` a category is its position here, and a missing number is NaN."""
+
+    name: str
+    categories: list[str] | None  # "" is a missing one
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,8 @@ class Dataset:
     classes: list[str]
     clients: list[str] | None = None
     scale: float = 1.0  # inputs are divided by this, once they are cut down to size
+    columns: list[Column] | None = None  # if it is a table
+    idle_keys: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedlab.data.dataset import Indices
+from fedlab.data.dataset import Column, Indices
+from fedlab.data.preprocessing import Profile
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,9 @@ class FederatedData:
     partition: str
     notes: list[str]  # what the user should know about how the data was read and dealt
     idle_keys: dict[str, str] = field(default_factory=dict)  # with the reason for each
+    profile: Profile | None = None  # of a table's training rows
+    raw_columns: list[Column] | None = None  # for as long as `x` holds a table's own cells
+    from_images: bool = False
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -56,13 +60,28 @@ class FederatedData:
         }
         return replace(self, splits=splits, classes=classes)
 
+    def preprocessed(self, profile: Profile, dtype: str) -> "FederatedData":
+        assert self.raw_columns is not None
+        splits = {}
+        for split, shards in self.splits.items():
+            x = profile.transform(self.raw_columns, shards.x.cpu().numpy(), dtype)
+            inputs, y = torch.from_numpy(x).to(shards.x.device), shards.y
+            if profile.target:
+                y = (y - profile.target.mean) / profile.target.spread
+            splits[split] = Shards(
+                inputs, y.to(inputs) if y.is_floating_point() else y, shards.sizes
+            )
+        return replace(self, splits=splits, profile=profile, raw_columns=None)
+
     def value_range(self) -> tuple[float, float]:
+        if self.raw_columns is not None:  # a table's extremes are somebody's own values
+            return 0.0, 0.0
         ends = [shards.x.aminmax() for shards in self.splits.values() if len(shards.x)]
         return min(float(low) for low, _ in ends), max(float(high) for _, high in ends)
 
     def fingerprint(self) -> str:
         """Changes if any sample, label or owner does."""
-        checksum = 0
+        checksum = zlib.crc32(repr((self.classes, self.raw_columns)).encode())
         for shards in self.splits.values():
             for array in (shards.x.cpu().numpy(), shards.y.cpu().numpy(), shards.sizes):
                 checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)

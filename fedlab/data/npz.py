@@ -12,6 +12,7 @@ from fedlab.data.dataset import Dataset, Indices, Samples
 from fedlab.errors import InputError, listing, suggest
 
 Array = NDArray[Any]
+MOST_BYTES = 16_000_000_000
 _NAMES = ("x", "y", "client", "x_test", "y_test", "client_test")
 _OTHER_SPELLINGS = {
     **{f"{name}_train": name for name in ("x", "y", "client")},
@@ -20,34 +21,68 @@ _OTHER_SPELLINGS = {
 }
 
 
-def load_npz(
-    path: Path, real_targets: bool = False, *, whole: bool = True
-) -> tuple[Dataset, list[str]]:
-    """The data, and notes on what the user may not expect. One client's part may lack classes."""
+def load_npz(files: dict[str, Path], task: str) -> tuple[Dataset, list[str]]:
+    """`files` are by client, or a single one under the name "". Also returns notes for the user."""
+    parts, notes = [], []
+    for client, path in files.items():
+        try:
+            arrays, own_notes = _read(path)
+            notes += own_notes
+            if len(files) == 1 and not client:
+                return _assemble(arrays, task), notes
+            own = _assemble(arrays, task)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        if len(own.clients or ()) > 1:
+            raise InputError(f"{path} is one client's file, and its array client names several.")
+        for suffix, samples in (("", own.train), ("_test", own.test)):
+            if samples is not None:
+                labels = samples.values
+                if labels is None:
+                    labels = _column(f"y{suffix}", arrays[f"y{suffix}"], len(samples.y))
+                name = int(client) if all(map(str.isdecimal, files)) else client
+                arrays |= {f"x{suffix}": samples.x, f"y{suffix}": labels}
+                arrays[f"client{suffix}"] = np.full(len(labels), name)
+        parts.append(arrays)
+    return _assemble(_joined(parts, list(files.values())), task), notes
+
+
+def read_inputs(path: Path) -> Array:
+    """The array x alone, of a file that may have no labels."""
     try:
-        arrays, notes = _read(path)
-        dataset = _assemble(arrays, real_targets)
-        return dataset, notes + (
-            check_classes(dataset.classes) if whole and not real_targets else []
-        )
+        return _inputs("x", _read(path, labelled=False)[0]["x"])
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _joined(parts: list[dict[str, Array]], paths: list[Path]) -> dict[str, Array]:
+    def layout(arrays: dict[str, Array]) -> dict[str, object]:
+        return {name: (a.shape[1:], a.dtype.kind == "U") for name, a in arrays.items()}
+
+    for arrays, path in zip(parts, paths):
+        if layout(arrays) != layout(parts[0]):
+            raise InputError(
+                f"{paths[0]} and {path} differ in their arrays, in a sample's shape, or in "
+                "whether labels are text. Make them alike."
+            )
+    return {name: np.concatenate([arrays[name] for arrays in parts]) for name in parts[0]}
 
 
 def check_classes(classes: list[str]) -> list[str]:
     """Returns a note if the labels are not the positions of the model's outputs."""
     if len(classes) < 2:
-        raise InputError(f"every label in y is {classes[0]}; at least two classes are needed.")
+        raise InputError(f"Every label is {classes[0]}; at least two classes are needed.")
+    spellings: dict[str, str] = {}
+    for name in classes:
+        if (first := spellings.setdefault(name.casefold(), name)) != name and len(name) > 1:
+            raise InputError(f"The labels {first} and {name} differ only in letter case.")
     if classes == [str(index) for index in range(len(classes))]:
         return []
     return [f"The model's outputs stand for the labels {listing(classes)}, in this order."]
 
 
-def _read(path: Path) -> tuple[dict[str, Array], list[str]]:
-    if not path.exists():
-        neighbours = [file.name for file in path.parent.glob("*.npz")]
-        raise InputError(f"no such file.{suggest(path.name, neighbours)}")
-    if not path.is_file() or not zipfile.is_zipfile(path):
+def _read(path: Path, labelled: bool = True) -> tuple[dict[str, Array], list[str]]:
+    if not zipfile.is_zipfile(path):
         raise InputError(
             "this is not an .npz file, or it is cut short. Write one with "
             "numpy.savez(path, x=inputs, y=labels)."
@@ -55,6 +90,8 @@ def _read(path: Path) -> tuple[dict[str, Array], list[str]]:
     arrays: dict[str, Array] = {}
     notes = []
     with np.load(path, allow_pickle=False) as archive:
+        if (size := sum(entry.file_size for entry in archive.zip.infolist())) > MOST_BYTES:
+            raise InputError(f"it unpacks to {size:,} bytes, and may have {MOST_BYTES:,}.")
         for stored in archive.files:
             name = stored.strip().lower()
             name = _OTHER_SPELLINGS.get(name, name)
@@ -66,7 +103,9 @@ def _read(path: Path) -> tuple[dict[str, Array], list[str]]:
                 raise InputError(f"two arrays stand for {name}. Keep one.")
             else:
                 arrays[name] = _read_array(archive, stored)
-        if missing := [name for name in _needed(arrays) if name not in arrays]:
+        if missing := [
+            name for name in (_needed(arrays) if labelled else "x") if name not in arrays
+        ]:
             raise InputError(
                 f"no array named {listing(missing)}; it holds {listing(archive.files) or 'none'}."
             )
@@ -92,7 +131,10 @@ def _read_array(archive: Any, name: str) -> Array:
         raise InputError(f"the array {name} is damaged ({error}).") from None
 
 
-def _assemble(arrays: dict[str, Array], real_targets: bool) -> Dataset:
+def _assemble(arrays: dict[str, Array], task: str) -> Dataset:
+    y = arrays["y"]
+    has_fractions = y.dtype.kind == "f" and bool((y[np.isfinite(y)] % 1).any())
+    real_targets = task == "regression" or (task == "auto" and has_fractions)
     suffixes = ["", "_test"] if "x_test" in arrays else [""]
     inputs = [_inputs(f"x{suffix}", arrays[f"x{suffix}"]) for suffix in suffixes]
     if inputs[0].shape[1:] != inputs[-1].shape[1:]:
@@ -162,7 +204,7 @@ def _column(name: str, values: Array, rows: int) -> Array:
     ):
         raise InputError(
             f"{name}[{odd.argmax()}] is {values[odd.argmax()]}, which is neither a whole number "
-            "nor text. This method trains classifiers."
+            "nor text."
         )
     return values.astype(np.int64)
 

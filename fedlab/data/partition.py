@@ -10,6 +10,7 @@ from fedlab.data.dataset import Indices
 from fedlab.errors import InputError
 
 _DIRICHLET_DRAWS = 20
+_MOST_FOR_A_DIRECTION, _POWER_STEPS = 5000, 50
 _MOST_MOVED = 0.05  # a split that needs more samples moved is no longer the one asked for
 
 
@@ -68,6 +69,49 @@ def by_classes(labels: Indices, clients: int, per_client: int, rng: Generator) -
             f"partition.per_client={per_client} classes. Lower either."
         )
     return deal(labels, apportion(totals, holds, rng), rng)
+
+
+def by_quantity(samples: int, clients: int, alpha: float, min_size: int, rng: Generator) -> Indices:
+    """Each client gets `min_size` random samples, and a Dirichlet draw shares out the rest."""
+    if (spare := samples - clients * min_size) < 0:
+        raise InputError(
+            f"The {samples} training samples cannot give each of {clients} clients "
+            f"partition.min_size={min_size}. Lower either."
+        )
+    sizes = min_size + apportion(np.array([spare]), rng.dirichlet(np.full(clients, alpha), 1), rng)
+    return deal(np.zeros(samples, np.int64), sizes, rng)
+
+
+def by_features(
+    splits: list[tuple[NDArray[Any], Indices]], clients: int, strength: float, rng: Generator
+) -> list[Indices]:
+    """Cuts each class into equal slices along the direction in which classes vary most inside.
+
+    So p(x | y) differs between clients and p(y) does not. The first split sets the direction.
+    """
+    x, labels = splits[0]
+    rows = rng.permutation(len(x))[:_MOST_FOR_A_DIRECTION]
+    sample, labels = x[rows].reshape(len(rows), -1).astype(np.float64), labels[rows]
+    known = np.ma.masked_invalid(sample)
+    mean, spread = known.mean(0).filled(0), known.std(0).filled(0) + 1e-12
+    spread = np.maximum(spread, spread.mean()) if x.ndim > 2 else spread  # pixels share a unit
+    sample = np.nan_to_num((sample - mean) / spread)
+    for label in np.unique(labels):
+        sample[labels == label] -= sample[labels == label].mean(0)
+    direction = rng.standard_normal(sample.shape[1])
+    for _ in range(_POWER_STEPS):
+        direction = sample.T @ (sample @ direction)
+        direction /= np.linalg.norm(direction) or 1
+    weights = direction / spread / ((sample @ direction).std() or 1)
+    owners = []
+    for x, labels in splits:
+        blocks = np.array_split(x.reshape(len(x), len(mean)), 1 + len(x) // _MOST_FOR_A_DIRECTION)
+        places = np.concatenate([np.nan_to_num(block - mean) @ weights for block in blocks])
+        keys = strength * places + np.sqrt(1 - strength**2) * rng.standard_normal(len(x))
+        totals = np.bincount(labels)
+        shares = (ranks(labels, keys) + rng.random(len(totals))[labels]) / totals[labels]
+        owners.append((shares * clients).astype(np.int64))
+    return owners
 
 
 def following(labels: Indices, train_counts: Indices, rng: Generator) -> Indices:

@@ -28,8 +28,9 @@ def load_tasks(config: schema.Config, own: OwnData | None = None) -> FederatedDa
             )
         data = load_arrays(config, own, real_targets=True)
         if data.partition != "natural":
-            raise InputError(f"{config.data.path} needs an array named client: each row's task.")
-        _note_if_far_from_white(data)
+            raise InputError(f"{config.data.path} should name each row's task as its client.")
+        if data.raw_columns is None:
+            _note_if_far_from_white(data)
         return replace(data, idle_keys=data.idle_keys | {"model.whiten": "a file is used as it is"})
     return _from_classes(config)
 

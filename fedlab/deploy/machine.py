@@ -141,7 +141,7 @@ def write_node_config(site: Site) -> None:
         "num-partitions": site.clients,
         "name": site.name,
         "state-dir": str(site.folder / "state"),
-        "data-path": site.data,
+        "data-path": site.data and str(site.folder / Path(site.data).expanduser()),
         "device": site.device,
     }
     given = {key: value for key, value in settings.items() if value is not None}

@@ -44,12 +44,13 @@ class Relay(Display):
         self.tell(done=done)
         yield lambda row: self.tell(row=row)
 
-    def send_folder(self, folder: Path) -> str:
+    def send_folder(self, folder: Path, with_checkpoint: bool = True) -> str:
         """Returns the archive's checksum."""
-        older_checkpoints = sorted(folder.glob("checkpoint/*.safetensors"))[:-1]
+        checkpoints = sorted(folder.glob("checkpoint/*"))
+        withheld = checkpoints[:-1] if with_checkpoint else checkpoints
         with tempfile.TemporaryFile() as file:
             with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-                for path in sorted(set(folder.rglob("*")) - set(older_checkpoints)):
+                for path in sorted(set(folder.rglob("*")) - set(withheld)):
                     name = path.relative_to(folder)
                     if path.is_file() and name.parts[0] not in _STAYS:
                         archive.write(path, _RENAMED.get(name.as_posix(), name.as_posix()))

@@ -41,6 +41,7 @@ def serve_deployed(config: Config, grid: Grid, context: Context) -> None:
         print(result_text(carry_out(config, grid, folder, Display(quiet=False))))
         return
     relay = Relay(partial(private.push_log, grid))
+    send_folder = partial(relay.send_folder, folder, config.privacy.name == "none")  # its secret
     try:
         if submitted == "with rounds" and not (folder / "config.yaml").exists():
             raise InputError(f"This server does not hold the run: there is no {folder}.")
@@ -50,9 +51,9 @@ def serve_deployed(config: Config, grid: Grid, context: Context) -> None:
         raise
     except RunError as error:
         reason = str(error).removesuffix(f" Details are in {folder / 'run.log'}.")
-        relay.tell(end=relay.send_folder(folder), error=reason)
+        relay.tell(end=send_folder(), error=reason)
         raise
-    relay.tell(end=relay.send_folder(folder))
+    relay.tell(end=send_folder())
 
 
 def carry_out(config: Config, grid: Grid, folder: Path, display: Display) -> Result:

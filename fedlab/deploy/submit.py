@@ -169,7 +169,7 @@ def _records(control: private.Control, run: int) -> Iterator[relay.Record]:
 def _adopt_resolved_config(config: Config, folder: RunFolder) -> None:
     """The server has learnt what `auto` stands for. Paths stay those of this machine."""
     if (path := folder.path / "server-config.yaml").exists():
-        ours = {name: config.as_dict()[name] for name in ("model", "deploy")}
+        ours = {name: config.as_dict()[name] for name in ("model", "method", "deploy")}
         folder.write_config(compose([], read_config(path) | ours))
         path.unlink()
 

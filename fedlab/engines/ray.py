@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import re
 import signal
 import socket
 import tempfile
@@ -29,6 +30,7 @@ from fedlab.payload import Replies
 from fedlab.workers import available_cores
 
 log = logging.getLogger(__name__)
+_WORKER_DIED = r"ray\.exceptions\.\w*(Actor|OutOfMemory|Crashed|Died)"
 _POLL_SECONDS = 0.02
 _MOST_NODES = 100  # Flower's dispatcher slows down with the square of their number
 
@@ -51,7 +53,12 @@ class RayEngine(MessageEngine):
         return super().exchange(request)
 
     def deliver(self, messages: list[Message]) -> list[Message]:
-        return self._send(messages, self.setup.config.round.deadline)
+        replies = self._send(messages, self.setup.config.round.deadline)
+        # Flower would keep giving work to the dead actor, which fails faster than the others work.
+        for reply in replies:
+            if reply.has_error() and re.search(_WORKER_DIED, str(reply.error.reason)):
+                raise RunError("A Ray worker died, perhaps for lack of memory. Try fedlab resume.")
+        return replies
 
     def close(self) -> None:
         if self._running is not None:

@@ -1,10 +1,9 @@
 """A config as a Flower app: its files, and the config read back from them on any machine."""
 
-import ast
 import io
 import shlex
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from fedlab.config.files import read_config
 from fedlab.config.schema import Config
 from fedlab.errors import InputError, listing
 from fedlab.flower import private
+from fedlab.user_code import sources_of
 
 _CONFIG = "config.yaml"
 _MODULE = '''"""The method, data and model in config.yaml, as a Flower app."""
@@ -33,7 +33,7 @@ _NOT_KEYS = ("keys", "run-name", "submitted")
 
 
 def app_files(config: Config, run_config: Mapping[str, str] | None = None) -> dict[str, bytes]:
-    """The user's model files travel inside. Data never does."""
+    """The user's model and method files travel inside. Data never does."""
     settings, files = config.as_dict(), {}
     settings["deploy"] |= {"federation": None, "connection": None}
     settings["ray"]["address"] = None
@@ -44,7 +44,7 @@ def app_files(config: Config, run_config: Mapping[str, str] | None = None) -> di
         folders += [path.parent] * (path.parent not in folders)
         inside = f"user_code/{folders.index(path.parent)}"
         section["factory"] = f"{inside}/{path.name}:{function}"
-        for source in _sources(path, path.parent, set()):
+        for source in sources_of(path):
             files[f"{inside}/{source.relative_to(path.parent).as_posix()}"] = source.read_bytes()
     app = {
         "publisher": "fedlab",
@@ -67,7 +67,7 @@ def bundle_of(files: dict[str, bytes]) -> bytes:
     try:
         bundle = private.build_bundle(files)
     except ValueError as error:
-        raise InputError(f"Flower cannot pack the model's files: {error}") from None
+        raise InputError(f"Flower cannot pack your code: {error}") from None
     if dropped := sorted(files.keys() - set(zipfile.ZipFile(io.BytesIO(bundle)).namelist())):
         raise InputError(f"Flower leaves files with these names out of an app: {listing(dropped)}.")
     return bundle
@@ -101,23 +101,6 @@ def keys_in(run_config: Mapping[str, Any]) -> list[str]:
 def _with_factories(settings: dict[str, Any]) -> list[dict[str, Any]]:
     model = settings.get("model")
     sections = [model, *model.get("members", ())] if isinstance(model, dict) else []
-    return [section for section in sections if "factory" in section]
-
-
-def _sources(file: Path, root: Path, seen: set[Path]) -> Iterator[Path]:
-    """A file, and the modules and packages beside it that it imports."""
-    if file in seen:
-        return
-    seen.add(file)
-    try:
-        tree = ast.parse(file.read_bytes())
-    except (OSError, SyntaxError, ValueError) as error:
-        raise InputError(f"model.factory: cannot read {file}: {error}") from None
-    yield file
-    for node in ast.walk(tree):
-        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        if isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            names = [node.module]
-        for top in {name.partition(".")[0] for name in names} - {"fedlab"}:
-            for source in [*root.glob(f"{top}.py"), *sorted(root.glob(f"{top}/**/*.py"))]:
-                yield from _sources(source, root, seen)
+    return [
+        s for s in (*sections, settings.get("method")) if isinstance(s, dict) and "factory" in s
+    ]

@@ -86,7 +86,8 @@ class Courier:
         setup, tally = self._setup, Tally(request, self._setup)
         ticket = {"ticket": self._attempt + request.round}
         contents = write(request, tally, {**config, **self._header, **ticket})
-        terms = {"classes": setup.classes, "clip": setup.config.attack.clip}
+        profile = setup.profile and setup.profile.model_dump()
+        terms = {"classes": setup.classes, "clip": setup.config.attack.clip, "profile": profile}
         for client, content in contents.items():
             header = content.config_records["config"]
             header["accepted"] = self.accepted[client].tolist()

@@ -21,12 +21,13 @@ from fedlab import atomic
 from fedlab.client import Client
 from fedlab.config.compose import compose
 from fedlab.config.deciding import settings_checksum
-from fedlab.config.methods import find_method
+from fedlab.config.methods import method_of
 from fedlab.config.schema import Config
 from fedlab.data.census import Description
 from fedlab.data.dataset import OwnData
 from fedlab.data.federated import FederatedData
 from fedlab.data.load import load_data
+from fedlab.data.preprocessing import Profile
 from fedlab.errors import InputError
 from fedlab.flower import codec
 from fedlab.flower.node_state import DiskStates, states_of
@@ -57,7 +58,10 @@ class Node:
         terms = json.loads(self.terms)
         if terms["fingerprint"] != self.data.fingerprint():
             raise InputError("This node's data is not the same as when the run began.")
-        return self.data.with_classes(terms["classes"])
+        data = self.data.with_classes(terms["classes"])
+        if data.raw_columns is None:
+            return data
+        return data.preprocessed(Profile.model_validate(terms["profile"]), self.config.dtype)
 
     @cached_property
     def client(self) -> Client:
@@ -68,7 +72,7 @@ class Node:
             clip = json.loads(self.terms)["clip"]
             attack = config.attack.model_copy(update={"clip": clip and tuple(clip)})
             config = config.model_copy(update={"attack": attack})
-        return find_method(config.method.name).client(make_setup(config, self.agreed_data))
+        return method_of(config.method).client(make_setup(config, self.agreed_data))
 
     @cached_property
     def networks(self) -> list[PlainNetwork]:
@@ -143,6 +147,8 @@ class Node:
             partition=data.partition,
             notes=notes,
             idle_keys=data.idle_keys,
+            profile=data.profile,
+            from_images=data.from_images,
         )
 
     def _keep_model(
@@ -150,7 +156,7 @@ class Node:
     ) -> RecordDict:
         setup = self.client.setup
         weights = received.shared | (self.client.personal_weights(state) or {})
-        about = {"format": FORMAT, "round": server_round, "classes": setup.classes}
+        about = {"format": FORMAT, "round": server_round, "classes": setup.classes, "client": index}
         state_dict = setup.architecture_of(index).state_dict(weights)
         atomic.write(folder / "model.safetensors", serialise(state_dict, about))
         nothing = {"num-examples": setup.like.new_zeros(1)}

@@ -107,9 +107,10 @@ class Delivery:
                 if from_node and send == self._sends[client]:
                     self._with_node.pop(client, None)
             elif (sender := self._work.pop(asked, None)) is not None:
-                if from_node:
+                crashed = reply.has_error() and reply.error.code == private.CLIENT_CRASHED
+                if from_node and not crashed:
                     self._answers.setdefault(sender, answer_in(reply))
-                elif sender not in self._work.values():  # the SuperLink gave up on the last one
+                elif sender not in self._work.values():  # the last one sent is lost too
                     self._with_node.pop(sender, None)
 
     def _names(self, clients: set[int]) -> str:

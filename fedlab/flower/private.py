@@ -2,11 +2,14 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from flwr.app import Message
 from flwr.clientapp import ClientApp
+from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid, ServerApp
 from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER
 from flwr.supercore.run import Run
@@ -14,6 +17,7 @@ from flwr.supercore.task_identity import TaskIdentity
 
 SERVER_NODE_ID = 1
 CLIENT_RAISED = 2  # Flower's error code for an exception in a ClientApp
+CLIENT_CRASHED = ErrorCode.CLIENT_APP_CRASHED  # its process died, and its node lives
 NODE_PULLS, NODE_PUSHES = "/v1/fleet/pull-messages", "/v1/fleet/push-messages"
 NODE_KEY_HEADER = FLEET_HTTP_PUBLIC_KEY_HEADER
 
@@ -88,6 +92,30 @@ def load_app(reference: str, folder: Path) -> Any:
     from flwr.supercore.object_ref import load_app
 
     return load_app(reference, ImportError, folder)
+
+
+@contextmanager
+def legacy_clients_in_order() -> Iterator[None]:
+    """The server behind a `server_fn` calls its clients from threads, in any order."""
+    from unittest.mock import patch
+
+    from flwr.server import server
+
+    def in_order(call: Any, client_instructions: Any, max_workers: Any, **more: Any) -> Any:
+        results, failures = list[Any](), list[Any]()
+        for proxy, instruction in client_instructions:
+            try:
+                result = call(proxy, instruction, **more)
+                (results if result[1].status.code.name == "OK" else failures).append(result)
+            except Exception as error:
+                failures.append(error)
+        return results, failures
+
+    with (
+        patch.object(server, "fit_clients", partial(in_order, server.fit_client)),
+        patch.object(server, "evaluate_clients", partial(in_order, server.evaluate_client)),
+    ):
+        yield
 
 
 def build_bundle(files: dict[str, bytes]) -> bytes:

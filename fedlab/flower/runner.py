@@ -1,10 +1,13 @@
 """Runs anyone's Flower app in this process, one node after another."""
 
+import os
 import random
 import sys
+import threading
 import traceback
 from bdb import BdbQuit
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,27 @@ from flwr.serverapp import ServerApp
 from fedlab.errors import InputError, RunError, describe, suggest
 from fedlab.flower import private
 from fedlab.flower.grid import InProcessGrid
+from fedlab.workers import single_threaded_operators
+
+_MOST_ASKINGS = 15  # Flower asks once a second
+
+
+class _ClosedGrid(InProcessGrid):
+    """No further node can join, so an app that keeps asking for one would wait for ever."""
+
+    _askings = 0
+
+    def get_node_ids(self) -> list[int]:
+        self._askings += threading.current_thread() is threading.main_thread()
+        if self._askings > _MOST_ASKINGS:
+            raise InputError(
+                f"The app waits for more than {len(self.contexts)} nodes. Raise --nodes."
+            )
+        return super().get_node_ids()
+
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        self._askings = 0
+        return super().pull_messages(message_ids)
 
 
 def run_app(folder: Path, nodes: int, seed: int, run_config: Sequence[str] = ()) -> None:
@@ -33,7 +57,9 @@ def run_app(folder: Path, nodes: int, seed: int, run_config: Sequence[str] = ())
     def watched(message: Message, context: Context) -> Message:
         calls[0] += 1
         try:
-            return client(message, context)
+            reply = client(message, context)
+            errors.extend([str(reply.error.reason)] if reply.has_error() else [])
+            return reply
         except BdbQuit:
             raise KeyboardInterrupt from None
         except Exception as error:
@@ -42,9 +68,14 @@ def run_app(folder: Path, nodes: int, seed: int, run_config: Sequence[str] = ())
             errors.append(describe(error))
             raise
 
-    grid = InProcessGrid(watched, nodes, run_config=settings)
+    grid = _ClosedGrid(watched, nodes, run_config=settings)
     try:
-        server(grid, Context(grid.run.run_id, private.SERVER_NODE_ID, {}, RecordDict(), settings))
+        # With one thread, no result depends on the machine's cores, and a busy core stalls nothing.
+        threads = nullcontext() if "OMP_NUM_THREADS" in os.environ else single_threaded_operators()
+        with threads, private.legacy_clients_in_order():
+            server(
+                grid, Context(grid.run.run_id, private.SERVER_NODE_ID, {}, RecordDict(), settings)
+            )
     except BdbQuit:
         raise KeyboardInterrupt from None
     except (InputError, RunError):

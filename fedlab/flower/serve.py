@@ -8,7 +8,7 @@ from flwr.app import Context, Message, RecordDict
 from flwr.serverapp import Grid
 
 from fedlab.config.compose import compose
-from fedlab.config.methods import find_method
+from fedlab.config.methods import method_of
 from fedlab.config.schema import Config
 from fedlab.data.census import Census
 from fedlab.data.load import load_data
@@ -53,7 +53,7 @@ def strategy_for(grid: Grid, overrides: Sequence[str]) -> Strategy:
     census = Census.of(roster.gather())
     setup = make_setup(config, census)
     check_setup(setup, census)
-    strategy: Strategy = find_method(config.method.name).strategy(setup)
+    strategy: Strategy = method_of(config.method).strategy(setup)
     strategy.use_nodes(roster)
     return strategy
 

@@ -22,6 +22,7 @@ class Architecture:
     module: nn.Module  # a template: it is copied, and never run or changed
     input_shape: tuple[int, ...]
     takes_tokens: bool
+    takes_indices: bool  # its inputs are turned into whole numbers on their way in
     weights: Tensors  # initial parameters and buffers, a tied one under its first name only
     aliases: dict[str, str]  # each name in the state_dict, and its name in `weights`
     trainable: tuple[str, ...]
@@ -50,13 +51,16 @@ class Architecture:
 def examine(label: str, module: nn.Module, samples: Tensor, classes: int) -> Architecture:
     """Runs `module` on a few `samples`, and refuses it if it is no classifier for them."""
     try:
+        takes_indices = _feed_indices_if_needed(module, samples)
         with torch.no_grad():
             logits = module.eval()(samples.clone())  # also gives lazy layers their shapes
         trial = deepcopy(module)
-        if not isinstance(logits, Tensor) or logits.shape != (len(samples), classes):
+        shapes = [(len(samples), classes), *[(len(samples),)] * (classes == 1)]
+        if not isinstance(logits, Tensor) or logits.shape not in shapes:
             got = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+            wanted = "one logit per class" if classes > 1 else "one number per sample"
             raise InputError(
-                f"The model {label} should return one logit per class, as a tensor of shape "
+                f"The model {label} should return {wanted}, as a tensor of shape "
                 f"{(len(samples), classes)} for {len(samples)} samples. It returned {got}."
             )
         features = find_features(trial, samples) if samples.is_floating_point() else None
@@ -80,6 +84,7 @@ def examine(label: str, module: nn.Module, samples: Tensor, classes: int) -> Arc
     return Architecture(
         label=label,
         takes_tokens=not samples.is_floating_point(),
+        takes_indices=takes_indices,
         module=module,
         input_shape=tuple(samples.shape[1:]),
         weights={name: tensors[name].detach().contiguous() for name in first_names.values()},
@@ -94,10 +99,28 @@ def examine(label: str, module: nn.Module, samples: Tensor, classes: int) -> Arc
     )
 
 
+def _feed_indices_if_needed(module: nn.Module, samples: Tensor) -> bool:
+    """All data is held as floats, which an embedding refuses."""
+    try:
+        with torch.no_grad():
+            module.eval()(samples.clone())
+    except RuntimeError as error:
+        if "'indices'" not in str(error):
+            raise
+        module.register_forward_pre_hook(_as_indices)
+        return True
+    return False
+
+
+def _as_indices(module: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:
+    return (inputs[0].long(),)
+
+
 def _signature(module: nn.Module, samples: Tensor) -> list[float]:
     with torch.no_grad(), StreamedDropout(Stream.of(0)):
         logits = [module.train(training)(samples.clone()) for training in (False, True)]
-    return [float(value) for each in logits for value in each[0, :4].nan_to_num()]
+    firsts = (each.reshape(len(samples), -1)[0, :4] for each in logits)
+    return [float(value) for each in firsts for value in each.nan_to_num()]
 
 
 def _find_randomness(module: nn.Module, samples: Tensor) -> tuple[bool, bool]:

@@ -33,7 +33,7 @@ def build_architectures(
     for index, member in enumerate(members_of(config.model)):
         seed = Stream.of(config.seed).child("weights", index).seed()
         with global_rng.seeded(seed), torch.enable_grad():
-            label, module = build_module(member, input_shape, classes)
+            label, module = build_module(member, input_shape, max(classes, 1))
             architectures.append(examine(label, module.to(like), samples, outputs))
     return architectures
 

@@ -38,9 +38,13 @@ def _charts(summary: dict[str, Any], rows: list[Metrics], federation: Federation
     data, metric = federation.census, federation.strategy.client_metric
     names = list(dict.fromkeys(name for row in rows for name in row))
     label = " (personalised)" if summary["personalised"] else ""
+    endings: dict[str, str | tuple[str, ...]] = {f"Accuracy{label}": "accuracy", "Loss": "loss"}
+    if "rmse" in names:  # train_loss may be in standard units
+        endings = {f"Error{label}": ("rmse", "mae"), "Training loss": "train_loss"}
+    endings["Privacy spent"] = "epsilon"
     curves = {
         title: [name for name in names if name.endswith(ending) and "/" not in name]
-        for title, ending in ((f"Accuracy{label}", "accuracy"), ("Loss", "loss"))
+        for title, ending in endings.items()
     }
     charts = {}
     for title, wanted in (curves | federation.strategy.curves()).items():

@@ -19,7 +19,7 @@ FORMAT = 1
 _CONFIG, _SUMMARY = "config.yaml", "summary.json"
 _OUTPUTS = (
     *(_CONFIG, _SUMMARY, "metrics.jsonl", "model.safetensors", "report.html", "run.log"),
-    *("checkpoint", "personal", "tensorboard"),
+    *("checkpoint", "personal", "tensorboard", "inputs.json"),
 )
 
 

@@ -15,6 +15,7 @@ from fedlab.runs.folder import RunFolder, new_folder
 from fedlab.runs.history import read_rows
 from fedlab.runs.origin import require_same_origin
 from fedlab.runs.result import Result, read_result
+from fedlab.runs.sources import checksums
 
 log = logging.getLogger(__name__)
 Assemble = Callable[[Config], Federation]
@@ -50,6 +51,12 @@ def _carry_out(
     federation: Federation, folder: RunFolder, rows: list[Metrics], display: Display
 ) -> Result:
     setup, config = federation.setup, federation.setup.config
+    sources, earlier = checksums(config), folder.read_summary().get("sources", {}) if rows else {}
+    for key in ("model.factory", "method.factory"):
+        then, now = (each.get(key, "").rpartition("@")[2] for each in (earlier, sources))
+        if then and then != now:
+            setup.notes.append(f"The code of {key} changed during this run, and results mix both.")
+            sources[key] = earlier[key] if then.endswith(now) else f"{earlier[key]}+{now}"
     folder.write_config(config)
     folder.remove_leftovers()
     with logging_to(folder.path / "run.log"):
@@ -62,8 +69,9 @@ def _carry_out(
             log.info("Path for %s: %s", architecture.label, path)
         for note in setup.notes:
             log.warning("%s", note)
+        shown = len(setup.notes)
         with display.progress(rows, config.rounds) as on_round:
-            summary = run_to_the_end(federation, folder, rows, on_round)
-        for note in summary["notes"][len(setup.notes) :]:
+            summary = run_to_the_end(federation, folder, rows, on_round, sources)
+        for note in summary["notes"][shown:]:
             log.warning("%s", note)
     return read_result(folder)

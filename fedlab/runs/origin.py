@@ -13,7 +13,7 @@ from fedlab.runs.checkpoints import Checkpoint
 
 def origin_of(federation: Federation) -> dict[str, Any]:
     settings = deciding_settings(federation.setup.config)
-    signature = [value for each in federation.setup.architectures for value in each.signature]
+    signature = federation.setup.signature
     return {"data": federation.census.fingerprint(), "models": signature, "settings": settings}
 
 
@@ -38,7 +38,11 @@ def require_same_origin(checkpoint: Checkpoint, federation: Federation) -> None:
             "The model's weights have other names or shapes than in the checkpoint. Name the "
             "original file with model.factory."
         )
-    if not np.allclose(then["models"], now["models"], rtol=1e-3, atol=1e-4):
+    require_same_model(then["models"], now["models"])
+
+
+def require_same_model(then: list[float], now: list[float]) -> None:
+    if len(then) != len(now) or not np.allclose(then, now, rtol=1e-3, atol=1e-4):
         raise InputError(
             "The model no longer computes what it did when the run began. Name the original file "
             "with model.factory."

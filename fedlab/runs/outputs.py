@@ -14,6 +14,7 @@ from fedlab.metrics import Metrics
 from fedlab.payload import Tensors
 from fedlab.runs.checkpoints import serialise
 from fedlab.runs.folder import FORMAT, RunFolder
+from fedlab.runs.inputs import INPUTS, Inputs
 from fedlab.training.attacks import Attack
 
 _BOOKKEEPING = ("round", "seconds", "bytes_up", "bytes_down", "eval_bytes_down")
@@ -30,6 +31,7 @@ class Outcome:
     status: str = "running"  # then "completed", "interrupted" or "failed"
     client_scores: list[float | None] = field(default_factory=list)  # by client, in the last round
     error: str | None = None
+    sources: dict[str, str] = field(default_factory=dict)
 
 
 def summarise(federation: Federation, outcome: Outcome) -> dict[str, Any]:
@@ -64,6 +66,7 @@ def summarise(federation: Federation, outcome: Outcome) -> dict[str, Any]:
         "attack": attack and f"PGD-{attack.steps}, {attack.norm} radius {attack.eps:g}",
         "notes": notes + [_TOTALLED_WARNINGS[k].format(n) for k, n in totals.items() if n],
         "classes": setup.classes,
+        "sources": outcome.sources,
         "architectures": [
             {"name": architecture.label, "weights": architecture.size, "path": path}
             for architecture, path in zip(setup.architectures, federation.engine.paths)
@@ -99,16 +102,19 @@ def _write_files(
 ) -> None:
     about = {"format": FORMAT, "round": server_round, "classes": federation.setup.classes}
 
-    def write(name: str, content: str | Tensors, durable: bool = True) -> None:
+    def write(name: str, content: str | Tensors, client: int | None = None) -> None:
         (folder / name).parent.mkdir(exist_ok=True)
-        data = content if isinstance(content, str) else serialise(content, about)
-        atomic.write(folder / name, data, durable=durable)
+        data = (
+            content if isinstance(content, str) else serialise(content, about | {"client": client})
+        )
+        atomic.write(
+            folder / name, data, durable=client is None
+        )  # a personal one is checkpointed too
 
+    write(INPUTS, Inputs.of(federation.setup, federation.census).model_dump_json(indent=1) + "\n")
     if federation.strategy.model:
         write("model.safetensors", federation.strategy.saved_model())
     for client, state_dict in federation.personal_models():
-        write(
-            f"personal/client-{client}.safetensors", state_dict, durable=False
-        )  # also checkpointed
+        write(f"personal/client-{client}.safetensors", state_dict, client)
     for name, content in findings.files.items() if findings else ():
         write(name, content)

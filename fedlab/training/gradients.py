@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
+from fedlab.payload import Tensors
 from fedlab.stacking.model import Model, Tape
 from fedlab.training.cohort import Batch
 
@@ -46,6 +47,19 @@ def backpropagate(loss: Loss) -> Oracle:
         return _differentiate(loss, model, batch) if tape.second_order.is_set() else result
 
     return oracle
+
+
+def pulled(oracle: Oracle, anchor: Tensors, strength: float) -> Oracle:
+    """Adds the gradient of strength/2 |w - anchor|^2, and leaves the reported loss alone."""
+
+    def with_pull(model: Model, batch: Batch) -> tuple[Tensor, Gradients]:
+        losses, gradients = oracle(model, batch)
+        for name, weight in model.parameters.items():
+            pull = (weight - anchor[name]).mul_(strength)
+            gradients.setdefault(name, Gradient()).tensors.append(pull)
+        return losses, gradients
+
+    return with_pull
 
 
 @torch.enable_grad()

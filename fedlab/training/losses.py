@@ -10,6 +10,11 @@ def cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
     return -log_probabilities.gather(-2, y.expand(logits.shape[:-1]).unsqueeze(-2)).squeeze(-2)
 
 
+def sample_losses(outputs: Tensor, y: Tensor) -> Tensor:
+    """Cross-entropy for classes, and the squared error for real targets."""
+    return (outputs[..., 0] - y).square() if y.is_floating_point() else cross_entropy(outputs, y)
+
+
 def wrong_log_odds(logits: Tensor, y: Tensor) -> Tensor:
     """log((1 - p_y) / p_y). It rises with cross-entropy, and its gradient points the same way,
     but does not round to zero on a confident prediction, which would blunt an attack.

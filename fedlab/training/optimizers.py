@@ -1,7 +1,7 @@
 """SGD and Adam over stacked weights, step for step as torch.optim's.
 
-torch.optim is not used: it keeps one step count for a whole stack, hides its state from a
-checkpoint without pickle, and takes over a second to import.
+For these two torch.optim is not used: it keeps one step count for a whole stack, and
+takes over a second to import.
 """
 
 import torch
@@ -9,13 +9,17 @@ from torch import Tensor
 
 from fedlab.config.schema import Train
 from fedlab.payload import Tensors
+from fedlab.training import torch_optimizers
 from fedlab.training.gradients import Gradients
 
+OUR_OWN = ("sgd", "adam")
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
 
 
 def blank_memory(options: Train, parameters: Tensors, stack: tuple[int, ...] = ()) -> Tensors:
     """The optimizer's state before its first step, for parameters with leading axes `stack`."""
+    if options.optimizer not in OUR_OWN:
+        return torch_optimizers.blank_memory(options, parameters, stack)
     memory = {}
     for name, value in parameters.items():
         if options.momentum or options.optimizer == "adam":
@@ -28,6 +32,10 @@ def blank_memory(options: Train, parameters: Tensors, stack: tuple[int, ...] = (
 
 def step(options: Train, weights: Tensors, gradients: Gradients, memory: Tensors) -> None:
     """Updates `weights` and the same clients' part of `memory`, in place."""
+    if options.optimizer not in OUR_OWN:
+        dense = {name: g.add_to(torch.zeros_like(weights[name])) for name, g in gradients.items()}
+        torch_optimizers.step(options, weights, dense, memory)
+        return
     lr, decay = options.lr, options.weight_decay
     for name, gradient in gradients.items():
         weight = weights[name]

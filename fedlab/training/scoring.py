@@ -13,6 +13,8 @@ from fedlab.training.losses import cross_entropy
 
 
 def score(cohort: Cohort, model: Model, config: Config) -> Tensors:
+    if not cohort.data.classes:
+        return _score_values(cohort, model)
     attack = Attack.for_scoring(config)
     scalars = {"num-examples": cohort.sizes("test")}
     for split in [name for name in cohort.data.splits if name != "train"]:
@@ -33,6 +35,22 @@ def score(cohort: Cohort, model: Model, config: Config) -> Tensors:
             ["loss", "correct", *(["robust", "blind"] if attack else [])], sums.cpu()
         ):
             scalars[f"{split}/{name}"] = total
+    return scalars
+
+
+def _score_values(cohort: Cohort, model: Model) -> Tensors:
+    """In the target's own units. The sums of targets give R^2, which no shift or scale changes."""
+    unit = cohort.data.profile.target_spread if cohort.data.profile else 1.0
+    scalars = {"num-examples": cohort.sizes("test")}
+    for split in [name for name in cohort.data.splits if name != "train"]:
+        sums = torch.zeros(4, len(cohort), dtype=torch.float64)
+        for batch in cohort.batches(split):
+            y = unit * batch.y.double()
+            errors = unit * batch.view_of(model)(batch.x)[..., 0].double() - y
+            values = torch.stack([errors.square(), errors.abs(), y, y.square()])
+            sums[:, : len(batch)] += torch.where(batch.mask, values, 0).sum(-1).cpu()
+        names = ("samples", "loss", "deviations", "targets", "squares")
+        scalars |= {f"{split}/{n}": v for n, v in zip(names, (cohort.sizes(split), *sums))}
     return scalars
 
 

@@ -35,6 +35,8 @@ def coupled_runs(*overrides: str, pairs: int = 3) -> Stability:
     if pairs < 1:
         raise InputError(f"pairs should be at least 1, not {pairs}.")
     config = compose(["dtype=float64", *overrides])
+    if not getattr(config.privacy, "seeded", True):
+        raise InputError("Coupled runs must share their noise: add privacy.seeded=true.")
     with single_threaded_operators():
         data = load_data(config)
         usable = np.flatnonzero(
@@ -57,7 +59,8 @@ def coupled_runs(*overrides: str, pairs: int = 3) -> Stability:
             )
         metrics, _ = original.evaluate(config.rounds)
         original.engine.close()
-    sampled = np.concatenate([original.strategy.sample(r + 1) for r in range(config.rounds)])
+    requests = (original.strategy.training_request(r + 1) for r in range(config.rounds))
+    sampled = np.concatenate([request.clients for request in requests])
     moved = float((weights_of(original) - start).norm())
     return Stability(np.array(distances), moved, metrics, int((~np.isin(changed, sampled)).sum()))
 

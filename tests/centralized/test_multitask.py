@@ -123,7 +123,7 @@ def test_labelled_images_become_whitened_binary_tasks():
         ("model.rank=101", "more than the 100 inputs"),
         ("data.rank=30", "more than data.dimension or the 20 clients"),
         ("attack.eps=0.1", "Attacks are for classifiers"),
-        ("data=file data.path=data.npz", "needs an array named client"),
+        ("data=file data.path=data.npz", "each row's task"),
     ],
 )
 def test_a_run_that_cannot_work_is_refused(keys, message):

@@ -1,14 +1,30 @@
-"""Every shipped claim, at its full size."""
+"""The shipped claims. The costly ones run smaller here than under `fedlab verify`."""
 
 import pytest
 
 from fedlab.config import catalog
 from fedlab.verify import verify
 
+CONVEX = "repeats=1 samples=[25,400] radii=[0,0.1]"
+SMALLER = {
+    **dict.fromkeys(("stability_bound", "convex_gap_against_radius"), CONVEX),
+    "slope_in_samples": "repeats=1 samples=[25,1600] radii=[0,0.1]",
+    "network_gap_against_radius": "repeats=1 rounds=3",
+    "stability_under_attack": "samples=[25,50]",
+    **dict.fromkeys(("stability", "error_rate", "primal_dual_nears_the_saddle"), "repeats=1"),
+    "gate_gap_falls_with_samples": "repeats=1 gate_samples=[8,512]",
+    "gap_follows_the_gate_not_the_experts": "gate_widths=[2,8] orders=[2,6]",
+    "gate_gap_against_its_size": "repeats=1 widths=[1,4]",
+}
+# The floor shows only with much data, so its two claims are left to `make matrix`.
+CLAIMS = [
+    pytest.param(f"{method}:{name}", marks=[pytest.mark.matrix] * ("floor" in name))
+    for method, names in catalog.claims().items()
+    for name in names
+]
 
-# `fal` includes its variants, which share runs with it.
-@pytest.mark.parametrize("method", [name for name in catalog.claims() if "fal_" not in name])
-def test_each_claim_holds_and_each_control_fails(method):
-    records = verify(method)
-    assert records
-    assert [record for record in records if record["error"] or not record["passed"]] == []
+
+@pytest.mark.parametrize("claim", CLAIMS)
+def test_it_holds_and_its_control_fails(claim):
+    (record,) = verify(claim, *SMALLER.get(claim.partition(":")[2], "").split())
+    assert record["passed"], record

@@ -65,6 +65,15 @@ def test_a_client_that_hangs_ends_the_run_at_the_deadline(machine):
 
 
 @pytest.mark.matrix
+def test_a_dead_actor_fails_the_run_instead_of_most_later_clients(machine):
+    for name in ("pause", "die"):
+        Path(name).touch()
+    status, output = machine.run(*RAY, *PAUSING, *own_files(), **pausing_in("."))
+    assert status == 1
+    assert "A Ray worker died" in output
+
+
+@pytest.mark.matrix
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_leaves_no_process_and_resumes(machine, stop):
     keys = (*ACROSS_RUNTIMES["rfl"][1:], *own_files())

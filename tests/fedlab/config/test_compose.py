@@ -11,6 +11,8 @@ from fedlab.config.files import config_text, read_config
 from fedlab.config.schema import CHOICE_SCHEMAS
 from tests.helpers import assemble, blobs, gap, rows_of, saved
 
+pytestmark = pytest.mark.usefixtures("no_charts")
+
 
 @pytest.mark.parametrize(
     ("arguments", "message"),

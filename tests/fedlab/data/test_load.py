@@ -86,7 +86,7 @@ def test_digits_are_scaled_pooled_and_cut_down():
     [
         ("clients=1500", "more than the 1438 training samples"),
         ("clients=100000000000", "more than the 1797 samples"),
-        ("partition=natural", "needs data with an array named client"),
+        ("partition=natural", "needs data that names its clients"),
         ("data.pool=3", "sides it divides"),
         ("data.validation=0.0001", r"Raise data\.validation"),
         ("data.test=0.0001", r"Raise data\.test"),

@@ -68,7 +68,6 @@ def test_a_class_that_only_the_test_set_has_still_counts():
         (CLEAN | {"x": X * 1e300}, "too large for float32"),
         (CLEAN | {"x": X.astype(str)}, "should hold real numbers"),
         (CLEAN | {"x": X[:0], "y": Y[:0]}, "holds no samples"),
-        (CLEAN | {"y": Y / 2}, r"y\[1\] is 0.5"),
         (CLEAN | {"y": np.where(Y == 2, np.nan, Y)}, r"y\[2\] is nan"),
         (with_labels(np.array(["a", "b", ""])[Y]), r"y\[2\] is missing"),
         (CLEAN | {"y": Y.astype(str)}, "text and the other numbers"),
@@ -108,5 +107,15 @@ def test_a_damaged_file(damage, message):
 
 def test_a_missing_file_names_its_nearest_neighbour():
     saved(CLEAN)
-    with pytest.raises(InputError, match=r"date\.npz: no such file\. Did you mean data\.npz"):
+    with pytest.raises(
+        InputError, match=r"date\.npz: no such file or folder\. Did you mean data\.npz"
+    ):
         load_data(compose(["data=file", "data.path=date.npz"]))
+
+
+def test_labels_with_fractions_mean_regression_unless_the_user_says_otherwise():
+    keys = [*saved(CLEAN | {"y": Y / 2}), "clients=1"]
+    data = load_data(compose(keys))
+    assert (data.classes, "this is regression" in data.notes[0]) == ([], True)
+    with pytest.raises(InputError, match=r"y\[1\] is 0.5"):
+        load_data(compose([*keys, "data.task=classification"]))

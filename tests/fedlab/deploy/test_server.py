@@ -15,6 +15,7 @@ from fedlab.flower.folding import fold, unfold
 from tests.helpers import METHODS, OTHER_METHODS, assemble, gap, rows_of
 from tests.nodes import Network, is_training, own_files, require_same_run
 
+pytestmark = pytest.mark.usefixtures("no_charts")
 COMMON = ("data=file", "dtype=float64", "rounds=4", "train.batch_size=8")
 RFL = (*COMMON, "method=rfl", "model=mixed_mlp")
 CASES = {
@@ -337,3 +338,26 @@ def test_a_built_in_data_set_is_shared_out_as_in_a_simulation_and_says_so():
     notes = Network(*keys).run_on_server().summary["notes"]
     require_same_run("local", "served")
     assert sum("own files are not used" in note for note in notes) == 1
+
+
+@pytest.mark.parametrize("task", ["evaluate", "query.inspect", "query.keep"])
+def test_a_node_that_goes_at_the_very_end_is_waited_for_or_named(task):
+    fedlab.run(*RFL, *own_files(), "rounds=1", "out=local")
+    network = Network(*RFL)
+
+    def leave(name, message):
+        if (name, message.metadata.message_type) == ("geneva", task):
+            network.offline.add(name)
+            return "lose"
+        return None
+
+    network.on_message = leave
+    with pytest.raises(fedlab.RunError, match="2 usable replies, 3 needed"):
+        network.run_on_server("rounds=1", "round.quorum=3", "deploy.wait=0.1")
+    network.offline.clear()
+    network.on_message = lambda *_: None
+    network.run_on_server("rounds=1", "round.quorum=3")
+    require_same_run("local", "served", network.model_of)
+    network.on_message = leave
+    notes = network.run_on_server("rounds=2").summary["notes"]
+    assert any("did not save their final model: geneva" in note for note in notes)

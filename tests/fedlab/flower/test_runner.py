@@ -1,12 +1,13 @@
 """`fedlab flower` on apps that know nothing of fedlab."""
 
 import json
-import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import fedlab
+from fedlab.cli import main
 from tests.helpers import command
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "own_app"
@@ -28,14 +29,15 @@ APP = """
 import json, os, random, sys
 import numpy as np
 import torch
-from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
 
 def double(message, context, call_next):
     reply = call_next(message, context)
-    reply.content["metrics"]["calls"] *= 2
+    if reply.has_content():
+        reply.content["metrics"]["calls"] *= 2
     return reply
 
 client, server = ClientApp(mods=[double]), ServerApp()
@@ -45,6 +47,8 @@ def train(message, context):
     fault, index = context.run_config["fault"], context.node_config["partition-id"]
     if fault == "all" or (fault == "one" and index == 0):
         raise ValueError("no data")
+    if fault == "replies":
+        return Message(Error(2, "no disk"), reply_to=message)
     if fault == "breakpoint" and index == 1:
         breakpoint()
     memory = context.state.setdefault("memory", MetricRecord({"calls": 0}))
@@ -101,24 +105,61 @@ def test_a_breakpoint_stops_in_the_client_and_quitting_ends_the_run():
     [
         ("fault='one'", 0, "raised on 2 of 8 messages"),
         ("fault='all'", 1, "raised on every message: ValueError: no data"),
+        ("fault='replies'", 1, "on every message: no disk"),
         ("fault='server'", 1, "The ServerApp raised KeyError"),
         ("round=1", 2, "Did you mean rounds"),
     ],
 )
-def test_failures_are_never_silent(config, status, message):
-    done = flower("-c", config)
-    assert done.returncode == status
-    assert message in done.stderr
+def test_failures_are_never_silent(config, status, message, capsys):
+    assert main(["flower", "app", "--nodes", "4", "-c", config]) == status
+    assert message in capsys.readouterr().err
 
 
-def test_a_folder_without_an_app_is_refused():
-    shutil.rmtree("app")
-    done = flower()
-    assert done.returncode == 2
-    assert "Cannot read the Flower app" in done.stderr
+def test_a_folder_without_an_app_is_refused(capsys):
+    assert main(["flower", "absent", "--nodes", "4"]) == 2
+    assert "Cannot read the Flower app" in capsys.readouterr().err
 
 
-def test_the_example_app_gives_the_result_of_fedlab_run():
-    done = command("flower", str(EXAMPLE), "--nodes", "4")
+def test_the_example_app_gives_the_result_of_fedlab_run(capsys):
+    assert main(["flower", str(EXAMPLE), "--nodes", "4"]) == 0
+    shown = capsys.readouterr().out
     ours = fedlab.run("method=rfl", "partition=classes", "clients=4", "rounds=3", "engine=messages")
-    assert float(done.stdout.split()[-1]) == pytest.approx(ours.metrics["accuracy"], abs=1e-12)
+    assert float(shown.split()[-1]) == pytest.approx(ours.metrics["accuracy"], abs=1e-12)
+
+
+LEGACY = """
+import threading
+import numpy as np
+from flwr.client import ClientApp, NumPyClient
+from flwr.common import ndarrays_to_parameters
+from flwr.server import ServerApp, ServerAppComponents, ServerConfig
+from flwr.server.strategy import FedAvg
+
+class Old(NumPyClient):
+    def fit(self, weights, config):
+        assert threading.current_thread() is threading.main_thread()
+        return [weights[0] + np.random.rand()], 1, {}
+
+def server_fn(context):
+    strategy = FedAvg(
+        fraction_evaluate=0, min_fit_clients=4, min_available_clients=4,
+        initial_parameters=ndarrays_to_parameters([np.zeros(1)]),
+        evaluate_fn=lambda _, weights, __: print(weights[0][0]),
+    )
+    return ServerAppComponents(strategy=strategy, config=ServerConfig(num_rounds=1))
+
+client = ClientApp(client_fn=lambda context: Old().to_client())
+server = ServerApp(server_fn=server_fn)
+"""
+
+
+def test_a_legacy_app_runs_its_clients_in_order_in_one_thread():
+    Path("app/theirs/app.py").write_text(LEGACY)
+    expected = np.random.RandomState(3).rand(4).mean()
+    assert float(flower("--seed", "3").stdout.split()[-1]) == pytest.approx(expected)
+
+
+def test_an_app_that_waits_for_more_nodes_is_told_so(capsys, monkeypatch):
+    monkeypatch.setattr("flwr.serverapp.strategy.strategy_utils.sleep", lambda _: None)
+    assert main(["flower", "app", "--nodes", "1"]) == 2
+    assert "Raise --nodes" in capsys.readouterr().err

@@ -15,7 +15,7 @@ def test_the_folder_holds_the_whole_run():
     result = fedlab.run("rounds=5", "eval.every=2", "checkpoint.every=0", "clients=3", "out=run")
     assert {path.name for path in Path("run").glob("[!.]*")} == {
         *("config.yaml", "metrics.jsonl", "summary.json", "model.safetensors"),
-        *("checkpoint", "tensorboard", "report.html", "run.log"),
+        *("checkpoint", "tensorboard", "report.html", "run.log", "inputs.json"),
     }
     rows, summary = rows_of("run", drop=()), json.loads(Path("run/summary.json").read_text())
     assert (result.history, result.summary) == (rows, summary)

@@ -13,6 +13,7 @@ import pytest
 import fedlab
 from tests.helpers import COMMAND, ZOO, blobs, command, contents, rows_of, saved
 
+pytestmark = pytest.mark.usefixtures("no_charts")
 STATEFUL = ("method=rfl", "method.server_steps=3", "train.momentum=0.5", "fraction=0.5")
 
 
@@ -47,11 +48,10 @@ def test_sigkill_twice_and_resume(method):
     assert_same_run("killed", "straight")
 
 
-@pytest.mark.parametrize("engine", ["local", "messages"])
-def test_a_kill_at_any_file_operation_leaves_a_run_that_resumes(engine, monkeypatch):
+def test_a_kill_at_any_file_operation_leaves_a_run_that_resumes(monkeypatch):
     """A kill keeps what the operating system has been given, so a copy made then is the same."""
     monkeypatch.setattr("fedlab.report.page.render_report", lambda *_: "")  # for speed
-    keys = (*STATEFUL, *saved(blobs([9] * 4)), "rounds=3", f"engine={engine}")
+    keys = (*STATEFUL, *saved(blobs([9] * 4)), "rounds=3")
     copies, watching = [], [True]
 
     def copy_folder(event, arguments):

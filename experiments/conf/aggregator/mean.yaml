@@ -1,0 +1,2 @@
+about: "the mean, weighted by samples"
+name: mean

@@ -1,0 +1,2 @@
+about: "the median of each weight"
+name: median

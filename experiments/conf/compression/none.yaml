@@ -1,0 +1,2 @@
+about: "whole weights"
+name: none

@@ -1,0 +1,3 @@
+about: "compression.bits per weight, rounded at random"
+name: quantise
+bits: 8

@@ -1,0 +1,3 @@
+about: "the largest compression.share of an update, with positions"
+name: topk
+share: 0.1

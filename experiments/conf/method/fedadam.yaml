@@ -1,0 +1,6 @@
+# @package _global_
+method:
+  about: "FedAvg with Adam on the server"
+  name: fedadam
+  strategy: strategies.fedadam:FedAdam
+  client: clients.fedavg:FedAvgClient

@@ -1,0 +1,6 @@
+# @package _global_
+method:
+  about: "FedAvg with momentum on the server"
+  name: fedavgm
+  strategy: strategies.fedavgm:FedAvgM
+  client: clients.fedavg:FedAvgClient

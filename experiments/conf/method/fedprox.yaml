@@ -1,0 +1,6 @@
+# @package _global_
+method:
+  about: "FedAvg with a pull towards the global weights"
+  name: fedprox
+  strategy: strategies.fedavg:FedAvg
+  client: clients.fedprox:FedProxClient

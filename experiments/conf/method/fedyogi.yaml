@@ -1,0 +1,6 @@
+# @package _global_
+method:
+  about: "FedAvg with Yogi on the server"
+  name: fedyogi
+  strategy: strategies.fedyogi:FedYogi
+  client: clients.fedavg:FedAvgClient

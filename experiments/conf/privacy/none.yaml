@@ -1,0 +1,2 @@
+about: "no guarantee"
+name: none

@@ -1,0 +1,96 @@
+"""A file of samples to predict, read as the run's own data was."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from fedlab.config.schema import Config, FileData
+from fedlab.data import npz
+from fedlab.data.arrays import pool
+from fedlab.data.files import require_path, visible_files
+from fedlab.data.image_folders import read_images
+from fedlab.data.own_files import kind_of
+from fedlab.data.preprocessing import Profile, unit_notes
+from fedlab.data.tables import columns
+from fedlab.data.tables.grids import plain, read_grid
+from fedlab.data.tables.numbers import Numbers
+from fedlab.data.tables.reading import encode
+from fedlab.errors import InputError, listing
+
+
+@dataclass(frozen=True)
+class NewSamples:
+    x: NDArray[Any]
+    places: list[int] | list[str]  # rows of the file, or names of images
+    clients: list[str] | None = None  # if the file names them
+    notes: list[str] = field(default_factory=list)
+
+
+def read_new(
+    path: Path, config: Config, shape: tuple[int, ...], from_images: bool, profile: Profile | None
+) -> NewSamples:
+    require_path(path)
+    if profile:
+        if path.is_dir() or kind_of(path) in ("npz", "image"):
+            raise InputError(f"This run learnt from a table, and {path} is not one.")
+        return _rows(path, config, profile)
+    blocks = getattr(config.data, "pool", 1)
+    if kind_of(path) == "npz":
+        x = npz.read_inputs(path).astype(config.dtype)
+        new = NewSamples(x, list(range(len(x))))
+        if from_images and x.max() > 1:
+            raise InputError(f"The model takes pixels from 0 to 1, and {path} has {x.max():g}.")
+    elif from_images:
+        files = [
+            f for f in (visible_files(path) if path.is_dir() else [path]) if kind_of(f) == "image"
+        ]
+        if not files:
+            raise InputError(f"This run learnt from images, and {path} holds none.")
+        pixels = read_images(files, (shape[1] * blocks, shape[2] * blocks), shape[0])
+        names = [
+            (file.relative_to(path) if path.is_dir() else Path(file.name)).as_posix()
+            for file in files
+        ]
+        new = NewSamples(pixels.astype(config.dtype) / 255, names)
+    else:
+        raise InputError(
+            f"This run learnt from arrays, so {path} should be an .npz with an array x."
+        )
+    x = pool(torch.from_numpy(new.x), blocks).numpy()
+    if x.shape[1:] != shape:
+        raise InputError(
+            f"A sample of {path} has shape {x.shape[1:]}, and the model takes {shape}."
+        )
+    return NewSamples(x, new.places)
+
+
+def _rows(path: Path, config: Config, profile: Profile) -> NewSamples:
+    options, used = config.data, [feature for feature in profile.features if feature.inputs]
+    assert isinstance(options, FileData)
+    grid = read_grid(path, used[0].name, "an input of the model", options.sheet)
+    kinds: dict[str, columns.Kind] = {
+        f.name: "category" if f.categories else "number" for f in used
+    }
+    for name in kinds:
+        grid.require(name, "an input of the model")
+    # A few new rows may not show the decimal mark that the training file did.
+    numbers = Numbers(grid, options.decimal, kinds, strict=True)
+    table = columns.read_features(grid, kinds, numbers, kinds, False)
+    notes = list(grid.notes)
+    for feature in (feature for feature in used if feature.categories):
+        if unknown := sorted(set(table[feature.name]) - {"", *feature.categories}):
+            notes.append(
+                f"No training row had {feature.name} = {listing(unknown)}: it adds nothing."
+            )
+    x, described = encode(table, kinds)
+    notes += unit_notes({"training": profile, path.name: Profile.of(described, x, None)})
+    client = plain(options.client or "")
+    clients = (
+        [columns.word(cell) for cell in grid.columns[client]] if client in grid.columns else None
+    )
+    return NewSamples(
+        profile.transform(described, x, config.dtype), list(grid.rows), clients, notes
+    )

@@ -1,0 +1,164 @@
+"""From a table's columns to a model's inputs, fitted on training rows alone.
+
+A `Profile` is what some rows reveal. Profiles add up, so nodes that each send their own arrive at
+the preprocessing that one file of all rows would give.
+"""
+
+import math
+from collections import defaultdict
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from fedlab.config.schema import NonNegative, Section, Whole
+from fedlab.data.dataset import Column
+from fedlab.errors import InputError, listing
+
+MOST_NUMBERS = 500_000_000  # rows times inputs
+_SUSPECT_RATIO = 15
+_LEAST_SPREAD = 1e-9  # of the mean: below it a column is constant, but for rounding
+
+
+class Moments(Section):
+    count: Whole = 0
+    mean: float = 0.0
+    squares: NonNegative = 0.0  # about the mean
+
+    @classmethod
+    def of(cls, values: NDArray[Any]) -> Self:
+        known = values[~np.isnan(values)]
+        if not len(known):
+            return cls()
+        with np.errstate(over="ignore"):
+            mean, squares = known.mean(), np.square(known - known.mean()).sum()
+        if not math.isfinite(squares):
+            raise InputError(f"The number {np.abs(known).max():g} is too large to standardise.")
+        return cls(count=len(known), mean=mean, squares=squares)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        if not (count := self.count + other.count):
+            return self
+        shift, share = other.mean - self.mean, other.count / count
+        squares = self.squares + other.squares + shift**2 * self.count * share
+        return Moments(count=count, mean=self.mean + shift * share, squares=squares)
+
+    @property
+    def spread(self) -> float:
+        deviation = math.sqrt(self.squares / max(self.count, 1))
+        return deviation if deviation > _LEAST_SPREAD * abs(self.mean) else 1.0
+
+
+class Feature(Section):
+    name: str
+    moments: Moments = Moments()
+    categories: list[str] = Field(default=[], max_length=100_000)
+    has_gaps: bool = False
+
+    @property
+    def inputs(self) -> list[str]:
+        """A column without a value in any training row gives none."""
+        own = [self.name] * bool(self.moments.count) + [f"{self.name}={c}" for c in self.categories]
+        return own + [f"{self.name} is missing"] * bool(own and self.has_gaps)
+
+
+class Profile(Section):
+    features: list[Feature]
+    target: Moments | None  # if it is a number that the model predicts in standard units
+
+    @classmethod
+    def of(cls, columns: list[Column], x: NDArray[Any], target: NDArray[Any] | None) -> Self:
+        features = []
+        for column, values in zip(columns, x.T):
+            if column.categories is None:
+                gaps = bool(np.isnan(values).any())
+                features.append(
+                    Feature(name=column.name, moments=Moments.of(values), has_gaps=gaps)
+                )
+            else:
+                seen = {column.categories[place] for place in np.unique(values).astype(int)}
+                named = sorted(seen - {""})
+                features.append(Feature(name=column.name, categories=named, has_gaps="" in seen))
+        return cls(features=features, target=None if target is None else Moments.of(target))
+
+    def __add__(self, other: "Profile") -> "Profile":
+        theirs, features = {feature.name: feature for feature in other.features}, []
+        if odd := sorted(theirs.keys() ^ {feature.name for feature in self.features}):
+            raise InputError(f"Not every node has the column {listing(odd)}. Set data.ignore.")
+        for ours in self.features:
+            match = theirs[ours.name]
+            moments, categories = (
+                ours.moments + match.moments,
+                {*ours.categories, *match.categories},
+            )
+            if moments.count and categories:
+                raise InputError(
+                    f"The column {ours.name} holds numbers on one node and text on another."
+                )
+            gaps = ours.has_gaps or match.has_gaps
+            features.append(
+                Feature(
+                    name=ours.name, moments=moments, categories=sorted(categories), has_gaps=gaps
+                )
+            )
+        return Profile(
+            features=features, target=self.target and other.target and self.target + other.target
+        )
+
+    @property
+    def inputs(self) -> list[str]:
+        return [name for feature in self.features for name in feature.inputs]
+
+    @property
+    def target_spread(self) -> float:
+        return self.target.spread if self.target else 1.0
+
+    def notes(self) -> list[str]:
+        if not self.inputs:
+            raise InputError("No column has a value in any training row.")
+        empty = [feature.name for feature in self.features if not feature.inputs]
+        return [f"These columns are empty in training, and unused: {listing(empty)}."] * bool(empty)
+
+    def transform(self, columns: list[Column], x: NDArray[Any], dtype: str) -> NDArray[Any]:
+        """Numbers are standardised, and 0 where missing. An unknown category is all zeros."""
+        if len(x) * len(self.inputs) > MOST_NUMBERS:
+            raise InputError(
+                f"{len(x):,} rows of {len(self.inputs):,} inputs are more than {MOST_NUMBERS:,} "
+                "numbers. Leave out columns with many categories, by data.ignore."
+            )
+        places = {column.name: place for place, column in enumerate(columns)}
+        out, at = np.zeros((len(x), len(self.inputs)), dtype), 0
+        for feature in (feature for feature in self.features if feature.inputs):
+            values, own = x[:, places[feature.name]], columns[places[feature.name]].categories
+            block = out[:, at : (at := at + len(feature.inputs))]
+            if own is None:
+                gaps = np.isnan(values)
+                standard = (values - feature.moments.mean) / feature.moments.spread
+                block[:, 0] = np.where(gaps, 0, standard) if feature.moments.count else 0
+            else:
+                known = {name: place for place, name in enumerate(feature.categories)}
+                hot = np.array([known.get(name, -1) for name in own])[values.astype(int)]
+                gaps = np.array([not name for name in own])[values.astype(int)]
+                block[hot >= 0, hot[hot >= 0]] = 1
+            if feature.has_gaps:
+                block[:, -1] = gaps
+        return out
+
+
+def unit_notes(profiles: dict[str, Profile]) -> list[str]:
+    """Names the columns whose size differs so much between sources that their units may."""
+    sizes: dict[str, dict[str, float]] = defaultdict(dict)
+    for source, profile in profiles.items():
+        for feature in profile.features:
+            if (own := feature.moments).count >= 3 and own.mean:
+                sizes[feature.name][source] = math.hypot(own.mean, (own.squares / own.count) ** 0.5)
+    notes = []
+    for name, found in sizes.items():
+        low, high = min(found, key=found.__getitem__), max(found, key=found.__getitem__)
+        if found[high] > _SUSPECT_RATIO * found[low]:
+            notes.append(
+                f"{name} is about {found[high]:.3g} in {high} and {found[low]:.3g} in {low}. "
+                "Are the units, the % signs and the decimal marks the same?"
+            )
+    return notes

@@ -1,0 +1,108 @@
+"""Which columns hold numbers and which categories, and their cells as such."""
+
+import datetime
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedlab.data.tables.grids import Grid, tidy
+from fedlab.data.tables.numbers import Numbers, is_gap, is_missing, marks_for
+from fedlab.errors import InputError
+
+Kind = Literal["number", "category", "empty"]
+Values = NDArray[Any]  # floats with NaN for what is missing, or texts with ""
+MOST_CATEGORIES = 1000
+_MOST_RANGES = 12  # of categories such as 20-29
+_DATE = re.compile(r"(\d{4}-\d\d?-\d\d?|\d\d?([./-])\d\d?\2\d{2,4}|\d{4}/\d\d?/\d\d?)([ T].*)?")
+_WHOLE = re.compile(r"(-?\d+)[.,](0{1,2}|0{4,})")
+
+
+def word(cell: Any) -> str:
+    """A label, client or category. A workbook holds 3 as 3.0, and so does a CSV from pandas."""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    text = tidy(cell)
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+
+
+def kind_of(grid: Grid, column: str) -> Kind:
+    """Numbers if most cells are, so that one slip is an error and makes no categories."""
+    counts = Counter(grid.columns[column])
+    present = {cell: count for cell, count in counts.items() if not is_gap(cell)}
+    numbers = sum(count for cell, count in present.items() if marks_for(cell))
+    if not present:
+        return "empty" if all(map(is_missing, counts)) else "category"
+    return "number" if 2 * numbers >= sum(present.values()) else "category"
+
+
+def read_numbers(grid: Grid, column: str, numbers: Numbers, advice: str = "") -> Values:
+    cells = grid.columns[column]
+    marks = {cell: marks_for(cell) for cell in dict.fromkeys(cells) if not is_gap(cell)}
+    values = numbers.read(column, marks, advice)
+    return np.array([values.get(cell, np.nan) for cell in cells], np.float64)
+
+
+def read_categories(grid: Grid, column: str, declared: bool) -> Values:
+    """Without letter case. Unless `declared`, what cannot be meant as categories is refused."""
+    cells, way_out = grid.columns[column], f"Leave it out with 'data.ignore=[{column}]'"
+    words = {c: "" if is_missing(c) else word(c).casefold() for c in dict.fromkeys(cells)}
+    present = sum(bool(words[cell]) for cell in cells)
+    distinct = len(set(words.values()) - {""})
+    for cell, text in words.items():
+        if not isinstance(cell, str | int | float) or (not declared and _DATE.fullmatch(text)):
+            dated = isinstance(cell, str | datetime.date | datetime.time | datetime.timedelta)
+            raise InputError(
+                f"{grid.at(list(cells).index(cell), column)} holds a "
+                f"{'date or time' if dated else type(cell).__name__}. {way_out}, or replace it by "
+                "a number."
+            )
+    measured = [cell for cell, text in words.items() if re.match(r"[<>~(+-]?\s*\d", text)]
+    if not declared and len(measured) >= max(_MOST_RANGES, 0.8 * distinct):
+        cell = next((cell for cell in measured if not marks_for(cell)), measured[0])
+        raise InputError(
+            f"{grid.at(list(cells).index(cell), column)}: {str(cell).strip()!r} is not a number, "
+            "in a column that looks like numbers. Correct it, or name it in data.categorical."
+        )
+    if distinct > MOST_CATEGORIES or (not declared and distinct >= max(10, 0.6 * present)):
+        keep = "" if distinct > MOST_CATEGORIES else ", or keep it with data.categorical"
+        raise InputError(
+            f"{grid.path}: the column {column} has {distinct} different texts in {present} rows, "
+            f"as names or identifiers do. {way_out}{keep}."
+        )
+    return np.array([words[cell] for cell in cells], object)
+
+
+def read_names(grid: Grid, column: str) -> Values:
+    """Labels or clients. They keep their letter case, so two that differ only in it are refused."""
+    cells = grid.columns[column]
+    words = {cell: word(cell) for cell in dict.fromkeys(cells)}
+    spellings: dict[str, str] = {}
+    for cell, text in words.items():
+        if is_missing(cell):
+            raise InputError(f"{grid.at(list(cells).index(cell), column)} is missing. Fill it in.")
+        if (first := spellings.setdefault(text.casefold(), text)) != text:
+            raise InputError(
+                f"{grid.at(list(cells).index(cell), column)} has {text!r}, and an earlier row "
+                f"{first!r}. Spell them alike, or make them differ by more than letter case."
+            )
+    return np.array([words[cell] for cell in cells], object)
+
+
+def read_features(
+    grid: Grid, kinds: dict[str, Kind], numbers: Numbers, declared: Collection[str], advice: bool
+) -> dict[str, Values]:
+    hint = ", or name the column in data.categorical" * advice
+    return {
+        column: read_categories(grid, column, column in declared)
+        if kind == "category"
+        else read_numbers(grid, column, numbers, hint)
+        for column, kind in kinds.items()
+    }
+
+
+def counts_rows(values: Sequence[float] | Values) -> bool:
+    return len(values) >= 10 and bool((np.diff(values) == 1).all())

@@ -1,0 +1,1 @@
+"""Pieces that combine with a method: robust aggregation, privacy, compression and faults."""

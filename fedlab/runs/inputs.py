@@ -1,0 +1,49 @@
+"""inputs.json: how a run's models expect their samples."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import ValidationError
+
+from fedlab.config.schema import Section
+from fedlab.data.census import Census
+from fedlab.data.federated import FederatedData
+from fedlab.data.preprocessing import Profile
+from fedlab.errors import InputError
+from fedlab.setup import Setup
+
+FORMAT = 1
+INPUTS = "inputs.json"
+
+
+class Inputs(Section):
+    format: int = FORMAT
+    shape: tuple[int, ...]
+    from_images: bool  # and so scaled to [0, 1]
+    names: list[str]  # of a table's inputs, in order
+    profile: Profile | None
+    signature: list[float]  # some initial outputs, by which an edited module is noticed
+
+    @classmethod
+    def of(cls, setup: Setup, data: FederatedData | Census) -> Self:
+        return cls(
+            shape=data.input_shape,
+            from_images=data.from_images,
+            names=setup.profile.inputs if setup.profile else [],
+            profile=setup.profile,
+            signature=setup.signature,
+        )
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        try:
+            inputs = cls.model_validate_json((folder / INPUTS).read_bytes())
+        except FileNotFoundError:
+            raise InputError(
+                f"{folder} holds no model yet. Finish it with fedlab resume."
+            ) from None
+        except (OSError, ValidationError):
+            inputs = None
+        if inputs is None or inputs.format > FORMAT:
+            raise InputError(f"{folder / INPUTS} is damaged, or from a newer fedlab.")
+        return inputs

@@ -1,0 +1,1 @@
+"""Many runs from one command, and the tables that compare them."""

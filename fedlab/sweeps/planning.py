@@ -1,0 +1,99 @@
+"""From keys with several values to distinct runs, each with a folder named after its settings."""
+
+import hashlib
+import itertools
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedlab.config import overrides
+from fedlab.config.compose import changed_keys, compose, flatten
+from fedlab.config.schema import Config
+from fedlab.errors import InputError
+from fedlab.runs.settings import result_settings
+from fedlab.runs.sources import checksums
+
+_MOST_RUNS = 10_000
+_LONGEST_HINT = 80
+
+
+@dataclass(frozen=True)
+class Planned:
+    config: Config
+    folder: Path
+    settings: dict[str, Any]
+
+
+def plan(arguments: Sequence[str], saved: Mapping[str, Any] | None) -> tuple[Path, list[Planned]]:
+    """The parent folder, and the runs. A key applies to those that take it; one at least must."""
+    texts = overrides.split(arguments)
+    out = texts.pop("out", None) or (saved or {}).get("out") or "runs/sweep"
+    parent = Path(overrides.unquoted(str(out))).expanduser().absolute()
+    values = {key: _values(key, text) for key, text in texts.items()}
+    if (count := math.prod(map(len, values.values()))) > _MOST_RUNS:
+        raise InputError(f"These keys make {count:,} runs, and a sweep may have {_MOST_RUNS:,}.")
+    runs: dict[Path, Planned] = {}
+    refusals, taken = dict[str, InputError](), set[str]()
+    for combination in itertools.product(*values.values()):
+        keys = dict(zip(values, combination))
+        config = _compose_what_applies(keys, saved, refusals)
+        taken |= keys.keys()
+        settings = result_settings(config.as_dict(), checksums(config))
+        folder = parent / _name(config, settings)
+        runs.setdefault(
+            folder, Planned(config.model_copy(update={"out": str(folder)}), folder, settings)
+        )
+    for key in refusals.keys() - taken:
+        raise refusals[key]
+    return parent, list(runs.values())
+
+
+def _values(key: str, text: str) -> list[str]:
+    if span := re.fullmatch(r"range\((\d+), ?(\d+)\)", text):
+        values = [str(number) for number in range(int(span[1]), int(span[2]))[: _MOST_RUNS + 1]]
+    elif (
+        key.endswith((".path", ".factory"))
+        and Path(re.sub(r":\w+$", "", text)).expanduser().exists()
+    ):
+        values = [text]
+    else:
+        values = [value.strip() for value in overrides.split_at_commas(text)]
+    if not values or not all(values):
+        raise InputError(f"{key}={text} has an empty value.")
+    return values
+
+
+def _compose_what_applies(
+    keys: dict[str, str], saved: Mapping[str, Any] | None, refusals: dict[str, InputError]
+) -> Config:
+    """Removes from `keys` those that belong to another choice, as method.mu does to fedprox."""
+    while True:
+        try:
+            return compose([f"{key}={text}" for key, text in keys.items()], saved)
+        except overrides.UnknownKeyError as error:
+            if error.key not in keys:
+                raise
+            refusals.setdefault(error.key, error)
+            del keys[error.key]
+
+
+def _name(config: Config, settings: dict[str, Any]) -> str:
+    """The checksum makes it unique. The words before it are for people."""
+    flat = dict(flatten(config.as_dict()))
+    choices = [flat[f"{group}.name"] for group in ("method", "data", "model")]
+    tuned = sorted(changed_keys(config) & settings.keys() - {"seed"})
+    hints = [
+        f"{k.rpartition('.')[2]}={flat[k]}"
+        for k in tuned
+        if k.startswith(("method.", "train.")) and "factory" not in k
+    ]
+    words = re.sub(r"[^\w=.-]+", "_", "_".join([*choices, *config.pieces, *hints]), flags=re.ASCII)
+    shared = json.dumps(
+        {key: value for key, value in settings.items() if key != "seed"}, sort_keys=True
+    )
+    checksum = hashlib.sha256(shared.encode()).hexdigest()[:10]
+    return f"{words[:_LONGEST_HINT]}_{checksum}_seed={config.seed}"

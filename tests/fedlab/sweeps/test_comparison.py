@@ -1,0 +1,130 @@
+import csv
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from markdown_it import MarkdownIt
+from scipy import stats
+
+import fedlab
+from tests.helpers import blobs, saved
+
+pytestmark = pytest.mark.xdist_group("study")
+NAME = r"=1+1 <script>document.title='x'</script> *a|b* [c](d) \\input{e} 5% $_&#^~"
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder, arrays = tmp_path_factory.mktemp("study"), blobs([40, 25, 30])
+    arrays["client"] = np.array([NAME + ending for ending in "123"])[arrays["client"]]
+    keys = ("method=fedavg,local", "model=linear", "train.lr=0.02,0.5", "seed=0,1,2", "rounds=3")
+    data = (*saved(arrays, str(folder / "data.npz")), "data.validation=0.3")
+    results = fedlab.sweep(*keys, *data, f"out={folder}")
+    names = [(method, lr) for method in ("fedavg", "local") for lr in (0.02, 0.5)]
+    return folder, {name: results[3 * n : 3 * n + 3] for n, name in enumerate(names)}
+
+
+def scores(runs, metric="accuracy"):
+    return np.array([run.metrics[metric] for run in runs])
+
+
+def test_means_intervals_differences_and_the_worst_client_against_scipy(study):
+    folder, runs = study
+    rows = fedlab.compare(folder, folder, baseline="local train.lr=0.02").rows
+    assert [row["setting"] for row in rows] == [f"{method} train.lr={lr}" for method, lr in runs]
+    row, ours, base = rows[1], scores(runs["fedavg", 0.5]), scores(runs["local", 0.02])
+    for name, test in (
+        ("mean", stats.ttest_1samp(ours, 0)),
+        ("difference", stats.ttest_rel(ours, base)),
+    ):
+        ends = row[name] - row[f"{name}_interval"], row[name] + row[f"{name}_interval"]
+        assert ends == pytest.approx(tuple(test.confidence_interval()))
+    worst = [min(c["accuracy"] for c in run.summary["clients"]) for run in runs["fedavg", 0.5]]
+    assert row["worst_client"] == pytest.approx(np.mean(worst))
+    assert [row["personalised"] for row in rows] == [False, False, True, True]
+
+
+def test_settings_are_chosen_on_validation_scores_alone(study):
+    folder, runs = study
+    copy = shutil.copytree(folder, Path("copy"))
+    for run in runs["fedavg", 0.02]:  # the worse setting now has the better validation score
+        summary = copy / run.folder.name / "summary.json"
+        summary.write_text(
+            re.sub(r'"val_accuracy": [\d.]+', '"val_accuracy": 2', summary.read_text())
+        )
+    for metric, first in (("val_accuracy", 0.02), ("val_loss", 0.5)):
+        rows = fedlab.compare(copy, select=metric).rows
+        assert [row["setting"] for row in rows] == [
+            f"fedavg train.lr={first}",
+            "local train.lr=0.5",
+        ]
+        assert rows[0]["mean"] == pytest.approx(scores(runs["fedavg", first]).mean())
+    with pytest.raises(fedlab.InputError, match="would tune on test data"):
+        fedlab.compare(copy, select="accuracy")
+
+
+def test_a_copied_run_counts_once_and_other_samples_get_no_difference(study):
+    folder, runs = study
+    shutil.copytree(runs["fedavg", 0.5][0].folder, "copy")
+    fedlab.run("rounds=1", "method=fedprox", "out=digits")
+    comparison = fedlab.compare(folder, "copy", "digits")
+    assert sorted(row["seeds"] for row in comparison.rows) == [1, 3, 3, 3, 3]
+    (alone,) = (row for row in comparison.rows if row["seeds"] == 1)
+    assert (alone["difference"], alone["mean_interval"]) == (None, None)
+
+
+def test_names_stay_text_in_every_format(study):
+    out = fedlab.compare(study[0], out="out").folder
+    cells = list(csv.DictReader((out / "compare.csv").read_text().splitlines()))
+    assert cells[0]["most_often_worst"][:-1] == f"'{NAME}"
+    tokens = MarkdownIt("commonmark").enable("table").parse((out / "compare.md").read_text())
+    inline = [child for token in tokens for child in token.children or ()]
+    assert {child.type for child in inline} == {"text"}
+    assert sum(NAME in child.content for child in inline) == 4
+    rows = [line for line in (out / "compare.tex").read_text().splitlines() if "script" in line]
+    for row in rows:
+        bare = re.sub(r"\$(\\pm|\\dagger|-)\$|\\text[a-z]+\{\}|\\[&%$#_{}]", "", row)
+        assert re.sub(r"[^\\&%$#_^~]", "", bare) == "&" * 6 + "\\\\"
+    assert len(rows) == 4
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_the_pages_in_a_browser(study):
+    pages = (
+        fedlab.compare(study[0]).folder / "compare.html",
+        study[1]["local", 0.5][0].folder / "report.html",
+    )
+    frames = "".join(f'<iframe src="{page.as_uri()}" width=400></iframe>' for page in pages)
+    Path("probe.html").write_text(
+        frames
+        + "<script>onload = () => { document.body.textContent = [...Array(2).keys()].map(n => {"
+        "const d = frames[n].document, root = d.documentElement;"
+        "return 'FOUND ' + [d.scripts.length,"
+        "[...d.images].every(i => i.naturalWidth > 0) && d.images.length >= 3,"
+        "root.scrollWidth <= root.clientWidth,"
+        "d.body.innerText.includes('<' + 'script>')] }) }</script>"
+    )
+    offline = (
+        "--disable-background-networking",
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+        "--no-proxy-server",
+    )
+    shown = subprocess.run(
+        [
+            "chromium",
+            "--headless",
+            "--no-sandbox",
+            "--user-data-dir=profile",
+            *offline,
+            "--allow-file-access-from-files",
+            "--dump-dom",
+            Path("probe.html").absolute().as_uri(),
+        ],
+        capture_output=True,
+        text=True,
+        timeout=120,
+    ).stdout
+    assert shown.count("FOUND 0,true,true,true") == 2, shown
