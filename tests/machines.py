@@ -16,7 +16,7 @@ _AS_ROOT = [] if os.geteuid() == 0 else ["--map-root-user"]
 
 @cache
 def can_isolate():
-    probe = ["unshare", *_AS_ROOT, "--net", "--mount", "ip", "link", "set", "lo", "up"]
+    probe = ["unshare", *_AS_ROOT, "--net", "--mount", "nsenter", "ip", "link", "show"]
     try:
         return subprocess.run(probe, capture_output=True).returncode == 0
     except FileNotFoundError:

@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import os
 from importlib import import_module
 from typing import Any
 
@@ -16,6 +17,7 @@ from fedlab.errors import InputError, describe, listing, suggest
 
 
 def _library(name: str) -> Any:
+    os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")  # or it reports even a local folder
     try:
         return import_module(name)
     except ModuleNotFoundError:

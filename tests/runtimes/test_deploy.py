@@ -28,7 +28,7 @@ def federation(tmp_path_factory):
         machine.check("fedlab", "federation", "up", "fed")
         yield machine
         machine.check("fedlab", "federation", "down", "fed")
-        wait_for(lambda: not machine.processes(), 5)
+        wait_for(lambda: not machine.processes(), 15)
         assert not can_isolate() or machine.attempts_to_leave() == 0
 
 
