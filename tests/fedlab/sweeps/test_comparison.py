@@ -3,6 +3,7 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -22,7 +23,9 @@ def study(tmp_path_factory):
     arrays["client"] = np.array([NAME + ending for ending in "123"])[arrays["client"]]
     keys = ("method=fedavg,local", "model=linear", "train.lr=0.02,0.5", "seed=0,1,2", "rounds=3")
     data = (*saved(arrays, str(folder / "data.npz")), "data.validation=0.3")
-    results = fedlab.sweep(*keys, *data, f"out={folder}")
+    fedlab.sweep(*keys, *data, f"out={folder}", "method=local", "train.lr=0.5", "seed=0")
+    with patch("fedlab.report.page._charts", return_value={}):  # only that report is looked at
+        results = fedlab.sweep(*keys, *data, f"out={folder}")
     names = [(method, lr) for method in ("fedavg", "local") for lr in (0.02, 0.5)]
     return folder, {name: results[3 * n : 3 * n + 3] for n, name in enumerate(names)}
 
