@@ -29,19 +29,6 @@ def run_to_the_end(
     sources: dict[str, str],
 ) -> dict[str, Any]:
     """Runs the rounds after `rows`, and records the outcome whatever it is. Returns the summary."""
-    try:
-        return _run_and_record(federation, folder, rows, on_round, sources)
-    finally:
-        federation.engine.close()
-
-
-def _run_and_record(
-    federation: Federation,
-    folder: RunFolder,
-    rows: list[Metrics],
-    on_round: Callable[[Metrics], None],
-    sources: dict[str, str],
-) -> dict[str, Any]:
     client_scores: list[float | None] = []
     if len(rows) == federation.setup.config.rounds:  # only the final scores and files are left
         scores, client_scores = federation.evaluate(len(rows))

@@ -1,5 +1,6 @@
 """What the benchmarks share: commands, a quiet environment, and the check of the weights."""
 
+import argparse
 import json
 import os
 import statistics
@@ -68,3 +69,14 @@ def spread(values: Sequence[float]) -> str:
         f"{float(f'{pick(values):.3g}'):g}" for pick in (statistics.median, min, max)
     )
     return f"{middle} ({low} to {high})"
+
+
+def read_arguments(description: str | None, known: Sequence[str]) -> tuple[list[str], int]:
+    """The benchmarks named on the command line, and the number of repeats."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("names", nargs="*", default=list(known), help=" or ".join(known))
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    if options.repeats < 1 or set(options.names) - set(known):
+        parser.error(f"the choices are {', '.join(known)}, and --repeats is at least 1")
+    return options.names, options.repeats

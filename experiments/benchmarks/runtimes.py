@@ -3,7 +3,6 @@
 python -m experiments.benchmarks.runtimes [app] [deployed] [--repeats 3]
 """
 
-import argparse
 import os
 import socket
 import subprocess
@@ -21,6 +20,7 @@ from experiments.benchmarks.measuring import (
     FEDLAB,
     fedlab_command,
     go_offline,
+    read_arguments,
     seconds_per_round,
     spread,
     timed,
@@ -133,15 +133,10 @@ def measure(name: str, repeats: int, scratch: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(BENCHMARKS), help="app or deployed")
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
-    if options.repeats < 1 or set(options.names) - set(BENCHMARKS):
-        parser.error(f"the benchmarks are {', '.join(BENCHMARKS)}, and --repeats is at least 1")
-    for name in options.names:
+    names, repeats = read_arguments(__doc__, list(BENCHMARKS))
+    for name in names:
         with tempfile.TemporaryDirectory() as scratch:
-            measure(name, options.repeats, Path(scratch))
+            measure(name, repeats, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 python -m experiments.benchmarks.speed [W1 W3] [--repeats 3]
 """
 
-import argparse
 import sys
 import tempfile
 from importlib.util import find_spec
@@ -12,6 +11,7 @@ from pathlib import Path
 from experiments.benchmarks.measuring import (
     fedlab_command,
     go_offline,
+    read_arguments,
     seconds_per_round,
     spread,
     timed,
@@ -42,19 +42,14 @@ def measure(name: str, repeats: int, scratch: Path) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(_SIMULATED), help="W1 or W3")
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
-    if options.repeats < 1 or set(options.workloads) - set(_SIMULATED):
-        parser.error(f"the workloads are {', '.join(_SIMULATED)}, and --repeats is at least 1")
+    names, repeats = read_arguments(__doc__, _SIMULATED)
     if find_spec("ray") is None:
-        parser.error("Flower's simulation needs Ray. In the clone: pip install -e '.[benchmarks]'")
+        sys.exit("Flower's simulation needs Ray. In the clone: pip install -e '.[benchmarks]'")
     print("| Workload | fedlab, s/round | Flower, s/round | Times faster | Weight difference |")
     print("|---|---|---|---|---|")
-    for name in options.workloads:
+    for name in names:
         with tempfile.TemporaryDirectory() as scratch:
-            print(measure(name, options.repeats, Path(scratch)), flush=True)
+            print(measure(name, repeats, Path(scratch)), flush=True)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 from fedlab.config.schema import Config
@@ -70,7 +71,7 @@ def _carry_out(
         for note in setup.notes:
             log.warning("%s", note)
         shown = len(setup.notes)
-        with display.progress(rows, config.rounds) as on_round:
+        with display.progress(rows, config.rounds) as on_round, closing(federation.engine):
             summary = run_to_the_end(federation, folder, rows, on_round, sources)
         for note in summary["notes"][shown:]:
             log.warning("%s", note)
