@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from fedlab.errors import describe
 from fedlab.models.architecture import Architecture
 from fedlab.randomness import Stream
+from fedlab.stacking.batch_last import BatchLastNetwork
 from fedlab.stacking.dense import DenseNetwork
 from fedlab.stacking.general import PlainNetwork, VmapNetwork
 from fedlab.stacking.model import Model, Network
@@ -30,6 +31,9 @@ def choose_network(architecture: Architecture, *, backpropagates: bool = True) -
     layers = list(architecture.module.modules())
     on_cpu = architecture.weights[architecture.trainable[0]].is_cpu
     if on_cpu and any(isinstance(layer, _CONVOLUTIONS) for layer in layers):
+        fast = BatchLastNetwork(architecture)
+        if fast.suits(architecture) and _runs_like_the_module(fast, backpropagates):
+            return fast
         return PlainNetwork(architecture, "stacked convolutions are no faster on a CPU")
     if any(isinstance(layer, nn.MultiheadAttention) for layer in layers):
         return PlainNetwork(architecture, "vmap cannot differentiate fused attention")
@@ -57,54 +61,79 @@ class _EmbeddingWatch(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+class _Trial:
+    """Two clients' random weights and samples, on which a network meets the module itself."""
+
+    def __init__(self, architecture: Architecture, training: bool, gradients: bool) -> None:
+        self._architecture, self._training, self._gradients = architecture, training, gradients
+        self._noise = noise = Stream.of(0, clients=np.arange(2))
+        like = architecture.weights[architecture.trainable[0]]
+        self.x = noise.uniform((_REAL + 2, *architecture.input_shape), like)
+        self.x[:, _REAL], self.x[:, _REAL + 1] = 0.0, 0.9999  # padding that shifts any statistic
+        # Away from the initial weights, where a layer of zeros could hide a difference.
+        self._weights = {
+            name: w + 0.3 * noise.child(name).normal(w.shape, w)
+            if name in architecture.trainable
+            else torch.stack([w, w])
+            for name, w in architecture.weights.items()
+        }
+
+    def alone(self, network: Network) -> tuple[list[Tensor], bool]:
+        return self.results(network, slice(1, 2), self.x[1:, :_REAL])
+
+    def results(self, network: Network, clients: slice, x: Tensor) -> tuple[list[Tensor], bool]:
+        """The last client's logits and gradients, and whether its weights were left alone."""
+        own = {name: w[clients].clone() for name, w in self._weights.items()}
+        leaves = [own[n].requires_grad_(self._gradients) for n in self._architecture.trainable]
+        with torch.enable_grad(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            found = [Model(network, own, self._noise[clients], self._training)(x)[:, :_REAL]]
+            if self._gradients:
+                found += torch.autograd.grad(
+                    found[0].square().sum(), leaves, materialize_grads=True
+                )
+        unchanged = all(torch.equal(own[name], w[clients]) for name, w in self._weights.items())
+        return [value[-1].detach() for value in found], unchanged
+
+
+def _agreement(found: list[Tensor], expected: list[Tensor]) -> list[bool]:
+    tolerance = torch.finfo(expected[0].dtype).eps ** 0.5
+    return [
+        bool((ours - theirs).abs().max() <= tolerance * (theirs.abs().max() + 1e-2))
+        for ours, theirs in zip(found, expected)
+    ]
+
+
+def _runs_like_the_module(network: Network, gradients: bool) -> bool:
+    """A module may rely on its tensors' strides, as `view` does. Then it raises."""
+    for training in (False, True):
+        trial = _Trial(network.architecture, training, gradients)
+        try:
+            found, _ = trial.alone(network)
+            expected, _ = trial.alone(PlainNetwork(network.architecture, ""))
+        except Exception:
+            return False
+        if not _agreement(found, expected)[0]:
+            return False
+    return True
+
+
 def _obstacle_to_stacking(
     architecture: Architecture, training: bool, gradients: bool
 ) -> str | None:
     """Tries the second client of a padded stack against the module itself."""
-    noise = Stream.of(0, clients=np.arange(2))
-    like = architecture.weights[architecture.trainable[0]]
-    x = noise.uniform((_REAL + 2, *architecture.input_shape), like)
-    x[:, _REAL], x[:, _REAL + 1] = 0.0, 0.9999  # padding that would shift any statistic
-    # Away from the initial weights, where a layer of zeros could hide a difference.
-    weights = {
-        name: w + 0.3 * noise.child(name).normal(w.shape, w)
-        if name in architecture.trainable
-        else torch.stack([w, w])
-        for name, w in architecture.weights.items()
-    }
-
-    def results(network: Network, clients: slice, x: Tensor) -> tuple[list[Tensor], bool]:
-        """The last client's logits and gradients, and whether its weights were left alone."""
-        own = {name: w[clients].clone() for name, w in weights.items()}
-        leaves = [own[name].requires_grad_(gradients) for name in architecture.trainable]
-        with torch.enable_grad():
-            found = [Model(network, own, noise[clients], training)(x)[:, :_REAL]]
-            if gradients:
-                found += torch.autograd.grad(
-                    found[0].square().sum(), leaves, materialize_grads=True
-                )
-        unchanged = all(torch.equal(own[name], w[clients]) for name, w in weights.items())
-        return [value[-1].detach() for value in found], unchanged
-
+    trial = _Trial(architecture, training, gradients)
     try:
         with _EmbeddingWatch() as watch:
-            expected, unchanged = results(
-                PlainNetwork(architecture, ""), slice(1, 2), x[1:, :_REAL]
-            )
+            expected, unchanged = trial.alone(PlainNetwork(architecture, ""))
         if watch.found:
             return "its embedding has a padding index, a norm limit or frequency scaling"
         if not unchanged:
             return "it updates buffers or weights as it runs, as BatchNorm does"
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            stacked, _ = results(VmapNetwork(architecture), slice(2), x)
+        stacked, _ = trial.results(VmapNetwork(architecture), slice(2), trial.x)
     except Exception as error:
         return f"vmap cannot run it: {describe(error)[:100]}"
-    tolerance = torch.finfo(like.dtype).eps ** 0.5
-    agree = [
-        bool((ours - theirs).abs().max() <= tolerance * (theirs.abs().max() + 1e-2))
-        for ours, theirs in zip(stacked, expected)
-    ]
+    agree = _agreement(stacked, expected)
     if not agree[0]:
         return "its output for a sample depends on the rest of the batch"
     return None if all(agree) else "its gradients differ under vmap"
