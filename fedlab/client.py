@@ -18,7 +18,7 @@ from fedlab.setup import Setup
 from fedlab.stacking.model import Model
 from fedlab.training.cohort import Batch, Cohort
 from fedlab.training.fit import fit
-from fedlab.training.gradients import Oracle, backpropagate
+from fedlab.training.gradients import Oracle, backpropagate, usual
 from fedlab.training.losses import sample_losses
 from fedlab.training.optimizers import blank_memory
 from fedlab.training.schedules import scheduled
@@ -69,6 +69,7 @@ class Client(ABC):
     def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
         """`state` is a stacked copy, and may be changed in place; `received` may not."""
 
+    @usual
     def loss(self, model: Model, batch: Batch) -> Tensor:
         """Each client's training loss."""
         return batch.mean(sample_losses(model(batch.x), batch.y))

@@ -7,6 +7,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -125,6 +126,17 @@ def _npy_bytes(shape: tuple[int, ...], dtype: torch.dtype) -> int:
         header, {"descr": descr, "fortran_order": False, "shape": shape}
     )
     return header.tell() + math.prod(shape) * dtype.itemsize
+
+
+def on_device(array: NDArray[Any], device: torch.device) -> Tensor:
+    """A blocking copy would first wait for all that the device has been given."""
+    tensor = torch.from_numpy(array)
+    return tensor if device.type == "cpu" else tensor.to(device, non_blocking=True)
+
+
+def first_rows(stacked: Tensors, count: int) -> Tensors:
+    """Views of the first clients of a stack."""
+    return {name: v if v.shape[0] == count else v[:count] for name, v in stacked.items()}
 
 
 def prefixed(prefix: str, tensors: Tensors) -> Tensors:

@@ -1,7 +1,6 @@
 """The fast engine: stacks of clients as batched tensor operations, spread over the cores."""
 
 import logging
-import math
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
@@ -80,7 +79,7 @@ class LocalEngine(Simulator):
                 sizes[clients],
                 batch_size=self.client.batch_size if training else READ_BATCH,
                 weights=network.architecture.size * (self.client.weight_copies if training else 1),
-                inputs=math.prod(self.data.input_shape),
+                inputs=network.width,
                 budget=stacks.CPU_STACK if self.setup.like.is_cpu else stacks.GPU_STACK,
             )
         return groups

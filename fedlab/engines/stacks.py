@@ -23,15 +23,18 @@ def cut_stacks(
 ) -> list[Clients]:
     """Stacks of clients, largest first, given the numbers per model and per sample."""
     order = np.lexsort((clients, -sizes))
-    clients = clients[order]
-    widths = np.minimum(sizes[order], batch_size or sizes.max())
+    clients, sizes = clients[order], sizes[order]
+    widths = np.minimum(sizes, batch_size or sizes.max())
     stacks: list[Clients] = []
     while len(clients):
         widest = int(widths[0])
         alike = int((widths >= widest / 2).sum()) if widest > _CHEAP_PADDING else len(clients)
-        load = alike * (weights + widest * inputs) / budget
+        # A client with more than its share of the work takes more room, or its stack ends last.
+        room = np.maximum(sizes[:alike] / max(sizes[:alike].mean(), 1), 1).cumsum()
+        load = room[-1] * (weights + widest * inputs) / budget
         # An even number keeps two cores busy.
-        count = 1 if load < 0.125 else 2 * math.ceil(load / 2)
-        stacks += np.array_split(clients[:alike], min(count, alike))
-        clients, widths = clients[alike:], widths[alike:]
+        count = 1 if load < 0.125 else min(2 * math.ceil(load / 2), math.ceil(room[-1]))
+        cuts = np.searchsorted(room, room[-1] * np.arange(1, count) / count, side="right")
+        stacks += [stack for stack in np.split(clients[:alike], cuts) if len(stack)]
+        clients, sizes, widths = clients[alike:], sizes[alike:], widths[alike:]
     return stacks

@@ -13,8 +13,7 @@ from torch.overrides import TorchFunctionMode
 from fedlab.errors import describe
 from fedlab.models.architecture import Architecture
 from fedlab.randomness import Stream
-from fedlab.stacking.batch_last import BatchLastNetwork
-from fedlab.stacking.dense import DenseNetwork
+from fedlab.stacking.chain import ChainNetwork
 from fedlab.stacking.general import PlainNetwork, VmapNetwork
 from fedlab.stacking.model import Model, Network
 
@@ -26,14 +25,11 @@ def choose_network(architecture: Architecture, *, backpropagates: bool = True) -
     """For a method that never `backpropagates`, the trial here does not either."""
     if architecture.takes_tokens:
         return PlainNetwork(architecture, "it is a language model")
-    if dense := DenseNetwork.recognise(architecture):
-        return dense
+    if chain := ChainNetwork.recognise(architecture):
+        return chain
     layers = list(architecture.module.modules())
     on_cpu = architecture.weights[architecture.trainable[0]].is_cpu
     if on_cpu and any(isinstance(layer, _CONVOLUTIONS) for layer in layers):
-        fast = BatchLastNetwork(architecture)
-        if fast.suits(architecture) and _runs_like_the_module(fast, backpropagates):
-            return fast
         return PlainNetwork(architecture, "stacked convolutions are no faster on a CPU")
     if any(isinstance(layer, nn.MultiheadAttention) for layer in layers):
         return PlainNetwork(architecture, "vmap cannot differentiate fused attention")
@@ -102,20 +98,6 @@ def _agreement(found: list[Tensor], expected: list[Tensor]) -> list[bool]:
         bool((ours - theirs).abs().max() <= tolerance * (theirs.abs().max() + 1e-2))
         for ours, theirs in zip(found, expected)
     ]
-
-
-def _runs_like_the_module(network: Network, gradients: bool) -> bool:
-    """A module may rely on its tensors' strides, as `view` does. Then it raises."""
-    for training in (False, True):
-        trial = _Trial(network.architecture, training, gradients)
-        try:
-            found, _ = trial.alone(network)
-            expected, _ = trial.alone(PlainNetwork(network.architecture, ""))
-        except Exception:
-            return False
-        if not _agreement(found, expected)[0]:
-            return False
-    return True
 
 
 def _obstacle_to_stacking(

@@ -2,9 +2,8 @@
 
 import threading
 import warnings
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack
 from copy import deepcopy
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -34,10 +33,6 @@ class _ModuleNetwork(Network):
             self._thread.module = module, features
         return self._thread.module
 
-    def _operators(self) -> AbstractContextManager[Any]:
-        """A context in which other kernels may stand in for torch's."""
-        return nullcontext()
-
     def _run(
         self, model: Model, weights: Tensors, x: Tensor, client: int | Tensor
     ) -> tuple[Tensor, Tensor]:
@@ -51,7 +46,6 @@ class _ModuleNetwork(Network):
                 contexts.enter_context(global_rng.seeded(model.noise.child("global").seed()))
             if self.architecture.has_dropout:
                 contexts.enter_context(StreamedDropout(model.noise, client))
-            contexts.enter_context(self._operators())
             logits = functional_call(module, weights, x.clone())  # it may change its input
             # Reshaped, because a module that ends in squeeze() loses the axis of a lone sample.
             return logits.reshape(len(x), -1), (features or [logits])[-1].reshape(len(x), -1)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -24,7 +26,10 @@ class LinearCall(NamedTuple):
     weight: str
     bias: str | None
     input: Tensor
-    output: Tensor
+
+
+# From the gradient at the logits to the gradient at each dense layer's output.
+Backward = Callable[[Tensor], list[tuple[LinearCall, Tensor]]]
 
 
 @dataclass
@@ -32,15 +37,17 @@ class Tape:
     """Dense layers' inputs and outputs, from which their gradients are built without a copy."""
 
     calls: list[LinearCall] = field(default_factory=list)
+    outputs: list[Tensor] = field(default_factory=list)
     # Set if the loss holds a derivative of the model, which depends on the weights off the tape.
     second_order: threading.Event = field(default_factory=threading.Event)
 
-    def record(self, call: LinearCall) -> None:
+    def record(self, call: LinearCall, output: Tensor) -> None:
         flag = self.second_order  # the hook must not hold the tape, which holds the hook's tensor
-        call.output.requires_grad_().register_hook(
+        output.requires_grad_().register_hook(
             lambda _: flag.set() if torch.is_grad_enabled() else None
         )
         self.calls.append(call)
+        self.outputs.append(output)
 
 
 class Network(ABC):
@@ -51,9 +58,14 @@ class Network(ABC):
 
     def __init__(self, architecture: Architecture) -> None:
         self.architecture = architecture
+        self.width = math.prod(architecture.input_shape)  # numbers that a step holds per sample
 
     @abstractmethod
     def forward(self, model: Model, x: Tensor) -> Outputs: ...
+
+    def forward_by_hand(self, model: Model, x: Tensor) -> tuple[Tensor, Backward] | None:
+        """The logits and their backward pass, if the network needs no autograd for that."""
+        return None
 
     def forward_variants(self, model: Model, variants: Tensors, x: Tensor) -> Tensor:
         logits = []

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fedlab.cancellation import stop_if_cancelled
 from fedlab.data.federated import FederatedData
-from fedlab.payload import Clients, Tensors
+from fedlab.payload import Clients, Tensors, first_rows, on_device
 from fedlab.randomness import Stream
 from fedlab.stacking.model import Model, Network
 
@@ -30,17 +30,20 @@ class Batch:
     rng: Stream
 
     def __len__(self) -> int:
-        return len(self.x)
+        return self.x.shape[0]
+
+    def shares(self, dtype: torch.dtype) -> Tensor:
+        """Each sample's weight in its client's mean."""
+        return self.mask / self.counts.clamp(min=1).to(dtype).unsqueeze(1)
 
     def mean(self, values: Tensor) -> Tensor:
         """Each client's mean of `values` [clients, ..., samples] over its real samples."""
-        shares = self.mask / self.counts.clamp(min=1).to(values.dtype)[:, None]
+        shares = self.shares(values.dtype)
         return (values * shares.view(len(self), *[1] * (values.ndim - 2), -1)).sum(-1)
 
     def view_of(self, model: Model, *, training: bool = False) -> Model:
         """The models of this batch's clients. Their weights are views, not copies."""
-        weights = {name: value[: len(self)] for name, value in model.weights.items()}
-        return Model(model.network, weights, self.rng, training)
+        return Model(model.network, first_rows(model.weights, len(self)), self.rng, training)
 
 
 @dataclass(frozen=True)
@@ -94,13 +97,19 @@ class Cohort:
             order = np.argsort(np.where(real, keys, np.iinfo(np.uint64).max), axis=1)
         # Padding repeats a client's own first sample, so that it brings in no foreign NaN.
         starts = np.minimum(shards.starts[self.clients], len(shards.y) - 1)
-        rows = torch.from_numpy(starts[:, None] + np.where(real, order, 0)).to(device)
-        masks = torch.from_numpy(real).to(device)
+        rows = starts[:, None] + np.where(real, order, 0)
 
         size = size or max(longest, 1)
         for step, first in enumerate(range(0, longest, size)):
             stop_if_cancelled()
-            active = int(np.flatnonzero(sizes > first)[-1]) + 1
-            index, mask = rows[:active, first : first + size], masks[:active, first : first + size]
-            x = shards.x.index_select(0, index.flatten()).unflatten(0, index.shape)
-            yield Batch(x, shards.y[index], mask, mask.sum(1), rng[:active].child(step))
+            # In NumPy, whose small operations are cheaper than torch's and keep the GIL.
+            counts = np.minimum(np.maximum(sizes - first, 0), size)
+            active = int(counts.nonzero()[0][-1]) + 1
+            mask = real[:active, first : first + size]
+            index = on_device(rows[:active, first : first + size].ravel(), device)
+            x, y = (
+                values.index_select(0, index).view(*mask.shape, *values.shape[1:])
+                for values in (shards.x, shards.y)
+            )
+            own = rng[:active].child(step)
+            yield Batch(x, y, on_device(mask, device), on_device(counts[:active], device), own)

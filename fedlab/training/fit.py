@@ -26,8 +26,8 @@ def fit(
             active = batch.view_of(model, training=True)
             losses, gradients = oracle(active, batch)
             optimizers.step(options, active.weights, gradients, memory)
-            loss_sum[: len(batch)] += losses * batch.counts
-            seen[: len(batch)] += batch.counts
+            loss_sum[: len(batch)].addcmul_(losses, batch.counts)
+            seen[: len(batch)].add_(batch.counts)
     return training_scalars(cohort, loss_sum / seen.clamp(min=1), seen // options.epochs)
 
 

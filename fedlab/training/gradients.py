@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from fedlab.payload import Tensors
-from fedlab.stacking.model import Model, Tape
+from fedlab.stacking.model import LinearCall, Model, Tape
 from fedlab.training.cohort import Batch
+from fedlab.training.losses import mean_loss_and_slopes
 
 
 @dataclass
@@ -26,7 +27,10 @@ class Gradient:
     def add_to(self, target: Tensor, scale: float = 1.0, keep: float = 1.0) -> Tensor:
         """target <- keep * target + scale * gradient"""
         for output_gradient, inputs in self.products:
-            target.baddbmm_(output_gradient.mT, inputs, beta=keep, alpha=scale)
+            # The product is a third faster with its small factor scaled and transposed first.
+            factor = output_gradient.mT
+            factor = torch.mul(factor, scale, out=factor.new_empty(factor.shape))
+            target.baddbmm_(factor, inputs, beta=keep)
             keep = 1.0
         if keep != 1.0:
             target.mul_(keep)
@@ -35,13 +39,29 @@ class Gradient:
         return target
 
 
+Function = TypeVar("Function")
 Gradients = dict[str, Gradient]
 Loss = Callable[[Model, Batch], Tensor]  # one value per client
 Oracle = Callable[[Model, Batch], tuple[Tensor, Gradients]]  # the losses and their gradients
 
 
+_usual_losses: set[object] = set()
+
+
+def usual(loss: Function) -> Function:
+    """Marks a method that is the mean of `sample_losses` and no more. An override has no mark."""
+    _usual_losses.add(loss)
+    return loss
+
+
 def backpropagate(loss: Loss) -> Oracle:
+    is_usual = getattr(loss, "__func__", None) in _usual_losses
+
     def oracle(model: Model, batch: Batch) -> tuple[Tensor, Gradients]:
+        if is_usual and (by_hand := model.network.forward_by_hand(model, batch.x)):
+            logits, backward = by_hand
+            losses, slopes = mean_loss_and_slopes(logits, batch.y, batch.shares(logits.dtype))
+            return losses, _gather({}, backward(slopes))
         tape = Tape()
         result = _differentiate(loss, replace(model, tape=tape), batch)
         return _differentiate(loss, model, batch) if tape.second_order.is_set() else result
@@ -66,18 +86,17 @@ def pulled(oracle: Oracle, anchor: Tensors, strength: float) -> Oracle:
 def _differentiate(loss: Loss, model: Model, batch: Batch) -> tuple[Tensor, Gradients]:
     leaves = {name: value.detach().requires_grad_() for name, value in model.parameters.items()}
     losses = loss(replace(model, weights=model.weights | leaves), batch)
-    calls = model.tape.calls if model.tape else []
+    calls, outputs = (model.tape.calls, model.tape.outputs) if model.tape else ([], [])
     # Clients share no weights, so the gradient of the sum holds each client's own.
-    found = torch.autograd.grad(
-        losses.sum(), [*leaves.values(), *(call.output for call in calls)], allow_unused=True
-    )
-    gradients: Gradients = defaultdict(Gradient)
-    for name, gradient in zip(leaves, found):
+    found = torch.autograd.grad(losses.sum(), [*leaves.values(), *outputs], allow_unused=True)
+    gradients = {name: Gradient([g]) for name, g in zip(leaves, found) if g is not None}
+    return losses.detach(), _gather(gradients, zip(calls, found[len(leaves) :]))
+
+
+def _gather(gradients: Gradients, calls: Iterable[tuple[LinearCall, Tensor | None]]) -> Gradients:
+    for call, gradient in calls:
         if gradient is not None:
-            gradients[name].tensors.append(gradient)
-    for call, gradient in zip(calls, found[len(leaves) :]):
-        if gradient is not None:
-            gradients[call.weight].products.append((gradient, call.input))
+            gradients.setdefault(call.weight, Gradient()).products.append((gradient, call.input))
             if call.bias:
-                gradients[call.bias].tensors.append(gradient.sum(1))
-    return losses.detach(), dict(gradients)
+                gradients.setdefault(call.bias, Gradient()).tensors.append(gradient.sum(1))
+    return gradients

@@ -15,6 +15,18 @@ def sample_losses(outputs: Tensor, y: Tensor) -> Tensor:
     return (outputs[..., 0] - y).square() if y.is_floating_point() else cross_entropy(outputs, y)
 
 
+def mean_loss_and_slopes(outputs: Tensor, y: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
+    """Each client's mean of `sample_losses` by `shares`, and its gradient in the outputs."""
+    if y.is_floating_point():
+        errors = outputs[..., 0] - y
+        return (errors.square() * shares).sum(-1), (2 * errors * shares)[..., None]
+    log_probabilities, labels = outputs.mT.log_softmax(-2), y.unsqueeze(-2)
+    shares = shares.unsqueeze(-2)
+    against = -shares
+    losses = log_probabilities.gather(-2, labels).mul_(against).sum((-2, -1))
+    return losses, log_probabilities.exp_().mul_(shares).scatter_add_(-2, labels, against).mT
+
+
 def wrong_log_odds(logits: Tensor, y: Tensor) -> Tensor:
     """log((1 - p_y) / p_y). It rises with cross-entropy, and its gradient points the same way,
     but does not round to zero on a confident prediction, which would blunt an attack.

@@ -39,13 +39,12 @@ def step(options: Train, weights: Tensors, gradients: Gradients, memory: Tensors
     lr, decay = options.lr, options.weight_decay
     for name, gradient in gradients.items():
         weight = weights[name]
+        count = weight.shape[0]
         if options.optimizer == "adam":
-            slots = [
-                memory[f"{s}/{name}"][: len(weight)] for s in ("momentum", "variance", "steps")
-            ]
+            slots = [memory[f"{s}/{name}"][:count] for s in ("momentum", "variance", "steps")]
             adam_step(weight, gradient.add_to(weight * decay), slots, lr)
         elif options.momentum:
-            velocity = memory[f"momentum/{name}"][: len(weight)]
+            velocity = memory[f"momentum/{name}"][:count]
             gradient.add_to(velocity, keep=options.momentum)
             if decay:
                 velocity.add_(weight, alpha=decay)

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from fedlab.cancellation import stop_if_cancelled
 from fedlab.config.schema import Section, Train
 from fedlab.models.architecture import Architecture
-from fedlab.stacking.dense import DenseNetwork
+from fedlab.stacking.chain import ChainNetwork
 from fedlab.stacking.model import Model
 from fedlab.training.attacks import Attack
 from fedlab.training.cohort import Batch
@@ -62,7 +62,7 @@ def solve_annealed(
 
 def has_exact_solver(architecture: Architecture, attack: Attack) -> bool:
     """True for logistic regression on two classes under an L-infinity attack."""
-    dense = DenseNetwork.recognise(architecture)
+    dense = ChainNetwork.recognise(architecture)
     two_classes = len(architecture.weights[architecture.trainable[0]]) == 2
     return dense is not None and dense.is_affine and two_classes and attack.norm == "linf"
 

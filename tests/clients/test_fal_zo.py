@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import fedlab
-from fedlab.stacking.dense import DenseNetwork
+from fedlab.stacking.chain import ChainNetwork
 from tests.helpers import assemble, blobs, custom, gap, saved, trained
 
 ESTIMATORS = ["method.attack_estimator=jacobian", "method.attack_estimator=random"]
@@ -45,14 +45,14 @@ def test_it_trains_a_model_that_has_no_input_gradient(backward_calls):
 def test_the_query_count_is_the_number_of_samples_passed_forward(estimator, monkeypatch):
     passed = []
     for name in ("forward", "forward_variants"):
-        original = getattr(DenseNetwork, name)
+        original = getattr(ChainNetwork, name)
 
         def counted(*args, original=original):
             result = original(*args)
             passed.append(getattr(result, "logits", result).shape[:-1].numel())
             return result
 
-        monkeypatch.setattr(DenseNetwork, name, counted)
+        monkeypatch.setattr(ChainNetwork, name, counted)
     federation = assemble("method=fal_zo", estimator, *saved(blobs([21, 21])))  # no padding
     first, second = federation.train(1), federation.train(2)
     assert first["queries"] == second["queries"] == sum(passed) / 2
