@@ -69,8 +69,8 @@ class FALMoreauClient(FALClient):
 
     def _solve(self, cohort: Cohort, model: Model) -> Update:
         rho, train = self.options.rho, scheduled(self.setup.config.train, cohort.round)
-        losses, errors = torch.zeros(2, len(cohort), dtype=torch.float64)
-        used = torch.zeros(len(cohort), dtype=torch.int64)
+        losses, errors = self.setup.like.new_zeros(2, len(cohort), dtype=torch.float64)
+        used = losses.new_zeros(len(cohort), dtype=torch.int64)
         for batch in usable_batches(cohort, size=None):
             active, these = batch.view_of(model, training=True), slice(len(batch))
             if self._exact:

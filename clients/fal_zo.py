@@ -45,7 +45,7 @@ class FALZerothOrderClient(Client):
 
     def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
         model, options = cohort.copies(received.shared), self.options
-        queries = torch.zeros(len(cohort), dtype=torch.int64)
+        queries = self.setup.like.new_zeros(len(cohort), dtype=torch.int64)
 
         def estimate(model: Model, batch: Batch) -> tuple[Tensor, Gradients]:
             if self.attack.eps:
@@ -53,12 +53,12 @@ class FALZerothOrderClient(Client):
                 batch = replace(
                     batch, x=self.attack.perturb(batch.x, ascent, batch.rng.child("attack"))
                 )
-                queries[: len(batch)] += attack_queries.cpu()
+                queries[: len(batch)] += attack_queries
             gradients = zeroth_order.weight_gradient(
                 model, batch, options.directions, options.radius
             )
             # One more pass gives the loss, and is the only one to update batch statistics.
-            queries[: len(batch)] += (2 * options.directions + 1) * batch.counts.cpu()
+            queries[: len(batch)] += (2 * options.directions + 1) * batch.counts
             return self.loss(model, batch), gradients
 
         scalars = self.fit(cohort, model, estimate)

@@ -55,7 +55,7 @@ class MultitaskClient(Client):
                 slope = slope - head @ sent["imbalance"] / 2
             head = head - sent["step"] * slope
         return Update(
-            {"num-examples": cohort.sizes(), "loss": loss.double().cpu()},
+            {"num-examples": cohort.sizes(), "loss": loss.double()},
             {"gradient": gradient, "head": head},
             state={"head.weight": head[:, None]},
         )
@@ -67,11 +67,11 @@ class MultitaskClient(Client):
             {"num-examples": cohort.sizes("test")},
         )
         for split in cohort.data.splits.keys() - {"train"}:
-            sums = torch.zeros(3, len(cohort), dtype=torch.float64)
+            sums = self.setup.like.new_zeros(3, len(cohort), dtype=torch.float64)
             for batch in cohort.batches(split):
                 predicted = batch.view_of(model)(batch.x)[..., 0]
                 values = (predicted - batch.y).square(), predicted * batch.y > 0, batch.y.abs() == 1
-                sums[:, : len(batch)] += (torch.stack(values).double() * batch.mask).sum(-1).cpu()
+                sums[:, : len(batch)] += (torch.stack(values).double() * batch.mask).sum(-1)
             scalars[f"{split}/samples"] = cohort.sizes(split)
             scalars |= {
                 f"{split}/{name}": total for name, total in zip(("loss", "correct", "signs"), sums)

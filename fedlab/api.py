@@ -7,7 +7,6 @@ from fedlab.config.compose import compose
 from fedlab.config.deciding import RESUMABLE_KEYS
 from fedlab.config.files import read_config
 from fedlab.config.overrides import split
-from fedlab.deploy import submit
 from fedlab.display import Display
 from fedlab.errors import InputError, listing, suggest
 from fedlab.federation import Federation
@@ -31,6 +30,8 @@ def run(
     with display.showing_log(), single_threaded_operators():
         settings = compose(overrides, None if config is None else read_config(Path(config)))
         if settings.engine == "deploy":
+            from fedlab.deploy import submit
+
             return submit.start(settings, display)
         return launch.start(settings, Federation.assemble, display)
 
@@ -50,5 +51,7 @@ def resume(folder: str | os.PathLike[str], *overrides: str, quiet: bool = False)
         run_folder.read_summary()  # refuses a newer format, before its keys can confuse
         settings = compose(overrides, run_folder.read_config())
         if settings.engine == "deploy":
+            from fedlab.deploy import submit
+
             return submit.go_on(settings, run_folder, display)
         return launch.go_on(settings, run_folder, Federation.assemble, display)

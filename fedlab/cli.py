@@ -8,6 +8,7 @@ import sys
 import textwrap
 from argparse import Namespace as Options
 from collections.abc import Callable, Sequence
+from importlib import import_module
 
 import fedlab
 from fedlab import units
@@ -15,6 +16,7 @@ from fedlab.arguments import build_parser
 from fedlab.errors import InputError, RunError, suggest
 
 _FAILED, _BAD_INPUT, _INTERRUPTED = 1, 2, 130
+_LIGHT = ("list", "federation")  # commands that need no torch
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -30,12 +32,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name in more:
         setattr(options, name, [*getattr(options, name), *rest])
     try:
+        if arguments is None and options.command not in _LIGHT:  # the process is ours alone
+            _load_libraries()
         return _COMMANDS[options.command](options) or 0
     except (InputError, RunError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return _BAD_INPUT if isinstance(error, InputError) else _FAILED
     except KeyboardInterrupt:
         return _INTERRUPTED
+
+
+def _load_libraries() -> None:
+    """Their objects live until the end, and searching them for garbage takes a second."""
+    gc.disable()
+    try:
+        import_module("torch")
+        import_module("flwr.app")
+    finally:
+        gc.freeze()
+        gc.enable()
+    atexit.register(gc.freeze)
 
 
 def _run(options: Options) -> None:
@@ -152,15 +168,9 @@ def _app(options: Options) -> None:
 
 
 def _flower(options: Options) -> None:
-    usual = gc.get_threshold()
-    gc.set_threshold(20_000)  # or much time goes on searching torch's modules for garbage
-    try:
-        from fedlab.flower.runner import run_app
+    from fedlab.flower.runner import run_app
 
-        run_app(options.folder, options.nodes, options.seed, options.run_config)
-    finally:
-        gc.set_threshold(*usual)
-        atexit.register(gc.freeze)  # nor is there a need to search them once more at the end
+    run_app(options.folder, options.nodes, options.seed, options.run_config)
 
 
 def _federation(options: Options) -> None:

@@ -1,7 +1,7 @@
 """The client half of a method: one update, written for a stack of clients."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import torch
@@ -10,7 +10,16 @@ from torch import Tensor
 from fedlab.config.methods import options_for
 from fedlab.config.schema import Section
 from fedlab.models.architecture import Architecture
-from fedlab.payload import Broadcast, Ragged, Replies, Tensors, finite_clients, prefixed, under
+from fedlab.payload import (
+    Broadcast,
+    Clients,
+    Ragged,
+    Replies,
+    Tensors,
+    finite_clients,
+    prefixed,
+    under,
+)
 from fedlab.pieces.compression import compressor_for
 from fedlab.pieces.faults import corrupt, faulty_clients
 from fedlab.pieces.vectors import trained_part
@@ -36,6 +45,14 @@ class Update:
     arrays: Tensors = field(default_factory=dict)
     ragged: dict[str, Ragged] = field(default_factory=dict)
     state: Tensors = field(default_factory=dict)
+
+    def as_replies(self, clients: Clients) -> Replies:
+        """The first point at which the host waits for a device."""
+        scalars = {name: value.cpu() for name, value in self.scalars.items()}
+        if not (sound := finite_clients(len(clients), self.state)).all():
+            # The server cannot see a private model diverge, so the reply shows it.
+            scalars["loss"] = torch.where(sound, scalars["loss"], torch.nan)
+        return Replies(clients, self.arrays, self.ragged, scalars)
 
 
 class Client(ABC):
@@ -107,20 +124,13 @@ class Client(ABC):
         raise NotImplementedError(f"{type(self).__name__} has nothing to inspect")
 
     @torch.no_grad()
-    def answer(
-        self, task: str, cohort: Cohort, received: Broadcast, state: Tensors
-    ) -> tuple[Replies, Tensors]:
-        """The entry point of every engine: the replies, and the new state if it has changed."""
+    def answer(self, task: str, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
+        """The entry point of every engine."""
         handler = {"train": self.train, "evaluate": self.evaluate, "inspect": self.inspect}[task]
         update = handler(cohort, received, state)
-        scalars = update.scalars
-        if not (sound := finite_clients(len(cohort), update.state)).all():
-            # The server cannot see a private model diverge, so the reply shows it.
-            scalars = scalars | {"loss": torch.where(sound, scalars["loss"], torch.nan)}
-        arrays = (
-            self._as_sent(cohort, received, update.arrays) if task == "train" else update.arrays
-        )
-        return Replies(cohort.clients, arrays, update.ragged, scalars), update.state
+        if task != "train":
+            return update
+        return replace(update, arrays=self._as_sent(cohort, received, update.arrays))
 
     def _as_sent(self, cohort: Cohort, received: Broadcast, arrays: Tensors) -> Tensors:
         compression = self.setup.config.compression

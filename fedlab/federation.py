@@ -109,13 +109,13 @@ class Federation:
     def personal_models(self) -> Iterator[tuple[int, Tensors]]:
         """Each client's state_dict, if simulated clients have models of their own."""
         for kind, table in enumerate(self.engine.states):
-            if stacked := self.client.personal_weights(table):
-                for row, client in enumerate(self.setup.clients_of(kind)):
-                    weights = {name: values[row] for name, values in stacked.items()}
-                    yield (
-                        client,
-                        self.setup.architectures[kind].state_dict(self.strategy.model | weights),
-                    )
+            architecture, clients = self.setup.architectures[kind], self.setup.clients_of(kind)
+            for rows in table.blocks(np.arange(table.count)):
+                if not (stacked := self.client.personal_weights(table.read(rows))):
+                    break
+                for place, row in enumerate(rows):
+                    weights = {name: values[place] for name, values in stacked.items()}
+                    yield clients[row], architecture.state_dict(self.strategy.model | weights)
 
     def keep_personal_models(self, server_round: int) -> None:
         """Has each real node save its own model, on its own disk."""
@@ -124,16 +124,40 @@ class Federation:
             list(self._ask_everyone("keep", server_round, lambda _: content, lambda _: None))
 
     def snapshot(self) -> Tensors:
-        """Everything that a round changes."""
+        """Everything that a round changes, with all clients' states in memory."""
+        tensors = self._server_side()
+        for kind, table in enumerate(self.engine.states):
+            tensors |= prefixed(f"clients/{kind}", table.read(np.arange(table.count)))
+        return tensors
+
+    def restore(self, snapshot: Tensors) -> None:
+        self._restore_server_side(snapshot)
+        for kind, table in enumerate(self.engine.states):
+            table.write(np.arange(table.count), under(f"clients/{kind}", snapshot))
+
+    def for_checkpoint(self) -> Tensors:
+        """As `snapshot`, but in place of the clients' states an index of their file."""
+        tensors = self._server_side()
+        for kind, table in enumerate(self.engine.states):
+            tensors |= prefixed(f"states/{kind}", table.index())
+        return tensors
+
+    def resume(self, latest: Tensors, older: Tensors) -> None:
+        """From the kept checkpoints. The older one's states are left intact."""
+        self._restore_server_side(latest)
+        for kind, table in enumerate(self.engine.states):
+            table.resume(*(under(f"states/{kind}", each) for each in (latest, older)))
+
+    def _server_side(self) -> Tensors:
         tensors = prefixed("model", self.strategy.model) | prefixed("server", self.strategy.state)
         privacy = self.strategy.privacy
         return (
             tensors | prefixed("privacy", privacy.state if privacy else {}) | self.engine.snapshot()
         )
 
-    def restore(self, snapshot: Tensors) -> None:
+    def _restore_server_side(self, saved: Tensors) -> None:
         # In the order of a fresh run, on which the order of sums may depend.
-        tensors = {name: snapshot[name].to(self.setup.config.device) for name in self.snapshot()}
+        tensors = {name: saved[name].to(self.setup.config.device) for name in self._server_side()}
         self.strategy.model, self.strategy.state = under("model", tensors), under("server", tensors)
         if self.strategy.privacy:
             self.strategy.privacy.state = under("privacy", tensors)
@@ -159,6 +183,7 @@ def _idle_keys(config: Config) -> dict[str, str]:
     idle = {key: f"it is for engine={own}" for key, own in owners.items() if own != config.engine}
     if config.engine == "deploy":
         idle["checkpoint.every"] = "a deployed run keeps a checkpoint of every round"
+        idle["states.memory_mb"] = "each node keeps its own state"
     if config.train.schedule == "constant":
         idle |= dict.fromkeys(("train.horizon", "train.final"), "train.schedule is constant")
     if not config.faults.clients:

@@ -12,10 +12,9 @@ from fedlab.errors import RunError, describe
 from fedlab.federation import Federation
 from fedlab.interrupts import deferred_interrupts
 from fedlab.metrics import Metrics
-from fedlab.runs.checkpoints import Checkpoint, Checkpoints
+from fedlab.runs.checkpointing import CheckpointWriter
 from fedlab.runs.folder import RunFolder
 from fedlab.runs.history import History
-from fedlab.runs.origin import origin_of
 from fedlab.runs.outputs import Outcome, summarise, write_outputs
 
 log = logging.getLogger(__name__)
@@ -37,7 +36,8 @@ def run_to_the_end(
         outcome = Outcome(history.rows, client_scores=client_scores, sources=sources)
         folder.write_summary(summarise(federation, outcome))
         try:
-            _run_rounds(federation, history, Checkpoints(folder.path), outcome, on_round)
+            with CheckpointWriter(federation, folder.path, history.sync) as checkpoints:
+                _run_rounds(federation, history, checkpoints, outcome, on_round)
             summary = write_outputs(folder, federation, outcome)
         except KeyboardInterrupt:
             outcome.status, outcome.error = "interrupted", "Stopped in the middle of a round."
@@ -60,12 +60,11 @@ def run_to_the_end(
 def _run_rounds(
     federation: Federation,
     history: History,
-    checkpoints: Checkpoints,
+    checkpoints: CheckpointWriter,
     outcome: Outcome,
     on_round: Callable[[Metrics], None],
 ) -> None:
-    config, origin = federation.setup.config, origin_of(federation)
-    clock = time.perf_counter()
+    config, clock = federation.setup.config, time.perf_counter()
     # Flower ends a ServerApp by SIGINT when its SuperLink is gone, and no round could finish then.
     with nullcontext(Event()) if config.engine == "deploy" else deferred_interrupts() as stop:
         for server_round in range(len(history.rows) + 1, config.rounds + 1):
@@ -80,8 +79,9 @@ def _run_rounds(
 
             stopping = stop.is_set() and server_round < config.rounds
             if stopping or config.checkpoints_after(server_round):
-                history.sync()
-                checkpoints.save(Checkpoint(server_round, federation.snapshot(), origin))
+                checkpoints.save(server_round)
+            if config.engine == "deploy":  # the next round lets the nodes drop older states
+                checkpoints.wait()
             on_round(history.rows[-1])
             if stopping:
                 outcome.status = "interrupted"

@@ -57,8 +57,8 @@ class Broadcast:
     personal: dict[str, Ragged] = field(default_factory=dict)
 
     def wire_bytes(self, clients: int) -> int:
-        copies = {name: value.expand(clients, *value.shape) for name, value in self.shared.items()}
-        return wire_bytes(copies) + wire_bytes(self.personal)
+        shared = (len(n) + _npy_bytes(tuple(v.shape), v.dtype) for n, v in self.shared.items())
+        return clients * sum(shared) + wire_bytes(self.personal)
 
 
 @dataclass(frozen=True)
@@ -94,11 +94,12 @@ class Replies:
 def finite_clients(count: int, *groups: Stacked) -> Tensor:
     """For each of `count` clients, whether all of its numbers in the groups are finite."""
     finite = torch.ones(count, dtype=torch.bool)
-    for value in (value for group in groups for value in group.values()):
-        numbers = value.rows if isinstance(value, Ragged) else value
-        # A sum is much cheaper than a test of each element, and one bad element spoils it.
-        if not numbers.is_floating_point() or math.isfinite(numbers.sum()):
-            continue
+    values = [value for group in groups for value in group.values()]
+    numbers = (value.rows if isinstance(value, Ragged) else value for value in values)
+    # A sum is much cheaper than a test of each element, and one bad element spoils it.
+    if math.isfinite(sum(each.sum() for each in numbers if each.is_floating_point())):
+        return finite
+    for value in values:
         padded = value.padded()[1] if isinstance(value, Ragged) else value
         finite &= padded.isfinite().reshape(count, -1).all(1).cpu()
     return finite

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Bits = NDArray[np.uint64]
+_SMALL_POPULATION = 4096  # which is quicker to rank whole
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -79,11 +80,21 @@ class Stream:
         halves = self.bits((count + odd + 1) // 2, skip // 2).view(np.uint32)
         halves >>= np.uint32(9)  # 23 bits, so that k + 1/2 is exact in float32
         draws = torch.from_numpy(halves.view(np.int32)[:, odd : odd + count])
-        draws = draws.to(like.device, like.dtype).add_(0.5).mul_(2.0**-23)
+        draws = draws.to(like.device, like.dtype, non_blocking=True).add_(0.5).mul_(2.0**-23)
         return draws.reshape(len(draws), *shape)
 
     def normal(self, shape: Sequence[int], like: Tensor, skip: int = 0) -> Tensor:
         return self.uniform(shape, like, skip).mul_(2).sub_(1).erfinv_().mul_(math.sqrt(2))
+
+    def subset(self, population: int, size: int) -> NDArray[np.int64]:
+        """A uniform draw without replacement, in rising order. Its cost follows `size`."""
+        if population <= max(_SMALL_POPULATION, 8 * size):
+            return np.sort(np.argpartition(self.bits(population)[0], size - 1)[:size])
+        chosen, drawn = np.empty(0, np.uint64), 0
+        while missing := size - len(chosen):
+            chosen = np.sort(np.append(chosen, self.bits(missing, drawn) % np.uint64(population)))
+            chosen, drawn = chosen[np.append(True, chosen[1:] != chosen[:-1])], drawn + missing
+        return chosen.astype(np.int64)
 
     def seed(self) -> int:
         """The first client's key, for code that can only take a seed."""

@@ -22,7 +22,7 @@ from fedlab.flower.courier import Courier, answer_in
 from fedlab.flower.handlers import message_type
 from fedlab.flower.roster import Roster
 from fedlab.metrics import Metrics, client_means, evaluation_metrics, training_metrics
-from fedlab.payload import Broadcast, Clients, Replies, Tensors
+from fedlab.payload import Broadcast, Clients, Replies, Tensors, finite_clients
 from fedlab.pieces.combining import check_pieces
 from fedlab.pieces.compression import Compressor, compressor_for
 from fedlab.pieces.faults import staying
@@ -66,8 +66,7 @@ class Strategy(FlowerStrategy):
     def sample(self, server_round: int) -> Clients:
         """The round's clients: a uniform draw without replacement."""
         clients, size = len(self.setup.clients), self.setup.cohort_size
-        keys = Stream.of(self.setup.config.seed, server_round).child("cohort").bits(clients)[0]
-        return np.sort(np.argpartition(keys, size - 1)[:size]).astype(np.int64)
+        return Stream.of(self.setup.config.seed, server_round).child("cohort").subset(clients, size)
 
     def broadcast(self, clients: Clients) -> Broadcast:
         return Broadcast(self.model)
@@ -158,7 +157,7 @@ class Strategy(FlowerStrategy):
         list(replies)  # a strategy that needs no reply still lets every client train
         own_metrics |= self.privacy.spent(self._round) if self.privacy else {}
         for name, value in (self.model | self.state | own_metrics).items():
-            if not torch.as_tensor(value).isfinite().all():
+            if not finite_clients(1, {name: torch.as_tensor(value)}):
                 raise RunError(
                     f"Round {tally.request.round}: the run diverged; {name} is not finite."
                 )

@@ -105,6 +105,15 @@ def batch_norm(shape, classes):
     )
 
 
+def frozen_batch_norm(shape, classes):
+    class Frozen(nn.BatchNorm1d):
+        def train(self, mode=True):
+            return super().train(False)
+
+    model = batch_norm(shape, classes)
+    return nn.Sequential(Frozen(shape[0]).requires_grad_(False), *model)
+
+
 def fancy_sequential(shape, classes):
     shared = nn.Linear(8, 8, bias=False)
     frozen = nn.Linear(math.prod(shape), 8).requires_grad_(False)
@@ -120,6 +129,17 @@ def hooked(shape, classes):
 
 def lazy(shape, classes):
     return nn.Sequential(nn.Flatten(), nn.LazyLinear(8), nn.ReLU(), nn.LazyLinear(classes))
+
+
+class Residual(nn.Module):
+    def __init__(self, shape, classes):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(1, 4, 3, 2, 1), nn.BatchNorm2d(4), nn.Conv2d(4, 4, 2))
+        self.block, self.last = nn.Conv2d(4, 4, 3, padding=1), nn.Linear(4, classes)
+
+    def forward(self, x):
+        x = self.stem(x).relu()
+        return self.last((x + self.block(x)).view(-1, 4))
 
 
 def wrong_width(shape, classes):
@@ -207,7 +227,7 @@ class Pausing(nn.Sequential):
                 (folder / "pause").unlink()
                 os._exit(1)
             time.sleep(0.1)
-        return super().forward(x)
+        return super().forward(x + 0)  # of a plain chain, only the operators would be run
 
 
 def half_frozen(shape, classes):

@@ -1,74 +1,66 @@
-"""What the benchmarks share: commands, a quiet environment, and the check of the weights."""
+"""What the benchmarks share: their arguments, their figures, and the check of the weights."""
 
 import argparse
 import json
-import os
 import statistics
-import subprocess
 import sys
-import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import torch
 from safetensors.torch import load_file
 
-from experiments.benchmarks import workloads
-from fedlab.deploy.machine import flower_environment
+from experiments.benchmarks.workloads import Workload
 
 FEDLAB = (sys.executable, "-m", "fedlab")
-_MOST_WEIGHT_DIFFERENCE = 1e-4  # float32 sums in another order; the weights move far more
+# As shares of the distance trained. pfl holds its updates in float32 whatever the model's type.
+# In float32, rounding switches a few ReLUs and pools, and training then widens the gap.
+TOLERANCES = {"float64": 1e-5, "float32": 0.05}
 
 
-def fedlab_command(name: str, data: Path, out: Path) -> list[str]:
-    workload = workloads.WORKLOADS[name]
-    return [
-        *(*FEDLAB, "run", "method=fedavg", "data=file", f"data.path={data}"),
-        *("model=custom", f"model.factory={workloads.__file__}:build", f"rounds={workload.rounds}"),
-        *(f"train.lr={workloads.LEARNING_RATE}", f"train.batch_size={workload.batch_size}"),
-        *("train.shuffle=false", "eval.every=0", f"out={out}"),
-    ]
-
-
-def go_offline(home: Path) -> None:
-    """For all commands from here on. Without this file, Ray asks cloud metadata addresses."""
-    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-    os.environ |= flower_environment(home / "flower") | {
-        "HOME": str(home),
-        "RAY_ADDRESS": "local",  # and no cluster that was once started on this machine
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listen on loopback only
-    }
-
-
-def timed(command: Sequence[str], out: Path | None = None) -> float:
-    """Seconds for the whole process. `flwr run` exits with 0 whatever happens, hence `out`."""
-    start = time.perf_counter()
-    done = subprocess.run(command, capture_output=True, text=True, timeout=1800)
-    if done.returncode or (out and not (out / "model.safetensors").exists()):
-        sys.exit(f"{' '.join(command)} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
-    return time.perf_counter() - start
+def rows_of(out: Path) -> list[dict[str, Any]]:
+    return [json.loads(row) for row in (out / "metrics.jsonl").read_text().splitlines()]
 
 
 def seconds_per_round(out: Path) -> float:
     """The median after the first round, which holds each runtime's start-up."""
-    rows = (out / "metrics.jsonl").read_text().splitlines()
-    return statistics.median(json.loads(row)["seconds"] for row in rows[1:])
+    return statistics.median(row["seconds"] for row in rows_of(out)[1:])
 
 
-def weight_difference(outs: Sequence[Path]) -> float:
-    """Stops the benchmark unless all runs reached the same weights."""
-    first, *others = (load_file(out / "model.safetensors") for out in outs)
-    gaps = [float((first[k] - other[k]).abs().max()) for other in others for k in first]
-    if not all(gap <= _MOST_WEIGHT_DIFFERENCE for gap in gaps):
-        sys.exit(f"The final weights differ by {max(gaps):.1e}.")
-    return max(gaps)
+def weight_gap(workload: Workload, outs: Sequence[Path]) -> float:
+    """The furthest that a run's parameters end from the first run's, by the distance trained."""
+    start = {name: value.detach() for name, value in workload().named_parameters()}
+    initial, first, *others = (
+        torch.cat([weights[name].double().flatten() for name in start])
+        for weights in (start, *(load_file(out / "model.safetensors") for out in outs))
+    )
+    gaps = torch.stack([(other - first).norm() for other in others])
+    return float(gaps.max() / (first - initial).norm())
+
+
+def require_same_weights(workload: Workload, outs: Sequence[Path], dtype: str) -> float:
+    if not (gap := weight_gap(workload, outs)) <= TOLERANCES[dtype]:
+        sys.exit(f"In {dtype}, the final weights differ by {gap:.1e} of the distance trained.")
+    return gap
+
+
+def rounded(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,g}"
 
 
 def spread(values: Sequence[float]) -> str:
-    middle, low, high = (
-        f"{float(f'{pick(values):.3g}'):g}" for pick in (statistics.median, min, max)
-    )
-    return f"{middle} ({low} to {high})"
+    middle, low, high = (rounded(pick(values)) for pick in (statistics.median, min, max))
+    return f"{middle} ({low} to {high})" if len(values) > 1 else middle
+
+
+def ratios(theirs: Sequence[float], ours: Sequence[float]) -> str:
+    """Each between runs of the same turn."""
+    return spread([a / b for a, b in zip(theirs, ours, strict=True)])
+
+
+def print_row(*cells: str, heading: bool = False) -> None:
+    print(f"| {' | '.join(cells)} |" + f"\n{'|---' * len(cells)}|" * heading, flush=True)
 
 
 def read_arguments(description: str | None, known: Sequence[str]) -> tuple[list[str], int]:

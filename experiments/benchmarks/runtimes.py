@@ -18,16 +18,18 @@ import tomli_w
 
 from experiments.benchmarks.measuring import (
     FEDLAB,
-    fedlab_command,
-    go_offline,
+    print_row,
+    ratios,
     read_arguments,
+    require_same_weights,
     seconds_per_round,
     spread,
-    timed,
-    weight_difference,
 )
-from experiments.benchmarks.stock_flower import write_app
-from experiments.benchmarks.workloads import WORKLOADS
+from experiments.benchmarks.peers.flower import write_app
+from experiments.benchmarks.peers.task import Job
+from experiments.benchmarks.preparing import share_with_peers
+from experiments.benchmarks.processes import go_offline, timed
+from experiments.benchmarks.workloads import DEPLOYED, W1
 from fedlab.deploy.machine import flower_command, free_port, write_node_config
 from fedlab.deploy.prepare import prepare
 from fedlab.deploy.sites import sites_in
@@ -37,31 +39,38 @@ Seconds = Iterator[tuple[str, float, Path]]  # a runtime, its time and its outpu
 
 def one_app(folder: Path) -> Seconds:
     """Whole-process seconds of W1. The SuperLink of `flwr run` is already up, and not timed."""
-    WORKLOADS["W1"].write_data(data := folder / "data.npz")
-    nodes, port = str(WORKLOADS["W1"].clients), free_port()
+    data = share_with_peers("W1", W1.keys("W1", folder), folder / "shared")
+    nodes, port = str(W1.clients), free_port()
+
+    def app_in(name: str) -> tuple[str, Path]:
+        out = folder / f"{name}-out"
+        return str(write_app(folder / name, Job("W1", str(data), str(out), W1.rounds))), out
+
     _connect({"address": f"127.0.0.1:{port}", "insecure": True})
     superlink = ["flower-superlink", "--insecure", "--simulation", "--host", "127.0.0.1"]
     with _running([*superlink, "--port", str(port)], folder / "superlink", port):
-        app = str(write_app(folder / "first", "W1", data, out := folder / "flwr"))
+        app, out = app_in("flwr")
         actors = f"num-supernodes={nodes} client-resources-num-cpus=1"
         command = ["flwr", "run", app, "--stream", "--federation-config", actors]
-        yield "`flwr run`", timed(command, out), out
-    app = str(write_app(folder / "second", "W1", data, out := folder / "fedlab"))
-    yield "`fedlab flower`", timed([*FEDLAB, "flower", app, "--nodes", nodes], out), out
+        yield "`flwr run`", timed(command, out=out).seconds, out
+    app, out = app_in("fedlab")
+    yield "`fedlab flower`", timed([*FEDLAB, "flower", app, "--nodes", nodes], out=out).seconds, out
 
 
 def deployed(folder: Path) -> Seconds:
     """Seconds per round on loopback, with TLS and node keys."""
-    WORKLOADS["deployed"].write_data(data := folder / "data.npz")
+    data = share_with_peers(
+        "DEPLOYED", keys := DEPLOYED.keys("DEPLOYED", folder), folder / "shared"
+    )
     prepare(federation := folder / "federation", "3", "127.0.0.1", free_port(), None)
 
     def ours(out: Path, where: str) -> tuple[float, Path]:
-        timed([*fedlab_command("deployed", data, out), "engine=deploy", where], out)
+        timed([*FEDLAB, "run", *keys, f"out={out}", "engine=deploy", where], out=out)
         return seconds_per_round(out), out
 
     with _stock_federation(federation):
-        app = write_app(folder / "app", "deployed", data, out := folder / "flwr")
-        timed(["flwr", "run", str(app), "--stream"], out)
+        job = Job("DEPLOYED", str(data), str(out := folder / "flwr"), DEPLOYED.rounds)
+        timed(["flwr", "run", str(write_app(folder / "app", job)), "--stream"], out=out)
         yield "Flower's FedAvg, SuperLink and SuperNodes", seconds_per_round(out), out
         yield "`engine=deploy` on those", *ours(folder / "plain", "deploy.connection=own")
     timed([*FEDLAB, "federation", "up", str(federation)])
@@ -123,13 +132,11 @@ def measure(name: str, repeats: int, scratch: Path) -> None:
         for runtime, taken, out in benchmark(folder):
             seconds[runtime].append(taken)
             outs.append(out)
-    difference, stock = weight_difference(outs), next(iter(seconds.values()))
-    print(f"| Runtime | {unit} | Times faster |\n|---|---|---|")
+    gap, stock = require_same_weights(W1, outs, "float32"), next(iter(seconds.values()))
+    print_row("Runtime", unit, "Times faster", heading=True)
     for runtime, values in seconds.items():
-        print(
-            f"| {runtime} | {spread(values)} | {spread([a / b for a, b in zip(stock, values)])} |"
-        )
-    print(f"\nThe final weights differ by {difference:.0e}.\n", flush=True)
+        print_row(runtime, spread(values), ratios(stock, values))
+    print(f"\nThe final weights differ by {gap:.0e} of the distance trained.\n", flush=True)
 
 
 def main() -> None:

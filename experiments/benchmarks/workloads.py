@@ -1,5 +1,8 @@
-"""The benchmark workloads: FedAvg with every client, one epoch of plain SGD, random data."""
+"""The benchmark workloads: FedAvg with every client and one epoch of SGD. Nothing here imports
+fedlab, so that a peer's process pays for none of it.
+"""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,36 +10,69 @@ import numpy as np
 import torch
 from torch import nn
 
-LEARNING_RATE = 0.05
+from experiments.benchmarks.resnet import resnet18
+
 CLASSES = 10
+
+
+def _mlp() -> nn.Module:
+    return nn.Sequential(nn.Flatten(), nn.Linear(784, 64), nn.ReLU(), nn.Linear(64, CLASSES))
+
+
+def _cnn() -> nn.Module:
+    return nn.Sequential(
+        *(nn.Conv2d(1, 8, 5), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(8, 16, 5), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(256, CLASSES)),
+    )
 
 
 @dataclass(frozen=True)
 class Workload:
+    about: str
+    module: Callable[[], nn.Module]
     clients: int
-    samples: int  # per client
+    samples: int | None  # per client, at random; None is Fashion-MNIST, shuffled and evaluated
     shape: tuple[int, ...]
     batch_size: int
     rounds: int
+    lr: float = 0.05
+    momentum: float = 0.0
 
-    def write_data(self, path: Path) -> None:
+    @property
+    def is_real(self) -> bool:
+        return self.samples is None
+
+    def __call__(self, *_: object) -> nn.Module:
+        """The model, with the same initial weights for every simulator. Serves as model.factory."""
+        torch.manual_seed(0)
+        return self.module()
+
+    def keys(self, name: str, folder: Path) -> list[str]:
+        """The workload as keys of `fedlab run`. Random data is written to `folder`."""
+        keys = [
+            *("method=fedavg", "model=custom", f"model.factory={__file__}:{name}"),
+            *(f"rounds={self.rounds}", f"train.batch_size={self.batch_size}"),
+            *(f"train.lr={self.lr}", f"train.momentum={self.momentum}"),
+        ]
+        if self.samples is None:
+            split = ("partition=dirichlet", "partition.alpha=0.1", f"clients={self.clients}")
+            return [*keys, "data=fashion_mnist", *split]
         rng, total = np.random.default_rng(0), self.clients * self.samples
         x = rng.standard_normal((total, *self.shape), dtype=np.float32)
-        y = rng.integers(CLASSES, size=total)
-        client = np.repeat(np.arange(self.clients), self.samples)
-        np.savez(path, x=x, y=y, client=client, x_test=x[:10], y_test=y[:10])
+        y, client = rng.integers(CLASSES, size=total), np.arange(total) // self.samples
+        np.savez(path := folder / "data.npz", x=x, y=y, client=client, x_test=x[:10], y_test=y[:10])
+        return [*keys, "data=file", f"data.path={path}", "train.shuffle=false", "eval.every=0"]
 
 
-WORKLOADS = {
-    "W1": Workload(clients=100, samples=50, shape=(784,), batch_size=10, rounds=10),
-    "W3": Workload(clients=1000, samples=20, shape=(100,), batch_size=10, rounds=5),
-    "deployed": Workload(clients=3, samples=50, shape=(784,), batch_size=10, rounds=10),
-}
-
-
-def build(input_shape: tuple[int, ...], num_classes: int) -> nn.Module:
-    """Each workload's model, with the same initial weights for every simulator."""
-    torch.manual_seed(0)
-    if input_shape == WORKLOADS["W1"].shape:
-        return nn.Sequential(nn.Linear(784, 64), nn.ReLU(), nn.Linear(64, num_classes))
-    return nn.Linear(input_shape[0], num_classes)
+W1 = Workload("100 clients of 50, MLP", _mlp, 100, 50, (784,), 10, 10)
+W2 = Workload("20 clients of 200, CNN", _cnn, 20, 200, (1, 28, 28), 32, 6)
+W3 = Workload(
+    "1,000 clients of 20, linear", lambda: nn.Linear(100, CLASSES), 1000, 20, (100,), 10, 5
+)
+W4 = Workload("Fashion-MNIST, 100 unequal", _mlp, 100, None, (1, 28, 28), 32, 5, 0.01, 0.9)
+W5 = Workload(
+    "8 clients of 64, ResNet-18", lambda: resnet18(CLASSES), 8, 64, (3, 32, 32), 32, 4, 0.01
+)
+DEPLOYED = Workload("3 nodes of 50, MLP", _mlp, 3, 50, (784,), 10, 10)
+WORKLOADS = {"W1": W1, "W2": W2, "W3": W3, "W4": W4, "W5": W5, "DEPLOYED": DEPLOYED}

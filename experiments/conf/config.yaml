@@ -56,6 +56,9 @@ round:
 checkpoint:
   every: 1
 
+states:
+  memory_mb: 1000
+
 ray:
   address: null
 

@@ -9,7 +9,7 @@ from fedlab.config.schema import Config
 
 RESUMABLE_KEYS = (
     *("rounds", "workers", "eval.every", "checkpoint.every", "round.deadline", "round.quorum"),
-    *("data.path", "model.factory", "method.factory", "ray.address"),
+    *("data.path", "model.factory", "method.factory", "states.memory_mb", "ray.address"),
     *("deploy.federation", "deploy.connection", "deploy.wait"),
 )
 

@@ -304,6 +304,10 @@ class Checkpoint(Section):
     every: Whole
 
 
+class States(Section):
+    memory_mb: NonNegative
+
+
 class Ray(Section):
     address: str | None
 
@@ -334,6 +338,7 @@ class Config(Section):
     eval: Eval
     round: Round
     checkpoint: Checkpoint
+    states: States
     engine: Literal["local", "messages", "ray", "deploy"]
     ray: Ray
     deploy: Deploy

@@ -2,7 +2,12 @@
 
 import codecs
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fedlab.errors import InputError, listing, suggest
 
@@ -58,6 +63,12 @@ def read_text(path: Path, guessed: list[str]) -> str:
 def encoding_note(guessed: list[str]) -> list[str]:
     note = f"These files are not UTF-8, and were read as Windows-1252: {listing(guessed)}."
     return [note] if guessed else []
+
+
+def numbered(texts: Sequence[str] | NDArray[Any]) -> tuple[list[str], NDArray[np.int64]]:
+    """The distinct texts in order, and each text's position among them."""
+    places = {name: place for place, name in enumerate(in_order(set(texts)))}
+    return list(places), np.array([places[text] for text in texts], np.int64)
 
 
 def in_order(names: set[str]) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 from fedlab.calls import parse_call
 from fedlab.config.schema import FlowerData
 from fedlab.data.dataset import Dataset, Indices, Samples
-from fedlab.data.files import in_order
+from fedlab.data.files import numbered
 from fedlab.data.image_folders import read_images
 from fedlab.errors import InputError, describe, listing, suggest
 
@@ -105,8 +105,6 @@ def load(options: FlowerData) -> Dataset:
 
 
 def _numbered(rows: Any, column: str) -> tuple[list[str], Indices]:
-    values = [str(value) for value in rows[column]]
-    places = {value: place for place, value in enumerate(in_order(set(values)))}
+    values, places = numbered([str(value) for value in rows[column]])
     names = getattr(rows.features[column], "names", None)
-    spelt = [names[int(value)] if names else value for value in places]
-    return spelt, np.array([places[value] for value in values])
+    return [names[int(value)] if names else value for value in values], places

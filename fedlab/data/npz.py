@@ -167,7 +167,7 @@ def _inputs(name: str, x: Array) -> Array:
         raise InputError(f"{name} should hold real numbers, not {x.dtype}.")
     if x.ndim == 0 or x.size == 0:
         raise InputError(f"{name} holds no samples: its shape is {x.shape}.")
-    if x.dtype.kind == "f" and not np.isfinite(x).all():
+    if x.dtype.kind == "f" and not np.isfinite([x.min(), x.max()]).all():
         place = np.argwhere(~np.isfinite(x))[0].tolist()
         raise InputError(f"{name}{place} is {x[tuple(place)]}. Fill in or drop missing values.")
     return x[:, None] if x.ndim == 1 else x

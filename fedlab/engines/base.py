@@ -4,21 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from fedlab.client import Client
 from fedlab.data.federated import FederatedData
+from fedlab.engines.states import StateTable
 from fedlab.exchange import Request, Tally
-from fedlab.payload import Clients, Replies, Tensors, prefixed, under
+from fedlab.payload import Clients, Replies, Tensors
 from fedlab.workers import Workers, available_cores
 
 
 class Engine(ABC):
     paths: list[str]  # how each architecture runs
-    # For each architecture, its clients' accepted states, stacked in client order. Empty if the
-    # states stay on their nodes.
-    states: list[Tensors]
+    # For each architecture, its clients' accepted states. Empty if they stay on their nodes.
+    states: list[StateTable]
 
     @abstractmethod
     def exchange(self, request: Request) -> tuple[Iterator[Replies], Tally]:
@@ -26,7 +24,7 @@ class Engine(ABC):
 
     @abstractmethod
     def snapshot(self) -> Tensors:
-        """The engine's part of a checkpoint."""
+        """What the engine remembers besides `states`."""
 
     @abstractmethod
     def restore(self, snapshot: Tensors) -> None: ...
@@ -41,26 +39,30 @@ class Simulator(Engine):
 
     def __init__(self, client: Client, data: FederatedData) -> None:
         self.client, self.data, self.setup = client, data, client.setup
-        self.workers = Workers(self.setup.config.workers or available_cores())
+        config = self.setup.config
+        # A GPU runs one stack at a time, however many threads feed it.
+        self.workers = Workers(
+            config.workers or (available_cores() if config.device == "cpu" else 1)
+        )
+        initial = [client.initial_state(each) for each in self.setup.architectures]
+        counts = [len(self.setup.clients_of(kind)) for kind in range(len(initial))]
+        sizes = [n * sum(v.nbytes for v in state.values()) for n, state in zip(counts, initial)]
+        budget = round(1e6 * config.states.memory_mb)
         self.states = [
-            {
-                name: value.expand(len(self.setup.clients_of(index)), *value.shape).clone()
-                for name, value in client.initial_state(architecture).items()
-            }
-            for index, architecture in enumerate(self.setup.architectures)
+            StateTable(state, count, budget * size // max(1, sum(sizes)))
+            for state, count, size in zip(initial, counts, sizes)
         ]
 
     def snapshot(self) -> Tensors:
-        tables = (prefixed(f"clients/{kind}", table) for kind, table in enumerate(self.states))
-        return {name: value for table in tables for name, value in table.items()}
+        return {}
 
     def restore(self, snapshot: Tensors) -> None:
-        self.states = [under(f"clients/{kind}", snapshot) for kind in range(len(self.states))]
+        pass
 
     def close(self) -> None:
         self.workers.close()
 
-    def locate(self, clients: Clients) -> tuple[int, Tensor]:
+    def locate(self, clients: Clients) -> tuple[int, Clients]:
         """The architecture of a stack of clients, and their rows in its table of states."""
         rows, kinds = np.divmod(clients, len(self.states))
-        return int(kinds[0]), torch.from_numpy(rows).to(self.setup.config.device)
+        return int(kinds[0]), rows

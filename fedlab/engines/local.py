@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Iterator
-from functools import partial
-from typing import NamedTuple
+from functools import partial, reduce
+from operator import or_
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from fedlab.client import Client
+from fedlab.client import Client, Update
 from fedlab.data.federated import FederatedData
 from fedlab.engines import stacks
 from fedlab.engines.base import Simulator
+from fedlab.engines.row_file import DamagedRows
 from fedlab.errors import describe
 from fedlab.exchange import LATE, Request, Tally
 from fedlab.payload import Broadcast, Clients, Replies, Tensors
@@ -67,11 +70,12 @@ class LocalEngine(Simulator):
         training = request.task == "train"
         sizes = self.data.splits["train" if training else "test"].sizes
         kinds = self.setup.architecture_ids(request.clients)
-        groups = []
+        groups, on_cpu = [], self.setup.like.is_cpu
         for kind, network in enumerate(self._networks):
             if not len(clients := request.clients[kinds == kind]):
                 continue
-            if not network.stacks:
+            # A GPU is waited for once per group, so there such clients still come in groups.
+            if not network.stacks and on_cpu:
                 groups += list(clients[np.argsort(-sizes[clients], kind="stable"), None])
                 continue
             groups += stacks.cut_stacks(
@@ -80,7 +84,7 @@ class LocalEngine(Simulator):
                 batch_size=self.client.batch_size if training else READ_BATCH,
                 weights=network.architecture.size * (self.client.weight_copies if training else 1),
                 inputs=network.width,
-                budget=stacks.CPU_STACK if self.setup.like.is_cpu else stacks.GPU_STACK,
+                budget=stacks.CPU_STACK if on_cpu else stacks.GPU_STACK,
             )
         return groups
 
@@ -92,10 +96,12 @@ class LocalEngine(Simulator):
         network = (self._fallbacks if alone else self._networks)[self.locate(clients)[0]]
         try:
             return [self._answer(tally, clients, received, network)], {}
+        except DamagedRows:  # the run's fault, and not the client's
+            raise
         except Exception as error:
             log.debug("Clients %s raised in round %d", clients, request.round, exc_info=True)
             reason = f"refused: {error}" if isinstance(error, Refused) else describe(error)
-        if not network.stacks:
+        if not network.stacks and len(clients) == 1:
             return [], {int(clients[0]): reason}
         tries = [self._attempt(tally, one, request.content(one), True) for one in clients[:, None]]
         errors = {client: error for _, failed in tries for client, error in failed.items()}
@@ -108,17 +114,35 @@ class LocalEngine(Simulator):
     def _answer(
         self, tally: Tally, clients: Clients, received: Broadcast, network: Network
     ) -> _Answer:
-        request, (kind, rows) = tally.request, self.locate(clients)
-        cohort = Cohort(clients, request.round, self.setup.config.seed, self.data, network)
-        state = {name: table.index_select(0, rows) for name, table in self.states[kind].items()}
-        replies, new_state = self.client.answer(request.task, cohort, received, state)
+        request = tally.request
+
+        def work(clients: Clients, received: Broadcast) -> Update:
+            (kind, rows), seed = self.locate(clients), self.setup.config.seed
+            cohort = Cohort(clients, request.round, seed, self.data, network)
+            return self.client.answer(request.task, cohort, received, self.states[kind].read(rows))
+
+        if network.stacks or len(clients) == 1:
+            update = work(clients, received)
+        else:
+            update = _joined([work(one, request.content(one)) for one in clients[:, None]])
+        replies = update.as_replies(clients)
         finite = replies.finite()
         if finite.any():
             tally.screen(replies if finite.all() else replies.only(finite))
-        return _Answer(replies, finite, new_state)
+        return _Answer(replies, finite, update.state)
 
     def _commit(self, clients: Clients, state: Tensors, accepted: Tensor) -> None:
         kind, rows = self.locate(clients)
-        for name, values in state.items():
-            values = values if len(values) == len(rows) else values[accepted]
-            self.states[kind][name].index_copy_(0, rows, values)
+        kept = state if accepted.all() else {name: v[accepted] for name, v in state.items()}
+        self.states[kind].write(rows, kept)
+
+
+def _joined(updates: list[Update]) -> Update:
+    def join(parts: list[Any]) -> Any:
+        if isinstance(parts[0], dict):
+            return {name: join([part[name] for part in parts]) for name in reduce(or_, parts)}
+        if isinstance(parts[0], Tensor):
+            return torch.cat(parts)
+        return type(parts[0])(**join([vars(part) for part in parts]))
+
+    return join(updates)

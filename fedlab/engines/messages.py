@@ -7,6 +7,7 @@ changes no result, and the checkpoint is the same as on the local engine.
 from collections.abc import Iterator
 from functools import cached_property
 
+import numpy as np
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
@@ -39,9 +40,11 @@ class MessageEngine(Simulator):
         contents, kind = courier.write(request, tally, {}), message_type(request.task)
         messages = []
         for turn, (client, content) in enumerate(contents.items()):
-            row, table = divmod(client, len(self.states))
+            table, row = self.locate(np.array([client]))
             content.config_records["config"]["client"] = client
-            content["state"] = codec.pack({n: v[row] for n, v in self.states[table].items()})
+            content["state"] = codec.pack(
+                {n: v[0] for n, v in self.states[table].read(row).items()}
+            )
             node = nodes[turn % len(nodes)]
             messages.append(Message(content, node, kind, group_id=str(request.round)))
         replies = {reply.metadata.reply_to_message_id: reply for reply in self.deliver(messages)}
@@ -60,6 +63,6 @@ class MessageEngine(Simulator):
         for reply in courier.read(answers, tally, device):
             answer, (table, row) = answers[int(reply.clients[0])], self.locate(reply.clients)
             assert isinstance(answer, RecordDict)
-            for name, value in codec.read_tensors(answer, "state", device).items():
-                self.states[table][name][row] = value
+            changed = codec.read_tensors(answer, "state", device)
+            self.states[table].write(row, {name: value[None] for name, value in changed.items()})
             yield reply

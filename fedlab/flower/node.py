@@ -110,8 +110,8 @@ class Node:
         ids = np.array([index])
         cohort = Cohort(ids, header["server-round"], self.config.seed, self.agreed_data, network)
         stacked = {name: value[None].clone() for name, value in state.items()}
-        replies, changed = self.client.answer(task, cohort, received, stacked)
-        reply = codec.write_reply(replies)
+        update = self.client.answer(task, cohort, received, stacked)
+        reply, changed = codec.write_reply(update.as_replies(ids)), update.state
         if changed and task == "train":
             state = state | {name: value[0] for name, value in changed.items()}
             if simulated:

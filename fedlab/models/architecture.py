@@ -26,6 +26,7 @@ class Architecture:
     weights: Tensors  # initial parameters and buffers, a tied one under its first name only
     aliases: dict[str, str]  # each name in the state_dict, and its name in `weights`
     trainable: tuple[str, ...]
+    moving: tuple[str, ...]  # buffers that training changes
     features: FeatureTap | None
     signature: list[float]  # some initial outputs, by which an edited module is noticed
     min_batch: int  # 2 if training needs batch statistics
@@ -90,6 +91,11 @@ def examine(label: str, module: nn.Module, samples: Tensor, classes: int) -> Arc
         weights={name: tensors[name].detach().contiguous() for name in first_names.values()},
         aliases=aliases,
         trainable=trainable,
+        moving=tuple(
+            name
+            for name, after in trial.named_buffers()
+            if name in tensors and not torch.equal(tensors[name], after)
+        ),
         features=features,
         signature=signature,
         min_batch=1 if _trains_on(trial, samples[:1]) else 2,

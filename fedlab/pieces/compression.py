@@ -112,7 +112,7 @@ class Quantised(Compressor):
 
     def _grid(self, ranges: Tensor) -> tuple[Tensor, Tensor]:
         sizes = torch.tensor(self._sizes, device=ranges.device)
-        low, high = ranges.repeat_interleave(sizes, 1).unbind(2)
+        low, high = ranges.repeat_interleave(sizes, 1, output_size=sum(self._sizes)).unbind(2)
         return low, (high - low) / self._top
 
 

@@ -46,9 +46,9 @@ class Privacy:
         server_round: int,
     ) -> Tensors:
         """Only trained weights and batch statistics change. A counter would reveal a size."""
-        statistics = {n: w for n, w in current.items() if n.endswith(("_mean", "_var"))}
+        statistics = {n for n in architecture.moving if n.endswith(("running_mean", "running_var"))}
         start = trained_part(current, architecture) | {
-            name: weight for name, weight in statistics.items() if "running_" in name
+            name: weight for name, weight in current.items() if name in statistics
         }
         size, bound = sum(weight.numel() for weight in start.values()), self._options.clip
         total, senders = (

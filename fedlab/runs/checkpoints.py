@@ -1,4 +1,7 @@
-"""Checkpoints: one safetensors file each, written atomically and carrying a checksum."""
+"""Checkpoints: one safetensors file each, written atomically and carrying a checksum.
+
+Simulated clients' states lie beside them, in files that the checkpoints share.
+"""
 
 import json
 import re
@@ -9,7 +12,6 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
-import torch
 
 from fedlab import atomic
 from fedlab.errors import InputError
@@ -46,15 +48,27 @@ class Checkpoints:
     def latest(self) -> Checkpoint | None:
         if not (rounds := self.rounds()):
             return None
-        path = self._path(rounds[-1])
-        tensors, about = read_checked(path) or ({}, {})
+        tensors, about = read_checked(self._path(rounds[-1])) or ({}, {})
         if about.get("round") != rounds[-1]:
-            fallback = f"go on from round {rounds[-2]}" if len(rounds) > 1 else "start from round 1"
-            raise InputError(
-                f"The checkpoint {path} is damaged. Nothing was changed. Restore it from a copy, "
-                f"or move it out of its folder and resume again to {fallback}."
-            )
+            raise self.damaged()
         return Checkpoint(rounds[-1], tensors, about["origin"])
+
+    def before_latest(self) -> Tensors:
+        """Empty if there is no such checkpoint, or it is damaged."""
+        found = (read_checked(self._path(each)) for each in self.rounds()[-2:-1])
+        return (next(found, None) or ({}, {}))[0]
+
+    def states_file(self, architecture: int) -> Path:
+        return self._folder / f"states-{architecture}.bin"
+
+    def damaged(self, cause: str = "") -> InputError:
+        *older, latest = self.rounds()
+        fallback = f"go on from round {older[-1]}" if older else "start from round 1"
+        return InputError(
+            f"The checkpoint {self._path(latest)} is damaged{cause and f' ({cause})'}. Nothing was "
+            "changed. Restore its folder from a copy, or move the checkpoint out of it and resume "
+            f"again to {fallback}."
+        )
 
     def _path(self, server_round: int) -> Path:
         return self._folder / f"round-{server_round:06d}.safetensors"
@@ -90,5 +104,5 @@ def _checksum(about: dict[str, Any], tensors: Tensors) -> int:
     checksum = zlib.crc32(json.dumps(about, sort_keys=True).encode())
     for name, value in sorted(tensors.items()):
         checksum = zlib.crc32(f"{name} {value.dtype} {list(value.shape)}".encode(), checksum)
-        checksum = zlib.crc32(value.reshape(-1).view(torch.uint8).numpy().data, checksum)
+        checksum = zlib.crc32(value.numpy().data, checksum)
     return checksum

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fedlab.config.schema import Config
 from fedlab.display import Display, logging_to
+from fedlab.engines.row_file import DamagedRows
 from fedlab.errors import InputError
 from fedlab.federation import Federation
 from fedlab.loop import run_to_the_end
@@ -27,12 +28,13 @@ def start(config: Config, assemble: Assemble, display: Display) -> Result:
         RunFolder(Path(config.out).expanduser()).require_unused()
     federation = assemble(config)
     with new_folder(config) as folder:
+        _keep_states(federation, Checkpoints(folder.path))
         return _carry_out(federation, folder, [], display)
 
 
 def go_on(config: Config, folder: RunFolder, assemble: Assemble, display: Display) -> Result:
     """The caller holds the folder's lock."""
-    checkpoint = Checkpoints(folder.path).latest()
+    checkpoint = (checkpoints := Checkpoints(folder.path)).latest()
     done = checkpoint.round if checkpoint else 0
     if config.rounds < done:
         raise InputError(f"rounds={config.rounds}, but the run has already done {done}.")
@@ -41,11 +43,20 @@ def go_on(config: Config, folder: RunFolder, assemble: Assemble, display: Displa
         return read_result(folder)
     rows = read_rows(folder.path, done)
     federation = assemble(config)
+    _keep_states(federation, checkpoints)
     if checkpoint:
         require_same_origin(checkpoint, federation)
-        federation.restore(checkpoint.tensors)
+        try:
+            federation.resume(checkpoint.tensors, checkpoints.before_latest())
+        except DamagedRows as error:
+            raise checkpoints.damaged(str(error)) from None
     log.info("Resuming after round %d." if done else "No checkpoint: %d rounds are kept.", done)
     return _carry_out(federation, folder, rows, display)
+
+
+def _keep_states(federation: Federation, checkpoints: Checkpoints) -> None:
+    for kind, table in enumerate(federation.engine.states):
+        table.keep_in(checkpoints.states_file(kind))
 
 
 def _carry_out(

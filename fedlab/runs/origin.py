@@ -33,7 +33,7 @@ def require_same_origin(checkpoint: Checkpoint, federation: Federation) -> None:
         raise InputError(
             "The data is not the same as when the run began. Name the original with data.path."
         )
-    if _layout(federation.snapshot()) != _layout(checkpoint.tensors):
+    if _layout(federation.for_checkpoint()) != _layout(checkpoint.tensors):
         raise InputError(
             "The model's weights have other names or shapes than in the checkpoint. Name the "
             "original file with model.factory."

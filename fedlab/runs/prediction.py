@@ -21,6 +21,8 @@ from fedlab.config.schema import Config
 from fedlab.data.federated import FederatedData, Shards
 from fedlab.data.new_samples import read_new
 from fedlab.display import Display
+from fedlab.engines.row_file import DamagedRows
+from fedlab.engines.states import StateTable
 from fedlab.errors import InputError, describe, listing, suggest
 from fedlab.models.build import build_architectures
 from fedlab.payload import Broadcast, Tensors, under
@@ -171,7 +173,7 @@ class _Run:
 
     def _from_the_checkpoint(self, index: int, saved: Tensors) -> tuple[Broadcast, Tensors]:
         """For a method that predicts with more than its weights, as RFL does with its rules."""
-        checkpoint, setup = Checkpoints(self.folder).latest(), self.setup
+        checkpoint, setup = (checkpoints := Checkpoints(self.folder)).latest(), self.setup
         if checkpoint is None or checkpoint.round != self.summary["rounds"]:
             raise InputError(
                 f"This method predicts with its last checkpoint, which {self.folder} lacks."
@@ -182,9 +184,14 @@ class _Run:
         strategy = self._method.strategy(setup)
         strategy.model, strategy.state = under("model", tensors), under("server", tensors)
         row, kind = divmod(index, len(setup.architectures))
-        state = dict(self._client.initial_state(setup.architecture_of(index)))
-        state |= {name: table[row] for name, table in under(f"clients/{kind}", tensors).items()}
-        state = {name: value[None].clone() for name, value in state.items()}
+        initial = self._client.initial_state(setup.architecture_of(index))
+        state = {name: value[None].clone() for name, value in initial.items()}
+        if stored := under(f"states/{kind}", checkpoint.tensors):  # a node keeps its own
+            table = StateTable.stored(stored, checkpoints.states_file(kind), initial)
+            try:
+                state = table.read(np.array([row]))
+            except DamagedRows as error:
+                raise InputError(f"This method predicts with its checkpoint: {error}.") from None
         for name, weight in (self._client.personal_weights(state) or {}).items():
             weight.copy_(saved[name])
         return strategy.for_evaluation(np.array([index])), state

@@ -16,6 +16,7 @@ from fedlab.randomness import Stream
 from fedlab.stacking.chain import ChainNetwork
 from fedlab.stacking.general import PlainNetwork, VmapNetwork
 from fedlab.stacking.model import Model, Network
+from fedlab.stacking.small_maps import SmallMapNetwork
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _REAL = 3  # samples in the trial batch, besides its padding
@@ -30,7 +31,7 @@ def choose_network(architecture: Architecture, *, backpropagates: bool = True) -
     layers = list(architecture.module.modules())
     on_cpu = architecture.weights[architecture.trainable[0]].is_cpu
     if on_cpu and any(isinstance(layer, _CONVOLUTIONS) for layer in layers):
-        return PlainNetwork(architecture, "stacked convolutions are no faster on a CPU")
+        return SmallMapNetwork(architecture)
     if any(isinstance(layer, nn.MultiheadAttention) for layer in layers):
         return PlainNetwork(architecture, "vmap cannot differentiate fused attention")
     if architecture.draws_globally:

@@ -26,12 +26,15 @@ class _ModuleNetwork(Network):
 
     def _module(self) -> tuple[nn.Module, list[Tensor]]:
         if not hasattr(self._thread, "module"):
-            module = deepcopy(self.architecture.module)
+            self._prepare(module := deepcopy(self.architecture.module))
             features: list[Tensor] = []
             if tap := self.architecture.features:
                 tap.listen(module, features.append)
             self._thread.module = module, features
         return self._thread.module
+
+    def _prepare(self, module: nn.Module) -> None:
+        """May change a thread's own copy of the module."""
 
     def _run(
         self, model: Model, weights: Tensors, x: Tensor, client: int | Tensor

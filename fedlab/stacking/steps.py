@@ -105,7 +105,10 @@ def read_chain(architecture: Architecture) -> Chain | None:
     module = deepcopy(architecture.module)
     if any(_has_hooks(part) for part in module.modules()):
         return None
-    recorder, like = _Recorder(module, architecture), architecture.weights[architecture.trainable[0]]
+    recorder, like = (
+        _Recorder(module, architecture),
+        architecture.weights[architecture.trainable[0]],
+    )
     attributes = _attributes(module)
     try:
         chains = [

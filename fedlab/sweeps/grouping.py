@@ -119,9 +119,14 @@ def select(groups: list[Group], metric: str, tuned: Sequence[str], notes: list[s
             )
         means = [group.scores(metric, sorted(seeds)).mean() for group in each]
         chosen.append(each[int(np.argmin(means) if is_better_low(metric) else np.argmax(means))])
-    counts = listing((f"{e[0].settings['method.name']}: {len(e)}" for e in rivals.values()), 30)
+    counts = listing((f"{_method_of(each[0])}: {len(each)}" for each in rivals.values()), 30)
     notes.append(f"Each row's setting had the best mean {metric}, out of this many: {counts}.")
     return chosen
+
+
+def _method_of(group: Group) -> str:
+    own = group.settings.get("method.factory", "").rpartition("@")[0].replace(".py:build", "")
+    return own or group.settings["method.name"]
 
 
 def _run_folders(folder: Path) -> Iterator[Path]:

@@ -91,8 +91,9 @@ class Table:
         )
         lines = [
             *(r"\begin{table}", r"\centering"),
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%  needs graphicx",
             rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}",
-            *(r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"),
+            *(r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}}"),
             rf"\caption{{{_latex(' '.join([self.caption, *self.notes]))}}}",
             r"\end{table}",
         ]

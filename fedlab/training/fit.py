@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 
 from fedlab.config.schema import Train
-from fedlab.payload import Tensors
+from fedlab.payload import Tensors, on_device
 from fedlab.stacking.model import Model
 from fedlab.training import optimizers
 from fedlab.training.cohort import Batch, Cohort
@@ -42,8 +42,8 @@ def usable_batches(
 
 def training_scalars(cohort: Cohort, losses: torch.Tensor, used: torch.Tensor) -> Tensors:
     """A client that `used` none of its samples has no weight in an average."""
-    sizes, used = cohort.sizes(), used.cpu()
-    scalars = {"num-examples": sizes * (used > 0), "loss": losses.double().cpu()}
+    sizes = on_device(cohort.sizes().numpy(), used.device)
+    scalars = {"num-examples": sizes * (used > 0), "loss": losses.double()}
     if cohort.network.architecture.min_batch > 1:
         scalars["total/skipped_samples"] = sizes - used
     return scalars

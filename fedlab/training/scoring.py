@@ -18,8 +18,7 @@ def score(cohort: Cohort, model: Model, config: Config) -> Tensors:
     attack = Attack.for_scoring(config)
     scalars = {"num-examples": cohort.sizes("test")}
     for split in [name for name in cohort.data.splits if name != "train"]:
-        device = cohort.data.splits[split].x.device
-        sums = torch.zeros(4, len(cohort), dtype=torch.float64, device=device)
+        sums = cohort.data.splits[split].x.new_zeros(4, len(cohort), dtype=torch.float64)
         for batch in cohort.batches(split):
             active = batch.view_of(model)
             logits = active(batch.x)
@@ -31,9 +30,7 @@ def score(cohort: Cohort, model: Model, config: Config) -> Tensors:
             for total, value in zip(sums, values):
                 total[: len(batch)] += torch.where(batch.mask, value.double(), 0).sum(1)
         scalars[f"{split}/samples"] = cohort.sizes(split)
-        for name, total in zip(
-            ["loss", "correct", *(["robust", "blind"] if attack else [])], sums.cpu()
-        ):
+        for name, total in zip(["loss", "correct", *(["robust", "blind"] if attack else [])], sums):
             scalars[f"{split}/{name}"] = total
     return scalars
 
@@ -43,12 +40,12 @@ def _score_values(cohort: Cohort, model: Model) -> Tensors:
     unit = cohort.data.profile.target_spread if cohort.data.profile else 1.0
     scalars = {"num-examples": cohort.sizes("test")}
     for split in [name for name in cohort.data.splits if name != "train"]:
-        sums = torch.zeros(4, len(cohort), dtype=torch.float64)
+        sums = cohort.data.splits[split].x.new_zeros(4, len(cohort), dtype=torch.float64)
         for batch in cohort.batches(split):
             y = unit * batch.y.double()
             errors = unit * batch.view_of(model)(batch.x)[..., 0].double() - y
             values = torch.stack([errors.square(), errors.abs(), y, y.square()])
-            sums[:, : len(batch)] += torch.where(batch.mask, values, 0).sum(-1).cpu()
+            sums[:, : len(batch)] += torch.where(batch.mask, values, 0).sum(-1)
         names = ("samples", "loss", "deviations", "targets", "squares")
         scalars |= {f"{split}/{n}": v for n, v in zip(names, (cohort.sizes(split), *sums))}
     return scalars
@@ -67,7 +64,7 @@ def withstands(model: Model, batch: Batch, attack: Attack, restarts: int) -> tup
 
     def ascent(point: Tensor, rng: Stream) -> Tensor:
         direction = backpropagated(point, rng)
-        if not guided.all():
+        if not (guided.is_cpu and guided.all()):  # to ask a GPU would be to wait for it
             guided.logical_or_((direction.flatten(2).abs() > 0).any(2))
         return direction
 

@@ -41,3 +41,17 @@ def test_distributions(draw, law):
     values = draw(Stream.of(1, 2, np.arange(100)), (500,), DOUBLE)
     assert stats.kstest(values.flatten(), law).pvalue > 0.01
     assert abs(np.corrcoef(values[:, 1:].flatten(), values[:, :-1].flatten())[0, 1]) < 0.02
+
+
+@given(st.integers(1, 10**7), st.integers(1, 900), st.integers(0, 99))
+def test_a_subset_has_its_size_and_no_repeats(population, size, seed):
+    chosen = Stream.of(seed).subset(population, size := min(size, population))
+    assert (len(chosen), chosen.dtype) == (size, np.int64)
+    assert (np.diff(chosen, prepend=-1, append=population) > 0).all()
+
+
+def test_a_subset_of_a_large_population_is_uniform():
+    draws = [Stream.of(0, server_round).subset(5000, 600) for server_round in range(300)]
+    counts = np.bincount(np.concatenate(draws), minlength=5000)
+    spread = ((counts - 36) ** 2).sum() / (36 * (1 - 0.12))  # without replacement
+    assert 0.001 < stats.chi2.cdf(spread, 4999) < 0.999

@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any, Literal
@@ -77,17 +78,19 @@ def read_categories(grid: Grid, column: str, declared: bool) -> Values:
 
 
 def read_names(grid: Grid, column: str) -> Values:
-    """Labels or clients. They keep their letter case, so two that differ only in it are refused."""
+    """Labels or clients. They keep their letter case, and two that look alike are refused."""
     cells = grid.columns[column]
     words = {cell: word(cell) for cell in dict.fromkeys(cells)}
     spellings: dict[str, str] = {}
     for cell, text in words.items():
         if is_missing(cell):
             raise InputError(f"{grid.at(list(cells).index(cell), column)} is missing. Fill it in.")
-        if (first := spellings.setdefault(text.casefold(), text)) != text:
+        look = unicodedata.normalize("NFKC", text).casefold().rstrip(".,;: ")
+        if (first := spellings.setdefault(look, text)) != text:
             raise InputError(
                 f"{grid.at(list(cells).index(cell), column)} has {text!r}, and an earlier row "
-                f"{first!r}. Spell them alike, or make them differ by more than letter case."
+                f"{first!r}. Spell them alike, or make them differ by more than letter case or a "
+                "last mark."
             )
     return np.array([words[cell] for cell in cells], object)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedlab.config.schema import FileData
 from fedlab.data.dataset import Column, Dataset, Indices, Samples
-from fedlab.data.files import in_order
+from fedlab.data.files import numbered
 from fedlab.data.preprocessing import Profile, unit_notes
 from fedlab.data.tables import columns
 from fedlab.data.tables.columns import Kind, Values
@@ -52,7 +52,7 @@ def load_tables(files: dict[str, Path], options: FileData, task: str) -> tuple[D
         owners = np.concatenate([columns.read_names(grid, client) for grid in grids])
     else:
         owners = np.repeat(np.array(list(files), object), [len(grid.rows) for grid in grids])
-    clients, owned = _numbered(owners)
+    clients, owned = numbered(owners)
     x, described = encode(table, kinds)
     if 1 < len(clients) <= _MOST_COMPARED:
         notes += unit_notes(
@@ -70,15 +70,10 @@ def encode(table: dict[str, Values], kinds: dict[str, Kind]) -> tuple[Values, li
     for index, (name, values) in enumerate(table.items()):
         categories = None
         if kinds[name] == "category":
-            categories, values = _numbered(values)
+            categories, values = numbered(values)
         x[:, index] = values
         described.append(Column(name, categories))
     return x, described
-
-
-def _numbered(texts: Values) -> tuple[list[str], Indices]:
-    places = {name: place for place, name in enumerate(in_order(set(texts)))}
-    return list(places), np.array([places[text] for text in texts], np.int64)
 
 
 def _shared_features(grids: list[Grid], others: set[str | None]) -> list[str]:
@@ -119,6 +114,6 @@ def _labels(
                 f"The column {label} holds {count} different whole numbers. Say what they are, "
                 "with data.task=regression or data.task=classification."
             )
-        return *_numbered(values.astype(np.int64).astype(str).astype(object)), None
+        return *numbered(values.astype(np.int64).astype(str).astype(object)), None
     names = np.concatenate([columns.read_names(grid, label) for grid in grids])
-    return *_numbered(names), None
+    return *numbered(names), None

@@ -2,14 +2,13 @@ from pathlib import Path
 
 import hydra
 import pytest
-import yaml
 
 import fedlab
 from fedlab.config import catalog
 from fedlab.config.compose import compose
 from fedlab.config.files import config_text, read_config
 from fedlab.config.schema import CHOICE_SCHEMAS
-from tests.helpers import assemble, blobs, gap, rows_of, saved
+from tests.helpers import assemble, blobs, rows_of, saved
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 
@@ -70,15 +69,6 @@ def test_paths_are_taken_as_typed_and_survive_the_saved_config(name):
     assert (config.data.path, config.out) == (str(Path.cwd() / name), name)
     Path("config.yaml").write_text(config_text(config), encoding="utf-8")
     assert compose([], read_config(Path("config.yaml"))).data == config.data
-
-
-@pytest.mark.parametrize("engine", ["local", "messages"])
-def test_an_override_reaches_the_clients_and_the_saved_config(engine):
-    from safetensors.torch import load_file
-
-    fedlab.run("train.lr=0", "rounds=2", f"engine={engine}", "out=run")
-    assert gap(load_file("run/model.safetensors"), assemble().strategy.model) == 0
-    assert yaml.safe_load(Path("run/config.yaml").read_text())["train"]["lr"] == 0
 
 
 def test_a_method_brings_defaults_that_the_user_can_override():

@@ -237,6 +237,14 @@ def test_a_table_past_the_limit_and_a_damaged_one_are_refused(save, monkeypatch)
         loaded(*keys)
 
 
+@pytest.mark.parametrize("slip", ["CARE", "care.", "\uff43\uff41\uff52\uff45"])
+def test_a_label_that_looks_like_another_is_refused(slip):
+    rows = patients()
+    rows[-1][-1] = slip
+    with pytest.raises(fedlab.InputError, match=r"row 91, column outcome.*earlier row 'care'"):
+        loaded(*one_file(as_csv(rows)))
+
+
 def test_files_that_spell_labels_or_units_differently():
     Path("d").mkdir()
     Path("d/a.csv").write_text("outcome,share,b\n" + "0,45%,1\n1,50%,1\n" * 5 + "Source: registry")

@@ -36,6 +36,14 @@ def test_the_noise_is_gaussian_with_the_stated_scale_even_in_an_empty_round():
     assert abs(np.corrcoef(steps)[np.triu_indices(3, 1)]).max() < 0.06
 
 
+def test_statistics_that_are_frozen_get_no_noise():
+    run = assemble(*SEEDED, *custom("frozen_batch_norm"), *saved(blobs([9, 9])))
+    before = dict(run.strategy.model)
+    run.train(1)
+    changed = {name for name, w in run.strategy.model.items() if not torch.equal(w, before[name])}
+    assert {name for name in changed if "running" in name} == {"3.running_mean", "3.running_var"}
+
+
 def test_sampling_is_poisson():
     privacy = assemble(*SEEDED, "fraction=0.3", "clients=20").strategy.privacy
     sizes = [len(privacy.sample(server_round)) for server_round in range(4000)]

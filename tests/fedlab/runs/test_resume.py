@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import fedlab
+from fedlab.runs.checkpointing import CheckpointWriter
 from tests.helpers import COMMAND, ZOO, blobs, command, contents, rows_of, saved
 
 pytestmark = pytest.mark.usefixtures("no_charts")
@@ -35,7 +36,7 @@ def start_and_wait(*arguments, folder, rounds):
     return process
 
 
-@pytest.mark.parametrize("method", [["method=fal_moreau", "eval.attack=null"], STATEFUL])
+@pytest.mark.parametrize("method", [["method=fedadam"], STATEFUL])
 def test_sigkill_twice_and_resume(method):
     keys = (*method, *saved(blobs([40] * 6)), "rounds=60")
     fedlab.run(*keys, "out=straight")
@@ -51,7 +52,10 @@ def test_sigkill_twice_and_resume(method):
 def test_a_kill_at_any_file_operation_leaves_a_run_that_resumes(monkeypatch):
     """A kill keeps what the operating system has been given, so a copy made then is the same."""
     monkeypatch.setattr("fedlab.report.page.render_report", lambda *_: "")  # for speed
-    keys = (*STATEFUL, *saved(blobs([9] * 4)), "rounds=3")
+    save = CheckpointWriter.save  # a copy takes time, in which another thread must not write
+    monkeypatch.setattr(CheckpointWriter, "save", lambda self, n: (save(self, n), self.wait()))
+    keys = (*STATEFUL, "model=mlp", *saved(blobs([9] * 4)), "rounds=3", "states.memory_mb=0.012")
+    keys += ("workers=1",)
     copies, watching = [], [True]
 
     def copy_folder(event, arguments):

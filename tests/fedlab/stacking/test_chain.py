@@ -35,7 +35,10 @@ def dense_layers(draw, outputs):
     layers = [nn.Flatten()]
     for width in draw(st.lists(st.integers(1, 5), max_size=3)):
         layers += [nn.LazyLinear(width, draw(st.booleans()))]
-        layers += [draw(st.sampled_from(ACTIVATIONS))(), nn.Dropout(draw(st.sampled_from([0, 0.3])))]
+        layers += [
+            draw(st.sampled_from(ACTIVATIONS))(),
+            nn.Dropout(draw(st.sampled_from([0, 0.3]))),
+        ]
     return [*layers, nn.LazyLinear(outputs)]
 
 
@@ -44,7 +47,9 @@ def convolutions(draw):
     layers = []
     for channels in draw(st.lists(st.integers(1, 4), min_size=1, max_size=2)):
         padding = draw(st.sampled_from(["same", 1, (2, 1)]))
-        convolution = nn.LazyConv2d(channels, draw(SIDES), padding=padding, bias=draw(st.booleans()))
+        convolution = nn.LazyConv2d(
+            channels, draw(SIDES), padding=padding, bias=draw(st.booleans())
+        )
         after = [draw(st.sampled_from(each))() for each in (ACTIVATIONS, POOLS)]
         layers += [convolution, *draw(st.permutations(after))]
     return layers

@@ -6,6 +6,7 @@ from tests.helpers import assemble, blobs, custom, gap, saved, trained
 PATHS = {
     "fancy_sequential": "batched (dense layers)",
     "lazy": "batched (dense layers)",
+    "FunctionalRelu": "batched (dense layers)",
     "Handwritten": "batched (vmap)",
     "FunctionalDropout": "batched (vmap)",
     "Tied": "batched (vmap)",
@@ -69,4 +70,4 @@ def test_the_log_names_each_path(capsys):
     fedlab.run("method=local", "rounds=1")
     log = capsys.readouterr().err
     assert "Path for mlp [64]: batched (dense layers)" in log
-    assert "Path for cnn [16] [64]: one client at a time (stacked convolutions" in log
+    assert "Path for cnn [16] [64]: batched (small convolutions)" in log

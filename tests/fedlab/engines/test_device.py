@@ -1,0 +1,84 @@
+"""The code that `device=cuda` runs, on a stand-in that keeps a GPU's rules and on a real one."""
+
+import pytest
+import torch
+
+from fedlab.config.compose import compose
+from fedlab.federation import Federation
+from tests import device
+from tests.helpers import METHODS, OTHER_METHODS, VARIANTS, blobs, custom, gap, saved
+
+CASES = METHODS | VARIANTS | {
+    "adam": ["train.optimizer=adam", "model.dropout=0.2"],
+    "vmap": custom("Handwritten"),
+    "batch_norm": custom("batch_norm"),
+    "spilled": ["method=local", "states.memory_mb=0.01"],
+    "median": ["aggregator=median", "faults.clients=1"],
+    "krum": ["aggregator=krum", "aggregator.faulty=0"],
+    "privacy": ["privacy=dp", "privacy.seeded=true"],
+    "topk": ["compression=topk"],
+    "quantise": ["compression=quantise"],
+}  # fmt: skip
+
+
+@pytest.fixture(autouse=True)
+def any_device(monkeypatch):
+    monkeypatch.setattr("fedlab.federation.check_device", lambda _: None)
+
+
+def on(name, *keys):
+    config = compose(["workers=1", "dtype=float64", *keys])
+    return Federation.assemble(config.model_copy(update={"device": name}))
+
+
+def outcome(name, keys):
+    federation = on(name, *keys)
+    rows = [federation.train(1), federation.train(2), federation.evaluate(2)[0]]
+    federation.findings(2)
+    tensors = federation.snapshot()
+    kinds = {
+        value.device.type for n, value in tensors.items() if n.startswith(("model", "clients"))
+    }
+    assert kinds == {name}
+    scores = {f"{n}/{k}": torch.tensor(v) for n, row in enumerate(rows) for k, v in row.items()}
+    return {n: value.cpu() for n, value in tensors.items() if value.numel()} | scores
+
+
+def keys_of(case):
+    if case == "multitask":
+        return OTHER_METHODS[case]
+    model = [] if "model=custom" in CASES[case] else ["model=mlp", "model.hidden=[8]"]
+    return [*model, *CASES[case], *saved(blobs([20, 3, 9, 16]))]
+
+
+@pytest.mark.parametrize("case", [*CASES, "multitask"])
+def test_a_method_keeps_to_the_device_and_gives_the_same_result(case, caplog):
+    expected = outcome("cpu", keys_of(case))
+    with device.Device():
+        assert gap(outcome(device.NAME, keys_of(case)), expected) < 1e-8
+    assert not [record for record in caplog.records if record.exc_info or "stack" in record.msg]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("case", [*CASES, "multitask"])
+def test_a_gpu_gives_the_same_result(case):
+    assert gap(outcome("cuda", keys_of(case)), outcome("cpu", keys_of(case))) < 1e-7
+
+
+@pytest.mark.parametrize("case", ["fedavg", "scaffold", "fal", "zo", "rfl", "adam", "batch_norm"])
+def test_more_clients_and_more_steps_bring_no_more_waiting(case):
+    waits = []
+    for sizes in ([6] * 3, [20] * 6):
+        keys = (*keys_of(case), *saved(blobs(sizes, shape=(40,))))
+        with device.Device() as watch:
+            federation = on(device.NAME, *keys)
+            federation.train(1)
+            watch.waits.clear()
+            watch.bytes_moved = 0
+            federation.train(2)
+            federation.evaluate(2)
+        waits.append(+watch.waits)
+    assert waits[0] == waits[1]
+    assert waits[0]
+    if case in ("fedavg", "scaffold", "batch_norm"):  # the others send their noise or rules
+        assert watch.bytes_moved < federation.data.splits["train"].x.nbytes / 4

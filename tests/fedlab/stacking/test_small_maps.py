@@ -1,0 +1,40 @@
+import torch
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from torch import nn
+
+from fedlab.stacking import small_maps
+from tests.helpers import blobs, custom, gap, saved, trained
+
+
+def pairs(low, high):
+    return st.tuples(st.integers(low, high), st.integers(low, high))
+
+
+CENTRED = pairs(0, 2).map(lambda p: ((1, 1), (2 * p[0] + 1, 2 * p[1] + 1), (1, 2), p, (1, 1)))
+ANY = st.tuples(pairs(1, 4), pairs(1, 3), pairs(1, 3), pairs(0, 1), pairs(1, 2))
+
+
+@given(CENTRED | ANY | ANY, st.booleans())
+def test_the_product_is_torchs_convolution(shapes, bias):
+    image, kernel, _, padding, dilation = shapes
+    assume(all(n + 2 * p > d * (k - 1) for n, k, p, d in zip(image, kernel, padding, dilation)))
+    torch.manual_seed(0)
+    layer = nn.Conv2d(2, 3, *shapes[1:], bias=bias).double()
+    x = torch.randn(4, 2, *image).double().requires_grad_()
+    ours, theirs = (
+        (output, *torch.autograd.grad(output.sin().sum(), [x, *layer.parameters()]))
+        for output in (small_maps._convolve(layer, x, layer.weight, layer.bias), layer(x))
+    )
+    torch.testing.assert_close(ours, theirs, rtol=1e-10, atol=1e-12)
+    assert ours[0].is_contiguous()
+
+
+def test_a_residual_network_takes_the_path_and_gives_the_modules_result(monkeypatch):
+    calls, convolve = [], small_maps._convolve
+    monkeypatch.setattr(small_maps, "_convolve", lambda *all: calls.append(1) or convolve(*all))
+    keys = (*custom("Residual"), *saved(blobs([20, 3, 7], shape=(1, 4, 4))), "dtype=float64")
+    plain = trained(*keys, "engine=messages", rounds=2)
+    assert not calls
+    assert gap(trained(*keys, rounds=2).snapshot(), plain.snapshot()) < 1e-10
+    assert calls
