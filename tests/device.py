@@ -61,6 +61,7 @@ class Device(TorchDispatchMode):
         kwargs, name = dict(kwargs or {}), func.overloadpacket.__name__
         tensors = [t for t in tree_leaves((args, kwargs)) if isinstance(t, torch.Tensor)]
         there = [t for t in tensors if isinstance(t, OnDevice)]
+        assert len(there) == sum(t.is_meta for t in tensors), "made in a way that is not mimicked"
         wanted = kwargs.get("device")
         if not there and wanted != _DEVICE:
             return func(*args, **kwargs)

@@ -50,8 +50,9 @@ def require_same_run(first, second, personal=None):
     ours, theirs = rows_of(first), rows_of(second)
     assert [row.keys() for row in ours] == [row.keys() for row in theirs]
     assert max(abs(a[key] - b[key]) for a, b in zip(ours, theirs) for key in a) < 1e-8
+    kept = ("model/", "server/")
     checkpoints = [Checkpoints(Path(run)).latest() for run in (first, second)]
-    servers = [{n: v for n, v in c.tensors.items() if n[0] in "ms"} for c in checkpoints if c]
+    servers = [{n: v for n, v in c.tensors.items() if n.startswith(kept)} for c in checkpoints if c]
     if Path(second, "deployment.json").exists() and "epsilon" in ours[0]:
         assert checkpoints[1] is None  # the secret stays on the server
     elif servers[0]:

@@ -37,7 +37,7 @@ def run(request, monkeypatch):
 
 def test_a_rate_of_zero_reaches_the_clients_and_the_saved_config(run):
     folder = run("train.lr=0", "rounds=2")
-    initial = assemble("data=file", "data.path=nodes-all.npz").strategy.model
+    initial = assemble("data=file", "data.path=data-all.npz").strategy.model
     assert gap(load_file(folder / "model.safetensors"), initial) == 0
     assert yaml.safe_load((folder / "config.yaml").read_text())["train"]["lr"] == 0
 

@@ -111,7 +111,7 @@ class Quantised(Compressor):
             raise Refused("a range is infinitely wide")
 
     def _grid(self, ranges: Tensor) -> tuple[Tensor, Tensor]:
-        sizes = torch.tensor(self._sizes, device=ranges.device)
+        sizes = ranges.new_tensor(self._sizes, dtype=torch.int64)
         low, high = ranges.repeat_interleave(sizes, 1, output_size=sum(self._sizes)).unbind(2)
         return low, (high - low) / self._top
 

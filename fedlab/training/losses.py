@@ -21,10 +21,12 @@ def mean_loss_and_slopes(outputs: Tensor, y: Tensor, shares: Tensor) -> tuple[Te
         errors = outputs[..., 0] - y
         return (errors.square() * shares).sum(-1), (2 * errors * shares)[..., None]
     log_probabilities, labels = outputs.mT.log_softmax(-2), y.unsqueeze(-2)
-    shares = shares.unsqueeze(-2)
-    against = -shares
+    against = -shares.unsqueeze(-2)
     losses = log_probabilities.gather(-2, labels).mul_(against).sum((-2, -1))
-    return losses, log_probabilities.exp_().mul_(shares).scatter_add_(-2, labels, against).mT
+    at_labels = torch.zeros_like(log_probabilities).scatter_(-2, labels, against)
+    # Autograd's own kernel, so that a method that reduces to FedAvg does so to the bit.
+    slopes = torch._log_softmax_backward_data(at_labels, log_probabilities, -2, outputs.dtype)
+    return losses, slopes.mT
 
 
 def wrong_log_odds(logits: Tensor, y: Tensor) -> Tensor:
