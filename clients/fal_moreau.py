@@ -70,7 +70,6 @@ class FALMoreauClient(FALClient):
     def _solve(self, cohort: Cohort, model: Model) -> Update:
         rho, train = self.options.rho, scheduled(self.setup.config.train, cohort.round)
         losses, errors = self.setup.like.new_zeros(2, len(cohort), dtype=torch.float64)
-        used = losses.new_zeros(len(cohort), dtype=torch.int64)
         for batch in usable_batches(cohort, size=None):
             active, these = batch.view_of(model, training=True), slice(len(batch))
             if self._exact:
@@ -78,6 +77,6 @@ class FALMoreauClient(FALClient):
             else:
                 oracle, steps = backpropagate(self.loss), self.options.inner_steps
                 solved = proximal.solve_annealed(active, batch, oracle, rho, steps, train)
-            (losses[these], errors[these]), used[these] = solved, batch.counts
-        scalars = training_scalars(cohort, losses, used) | {"peak/inner_error": errors}
+            losses[these], errors[these] = solved
+        scalars = training_scalars(cohort, losses, None) | {"peak/inner_error": errors}
         return Update(scalars, model.weights)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable
 
 import torch
+from torch import Tensor
 
 from fedlab.payload import Replies, Tensors
 
@@ -27,8 +28,7 @@ def weighted_mean(replies: Iterable[Replies], current: Tensors) -> Tensors:
         for name, weight in current.items():
             values = stack.arrays[name]
             if name in sums:
-                changes = (values - weight).reshape(len(counts), -1)
-                sums[name].view(-1).addmv_(changes.T, counts.to(weight))
+                sums[name] += _summed_change(stack, name, weight)
             else:
                 peak = values[counts > 0].amax(0)
                 largest[name] = torch.maximum(largest.get(name, peak), peak)
@@ -39,3 +39,17 @@ def weighted_mean(replies: Iterable[Replies], current: Tensors) -> Tensors:
         name: weight + sums[name] / total if name in sums else largest[name]
         for name, weight in current.items()
     }
+
+
+def sum_ahead(stack: Replies, current: Tensors) -> None:
+    """Does a stack's part of `weighted_mean` now, on the thread whose cache still holds it."""
+    for name, weight in current.items():
+        if weight.is_floating_point():
+            stack.summed[name] = _summed_change(stack, name, weight)
+
+
+def _summed_change(stack: Replies, name: str, weight: Tensor) -> Tensor:
+    if name in stack.summed:
+        return stack.summed[name]
+    changes = (stack.arrays[name] - weight).reshape(len(stack.clients), -1)
+    return torch.mv(changes.T, stack.examples.to(weight)).view(weight.shape)

@@ -77,8 +77,12 @@ class Tally:
         """A scalar of the accepted replies, in client order; zero where a reply lacks it."""
         if not self._accepted:
             return torch.zeros(0, dtype=torch.float64)
-        parts = [r.scalars.get(name, torch.zeros(len(r.clients))).double() for r in self._accepted]
-        return torch.cat(parts)[np.argsort(np.concatenate([r.clients for r in self._accepted]))]
+        parts = [
+            r.scalars[name].double().numpy(force=True) if name in r.scalars else 0.0 * r.clients
+            for r in self._accepted
+        ]
+        order = np.argsort(np.concatenate([r.clients for r in self._accepted]))
+        return torch.from_numpy(np.concatenate(parts)[order])
 
     @property
     def clients(self) -> Clients:

@@ -88,6 +88,8 @@ class Stream:
 
     def subset(self, population: int, size: int) -> NDArray[np.int64]:
         """A uniform draw without replacement, in rising order. Its cost follows `size`."""
+        if size == population:
+            return np.arange(size)
         if population <= max(_SMALL_POPULATION, 8 * size):
             return np.sort(np.argpartition(self.bits(population)[0], size - 1)[:size])
         chosen, drawn = np.empty(0, np.uint64), 0

@@ -11,7 +11,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy as FlowerStrategy
 
-from fedlab.averaging import weighted_mean
+from fedlab.averaging import sum_ahead, weighted_mean
 from fedlab.config.methods import options_for
 from fedlab.config.schema import ClientPrivacy, Section
 from fedlab.errors import RunError
@@ -44,6 +44,8 @@ class Strategy(FlowerStrategy):
     Options: ClassVar[type[Section]] = Section  # this half's `method.*` keys
     needs_everyone: ClassVar[bool] = False  # if so, a round without some client stops the run
     averages: ClassVar[bool] = False  # if so, `aggregate` calls `average`, and the pieces apply
+    # If so, the replies go to `average(replies, self.model)` untouched. It is not inherited.
+    sums_ahead: ClassVar[bool] = False
 
     def __init__(self, setup: Setup) -> None:
         if self.needs_everyone:
@@ -58,6 +60,7 @@ class Strategy(FlowerStrategy):
         # All that the server remembers. A checkpoint holds these two and nothing else of it.
         self.model: Tensors = {}  # the global model, if the method has one
         self.state: Tensors = {}
+        self._sums_ahead = vars(type(self)).get("sums_ahead") and not setup.config.pieces
         self._round = self._averages_taken = 0
         self._compressor: Compressor | None = None
         self._roster: Roster | None = None
@@ -136,6 +139,8 @@ class Strategy(FlowerStrategy):
 
     def _screen(self, replies: Replies) -> None:
         self.screen(self._compressor.screened(replies) if self._compressor else replies)
+        if self._sums_ahead:
+            sum_ahead(replies, self.model)
 
     def evaluation_request(self, server_round: int) -> Request:
         everyone = np.arange(len(self.setup.clients))

@@ -12,7 +12,7 @@ __all__ = ["FedAvg"]
 
 
 class FedAvg(Strategy):
-    averages = True
+    averages = sums_ahead = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

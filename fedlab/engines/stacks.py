@@ -8,7 +8,7 @@ from fedlab.payload import Clients
 
 # Weights and inputs of one step, in numbers: large enough to amortise Python, and small enough
 # to stay in a CPU's cache.
-CPU_STACK = 1 << 21
+CPU_STACK = 1 << 22
 GPU_STACK = 1 << 27
 _CHEAP_PADDING = 32
 
@@ -33,7 +33,7 @@ def cut_stacks(
         room = np.maximum(sizes[:alike] / max(sizes[:alike].mean(), 1), 1).cumsum()
         load = room[-1] * (weights + widest * inputs) / budget
         # An even number keeps two cores busy.
-        count = 1 if load < 0.125 else min(2 * math.ceil(load / 2), math.ceil(room[-1]))
+        count = 1 if load < 1 / 16 else min(2 * math.ceil(load / 2), math.ceil(room[-1]))
         cuts = np.searchsorted(room, room[-1] * np.arange(1, count) / count, side="right")
         stacks += [stack for stack in np.split(clients[:alike], cuts) if len(stack)]
         clients, sizes, widths = clients[alike:], sizes[alike:], widths[alike:]

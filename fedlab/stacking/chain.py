@@ -13,6 +13,8 @@ from fedlab.stacking import steps
 from fedlab.stacking.convolution import convolve, pool
 from fedlab.stacking.model import Backward, LinearCall, Model, Network, Outputs
 
+_NARROW = 16  # outputs
+
 
 class ChainNetwork(Network):
     stacks = True
@@ -74,7 +76,7 @@ class ChainNetwork(Network):
             if isinstance(step, steps.Linear):
                 kept, hidden = hidden, _linear(model.weights, step, hidden)
             elif isinstance(step, steps.Call):
-                kept = hidden = hidden.relu()
+                kept = hidden = hidden.relu_() if passed else hidden.relu()  # never the batch
             elif isinstance(step, steps.Dropout) and model.training:
                 kept = dropout_mask(model.noise, dropouts, hidden.shape[1:], step.p, hidden)
                 hidden, dropouts = hidden * kept, dropouts + 1
@@ -127,6 +129,8 @@ def _linear(weights: Tensors, step: steps.Linear, x: Tensor) -> Tensor:
         return F.linear(x, weight[0], None if bias is None else bias[0])
     if bias is None:
         return torch.bmm(x, weight.mT)
+    if weight.shape[1] <= _NARROW:  # with the samples innermost, as the softmax wants them too
+        return torch.baddbmm(bias.unsqueeze(2), weight, x.mT).mT
     return torch.baddbmm(bias.unsqueeze(1), x, weight.mT)
 
 

@@ -25,21 +25,22 @@ class Batch:
 
     x: Tensor  # [clients, samples, ...]
     y: Tensor
-    mask: Tensor  # which samples are real
-    counts: Tensor  # how many are
+    shares: Tensor  # each sample's weight in its client's mean, and 0 for padding
+    counts: Tensor  # how many samples are real
     rng: Stream
 
     def __len__(self) -> int:
         return self.x.shape[0]
 
-    def shares(self, dtype: torch.dtype) -> Tensor:
-        """Each sample's weight in its client's mean."""
-        return self.mask / self.counts.clamp(min=1).to(dtype).unsqueeze(1)
+    @cached_property
+    def mask(self) -> Tensor:
+        """Which samples are real."""
+        return self.shares > 0
 
     def mean(self, values: Tensor) -> Tensor:
         """Each client's mean of `values` [clients, ..., samples] over its real samples."""
-        shares = self.shares(values.dtype)
-        return (values * shares.view(len(self), *[1] * (values.ndim - 2), -1)).sum(-1)
+        shares = self.shares.view(len(self), *[1] * (values.ndim - 2), -1)
+        return (values * shares).sum(-1)
 
     def view_of(self, model: Model, *, training: bool = False) -> Model:
         """The models of this batch's clients. Their weights are views, not copies."""
@@ -99,17 +100,22 @@ class Cohort:
         starts = np.minimum(shards.starts[self.clients], len(shards.y) - 1)
         rows = starts[:, None] + np.where(real, order, 0)
 
-        size = size or max(longest, 1)
-        for step, first in enumerate(range(0, longest, size)):
+        # Tables for the whole pass, because a small step's time is that of its calls into torch.
+        size = min(size or longest, longest) or 1
+        firsts = np.arange(0, longest, size)
+        counts = np.clip(sizes - firsts[:, None], 0, size)
+        per_sample = np.repeat(1 / np.maximum(counts, 1).T, size, axis=1)[:, :longest]
+        shares = (real * per_sample).astype("f4" if shards.x.dtype == torch.float32 else "f8")
+        actives = np.where(counts > 0, np.arange(1, len(sizes) + 1), 0).max(1, initial=0)
+
+        for step, (first, active) in enumerate(zip(firsts.tolist(), actives.tolist())):
             stop_if_cancelled()
-            # In NumPy, whose small operations are cheaper than torch's and keep the GIL.
-            counts = np.minimum(np.maximum(sizes - first, 0), size)
-            active = int(counts.nonzero()[0][-1]) + 1
-            mask = real[:active, first : first + size]
-            index = on_device(rows[:active, first : first + size].ravel(), device)
-            x, y = (
-                values.index_select(0, index).view(*mask.shape, *values.shape[1:])
-                for values in (shards.x, shards.y)
+            these = slice(active), slice(first, first + size)
+            index, shape = on_device(rows[these].ravel(), device), rows[these].shape
+            yield Batch(
+                shards.x.index_select(0, index).view(*shape, *shards.x.shape[1:]),
+                shards.y.index_select(0, index).view(*shape, *shards.y.shape[1:]),
+                on_device(shares[these], device),
+                on_device(counts[step, :active], device),
+                rng[:active].child(step),
             )
-            own = rng[:active].child(step)
-            yield Batch(x, y, on_device(mask, device), on_device(counts[:active], device), own)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 
 from fedlab.config.schema import Train
-from fedlab.payload import Tensors, on_device
+from fedlab.payload import Clients, Tensors, on_device
 from fedlab.stacking.model import Model
 from fedlab.training import optimizers
 from fedlab.training.cohort import Batch, Cohort
@@ -20,15 +21,16 @@ def fit(
         memory = optimizers.blank_memory(options, model.parameters, (len(cohort),))
     device = cohort.data.splits["train"].x.device
     loss_sum = torch.zeros(len(cohort), dtype=torch.float64, device=device)
-    seen = torch.zeros(len(cohort), dtype=torch.int64, device=device)
     for epoch in range(options.epochs):
         for batch in usable_batches(cohort, options.batch_size, epoch, options.shuffle):
             active = batch.view_of(model, training=True)
             losses, gradients = oracle(active, batch)
             optimizers.step(options, active.weights, gradients, memory)
-            loss_sum[: len(batch)].addcmul_(losses, batch.counts)
-            seen[: len(batch)].add_(batch.counts)
-    return training_scalars(cohort, loss_sum / seen.clamp(min=1), seen // options.epochs)
+            sums = loss_sum if len(batch) == len(cohort) else loss_sum[: len(batch)]
+            sums.addcmul_(losses, batch.counts)
+    used = _usable_samples(cohort, options.batch_size)
+    seen = on_device(np.maximum(used * options.epochs, 1), device)
+    return training_scalars(cohort, loss_sum / seen, options.batch_size)
 
 
 def usable_batches(
@@ -40,10 +42,16 @@ def usable_batches(
             yield batch
 
 
-def training_scalars(cohort: Cohort, losses: torch.Tensor, used: torch.Tensor) -> Tensors:
-    """A client that `used` none of its samples has no weight in an average."""
-    sizes = on_device(cohort.sizes().numpy(), used.device)
-    scalars = {"num-examples": sizes * (used > 0), "loss": losses.double()}
+def _usable_samples(cohort: Cohort, size: int | None) -> Clients:
+    sizes = cohort.data.splits["train"].sizes[cohort.clients]
+    last = sizes % size if size else sizes
+    return sizes - last * (last < cohort.network.architecture.min_batch)
+
+
+def training_scalars(cohort: Cohort, losses: torch.Tensor, batch_size: int | None) -> Tensors:
+    """A client that could use none of its samples has no weight in an average."""
+    sizes, used = cohort.sizes().numpy(), _usable_samples(cohort, batch_size)
+    scalars = {"num-examples": torch.from_numpy(sizes * (used > 0)), "loss": losses.double()}
     if cohort.network.architecture.min_batch > 1:
-        scalars["total/skipped_samples"] = sizes - used
+        scalars["total/skipped_samples"] = torch.from_numpy(sizes - used)
     return scalars

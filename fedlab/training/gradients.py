@@ -27,10 +27,9 @@ class Gradient:
     def add_to(self, target: Tensor, scale: float = 1.0, keep: float = 1.0) -> Tensor:
         """target <- keep * target + scale * gradient"""
         for output_gradient, inputs in self.products:
-            # The product is a third faster with its small factor scaled and transposed first.
-            factor = output_gradient.mT
-            factor = torch.mul(factor, scale, out=factor.new_empty(factor.shape))
-            target.baddbmm_(factor, inputs, beta=keep)
+            # Scaling the small factor is a third faster than a product with a scale.
+            factor = output_gradient if scale == 1 else output_gradient * scale
+            target.baddbmm_(factor.mT, inputs, beta=keep)
             keep = 1.0
         if keep != 1.0:
             target.mul_(keep)
@@ -60,7 +59,7 @@ def backpropagate(loss: Loss) -> Oracle:
     def oracle(model: Model, batch: Batch) -> tuple[Tensor, Gradients]:
         if is_usual and (by_hand := model.network.forward_by_hand(model, batch.x)):
             logits, backward = by_hand
-            losses, slopes = mean_loss_and_slopes(logits, batch.y, batch.shares(logits.dtype))
+            losses, slopes = mean_loss_and_slopes(logits, batch.y, batch.shares)
             return losses, _gather({}, backward(slopes))
         tape = Tape()
         result = _differentiate(loss, replace(model, tape=tape), batch)

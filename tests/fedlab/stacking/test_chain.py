@@ -91,10 +91,11 @@ def require_agreement(data, module, shape, outputs):
     x = torch.randn(clients, width, *shape).double()
     y = torch.randint(outputs, x.shape[:2]) if outputs > 1 else torch.randn(x.shape[:2]).double()
     mask, rng = torch.arange(width) < counts[:, None], Stream.of(0, 1, np.arange(clients))
+    shares = mask / counts[:, None].double()
     loss = data.draw(st.sampled_from([Usual().loss, Usual().loss, by_autograd, penalised]))
 
     def results(network, these, samples):
-        batch = Batch(*(t[these, samples] for t in (x, y, mask)), counts[these], rng[these])
+        batch = Batch(*(t[these, samples] for t in (x, y, shares)), counts[these], rng[these])
         model = Model(network, {n: w[these] for n, w in weights.items()}, rng[these], True)
         losses, gradients = backpropagate(loss)(model, batch)
         dense = {n: torch.zeros_like(w) for n, w in model.parameters.items()}
