@@ -93,9 +93,10 @@ class TestMethodsThatNeedEveryClient:
             federation.train(3)
 
 
-def test_agreement_holds_for_the_exact_moreau_solver():
-    data = saved(blobs(UNEQUAL, classes=2))
-    assert_engines_agree("method=fal_moreau", "method.solver=accurate", "model=linear", *data)
+@pytest.mark.parametrize("model", [["model=linear"], custom("LogisticWithASpare")])
+def test_agreement_holds_for_the_accurate_moreau_solver_on_logistic_models(model):
+    keys = ("method=fal_moreau", "method.solver=accurate", "method.inner_steps=4")
+    assert_engines_agree(*keys, *model, *saved(blobs(UNEQUAL, classes=2)))
 
 
 def test_agreement_holds_for_rfl_with_its_defaults_on_digits():

@@ -189,6 +189,20 @@ class Squeezing(Handwritten):
         return super().forward(x).squeeze()
 
 
+class SqueezingEarly(Handwritten):
+    def forward(self, x):
+        return F.log_softmax(self.last(self.first(x).squeeze()), dim=1)
+
+
+class LogisticWithASpare(nn.Module):
+    def __init__(self, shape, classes):
+        super().__init__()
+        self.spare, self.last = nn.Linear(2, 2), nn.Linear(shape[0], classes)
+
+    def forward(self, x):
+        return self.last(x)
+
+
 class Rounding(Handwritten):
     def hidden(self, x):
         return super().hidden((255 * x).round() / 255)

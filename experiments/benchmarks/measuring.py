@@ -4,7 +4,7 @@ import argparse
 import json
 import statistics
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ FEDLAB = (sys.executable, "-m", "fedlab")
 # As shares of the distance trained. pfl holds its updates in float32 whatever the model's type.
 # In float32, rounding switches a few ReLUs and pools, and training then widens the gap.
 TOLERANCES = {"float64": 1e-5, "float32": 0.05}
+_MOST_ACCURACY_GAP = 0.002
 
 
 def rows_of(out: Path) -> list[dict[str, Any]]:
@@ -28,9 +29,12 @@ def seconds_per_round(out: Path) -> float:
     return statistics.median(row["seconds"] for row in rows_of(out)[1:])
 
 
-def weight_gap(workload: Workload, outs: Sequence[Path]) -> float:
-    """The furthest that a run's parameters end from the first run's, by the distance trained."""
-    start = {name: value.detach() for name, value in workload().named_parameters()}
+def _gap(tensors: Iterable[tuple[str, torch.Tensor]], outs: Sequence[Path]) -> float:
+    """The furthest that a run ends from the first run, as a share of the distance trained."""
+    if not (
+        start := {name: value.detach() for name, value in tensors if value.is_floating_point()}
+    ):
+        return 0.0
     initial, first, *others = (
         torch.cat([weights[name].double().flatten() for name in start])
         for weights in (start, *(load_file(out / "model.safetensors") for out in outs))
@@ -39,10 +43,22 @@ def weight_gap(workload: Workload, outs: Sequence[Path]) -> float:
     return float(gaps.max() / (first - initial).norm())
 
 
-def require_same_weights(workload: Workload, outs: Sequence[Path], dtype: str) -> float:
-    if not (gap := weight_gap(workload, outs)) <= TOLERANCES[dtype]:
+def require_same_weights(
+    workload: Workload, outs: Sequence[Path], dtype: str, without_buffers: Sequence[Path] = ()
+) -> float:
+    """Stops the benchmark otherwise. `without_buffers` are runs that do not average those."""
+    module = workload()
+    gaps = (
+        _gap(module.named_parameters(), outs),
+        _gap(module.named_buffers(), [out for out in outs if out not in without_buffers]),
+    )
+    for gap in (gap for gap in gaps if not gap <= TOLERANCES[dtype]):
         sys.exit(f"In {dtype}, the final weights differ by {gap:.1e} of the distance trained.")
-    return gap
+    if workload.is_real:
+        scores = [rows_of(out)[-1]["accuracy"] for out in outs]
+        if not max(scores) - min(scores) <= _MOST_ACCURACY_GAP:
+            sys.exit(f"In {dtype}, the accuracies differ: {scores}.")
+    return max(gaps)
 
 
 def rounded(value: float) -> str:

@@ -56,13 +56,14 @@ def population(folder: Path, repeats: int) -> None:
 
 
 def _watch(keys: list[str], out: Path) -> dict[int, tuple[int, int]]:
-    """By the rounds done: the run's resident bytes, and all that it has written."""
+    """By the rounds done: the most resident bytes until the next, and all bytes written so far."""
     seen, rows = dict[int, tuple[int, int]](), out / "metrics.jsonl"
     command = [*FEDLAB, "run", *keys, f"out={out}", "--quiet"]
     with psutil.Popen(command, stdout=subprocess.DEVNULL) as run:
         while run.poll() is None:
             done = rows.read_bytes().count(b"\n") if rows.exists() else 0
-            seen.setdefault(done, (run.memory_info().rss, run.io_counters().write_chars))
+            most, written = seen.get(done, (0, run.io_counters().write_chars))
+            seen[done] = max(most, run.memory_info().rss), written
             time.sleep(0.02)
     if run.returncode:
         sys.exit(f"{' '.join(command)} failed.")

@@ -3,15 +3,16 @@
 python -m experiments.benchmarks.speed [W1 W2 W3 W4 W5] [--repeats 3]
 """
 
-import itertools
 import json
 import sys
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
+
+from torch import nn
 
 from experiments.benchmarks import floor
 from experiments.benchmarks.measuring import (
@@ -34,83 +35,95 @@ _PEERS = {"Flower": "flower", "pfl": "apple_pfl", "loop": "loop"}
 _CHECKED_ROUNDS = 2
 
 
+@dataclass(frozen=True)
+class Setting:
+    threads: int = 1  # in each process; Flower and pfl start as many as fill the cores
+    channels_last: bool = False
+
+    def __str__(self) -> str:
+        return (
+            f"{self.threads} thread{'s' * (self.threads > 1)}"
+            + ", channels last" * self.channels_last
+        )
+
+
 class Run(NamedTuple):
+    setting: Setting
     out: Path
     per_round: float
     seconds: float
     megabytes: float
 
 
-@dataclass
 class Bench:
     """One workload in one precision."""
 
-    name: str
-    folder: Path
-    dtype: str
-    rounds: int
-    _numbers: "itertools.count[int]" = field(default_factory=itertools.count)
+    def __init__(self, name: str, folder: Path, dtype: str, rounds: int) -> None:
+        folder.mkdir()
+        self._name, self._folder, self._rounds = name, folder, rounds
+        self._keys = [*WORKLOADS[name].keys(name, folder), f"dtype={dtype}", f"rounds={rounds}"]
+        self.data = share_with_peers(name, self._keys, folder / "shared")
 
-    def __post_init__(self) -> None:
-        self.folder.mkdir()
-        keys = WORKLOADS[self.name].keys(self.name, self.folder)
-        self.keys = [key for key in keys if not key.startswith("rounds=")]
-        self.keys += [f"dtype={self.dtype}", f"rounds={self.rounds}"]
-        self.data = share_with_peers(self.name, self.keys, self.folder / "shared")
-
-    def run(self, simulator: str, threads: int) -> Run:
-        """A peer fills the cores with processes of `threads` each, if it can."""
-        out = self.folder / str(next(self._numbers))
-        if simulator == "fedlab":
-            commands = [[*FEDLAB, "run", *self.keys, f"out={out}"]]
-        else:
-            job = json.dumps(vars(Job(self.name, str(self.data), str(out), self.rounds, threads)))
+    def run(self, simulator: str, setting: Setting) -> Run:
+        out = self._folder / f"{simulator}-{len(list(self._folder.iterdir()))}"
+        commands = [[*FEDLAB, "run", *self._keys, f"out={out}"]]
+        if simulator in _PEERS:
+            job = Job(self._name, str(self.data), str(out), self._rounds, **vars(setting))
             module = f"experiments.benchmarks.peers.{_PEERS[simulator]}"
-            processes = available_cores() // threads if simulator == "pfl" else 1
+            processes = available_cores() // setting.threads if simulator == "pfl" else 1
             commands = [
-                [sys.executable, "-m", module, job, str(rank), str(processes)]
+                [sys.executable, "-m", module, json.dumps(vars(job)), str(rank), str(processes)]
                 for rank in range(processes)
             ]
         cost = timed(*commands, out=out)
-        return Run(out, seconds_per_round(out), cost.seconds, cost.megabytes)
+        return Run(setting, out, seconds_per_round(out), cost.seconds, cost.megabytes)
+
+    def best(self, peer: str) -> Run:
+        """Tries one thread and all cores, and with the quicker, torch's other layout of images."""
+        tried = [self.run(peer, Setting(threads)) for threads in {1, available_cores()}]
+        quickest = min(tried, key=lambda run: run.per_round)
+        if any(isinstance(layer, nn.Conv2d) for layer in WORKLOADS[self._name]().modules()):
+            tried.append(self.run(peer, replace(quickest.setting, channels_last=True)))
+        print(f"{peer}:", "; ".join(f"{rounded(r.per_round)} s with {r.setting}" for r in tried))
+        return min(tried, key=lambda run: run.per_round)
 
 
 def measure(name: str, repeats: int, scratch: Path) -> None:
-    workload = WORKLOADS[name]
+    workload, peaks = WORKLOADS[name], [floor.peak_flops()]
+    print(f"\n{name}: {workload.about}, {workload.rounds} rounds\n", flush=True)
     bench = Bench(name, scratch / "timed", "float32", workload.rounds)
-    runs, threads, peaks = {"fedlab": [bench.run("fedlab", 0)]}, {"fedlab": 0}, [floor.peak_flops()]
-    for peer in _PEERS:  # the first turn tries each setting, and the best one stays
-        tried = {count: bench.run(peer, count) for count in {1, available_cores()}}
-        threads[peer] = min(tried, key=lambda count: tried[count].per_round)
-        runs[peer] = [tried[threads[peer]]]
+    runs = {"fedlab": [bench.run("fedlab", Setting())]} | {p: [bench.best(p)] for p in _PEERS}
     for _ in range(repeats - 1):
         peaks.append(floor.peak_flops())
-        for simulator, count in threads.items():
-            runs[simulator].append(bench.run(simulator, count))
-
+        for simulator, own in runs.items():
+            own.append(bench.run(simulator, own[0].setting))
     least = floor.round_flops(workload, bench.data) / max(peaks)
-    print(f"\n{name}: {workload.about}, {workload.rounds} rounds\n")
+    print(f"The floor is {rounded(least)} s, at {rounded(max(peaks) / 1e9)} GFLOP/s.\n")
+    _print_table(runs, least)
+
+    exact = Bench(name, scratch / "checked", "float64", _CHECKED_ROUNDS)
+    checked = {simulator: [exact.run(simulator, own[0].setting)] for simulator, own in runs.items()}
+    for dtype, each in (("float64", checked), ("float32", runs)):
+        outs = [run.out for own in each.values() for run in own]
+        gap = require_same_weights(workload, outs, dtype, [run.out for run in each["pfl"]])
+        print(f"In {dtype}, the weights differ by {gap:.0e} of the distance trained.", flush=True)
+
+
+def _print_table(runs: dict[str, list[Run]], least: float) -> None:
     titles = ("Seconds per round", "fedlab is faster by", "Times the floor", "Whole process, s")
     print_row("Simulator", *titles, "Peak MB", heading=True)
     ours = [run.per_round for run in runs["fedlab"]]
     for simulator, own in runs.items():
         per_round, is_peer = [run.per_round for run in own], simulator in _PEERS
         print_row(
-            simulator + f", {threads[simulator]} thread(s) per process" * is_peer,
+            simulator + f", {own[0].setting}" * is_peer,
             spread(per_round),
             ratios(per_round, ours) if is_peer else "",
             rounded(median(per_round) / least),
             spread([run.seconds for run in own]),
             spread([run.megabytes for run in own]),
         )
-    print(f"\nThe floor is {rounded(least)} s, at {rounded(max(peaks) / 1e9)} GFLOP/s.", flush=True)
-
-    outs = [run.out for own in runs.values() for run in own]
-    exact = Bench(name, scratch / "checked", "float64", _CHECKED_ROUNDS)
-    checked = [exact.run(simulator, count).out for simulator, count in threads.items()]
-    for dtype, each in (("float64", checked), ("float32", outs)):
-        gap = require_same_weights(workload, each, dtype)
-        print(f"In {dtype}, the weights differ by {gap:.0e} of the distance trained.", flush=True)
+    print()
 
 
 def main() -> None:

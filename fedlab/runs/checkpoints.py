@@ -64,6 +64,7 @@ class Checkpoints:
     def damaged(self, cause: str = "") -> InputError:
         *older, latest = self.rounds()
         fallback = f"go on from round {older[-1]}" if older else "start from round 1"
+        fallback += ", unless that one shares the damaged state" * bool(older and cause)
         return InputError(
             f"The checkpoint {self._path(latest)} is damaged{cause and f' ({cause})'}. Nothing was "
             "changed. Restore its folder from a copy, or move the checkpoint out of it and resume "

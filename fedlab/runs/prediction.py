@@ -186,7 +186,8 @@ class _Run:
         row, kind = divmod(index, len(setup.architectures))
         initial = self._client.initial_state(setup.architecture_of(index))
         state = {name: value[None].clone() for name, value in initial.items()}
-        if stored := under(f"states/{kind}", checkpoint.tensors):  # a node keeps its own
+        if initial and setup.config.engine != "deploy":  # a node keeps its own
+            stored = under(f"states/{kind}", checkpoint.tensors)
             table = StateTable.stored(stored, checkpoints.states_file(kind), initial)
             try:
                 state = table.read(np.array([row]))

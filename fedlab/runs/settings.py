@@ -9,6 +9,7 @@ _ONLY_HOW_IT_RUNS = (
     "out",
     "workers",
     "checkpoint.every",
+    "states.memory_mb",
     "ray.address",
     "deploy.wait",
 )

@@ -38,9 +38,10 @@ class ChainNetwork(Network):
 
     @property
     def is_affine(self) -> bool:
-        """Whether it is a single Linear layer with a bias."""
+        """Whether it is a single Linear layer, and trains its weight and its bias in that order."""
         first, *rest = (step for step in self._steps if step != steps.Features())
-        return not rest and isinstance(first, steps.Linear) and first.bias is not None
+        names = (first.weight, first.bias) if isinstance(first, steps.Linear) else ()
+        return not rest and names == self.architecture.trainable
 
     def forward(self, model: Model, x: Tensor) -> Outputs:
         hidden, features, dropouts = x.flatten(2) if self._is_dense else x, None, 0

@@ -39,6 +39,8 @@ def choose_network(architecture: Architecture, *, backpropagates: bool = True) -
     for training in (False, True):
         if obstacle := _obstacle_to_stacking(architecture, training, backpropagates):
             return PlainNetwork(architecture, obstacle)
+    if architecture.min_batch > 1:  # which a padded batch would hide
+        return PlainNetwork(architecture, "it cannot train on a batch of one")
     return VmapNetwork(architecture)
 
 

@@ -100,7 +100,7 @@ class _Unknown(Exception):
 
 def read_chain(architecture: Architecture) -> Chain | None:
     """None unless the module runs the same chain at each batch size, and changes nothing."""
-    if architecture.takes_tokens or architecture.draws_globally:
+    if architecture.takes_tokens or architecture.draws_globally or architecture.min_batch > 1:
         return None
     module = deepcopy(architecture.module)
     if any(_has_hooks(part) for part in module.modules()):
@@ -154,8 +154,10 @@ class _Recorder(TorchFunctionMode):
         x = self._current
         self._require(bool(args) and args[0] is x and torch.is_grad_enabled())
         if func is F.dropout:
-            self._steps += [Dropout(kwargs["p"])] if kwargs["training"] and kwargs["p"] else []
-            return x
+            if kwargs["training"] and kwargs["p"]:
+                self._steps.append(Dropout(kwargs["p"]))
+                self._current = x if kwargs["inplace"] else x.clone()
+            return self._current
         self._current = output = func(*args, **kwargs)
         self._require((len(output), output.dtype) == (len(x), x.dtype))
         self._steps += self._steps_of(func, x, output, args[1:], kwargs)

@@ -158,6 +158,7 @@ def through_a_view(self, x):
 NO_CHAINS = {
     "skip": lambda self, x: x + self.first(x),
     "discarded": lambda self, x: (self.first(x), x)[1],
+    "discarded dropout": lambda self, x: (F.dropout(x, 0.5, self.training), x)[1],
     "scaled": lambda self, x: 2 * self.first(x),
     "detached": lambda self, x: self.first(x).detach(),
     "reversed": lambda self, x: Reversal.apply(self.first(x)),

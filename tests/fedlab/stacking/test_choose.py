@@ -20,6 +20,7 @@ PATHS = {
     "Attention": "one client at a time (vmap cannot differentiate fused attention",
     "MaxNorm": "one client at a time (vmap cannot run it",
     "Squeezing": "batched (vmap)",
+    "SqueezingEarly": "one client at a time (it cannot train on a batch of one",
     "Noisy": "one client at a time (it draws random numbers",
     "Recurrent": "one client at a time (it draws random numbers",
 }
@@ -27,7 +28,7 @@ PATHS = {
 
 @pytest.mark.parametrize(("model", "path"), PATHS.items(), ids=PATHS)
 def test_each_model_takes_its_path_and_computes_what_the_module_does(model, path):
-    keys = (*custom(model), *saved(blobs([20, 3, 37, 16])), "dtype=float64")
+    keys = (*custom(model), *saved(blobs([20, 3, 33, 16, 1])), "dtype=float64")
     batched, plain = (
         trained(*keys, f"engine={engine}", rounds=2) for engine in ("local", "messages")
     )

@@ -27,7 +27,8 @@ def test_a_key_applies_to_those_that_take_it():
 
 
 def test_a_folder_is_named_by_settings_and_contents_and_not_by_position():
-    assert folders("seed=1", "train.lr=1e-1", "workers=2") == folders("seed=0,1")[1:]
+    same = folders("seed=1", "train.lr=1e-1", "workers=2", "states.memory_mb=5")
+    assert same == folders("seed=0,1")[1:]
     keys = saved(blobs([9, 9]), "a, b.npz")
     (before,) = folders(*keys)
     saved(blobs([9, 9], seed=1), "a, b.npz")
