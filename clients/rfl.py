@@ -37,14 +37,12 @@ class RFLClient(PersonalClient):
         rules = self._rules(received)
 
         def loss(model: Model, batch: Batch) -> Tensor:
+            assert rules is not None
             logits, features = model.with_features(batch.x)
-            losses = cross_entropy(logits, batch.y)
-            if rules is not None:
-                rule_losses = self._rule_losses(features, batch.y, rules.first(len(batch)))
-                losses = losses + self.options.weight * rule_losses
-            return batch.mean(losses)
+            rule_losses = self._rule_losses(features, batch.y, rules.first(len(batch)))
+            return batch.mean(cross_entropy(logits, batch.y) + self.options.weight * rule_losses)
 
-        scalars = self.fit_own(cohort, state, backpropagate(loss))
+        scalars = self.fit_own(cohort, state, backpropagate(self.loss if rules is None else loss))
         prototypes = prototypes_of(cohort, cohort.model(self.personal_weights(state)))
         return Update(scalars, ragged=prototypes, state=state)
 

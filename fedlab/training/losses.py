@@ -24,7 +24,7 @@ def mean_loss_and_slopes(outputs: Tensor, y: Tensor, shares: Tensor) -> tuple[Te
     against = -shares.unsqueeze(-2)
     losses = log_probabilities.gather(-2, labels).mul_(against).sum((-2, -1))
     at_labels = torch.zeros_like(log_probabilities).scatter_(-2, labels, against)
-    # Autograd's own kernel, so that a method that reduces to FedAvg does so to the bit.
+    # Autograd's own kernel, so that these slopes round as a custom loss's would.
     slopes = torch._log_softmax_backward_data(at_labels, log_probabilities, -2, outputs.dtype)
     return losses, slopes.mT
 
