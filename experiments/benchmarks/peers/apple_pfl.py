@@ -106,3 +106,6 @@ if __name__ == "__main__":
     if _processes > 1:
         _join(_job, _rank, _processes)
     _simulate(_job, _rank, _processes)
+    if _processes > 1:  # or gloo's threads may abort the process as it exits
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()
