@@ -52,4 +52,6 @@ def _summed_change(stack: Replies, name: str, weight: Tensor) -> Tensor:
     if name in stack.summed:
         return stack.summed[name]
     changes = (stack.arrays[name] - weight).reshape(len(stack.clients), -1)
+    if len(changes) == 1:  # in place, which matters for the large models that come one by one
+        return changes.mul_(int(stack.examples)).view(weight.shape)
     return torch.mv(changes.T, stack.examples.to(weight)).view(weight.shape)

@@ -271,3 +271,19 @@ class Forgetful(torch.optim.SGD):
         self.steps += 1
         self.param_groups[0]["lr"] = 0.1 / self.steps
         super().step()
+
+
+class SmallMaps(nn.Module):
+    """Convolutions onto 2x2 and 1x1: one that runs twice, a frozen one and a normalised one."""
+
+    def __init__(self, input_shape, classes):
+        super().__init__()
+        self.halve, self.twice = nn.Conv2d(1, 4, 3, 2, 1), nn.Conv2d(4, 4, 3, padding=1, bias=False)
+        self.frozen = nn.Conv2d(4, 4, 1).requires_grad_(False)
+        self.normalised = nn.utils.parametrizations.weight_norm(nn.Conv2d(4, 4, 2))
+        self.last = nn.Conv2d(4, classes, (1, 3), padding=(0, 1))
+
+    def forward(self, x):
+        x = self.twice(self.halve(x).relu_())
+        x = self.twice(self.normalised(self.frozen(x) + x).tanh())
+        return self.last(x.relu_()).flatten(1)

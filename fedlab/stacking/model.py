@@ -26,6 +26,7 @@ class LinearCall(NamedTuple):
     weight: str
     bias: str | None
     input: Tensor
+    tap: tuple[int, ...] = ()  # for a convolution that reads only this place of its kernel
 
 
 # From the gradient at the logits to the gradient at each dense layer's output.

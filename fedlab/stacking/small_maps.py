@@ -1,19 +1,26 @@
 """Any module with convolutions, on a CPU. Those onto a few pixels run as one matrix product.
 
 Deep in a network such as ResNet on small images, torch spends most of a step on rearranging large
-kernels for maps of 1x1 or 2x2.
+kernels for maps of 1x1 or 2x2, and on writing their gradients.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from fedlab.models.architecture import Architecture
+from fedlab.payload import Tensors
 from fedlab.stacking.general import PlainNetwork
+from fedlab.stacking.model import LinearCall, Model
 
 _MOST_PIXELS = 4
+
+# Rows of inputs, a kernel, its one place that is read if there is one, and a bias.
+_Product = Callable[[Tensor, Tensor, tuple[int, ...], Tensor | None], Tensor]
 
 
 class SmallMapNetwork(PlainNetwork):
@@ -24,10 +31,38 @@ class SmallMapNetwork(PlainNetwork):
         for layer in module.modules():
             is_plain = type(layer) is nn.Conv2d and not isinstance(layer.padding, str)
             if is_plain and layer.groups == 1 and str(layer.padding_mode) == "zeros":
-                vars(layer).setdefault("_conv_forward", partial(_convolve, layer))
+                vars(layer).setdefault("_conv_forward", partial(_convolve, self._taped, layer))
+
+    def _run(
+        self, model: Model, weights: Tensors, x: Tensor, client: int | Tensor
+    ) -> tuple[Tensor, Tensor]:
+        self._thread.running = model.tape, dict(weights)
+        try:
+            return super()._run(model, weights, x, client)
+        finally:
+            del self._thread.running
+
+    def _taped(
+        self, rows: Tensor, kernel: Tensor, tap: tuple[int, ...], bias: Tensor | None
+    ) -> Tensor:
+        tape, weights = self._thread.running
+        # A kernel that the module computes, as under weight norm, is left to autograd.
+        name = next((name for name, weight in weights.items() if weight is kernel), None)
+        if not (tape and name and kernel.requires_grad and torch.is_grad_enabled()):
+            return _product(rows, kernel, tap, bias)
+        output = _product(rows, kernel.detach(), tap, bias)[None].clone()
+        # Copies, because the module may change either in place.
+        tape.record(LinearCall(name, None, rows.detach()[None].clone(), tap), output)
+        return output[0].clone()
 
 
-def _convolve(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _product(rows: Tensor, kernel: Tensor, tap: tuple[int, ...], bias: Tensor | None) -> Tensor:
+    return F.linear(rows, kernel[..., *tap].flatten(1).contiguous(), bias)
+
+
+def _convolve(
+    product: _Product, layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None
+) -> Tensor:
     kernel, padding = weight.shape[2:], layer.padding
     sides = zip(x.shape[-2:], kernel, layer.dilation, padding, layer.stride)
     height, width = ((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, d, p, s in sides)
@@ -35,6 +70,7 @@ def _convolve(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Ten
         return nn.Conv2d._conv_forward(layer, x, weight, bias)
     centred = kernel == tuple(2 * p + 1 for p in padding) and layer.dilation == (1, 1)
     if centred and x.shape[2:] == (1, 1):  # all other taps meet padding alone
-        return F.linear(x.flatten(1), weight[:, :, *padding], bias)[..., None, None]
-    patches = F.unfold(x, kernel, layer.dilation, padding, layer.stride).mT.contiguous()
-    return F.linear(patches, weight.flatten(1), bias).mT.contiguous().unflatten(2, (height, width))
+        return product(x.flatten(1), weight, padding, bias)[..., None, None]
+    patches = F.unfold(x, kernel, layer.dilation, padding, layer.stride).mT.flatten(0, 1)
+    pixels = product(patches, weight, (), bias).unflatten(0, (len(x), height, width))
+    return pixels.movedim(-1, 1).contiguous()

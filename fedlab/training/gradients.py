@@ -22,14 +22,20 @@ class Gradient:
     """
 
     tensors: list[Tensor] = field(default_factory=list)
-    products: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    products: list[tuple[Tensor, LinearCall]] = field(default_factory=list)
 
     def add_to(self, target: Tensor, scale: float = 1.0, keep: float = 1.0) -> Tensor:
         """target <- keep * target + scale * gradient"""
-        for output_gradient, inputs in self.products:
+        for output_gradient, call in self.products:
             # Scaling the small factor is a third faster than a product with a scale.
             factor = output_gradient if scale == 1 else output_gradient * scale
-            target.baddbmm_(factor.mT, inputs, beta=keep)
+            if target.ndim == 3:
+                target.baddbmm_(factor.mT, call.input, beta=keep)
+            elif target.is_contiguous() and not call.tap:
+                target.flatten(2).baddbmm_(factor.mT, call.input, beta=keep)
+            else:
+                part = (target if keep == 1.0 else target.mul_(keep))[..., *call.tap]
+                part.add_(torch.bmm(factor.mT, call.input).view(part.shape))
             keep = 1.0
         if keep != 1.0:
             target.mul_(keep)
@@ -95,7 +101,7 @@ def _differentiate(loss: Loss, model: Model, batch: Batch) -> tuple[Tensor, Grad
 def _gather(gradients: Gradients, calls: Iterable[tuple[LinearCall, Tensor | None]]) -> Gradients:
     for call, gradient in calls:
         if gradient is not None:
-            gradients.setdefault(call.weight, Gradient()).products.append((gradient, call.input))
+            gradients.setdefault(call.weight, Gradient()).products.append((gradient, call))
             if call.bias:
                 gradients.setdefault(call.bias, Gradient()).tensors.append(gradient.sum(1))
     return gradients

@@ -1,3 +1,6 @@
+from functools import partial
+
+import pytest
 import torch
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -22,9 +25,10 @@ def test_the_product_is_torchs_convolution(shapes, bias):
     torch.manual_seed(0)
     layer = nn.Conv2d(2, 3, *shapes[1:], bias=bias).double()
     x = torch.randn(4, 2, *image).double().requires_grad_()
+    convolve = partial(small_maps._convolve, small_maps._product)
     ours, theirs = (
         (output, *torch.autograd.grad(output.sin().sum(), [x, *layer.parameters()]))
-        for output in (small_maps._convolve(layer, x, layer.weight, layer.bias), layer(x))
+        for output in (convolve(layer, x, layer.weight, layer.bias), layer(x))
     )
     torch.testing.assert_close(ours, theirs, rtol=1e-10, atol=1e-12)
     assert ours[0].is_contiguous()
@@ -38,3 +42,30 @@ def test_a_residual_network_takes_the_path_and_gives_the_modules_result(monkeypa
     assert not calls
     assert gap(trained(*keys, rounds=2).snapshot(), plain.snapshot()) < 1e-10
     assert calls
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        [],
+        ["train.momentum=0.9", "train.weight_decay=0.1"],
+        ["train.optimizer=adam", "train.lr=0.001"],
+        ["train.optimizer=RMSprop", "train.lr=0.001"],
+        ["method=fedprox"],
+        ["method=scaffold"],
+        ["method=fal", "attack.steps=2"],
+    ],
+)
+def test_updates_fused_into_the_products_are_autograds(keys):
+    keys = (
+        *custom("SmallMaps"),
+        *saved(blobs([20, 3, 7], shape=(1, 4, 4))),
+        "dtype=float64",
+        *keys,
+    )
+    ours, plain = (
+        trained(*keys, "train.batch_size=8", f"engine={engine}", rounds=2)
+        for engine in ("local", "messages")
+    )
+    assert "convolutions" in ours.engine.paths[0]
+    assert gap(ours.snapshot(), plain.snapshot()) < 1e-8
