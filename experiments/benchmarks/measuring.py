@@ -43,22 +43,36 @@ def _gap(tensors: Iterable[tuple[str, torch.Tensor]], outs: Sequence[Path]) -> f
     return float(gaps.max() / (first - initial).norm())
 
 
-def require_same_weights(
-    workload: Workload, outs: Sequence[Path], dtype: str, without_buffers: Sequence[Path] = ()
+def weights_gap(
+    workload: Workload, outs: Sequence[Path], without_buffers: Sequence[Path] = ()
 ) -> float:
-    """Stops the benchmark otherwise. `without_buffers` are runs that do not average those."""
+    """`without_buffers` are runs that do not average those."""
     module = workload()
     gaps = (
         _gap(module.named_parameters(), outs),
         _gap(module.named_buffers(), [out for out in outs if out not in without_buffers]),
     )
-    for gap in (gap for gap in gaps if not gap <= TOLERANCES[dtype]):
+    return float(torch.tensor(gaps).max())  # which keeps a NaN
+
+
+def require_same_weights(
+    workload: Workload,
+    outs: Sequence[Path],
+    dtype: str,
+    without_buffers: Sequence[Path] = (),
+    among_peers: float = 0.0,
+) -> float:
+    """Stops the benchmark otherwise. Where float32's rounding alone sets the peers apart, as
+    under BatchNorm, twice their own gap passes, and float64 is the real check.
+    """
+    gap = weights_gap(workload, outs, without_buffers)
+    if not gap <= max(TOLERANCES[dtype], 2 * among_peers * (dtype == "float32")):
         sys.exit(f"In {dtype}, the final weights differ by {gap:.1e} of the distance trained.")
     if workload.is_real:
         scores = [rows_of(out)[-1]["accuracy"] for out in outs]
         if not max(scores) - min(scores) <= _MOST_ACCURACY_GAP:
             sys.exit(f"In {dtype}, the accuracies differ: {scores}.")
-    return max(gaps)
+    return gap
 
 
 def rounded(value: float) -> str:

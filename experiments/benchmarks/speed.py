@@ -24,6 +24,7 @@ from experiments.benchmarks.measuring import (
     rounded,
     seconds_per_round,
     spread,
+    weights_gap,
 )
 from experiments.benchmarks.peers.task import Job
 from experiments.benchmarks.preparing import share_with_peers
@@ -105,8 +106,14 @@ def measure(name: str, repeats: int, scratch: Path) -> None:
     checked = {simulator: [exact.run(simulator, own[0].setting)] for simulator, own in runs.items()}
     for dtype, each in (("float64", checked), ("float32", runs)):
         outs = [run.out for own in each.values() for run in own]
-        gap = require_same_weights(workload, outs, dtype, [run.out for run in each["pfl"]])
-        print(f"In {dtype}, the weights differ by {gap:.0e} of the distance trained.", flush=True)
+        by_pfl = [run.out for run in each["pfl"]]
+        peers = weights_gap(workload, outs[len(each["fedlab"]) :], by_pfl)
+        gap = require_same_weights(workload, outs, dtype, by_pfl, peers)
+        print(
+            f"In {dtype}, the weights differ by {gap:.0e} of the distance trained, and by "
+            f"{peers:.0e} among the peers.",
+            flush=True,
+        )
 
 
 def _print_table(runs: dict[str, list[Run]], least: float) -> None:
