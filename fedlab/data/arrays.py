@@ -238,7 +238,8 @@ def _gather(split: _Selection, clients: int, dataset: Dataset, config: schema.Co
     # Samples that are in order already, and need no scaling, are not held twice.
     as_they_are = dataset.scale == 1 and np.array_equal(rows, np.arange(len(split.source.x)))
     with np.errstate(over="ignore"):
-        inputs = np.require(split.source.x[slice(None) if as_they_are else rows], dtype, "CW")
+        chosen = split.source.x[slice(None) if as_they_are else rows]
+        inputs = np.require(chosen, dtype, ["C", "W"])
     if split.source.x.dtype.itemsize > inputs.dtype.itemsize and not np.isfinite(inputs).all():
         raise InputError("The data holds numbers too large for float32. Set dtype=float64.")
     x = pool(torch.from_numpy(inputs).div_(dataset.scale), config.data.pool)
