@@ -34,10 +34,14 @@ class FALMoreauClient(FALClient):
             train = setup.config.train
             if not self.options.rho:
                 raise InputError("method.solver=accurate needs method.rho above 0.")
-            if train.optimizer != "sgd" or train.momentum or train.epochs > 1:
+            is_plain = train.optimizer == "sgd" and not (
+                train.momentum or train.has_two_time_scales
+            )
+            if not is_plain or train.epochs > 1:
                 raise InputError(
                     "method.solver=accurate brings its own optimizer: train.optimizer, "
-                    "train.momentum and train.epochs do not apply. See method.inner_steps."
+                    "train.momentum, train.epochs, train.head_ratio and train.alternating do not "
+                    "apply. See method.inner_steps."
                 )
 
     def idle_keys(self) -> dict[str, str]:

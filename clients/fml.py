@@ -27,7 +27,7 @@ __all__ = ["FMLClient"]
 
 
 class FMLClient(PersonalClient):
-    regresses = False
+    regresses = alternates = False
 
     class Options(ProxyOptions):
         alpha: Share = 0.5

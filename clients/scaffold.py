@@ -18,6 +18,8 @@ __all__ = ["ScaffoldClient"]
 
 
 class ScaffoldClient(Client):
+    alternates = False
+
     def initial_state(self, architecture: Architecture) -> Tensors:
         return {
             name: torch.zeros_like(architecture.weights[name]) for name in architecture.trainable

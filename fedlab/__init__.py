@@ -9,7 +9,8 @@ from fedlab.errors import InputError, RunError
 if TYPE_CHECKING:
     from fedlab.api import Result, resume, run
     from fedlab.contracts import check
-    from fedlab.runs.prediction import Predictions, predict
+    from fedlab.runs.prediction import predict
+    from fedlab.runs.result import Predictions
     from fedlab.sweeps.comparison import Comparison, compare
     from fedlab.sweeps.running import sweep
 
@@ -29,7 +30,8 @@ __all__ = [
 _HOMES = {
     "api": ("Result", "resume", "run"),
     "contracts": ("check",),
-    "runs.prediction": ("Predictions", "predict"),
+    "runs.prediction": ("predict",),
+    "runs.result": ("Predictions",),
     "sweeps.comparison": ("Comparison", "compare"),
     "sweeps.running": ("sweep",),
 }

@@ -1,6 +1,7 @@
 """The client half of a method: one update, written for a stack of clients."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -9,7 +10,9 @@ from torch import Tensor
 
 from fedlab.config.methods import options_for
 from fedlab.config.schema import Section
+from fedlab.errors import InputError
 from fedlab.models.architecture import Architecture
+from fedlab.models.head import split_head
 from fedlab.payload import (
     Broadcast,
     Clients,
@@ -62,8 +65,9 @@ class Client(ABC):
 
     Options: ClassVar[type[Section]] = Section  # this half's `method.*` keys
     backpropagates: ClassVar[bool] = True
-    kind: ClassVar[str] = "classes"  # or "values" or "text": which data and models it takes
+    kind: ClassVar[str] = "classes"  # or another of `Choice.kinds`: the data and models it takes
     regresses: ClassVar[bool] = True  # False if a method of the kind "classes" needs real classes
+    alternates: ClassVar[bool] = True  # False if its oracle may not be asked twice for one batch
 
     def __init__(self, setup: Setup) -> None:
         self.setup, self.averaged = setup, setup.architectures[0]
@@ -72,6 +76,15 @@ class Client(ABC):
         # What a step holds in memory, from which the engine sizes a stack.
         self.batch_size = setup.config.train.batch_size
         self.weight_copies = 1
+        self._heads: dict[Architecture, Collection[str]] = {}
+        if setup.config.train.has_two_time_scales:
+            if not self.alternates or self.kind != "classes":
+                raise InputError(
+                    f"train.head_ratio and train.alternating do not go with "
+                    f"method={setup.config.method.name}."
+                )
+            who = "A rate for the head"
+            self._heads = {each: split_head(each, who)[1].keys() for each in setup.architectures}
 
     def idle_keys(self) -> dict[str, str]:
         """Keys that change nothing in this run, with the reasons. Setting one gets a warning."""
@@ -104,7 +117,8 @@ class Client(ABC):
         options = scheduled(self.setup.config.train, cohort.round)
         if epochs is not None:
             options = options.model_copy(update={"epochs": epochs})
-        return fit(cohort, model, oracle or backpropagate(self.loss), options, memory)
+        head = self._heads.get(model.network.architecture, ())
+        return fit(cohort, model, oracle or backpropagate(self.loss), options, memory, head)
 
     def personal_weights(self, state: Tensors) -> Tensors | None:
         """The weights with which clients predict, or None if they use the global model."""

@@ -1,5 +1,6 @@
 """What a method adds to the run folder and the report. Every string is shown as plain text."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from torch import Tensor
@@ -13,7 +14,7 @@ Cell = str | list[Tensor]  # text, or samples to draw
 class Table:
     title: str
     columns: list[str]
-    rows: list[list[Cell]]
+    rows: Sequence[Sequence[Cell]]
 
 
 @dataclass(frozen=True)
@@ -21,5 +22,5 @@ class Findings:
     title: str
     text: str
     tables: list[Table] = field(default_factory=list)
-    files: dict[str, str | Tensors] = field(default_factory=dict)  # text, or safetensors
+    files: dict[str, str | bytes | Tensors] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)  # join the summary's

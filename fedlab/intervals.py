@@ -6,6 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 
+def estimate(values: ArrayLike, form: str = ".1f", scale: float = 1) -> str:
+    """The mean, and its interval if there are several values. A sign in `form` is the mean's."""
+    values = scale * np.asarray(values, float)
+    spread = f" ± {half_width(values):{form.lstrip('+')}}" if len(values) > 1 else ""
+    return f"{values.mean():{form}}{spread}"
+
+
 def half_width(values: ArrayLike) -> Any:
     """Of the 95% Student interval for the mean along the first axis. NaN for a single value."""
     from scipy import stats

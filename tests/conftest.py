@@ -34,3 +34,9 @@ def own_folder_and_cache(tmp_path, monkeypatch):
 def no_charts(monkeypatch):
     """For tests of other things: drawing takes longer than a small run."""
     monkeypatch.setattr("fedlab.report.page._charts", lambda *_: {})
+
+
+@pytest.fixture
+def no_drawing(monkeypatch):
+    """A recipe's charts are still set up, and not rendered."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, to, **__: to.write("<svg/>"))

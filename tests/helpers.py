@@ -54,6 +54,30 @@ OTHER_METHODS["neural_experts"] = [
     *OTHER_METHODS["modular_experts"],
     *("model=transformer", "model.width=8", "train.epochs=1"),
 ]
+OTHER_METHODS["cfl_federated"] = ["method=cfl_federated", "data.rows=80", "clients=3"]
+
+# The single-node methods, as small as their recipes go.
+RECIPES = {
+    "cfl": ["method=cfl", "method.baselines=false"],
+    "ha_imvc": [
+        *("method=ha_imvc", "method.repeats=2", "method.baselines=false", "method.iterations=1"),
+        *("method.anchors=20", "data.views=[profiles,pixels]"),
+    ],
+    "stackelberg": ["method=stackelberg", "method.steps=2", "method.repeats=2"],
+    "rpo": [
+        *("method=rpo", "method.steps=64", "method.horizon=8", "method.n_envs=4", "method.rates=1"),
+        *(
+            "method.hidden=[8]",
+            "method.repeats=2",
+            "method.baselines=false",
+            "data.environment=arm",
+        ),
+    ],
+    "salaad": [
+        *("method=salaad", "method.steps=20", "method.batch_size=64", "method.rates=0.01"),
+        *("method.budgets=0.3", "model.width=16", "model.layers=1", "data.length=8"),
+    ],
+}
 
 
 def custom(name):
@@ -127,3 +151,26 @@ def command(*arguments, **options):
     return subprocess.run(
         [COMMAND, *arguments], capture_output=True, text=True, timeout=240, **options
     )
+
+
+def tiny_language_model(folder, architecture, letters="abcdWXYZ "):
+    import tokenizers
+    import transformers
+
+    vocabulary = {token: index for index, token in enumerate(["<s>", *letters])}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+    tokenizer.decoder = tokenizers.decoders.Fuse()
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token="<s>"
+    ).save_pretrained(folder)
+    sizes = {
+        "hidden_size": 8,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "intermediate_size": 8,
+    }
+    config = transformers.AutoConfig.for_model(
+        architecture, vocab_size=16, max_position_embeddings=16, **sizes
+    )
+    torch.manual_seed(0)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)

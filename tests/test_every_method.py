@@ -9,6 +9,7 @@ from fedlab.config import catalog
 from tests.helpers import (
     METHODS,
     OTHER_METHODS,
+    RECIPES,
     VARIANTS,
     assemble,
     blobs,
@@ -28,7 +29,7 @@ UNEQUAL = (23, 3, 9, 40, 1, 16, 17, 8, 30, 5, 12, 33)
 
 def test_the_list_here_is_complete():
     listed = {keys[0].removeprefix("method=") for keys in ALL.values()}
-    assert listed == set(catalog.names("method")) - {"custom"}
+    assert listed == set(catalog.names("method")) - {"custom", *RECIPES}
 
 
 @pytest.mark.parametrize("method", ALL.values(), ids=ALL)
@@ -37,7 +38,9 @@ def test_keeps_the_contracts_that_we_ship(method):
     assert set(fedlab.check(*method, *data).values()) == {None}
 
 
-@pytest.mark.parametrize("name", sorted(set(catalog.names("method")) - {*OTHER_METHODS, "custom"}))
+@pytest.mark.parametrize(
+    "name", sorted(set(catalog.names("method")) - {*OTHER_METHODS, *RECIPES, "custom"})
+)
 def test_learns_digits_with_no_other_key(name):
     federation = assemble(f"method={name}")
     for server_round in range(1, 21):

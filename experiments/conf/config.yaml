@@ -26,6 +26,8 @@ train:
   momentum: 0.0
   weight_decay: 0.0
   shuffle: true
+  head_ratio: 1.0
+  alternating: false
 
 attack:
   kind: pgd

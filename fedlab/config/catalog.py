@@ -22,6 +22,10 @@ def entry(group: str, name: str) -> dict[str, Any]:
     return content.get(group, content)  # a method's file also sets keys outside its section
 
 
+def is_single_node(method: object) -> bool:
+    return method in names("method") and "recipe" in entry("method", str(method))
+
+
 def claims() -> dict[str, list[str]]:
     """Each method's claims, found in the source text so that nothing heavy is imported."""
     found = {}

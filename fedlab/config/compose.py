@@ -30,6 +30,8 @@ def compose(arguments: Iterable[str], saved: Mapping[str, Any] | None = None) ->
     """The checked config for KEY=VALUE `arguments`, laid over a `saved` one if that is given."""
     texts = overrides.split(arguments)
     values = dict(flatten(saved or {}))
+    if catalog.is_single_node(name := method_named(texts, values)):
+        raise InputError(f"method={name} runs on one machine, and this is for federated methods.")
     tree = deepcopy(_defaults(_take_choices(texts, values)))
     choices = {group: tree[group]["name"] for group in catalog.GROUPS}
     factory = texts.get("method.factory", values.get("method.factory"))
@@ -53,10 +55,14 @@ def compose(arguments: Iterable[str], saved: Mapping[str, Any] | None = None) ->
     try:
         config = schema.model_validate(tree)
     except ValidationError as error:
-        raise _explain(error, keys, choices) from None
+        raise explain(error, keys, choices) from None
     _refuse_idle_attack_keys(config, defaults)
     _refuse_splitting_own_files(config)
     return config
+
+
+def method_named(texts: Mapping[str, str], saved: Mapping[str, Any]) -> Any:
+    return texts.get("method", saved.get("method.name") or saved.get("method"))
 
 
 def changed_keys(config: Config) -> set[str]:
@@ -176,7 +182,7 @@ def _fix_the_horizon(tree: dict[str, Any]) -> None:
         train["horizon"] = tree["rounds"] if isinstance(tree["rounds"], int) else None
 
 
-def _explain(
+def explain(
     error: ValidationError, keys: dict[str, FieldInfo], choices: dict[str, str]
 ) -> InputError:
     problem = error.errors()[0]

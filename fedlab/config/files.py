@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from fedlab.config.schema import Config
+from fedlab.config.schema import Section
 from fedlab.errors import InputError
 
 
@@ -39,7 +39,7 @@ def read_config(path: Path) -> dict[str, Any]:
     return content
 
 
-def config_text(config: Config) -> str:
+def config_text(config: Section) -> str:
     """The config as YAML, without `out`: a run folder may be moved, and a repeat needs its own."""
     content = config.as_dict() | {"out": None}
     return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)

@@ -38,7 +38,7 @@ class Method:
 def find_method(name: str, factory: str | None = None) -> Method:
     if name != "custom":
         entry = catalog.entry("method", name)
-        return Method(_load(entry["strategy"]), _load(entry["client"]))
+        return Method(load_class(entry["strategy"]), load_class(entry["client"]))
     if not isinstance(factory, str):
         raise InputError("method=custom needs method.factory=my_file.py:build.")
     from fedlab.client import Client
@@ -81,7 +81,7 @@ def import_ours(module: str) -> ModuleType:
     return import_module(module)
 
 
-def _load(reference: str) -> type[Any]:
+def load_class(reference: str) -> type[Any]:
     module, _, attribute = reference.partition(":")
     return getattr(import_ours(module), attribute)
 

@@ -68,6 +68,16 @@ def unknown_key(key: str, known: Iterable[str], choices: dict[str, str]) -> Inpu
     return UnknownKeyError(f"Unknown key {key}.{hint}", key)
 
 
+def not_a_recipes_key(key: str, known: Iterable[str], method: str) -> InputError:
+    known = list(known)
+    known = [name for name in known if not any(k.startswith(f"{name}.") for k in known)]
+    same_ending = [other for other in known if other.endswith(f".{key.rpartition('.')[2]}")]
+    hint = f" Did you mean {listing(same_ending)}?" if same_ending else suggest(key, known)
+    return UnknownKeyError(
+        f"Unknown key {key}.{hint} method={method} takes {listing(known, 50)}.", key
+    )
+
+
 def parse_value(key: str, text: str, field: FieldInfo) -> Any:
     """Text keys, such as paths, are taken as typed; all others follow Hydra's grammar."""
     if is_text(field):

@@ -13,7 +13,7 @@ def _no_booleans(value: Any) -> Any:
 
 
 def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, int) else value
+    return [value] if isinstance(value, int | float | str) else value
 
 
 def _norm_name(value: Any) -> Any:
@@ -29,7 +29,11 @@ Positive = Annotated[float, Field(gt=0), _Number]
 NonNegative = Annotated[float, Field(ge=0), _Number]
 Share = Annotated[float, Field(gt=0, le=1), _Number]
 BelowOne = Annotated[float, Field(ge=0, lt=1), _Number]
-Widths = Annotated[list[Count], BeforeValidator(_as_list)]
+Inside = Annotated[float, Field(gt=0, lt=1), _Number]
+OneOrMore = BeforeValidator(_as_list)
+Widths = Annotated[list[Count], OneOrMore]
+Decimal = Literal["auto", "point", "comma"]
+Device = Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")]
 Norm = Annotated[Literal["linf", "l2"], BeforeValidator(_norm_name)]
 
 
@@ -38,17 +42,20 @@ class Section(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
+    def as_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", serialize_as_any=True)
+
 
 class Choice(Section):
     """A section that is picked by name, as in `data=mnist`."""
 
     name: str
-    # What a model predicts, or what a data set can serve: "classes", "values" or "text".
+    # What a model predicts, or a data set can serve: "classes", "values", "text" or "series".
     kinds: ClassVar[tuple[str, ...]] = ("classes",)
 
 
 class Data(Choice):
-    kinds = ("classes", "values")
+    kinds: ClassVar[tuple[str, ...]] = ("classes", "values")
 
     validation: BelowOne
     max_train: Count | None
@@ -57,7 +64,7 @@ class Data(Choice):
 
 
 class DigitsData(Data):
-    test: Annotated[float, Field(gt=0, lt=1), _Number]
+    test: Inside
 
 
 class ImageKeys(DigitsData):
@@ -66,13 +73,15 @@ class ImageKeys(DigitsData):
 
 
 class FileData(ImageKeys):
+    kinds = ("classes", "values", "series")
+
     path: str | None = None
     task: Literal["auto", "classification", "regression"]
     label: str | None
     client: str | None
     ignore: list[str]
     categorical: list[str]
-    decimal: Literal["auto", "point", "comma"]
+    decimal: Decimal
     sheet: str | None
 
 
@@ -98,12 +107,20 @@ class SyntheticTasks(Choice):
     noise: NonNegative
 
 
+class SyntheticPlant(Choice):
+    kinds = ("series",)
+
+    rows: Count
+    shift: NonNegative
+    test: Inside
+
+
 class TextData(Choice):
     kinds = ("text",)
 
     length: Count
-    gate: Annotated[float, Field(gt=0, lt=1), _Number]
-    test: Annotated[float, Field(gt=0, lt=1), _Number]
+    gate: Inside
+    test: Inside
     max_sequences: Count | None
 
 
@@ -176,6 +193,13 @@ class SharedLinearModel(Choice):
     whiten: Count = 100
 
 
+class ForecastModel(Choice):
+    kinds = ("series",)
+
+    components: Count = 20
+    lags: Count = 2
+
+
 class NgramModel(Choice):
     kinds = ("text",)
 
@@ -221,6 +245,12 @@ class Train(Section):
     momentum: BelowOne
     weight_decay: NonNegative
     shuffle: bool
+    head_ratio: Positive
+    alternating: bool
+
+    @property
+    def has_two_time_scales(self) -> bool:
+        return self.head_ratio != 1 or self.alternating
 
     @model_validator(mode="after")
     def _momentum_needs_sgd(self) -> Self:
@@ -249,7 +279,7 @@ class Krum(Choice):
 class ClientPrivacy(Choice):
     clip: Positive
     noise: NonNegative
-    delta: Annotated[float, Field(gt=0, lt=1), _Number]
+    delta: Inside
     seeded: bool
 
 
@@ -343,7 +373,7 @@ class Config(Section):
     ray: Ray
     deploy: Deploy
     workers: Count | None
-    device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")]
+    device: Device
     dtype: Literal["float32", "float64"]
     out: str | None
 
@@ -372,9 +402,6 @@ class Config(Section):
     def _is_due(self, round: int, every: int) -> bool:
         return round == self.rounds or (every > 0 and round % every == 0)
 
-    def as_dict(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", serialize_as_any=True)
-
 
 CHOICE_SCHEMAS: dict[str, dict[str, type[Choice]]] = {
     "data": {
@@ -385,6 +412,7 @@ CHOICE_SCHEMAS: dict[str, dict[str, type[Choice]]] = {
         "file": FileData,
         "flower": FlowerData,
         "synthetic_tasks": SyntheticTasks,
+        "synthetic_plant": SyntheticPlant,
         "bundled_text": TextData,
         "fortunes": TextData,
         "text": TextFolder,
@@ -407,6 +435,7 @@ CHOICE_SCHEMAS: dict[str, dict[str, type[Choice]]] = {
         "mixed": MixedModel,
         "mixed_mlp": MixedModel,
         "shared_linear": SharedLinearModel,
+        "forecast": ForecastModel,
         "ngram": NgramModel,
         "transformer": TransformerModel,
         "pretrained": PretrainedModel,

@@ -92,7 +92,8 @@ class Census:
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        return (len(self.profile.inputs),) if self.profile else self.nodes[0].input_shape
+        shape = self.nodes[0].input_shape
+        return (*shape[:-1], len(self.profile.inputs)) if self.profile else shape
 
     @property
     def from_images(self) -> bool:

@@ -73,9 +73,14 @@ class FederatedData:
             )
         return replace(self, splits=splits, profile=profile, raw_columns=None)
 
+    def in_order_of(self, profile: Profile) -> "FederatedData":
+        """Measurements stay as they are, but with their columns as all nodes have them."""
+        assert self.profile is not None
+        places = [self.profile.inputs.index(name) for name in profile.inputs]
+        splits = {name: replace(s, x=s.x[..., places]) for name, s in self.splits.items()}
+        return replace(self, splits=splits, profile=profile)
+
     def value_range(self) -> tuple[float, float]:
-        if self.raw_columns is not None:  # a table's extremes are somebody's own values
-            return 0.0, 0.0
         ends = [shards.x.aminmax() for shards in self.splits.values() if len(shards.x)]
         return min(float(low) for low, _ in ends), max(float(high) for _, high in ends)
 

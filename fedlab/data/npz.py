@@ -55,6 +55,34 @@ def read_inputs(path: Path) -> Array:
         raise InputError(f"{path}: {error}") from None
 
 
+def read_arrays(path: Path) -> dict[str, Array]:
+    """All arrays of an .npz by name, or that of an .npy under the name x."""
+    try:
+        found = np.load(path, allow_pickle=False)
+    except (ValueError, OSError, EOFError, zipfile.BadZipFile):
+        raise InputError(f"{path} is damaged, or holds no plain NumPy arrays.") from None
+    if isinstance(found, np.ndarray):
+        return {"x": found}
+    with found:
+        return {name: _read_array(found, name) for name in found.files}
+
+
+def read_matrix(path: Path) -> NDArray[np.float64]:
+    arrays = read_arrays(path)
+    if len(arrays) != 1:
+        raise InputError(f"{path} should hold one array, and has {listing(arrays) or 'none'}.")
+    return as_matrix(str(path), *arrays.values())
+
+
+def as_matrix(name: str, x: Array) -> NDArray[np.float64]:
+    """Samples by variables. NaN stands for what is missing."""
+    if x.dtype.kind not in "buif" or x.ndim not in (1, 2) or not x.size:
+        raise InputError(f"{name} should be numbers in rows and columns, not {x.dtype} {x.shape}.")
+    if np.isinf(x).any():
+        raise InputError(f"{name}{np.argwhere(np.isinf(x))[0].tolist()} is infinite.")
+    return x.reshape(len(x), -1).astype(np.float64, copy=False)
+
+
 def _joined(parts: list[dict[str, Array]], paths: list[Path]) -> dict[str, Array]:
     def layout(arrays: dict[str, Array]) -> dict[str, object]:
         return {name: (a.shape[1:], a.dtype.kind == "U") for name, a in arrays.items()}

@@ -45,7 +45,7 @@ def load_own_files(path: Path, options: FileData, task: str) -> tuple[Dataset, l
             path, files, options.image_size, options.channels
         )
     else:
-        named = _by_client(files) if path.is_dir() else {"": path}
+        named = by_client(files) if path.is_dir() else {"": path}
         dataset, notes = (
             load_tables(named, options, task) if kind == "table" else load_npz(named, task)
         )
@@ -60,7 +60,7 @@ def load_own_files(path: Path, options: FileData, task: str) -> tuple[Dataset, l
     return replace(dataset, idle_keys={f"data.{key}": why for key, why in idle.items()}), notes
 
 
-def _by_client(files: list[Path]) -> dict[str, Path]:
+def by_client(files: list[Path]) -> dict[str, Path]:
     named: dict[str, Path] = {}
     for file in files:
         if (other := named.setdefault(unicodedata.normalize("NFC", file.stem), file)) != file:

@@ -45,9 +45,12 @@ class Moments(Section):
         return Moments(count=count, mean=self.mean + shift * share, squares=squares)
 
     @property
+    def is_constant(self) -> bool:
+        return math.sqrt(self.squares / max(self.count, 1)) <= _LEAST_SPREAD * abs(self.mean)
+
+    @property
     def spread(self) -> float:
-        deviation = math.sqrt(self.squares / max(self.count, 1))
-        return deviation if deviation > _LEAST_SPREAD * abs(self.mean) else 1.0
+        return 1.0 if self.is_constant else math.sqrt(self.squares / self.count)
 
 
 class Feature(Section):

@@ -40,7 +40,10 @@ def start(config: Config, display: Display) -> Result:
     bundle = _bundle(config, name, "new")
     if config.out is not None:
         RunFolder(Path(config.out).expanduser()).require_unused()
-    with connect(config.deploy) as control, new_folder(config) as folder:
+    with (
+        connect(config.deploy) as control,
+        new_folder(config.out, f"{config.method.name}-{config.data.name}") as folder,
+    ):
         _remember(folder, name, None)
         folder.write_config(config)
         try:

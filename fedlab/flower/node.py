@@ -59,9 +59,12 @@ class Node:
         if terms["fingerprint"] != self.data.fingerprint():
             raise InputError("This node's data is not the same as when the run began.")
         data = self.data.with_classes(terms["classes"])
-        if data.raw_columns is None:
+        if not (self.own_file and data.profile):
             return data
-        return data.preprocessed(Profile.model_validate(terms["profile"]), self.config.dtype)
+        profile = Profile.model_validate(terms["profile"])
+        if data.raw_columns is None:
+            return data.in_order_of(profile)
+        return data.preprocessed(profile, self.config.dtype)
 
     @cached_property
     def client(self) -> Client:
@@ -143,7 +146,8 @@ class Node:
             sizes={split: int(sizes[index]) for split, sizes in data.sizes.items()},
             input_shape=data.input_shape,
             classes=data.classes,
-            value_range=data.value_range(),
+            # A table's extremes are somebody's own values.
+            value_range=(0, 0) if self.own_file and data.profile else data.value_range(),
             partition=data.partition,
             notes=notes,
             idle_keys=data.idle_keys,

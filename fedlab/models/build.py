@@ -60,6 +60,9 @@ def build_module(
             return f"shared linear, rank {options.rank}", builtin.shared_linear(
                 input_shape, options.rank
             )
+        case schema.ForecastModel():
+            length, variables = input_shape
+            return "forecast", builtin.Forecast(length, variables, options.components)
         case schema.NgramModel():
             return f"{options.order}-gram", NgramExpert(options)
         case schema.TransformerModel():

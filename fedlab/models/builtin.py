@@ -3,6 +3,7 @@
 import math
 from collections import OrderedDict
 
+import torch
 from torch import Tensor, nn
 
 from fedlab.config.schema import CnnModel
@@ -58,6 +59,22 @@ def shared_linear(input_shape: tuple[int, ...], rank: int) -> nn.Sequential:
         head=nn.Linear(rank, 1, bias=False),
     )
     return nn.Sequential(layers)
+
+
+class Forecast(nn.Module):
+    """Each window's mean squared error, in standard units, when features of its older rows
+    forecast its newest.
+    """
+
+    def __init__(self, length: int, variables: int, components: int) -> None:
+        super().__init__()
+        self.features = nn.Linear((length - 1) * variables, min(components, variables))
+        self.forecast = nn.Linear(self.features.out_features, variables)
+        self.scale = nn.Buffer(torch.ones(variables))
+
+    def forward(self, windows: Tensor) -> Tensor:
+        errors = self.forecast(self.features(windows[:, 1:].flatten(1))) - windows[:, 0]
+        return (errors / self.scale).square().mean(1, keepdim=True)
 
 
 class ChannelsFirst(nn.Module):

@@ -10,7 +10,7 @@ from fedlab.models.architecture import Architecture
 from fedlab.payload import Tensors
 
 
-def split_head(architecture: Architecture) -> tuple[Tensors, Tensors]:
+def split_head(architecture: Architecture, who: str = "This method") -> tuple[Tensors, Tensors]:
     """The initial weights of the body and of the head. Each must have something to train."""
     module, weights, calls = deepcopy(architecture.module).eval(), architecture.weights, list[str]()
     for name, layer in module.named_modules():
@@ -23,7 +23,7 @@ def split_head(architecture: Architecture) -> tuple[Tensors, Tensors]:
     body = {name: w for name, w in weights.items() if name not in head}
     if not all(part.keys() & set(architecture.trainable) for part in (body, head)):
         raise InputError(
-            "This method needs a model that trains a last nn.Linear layer and something before "
+            f"{who} needs a model that trains a last nn.Linear layer and something before "
             f"it. The model {architecture.label} does not."
         )
     return body, head

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any, ParamSpec
 
@@ -11,8 +11,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
+from numpy.typing import ArrayLike
 
 from fedlab.data.dataset import Indices
+from fedlab.intervals import half_width
 from fedlab.metrics import Metrics
 
 P = ParamSpec("P")
@@ -72,6 +74,44 @@ def curves(rows: Sequence[Metrics], names: Sequence[str]) -> Axes:
 
 
 @as_svg
+def bands(
+    xlabel: str,
+    ylabel: str,
+    lines: Mapping[str, tuple[ArrayLike, ArrayLike]],
+    *,
+    robust: bool = False,
+    **settings: Any,
+) -> Axes:
+    """Each line is x, and y for each repeat: their mean with its 95% interval, or if `robust`
+    their median and range.
+    """
+    axes = new_axes(xlabel, ylabel, whole_numbers=False)
+    for name, (x, repeats) in lines.items():
+        y = np.atleast_2d(np.asarray(repeats, float))
+        centre, spread = np.median(y, 0) if robust else y.mean(0), half_width(y)
+        low, high = (y.min(0), y.max(0)) if robust else (centre - spread, centre + spread)
+        (line,) = axes.plot(x, centre, marker="." if len(centre) <= 25 else "", label=name)
+        axes.fill_between(x, low, high, color=line.get_color(), alpha=0.13, lw=0)
+    axes.set(**settings)
+    axes.grid(alpha=0.25)
+    columns = 2 if max(map(len, lines)) > 12 else 4
+    axes.legend(fontsize=8, ncols=columns, loc="lower center", bbox_to_anchor=(0.5, 1))
+    return axes
+
+
+@as_svg
+def bars(names: Sequence[str], values: Sequence[ArrayLike], label: str) -> Axes:
+    """The mean of each name's values, with its 95% interval."""
+    axes, repeats = new_axes(label, whole_numbers=False), [np.atleast_1d(v) for v in values]
+    means, spreads = [v.mean() for v in repeats], [half_width(v) for v in repeats]
+    axes.barh(range(len(names)), means, xerr=np.nan_to_num(spreads))
+    axes.set_yticks(range(len(names)), [_short(name, 34) for name in names], fontsize=8)
+    axes.invert_yaxis()
+    axes.grid(alpha=0.25, axis="x")
+    return axes
+
+
+@as_svg
 def traffic(rows: Sequence[Metrics]) -> Axes:
     axes = new_axes("round", "total so far")
     for name, label, style in (
@@ -127,6 +167,6 @@ def _name_clients(axes: Axes, clients: Sequence[str]) -> None:
         axes.set_xticks(range(len(clients)), [_short(c) for c in clients], rotation=90 * crowded)
 
 
-def _short(name: str) -> str:
+def _short(name: str, most: int = 16) -> str:
     name = "".join(character if character.isprintable() else " " for character in name)
-    return name if len(name) <= 16 else name[:15] + "…"
+    return name if len(name) <= most else name[: most - 1] + "…"

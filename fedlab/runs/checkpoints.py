@@ -12,6 +12,7 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 
 from fedlab import atomic
 from fedlab.errors import InputError
@@ -76,9 +77,12 @@ class Checkpoints:
 
 
 def write_checked(path: Path, tensors: Tensors, about: dict[str, Any]) -> None:
+    atomic.write(path, sealed(tensors, about))
+
+
+def sealed(tensors: Tensors, about: dict[str, Any]) -> bytes:
     tensors = {name: value.contiguous().cpu() for name, value in tensors.items()}
-    seal = {"checksum": _checksum(about, tensors), "format": FORMAT}
-    atomic.write(path, serialise(tensors, about | seal))
+    return serialise(tensors, about | {"checksum": _checksum(about, tensors), "format": FORMAT})
 
 
 def read_checked(path: Path) -> tuple[Tensors, dict[str, Any]] | None:
@@ -91,7 +95,7 @@ def read_checked(path: Path) -> tuple[Tensors, dict[str, Any]] | None:
             return (tensors, about) if about.pop("checksum") == _checksum(about, tensors) else None
     except (safetensors.SafetensorError, OSError, ValueError, LookupError, TypeError):
         return None
-    raise InputError(f"{path} was written by a newer fedlab. Upgrade to resume it.")
+    raise InputError(f"{path} was written by a newer fedlab. Upgrade to open it.")
 
 
 def serialise(tensors: Tensors, about: dict[str, Any]) -> bytes:
@@ -105,5 +109,7 @@ def _checksum(about: dict[str, Any], tensors: Tensors) -> int:
     checksum = zlib.crc32(json.dumps(about, sort_keys=True).encode())
     for name, value in sorted(tensors.items()):
         checksum = zlib.crc32(f"{name} {value.dtype} {list(value.shape)}".encode(), checksum)
-        checksum = zlib.crc32(value.numpy().data, checksum)
+        if value.numel():  # as bytes, because NumPy has no bfloat16
+            flat = value.as_strided((value.numel(),), (1,))
+            checksum = zlib.crc32(flat.view(torch.uint8).numpy().data, checksum)
     return checksum

@@ -3,7 +3,7 @@
 import itertools
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from fedlab import atomic
 from fedlab.config.files import config_text, read_config
 from fedlab.config.schema import Config
 from fedlab.errors import InputError
+from fedlab.recipes.config import RecipeConfig
 
 FORMAT = 1
 _CONFIG, _SUMMARY = "config.yaml", "summary.json"
@@ -46,7 +47,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def require_unused(self) -> None:
+    def require_unused(self, also: Sequence[str] = ()) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"out={self.path} is a file. Name a folder.")
         if (self.path / _CONFIG).exists() and (self.path / "run.log").exists():
@@ -54,7 +55,7 @@ class RunFolder:
                 f"{self.path} already holds a run, which is never overwritten. Name another "
                 "folder with out=, or go on with this one with fedlab resume."
             )
-        if taken := [name for name in _OUTPUTS if (self.path / name).exists()]:
+        if taken := [name for name in (*_OUTPUTS, *also) if (self.path / name).exists()]:
             raise InputError(
                 f"{self.path} already holds {taken[0]}, which a run would overwrite. Name another "
                 "folder with out=."
@@ -86,7 +87,7 @@ class RunFolder:
     def read_config(self) -> dict[str, Any]:
         return read_config(self.path / _CONFIG)
 
-    def write_config(self, config: Config) -> None:
+    def write_config(self, config: Config | RecipeConfig) -> None:
         atomic.write(self.path / _CONFIG, config_text(config))
 
     def read_summary(self) -> dict[str, Any]:
@@ -100,9 +101,9 @@ class RunFolder:
             raise InputError(f"{self.path} was written by a newer fedlab. Upgrade to open it.")
         return summary
 
-    def is_complete(self, rounds: int) -> bool:
+    def is_complete(self, rounds: int | None = None) -> bool:
         summary = self.read_summary()
-        return summary.get("status") == "completed" and summary.get("rounds") == rounds
+        return summary.get("status") == "completed" and rounds in (None, summary.get("rounds"))
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         text = json.dumps(
@@ -112,9 +113,9 @@ class RunFolder:
 
 
 @contextmanager
-def new_folder(config: Config) -> Iterator[RunFolder]:
+def new_folder(out: str | None, stem: str) -> Iterator[RunFolder]:
     """An unused folder for the run, locked."""
-    folder = RunFolder(make_folder(config.out, f"{config.method.name}-{config.data.name}"))
+    folder = RunFolder(make_folder(out, stem))
     with folder.locked():
         folder.require_unused()  # another process may have got there since the first check
         yield folder

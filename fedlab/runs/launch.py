@@ -27,7 +27,7 @@ def start(config: Config, assemble: Assemble, display: Display) -> Result:
     if config.out is not None:
         RunFolder(Path(config.out).expanduser()).require_unused()
     federation = assemble(config)
-    with new_folder(config) as folder:
+    with new_folder(config.out, f"{config.method.name}-{config.data.name}") as folder:
         _keep_states(federation, Checkpoints(folder.path))
         return _carry_out(federation, folder, [], display)
 

@@ -1,12 +1,9 @@
 """What a run leaves for its user: the summary, the models, the method's files and the report."""
 
-import platform
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import fedlab
 from fedlab import atomic
 from fedlab.federation import Federation
 from fedlab.findings import Findings
@@ -15,6 +12,7 @@ from fedlab.payload import Tensors
 from fedlab.runs.checkpoints import serialise
 from fedlab.runs.folder import FORMAT, RunFolder
 from fedlab.runs.inputs import INPUTS, Inputs
+from fedlab.runs.result import versions
 from fedlab.training.attacks import Attack
 
 _BOOKKEEPING = ("round", "seconds", "bytes_up", "bytes_down", "eval_bytes_down")
@@ -71,11 +69,7 @@ def summarise(federation: Federation, outcome: Outcome) -> dict[str, Any]:
             {"name": architecture.label, "weights": architecture.size, "path": path}
             for architecture, path in zip(setup.architectures, federation.engine.paths)
         ],
-        "versions": {
-            "fedlab": fedlab.__version__,
-            "python": platform.python_version(),
-            **{name: version(name) for name in ("torch", "flwr", "numpy")},
-        },
+        "versions": versions(),
         "clients": clients,
     }
 
@@ -102,14 +96,12 @@ def _write_files(
 ) -> None:
     about = {"format": FORMAT, "round": server_round, "classes": federation.setup.classes}
 
-    def write(name: str, content: str | Tensors, client: int | None = None) -> None:
+    def write(name: str, content: str | bytes | Tensors, client: int | None = None) -> None:
         (folder / name).parent.mkdir(exist_ok=True)
-        data = (
-            content if isinstance(content, str) else serialise(content, about | {"client": client})
-        )
-        atomic.write(
-            folder / name, data, durable=client is None
-        )  # a personal one is checkpointed too
+        if isinstance(content, dict):
+            content = serialise(content, about | {"client": client})
+        # A personal model is in the checkpoint too.
+        atomic.write(folder / name, content, durable=client is None)
 
     write(INPUTS, Inputs.of(federation.setup, federation.census).model_dump_json(indent=1) + "\n")
     if federation.strategy.model:

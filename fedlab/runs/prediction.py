@@ -3,18 +3,14 @@
 import json
 import logging
 import os
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from fedlab.client import Client
-from fedlab.config.compose import compose
 from fedlab.config.methods import method_of
 from fedlab.config.overrides import split
 from fedlab.config.schema import Config
@@ -26,34 +22,19 @@ from fedlab.engines.states import StateTable
 from fedlab.errors import InputError, describe, listing, suggest
 from fedlab.models.build import build_architectures
 from fedlab.payload import Broadcast, Tensors, under
+from fedlab.recipes.config import RecipeConfig, compose_any, recipe_for
 from fedlab.runs.checkpoints import Checkpoints
 from fedlab.runs.folder import RunFolder
 from fedlab.runs.inputs import Inputs
 from fedlab.runs.origin import require_same_model
+from fedlab.runs.result import Predictions
 from fedlab.setup import Setup, check_device
-from fedlab.spreadsheets import csv_text
 from fedlab.stacking.general import PlainNetwork
 from fedlab.training.cohort import Cohort
 from fedlab.workers import single_threaded_operators
 
 log = logging.getLogger(__name__)
 _KEYS = ("model.factory", "method.factory", "data.decimal", "data.sheet", "device")
-
-
-@dataclass(frozen=True)
-class Predictions:
-    rows: list[int] | list[str]  # each sample's row in its file, or its image's name
-    values: NDArray[Any]  # labels as text, or numbers in the target's units
-    classes: list[str]
-    probabilities: NDArray[np.float64] | None  # [samples, classes]
-
-    def to_csv(self) -> str:
-        chances = (
-            [[]] * len(self.rows) if self.probabilities is None else self.probabilities.tolist()
-        )
-        header = ["row", "prediction", *(f"p({name})" for name in self.classes)]
-        lines = zip(self.rows, self.values.tolist(), chances)
-        return csv_text([header, *([row, value, *each] for row, value, each in lines)])
 
 
 def predict(
@@ -68,7 +49,13 @@ def predict(
     `weights` is a personal model that a deployed run left on its node.
     """
     with Display(quiet=True).showing_log(), single_threaded_operators(), torch.no_grad():
-        run = _Run(RunFolder(Path(folder).expanduser()), overrides)
+        config = _config_of(run_folder := RunFolder(Path(folder).expanduser()), overrides)
+        if isinstance(config, RecipeConfig):
+            if client is not None or weights or not run_folder.is_complete():
+                raise InputError(f"{folder} should hold a finished run. It has no clients.")
+            recipe = recipe_for(config.method.name)
+            return recipe.predict(config, run_folder.path, Path(file).expanduser())
+        run = _Run(run_folder, config)
         inputs, setup = run.inputs, run.setup
         new = read_new(
             Path(file).expanduser(), setup.config, inputs.shape, inputs.from_images, inputs.profile
@@ -102,10 +89,8 @@ def predict(
 
 
 class _Run:
-    def __init__(self, folder: RunFolder, overrides: tuple[str, ...]) -> None:
-        folder.require_run()
+    def __init__(self, folder: RunFolder, config: Config) -> None:
         self.folder, self.summary = folder.path, folder.read_summary()
-        config = _config_of(folder, overrides)
         self.inputs = Inputs.read(folder.path)
         if (
             self.summary.get("status") not in ("completed", "interrupted")
@@ -198,14 +183,21 @@ class _Run:
         return strategy.for_evaluation(np.array([index])), state
 
 
-def _config_of(folder: RunFolder, overrides: tuple[str, ...]) -> Config:
+def _config_of(folder: RunFolder, overrides: tuple[str, ...]) -> Config | RecipeConfig:
+    folder.require_run()
+    folder.read_summary()  # refuses a newer format, before its keys can confuse
     for key in split(overrides).keys() - _KEYS:
         raise InputError(f"{key} cannot change for a prediction. These can: {listing(_KEYS)}.")
     saved = folder.read_config()
     fresh = {"decimal": "auto", "sheet": None}  # they described the training file
-    saved["data"] |= {key: value for key, value in fresh.items() if key in saved["data"]}
-    config = compose(["device=cpu", *overrides], saved)
+    for key in fresh.keys() & saved.get("data", {}).keys():
+        saved["data"][key] = fresh[key]
+    config = compose_any([*["device=cpu"] * ("device" in saved), *overrides], saved)
+    if isinstance(config, RecipeConfig):
+        return config
     check_device(config.device)
+    if "series" in config.model.kinds:
+        raise InputError("This run fitted a monitor. Use centralized.cfl.CFLMonitor.load.")
     if "text" in config.model.kinds:
         raise InputError("This run models text. Use centralized.modular_experts.ExpertMixture.")
     if "values" in config.model.kinds and config.data.name not in ("file", "synthetic_tasks"):

@@ -9,30 +9,40 @@ from pathlib import Path
 from fedlab.config.schema import Config, FileData, TextFolder
 from fedlab.data.files import require_path, visible_files
 from fedlab.models.build import members_of
+from fedlab.recipes.config import RecipeConfig
 from fedlab.user_code import sources_of
 
 
-def checksums(config: Config) -> dict[str, str]:
+def checksums(config: Config | RecipeConfig) -> dict[str, str]:
     """By key: the file's name and a checksum. Comments and layout of code do not count."""
+    if isinstance(config, RecipeConfig):
+        return {
+            key: _of_code([Path(name)]) if key.endswith(".factory") else _of_data(Path(name))
+            for key, name in config.own_files().items()
+        }
     found = {}
     if isinstance(config.data, FileData | TextFolder) and config.data.path:
-        require_path(path := Path(config.data.path))
-        files = visible_files(path) if path.is_dir() else [path]
-        parts = (
-            f"{file.relative_to(path)} {_of_file(file, stat.st_mtime_ns, stat.st_size)}"
-            for file, stat in zip(files, map(Path.stat, files))
-        )
-        found["data.path"] = f"{path.name}@{_of(parts)}"
+        found["data.path"] = _of_data(Path(config.data.path))
     for key, sections in (("model", members_of(config.model)), ("method", [config.method])):
-        factories = [Path(each.factory) for each in sections if hasattr(each, "factory")]
-        trees = (
-            tree for f in factories for tree in sources_of(Path(str(f).rpartition(":")[0])).values()
-        )
-        if factories:
-            found[f"{key}.factory"] = (
-                f"{'+'.join(f.name for f in factories)}@{_of(map(ast.unparse, trees))}"
-            )
+        if factories := [Path(each.factory) for each in sections if hasattr(each, "factory")]:
+            found[f"{key}.factory"] = _of_code(factories)
     return found
+
+
+def _of_data(path: Path) -> str:
+    require_path(path)
+    files = visible_files(path) if path.is_dir() else [path]
+    parts = (
+        f"{file.relative_to(path)} {_of_file(file, stat.st_mtime_ns, stat.st_size)}"
+        for file, stat in zip(files, map(Path.stat, files))
+    )
+    return f"{path.name}@{_of(parts)}"
+
+
+def _of_code(factories: list[Path]) -> str:
+    files = [Path(str(each).rpartition(":")[0]) for each in factories]
+    trees = (tree for file in files for tree in sources_of(file).values())
+    return f"{'+'.join(each.name for each in factories)}@{_of(map(ast.unparse, trees))}"
 
 
 def _of(parts: Iterator[str]) -> str:

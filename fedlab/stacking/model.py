@@ -29,6 +29,10 @@ class LinearCall(NamedTuple):
     tap: tuple[int, ...] = ()  # for a convolution that reads only this place of its kernel
 
 
+def at_tap(kernel: Tensor, tap: tuple[int, ...]) -> Tensor:
+    return kernel[..., tap[0], tap[1]] if tap else kernel
+
+
 # From the gradient at the logits to the gradient at each dense layer's output.
 Backward = Callable[[Tensor], list[tuple[LinearCall, Tensor]]]
 

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from fedlab.models.architecture import Architecture
 from fedlab.payload import Tensors
 from fedlab.stacking.general import PlainNetwork
-from fedlab.stacking.model import LinearCall, Model
+from fedlab.stacking.model import LinearCall, Model, at_tap
 
 _MOST_PIXELS = 4
 
@@ -57,7 +57,7 @@ class SmallMapNetwork(PlainNetwork):
 
 
 def _product(rows: Tensor, kernel: Tensor, tap: tuple[int, ...], bias: Tensor | None) -> Tensor:
-    return F.linear(rows, kernel[..., *tap].flatten(1).contiguous(), bias)
+    return F.linear(rows, at_tap(kernel, tap).flatten(1).contiguous(), bias)
 
 
 def _convolve(

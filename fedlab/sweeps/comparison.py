@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fedlab import atomic
+from fedlab.config import catalog
 from fedlab.display import Display
 from fedlab.errors import InputError, listing, suggest
 from fedlab.intervals import half_width
@@ -75,7 +76,8 @@ def _metric(groups: list[Group], wanted: str | None) -> str:
     shared = [
         n for n in next(iter(groups[0].runs.values())).metrics if all(g.has(n) for g in groups)
     ]
-    for name in [wanted] if wanted else ["accuracy", "rmse", "loss"]:
+    is_single_node = catalog.is_single_node(groups[0].settings["method.name"])
+    for name in [wanted] if wanted else shared if is_single_node else ["accuracy", "rmse", "loss"]:
         if name in shared:
             return name
     raise InputError(
@@ -92,7 +94,7 @@ def _baselines(groups: list[Group], names: list[str], wanted: str | None) -> lis
         raise InputError(f"--baseline {wanted} matches no row. The rows are: {listing(names)}.")
     if not wanted and len(fitting) in (0, len(rows)):  # the plainest row on each set of samples
         plain_last = sorted(
-            rows, key=lambda row: -sum(row[1].settings[k] == v for k, v in _PLAIN.items())
+            rows, key=lambda row: -sum(row[1].settings.get(k) == v for k, v in _PLAIN.items())
         )[::-1]
         fitting = list({group.samples: (name, group) for name, group in plain_last}.values())
     return [
@@ -153,7 +155,7 @@ def _worst_client(run: Result, metric: str) -> tuple[float, str] | None:
 
 def _warnings(groups: list[Group], names: list[str]) -> list[str]:
     notes = []
-    if any(group.settings["partition.seed"] is not None for group in groups):
+    if any(group.settings.get("partition.seed") is not None for group in groups):
         notes.append("partition.seed is fixed, so intervals leave out the luck of the split.")
     for metric, text in (
         ("failed_clients", "lost clients"),

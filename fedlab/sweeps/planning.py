@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from fedlab.config import overrides
-from fedlab.config.compose import changed_keys, compose, flatten
+from fedlab.config.compose import changed_keys, flatten
 from fedlab.config.schema import Config
 from fedlab.errors import InputError
+from fedlab.recipes.config import RecipeConfig, compose_any
 from fedlab.runs.settings import result_settings
 from fedlab.runs.sources import checksums
 
@@ -23,7 +24,7 @@ _LONGEST_HINT = 80
 
 @dataclass(frozen=True)
 class Planned:
-    config: Config
+    config: Config | RecipeConfig
     folder: Path
     settings: dict[str, Any]
 
@@ -69,11 +70,11 @@ def _values(key: str, text: str) -> list[str]:
 
 def _compose_what_applies(
     keys: dict[str, str], saved: Mapping[str, Any] | None, refusals: dict[str, InputError]
-) -> Config:
+) -> Config | RecipeConfig:
     """Removes from `keys` those that belong to another choice, as method.mu does to fedprox."""
     while True:
         try:
-            return compose([f"{key}={text}" for key, text in keys.items()], saved)
+            return compose_any([f"{key}={text}" for key, text in keys.items()], saved)
         except overrides.UnknownKeyError as error:
             if error.key not in keys:
                 raise
@@ -81,17 +82,21 @@ def _compose_what_applies(
             del keys[error.key]
 
 
-def _name(config: Config, settings: dict[str, Any]) -> str:
+def _name(config: Config | RecipeConfig, settings: dict[str, Any]) -> str:
     """The checksum makes it unique. The words before it are for people."""
     flat = dict(flatten(config.as_dict()))
-    choices = [flat[f"{group}.name"] for group in ("method", "data", "model")]
-    tuned = sorted(changed_keys(config) & settings.keys() - {"seed"})
+    if isinstance(config, RecipeConfig):
+        choices, changed = [config.method.name], config.changed_keys()
+    else:
+        choices = [config.method.name, config.data.name, config.model.name, *config.pieces]
+        changed = changed_keys(config)
+    tuned = sorted(changed & settings.keys() - {"seed"})
     hints = [
         f"{k.rpartition('.')[2]}={flat[k]}"
         for k in tuned
         if k.startswith(("method.", "train.")) and "factory" not in k
     ]
-    words = re.sub(r"[^\w=.-]+", "_", "_".join([*choices, *config.pieces, *hints]), flags=re.ASCII)
+    words = re.sub(r"[^\w=.-]+", "_", "_".join([*choices, *hints]), flags=re.ASCII)
     shared = json.dumps(
         {key: value for key, value in settings.items() if key != "seed"}, sort_keys=True
     )

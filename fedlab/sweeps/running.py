@@ -15,6 +15,7 @@ from fedlab.config.files import config_text, read_config
 from fedlab.display import Display
 from fedlab.errors import InputError, RunError, describe, listing
 from fedlab.federation import Federation
+from fedlab.recipes.config import RecipeConfig, recipe_for
 from fedlab.runs.folder import RunFolder, make_folder
 from fedlab.runs.result import Result, read_result
 from fedlab.sweeps.planning import Planned, plan
@@ -37,7 +38,7 @@ def sweep(
     ]
     ours = [word for word in overrides if word not in for_hydra]
     parent, runs = plan(ours, None if config is None else read_config(Path(config)))
-    waiting = [run for run in runs if not RunFolder(run.folder).is_complete(run.config.rounds)]
+    waiting = [r for r in runs if not RunFolder(r.folder).is_complete(r.settings.get("rounds"))]
     _check(waiting)
     with _launcher(for_hydra) as (launch, at_once):
         make_folder(str(parent), "")
@@ -54,7 +55,9 @@ def _check(runs: list[Planned]) -> None:
     """One seed of each setting is put together, so that a bad one stops the sweep at its start."""
     settings = {repr({k: v for k, v in run.settings.items() if k != "seed"}): run for run in runs}
     for run in settings.values():
-        if run.config.engine != "deploy":
+        if isinstance(run.config, RecipeConfig):
+            recipe_for(run.config.method.name)(run.config)
+        elif run.config.engine != "deploy":
             with single_threaded_operators():
                 Federation.assemble(run.config)
 
@@ -120,7 +123,7 @@ def _carry_out(jobs: Sequence[_Job], quiet: bool, chosen: Any) -> str:
     except (InputError, RunError, OSError) as error:
         return describe(error) if isinstance(error, OSError) else str(error)
     # Validation scores where there are any: a sweep is often for tuning.
-    names = ("val_accuracy", "val_rmse", "val_loss", "accuracy", "rmse", "loss")
+    names = ("val_accuracy", "val_rmse", "val_loss", "accuracy", "rmse", "loss", *result.metrics)
     score = next((f"{n} {result.metrics[n]:.4f}" for n in names if n in result.metrics), "done")
     with Display(quiet).showing_log():
         log.info("[%s] %s: %s", place, Path(folder).name, score)

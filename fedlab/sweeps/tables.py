@@ -63,7 +63,7 @@ class Table:
             "Paired difference": [difference(row) * (len(rows) > 1) for row in rows],
             "Worst client": [worst(row) for row in rows],
             "epsilon, delta": [privacy(row) for row in rows],
-            "Traffic": [units.size(row["bytes"]) for row in rows],
+            "Traffic": [units.size(row["bytes"]) * any(r["bytes"] for r in rows) for row in rows],
             "Seconds": [f"{row['seconds']:.1f}" for row in rows],
         }
         columns = {name: cells for name, cells in columns.items() if any(cells)}

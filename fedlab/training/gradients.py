@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fedlab.payload import Tensors
-from fedlab.stacking.model import LinearCall, Model, Tape
+from fedlab.stacking.model import LinearCall, Model, Tape, at_tap
 from fedlab.training.cohort import Batch
 from fedlab.training.losses import mean_loss_and_slopes
 
@@ -34,7 +34,7 @@ class Gradient:
             elif target.is_contiguous() and not call.tap:
                 target.flatten(2).baddbmm_(factor.mT, call.input, beta=keep)
             else:
-                part = (target if keep == 1.0 else target.mul_(keep))[..., *call.tap]
+                part = at_tap(target if keep == 1.0 else target.mul_(keep), call.tap)
                 part.add_(torch.bmm(factor.mT, call.input).view(part.shape))
             keep = 1.0
         if keep != 1.0:

@@ -15,10 +15,17 @@ SMALLER = {
     "gate_gap_falls_with_samples": "repeats=1 gate_samples=[8,512]",
     "gap_follows_the_gate_not_the_experts": "gate_widths=[2,8] orders=[2,6]",
     "gate_gap_against_its_size": "repeats=1 widths=[1,4]",
+    "converges_at_the_rate": "steps=5000",
+    "memory_is_linear": "samples=[1000,4000]",
+    "limits_hold_on_new_rows": "repeats=5",
 }
-# The floor shows only with much data, so its two claims are left to `make matrix`.
+# These need much data or whole training runs, and are left to `make matrix`.
+COSTLY = {
+    *("floor_grows_with_radius", "floor_is_far_above_moreau", "swings_up", "updates_stay_near"),
+    *("controller_reaches_its_targets", "export_is_as_good_as_the_weights", "halving_costs_little"),
+}
 CLAIMS = [
-    pytest.param(f"{method}:{name}", marks=[pytest.mark.matrix] * ("floor" in name))
+    pytest.param(f"{method}:{name}", marks=[pytest.mark.matrix] * (name in COSTLY))
     for method, names in catalog.claims().items()
     for name in names
 ]

@@ -13,7 +13,7 @@ from experiments.claims.planted_text import as_text
 from fedlab.config.compose import compose
 from fedlab.federation import Federation
 from fedlab.models.experts.gate import TRAINED, log_gate
-from tests.helpers import OTHER_METHODS, assemble, gap, samples_of, trained
+from tests.helpers import OTHER_METHODS, assemble, gap, samples_of, tiny_language_model, trained
 
 SMALL = (*OTHER_METHODS["modular_experts"], "dtype=float64")
 
@@ -122,29 +122,6 @@ def test_a_users_folder_gives_a_mixture_that_loads_scores_and_writes(model):
         words in page for words in ("adversary", "Total mass", "Loss by domain", "Resampling")
     )
     assert "<b>lower" not in page
-
-
-def tiny_language_model(folder, architecture, letters="abcdWXYZ "):
-    transformers = pytest.importorskip("transformers")
-    import tokenizers
-
-    vocabulary = {token: index for index, token in enumerate(["<s>", *letters])}
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
-    tokenizer.decoder = tokenizers.decoders.Fuse()
-    transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer, bos_token="<s>"
-    ).save_pretrained(folder)
-    sizes = {
-        "hidden_size": 8,
-        "num_hidden_layers": 1,
-        "num_attention_heads": 2,
-        "intermediate_size": 8,
-    }
-    config = transformers.AutoConfig.for_model(
-        architecture, vocab_size=16, max_position_embeddings=16, **sizes
-    )
-    torch.manual_seed(0)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "llama"])

@@ -77,12 +77,15 @@ def read_categories(grid: Grid, column: str, declared: bool) -> Values:
     return np.array([words[cell] for cell in cells], object)
 
 
-def read_names(grid: Grid, column: str) -> Values:
+def read_names(grid: Grid, column: str, gaps: bool = False) -> Values:
     """Labels or clients. They keep their letter case, and two that look alike are refused."""
     cells = grid.columns[column]
     words = {cell: word(cell) for cell in dict.fromkeys(cells)}
     spellings: dict[str, str] = {}
     for cell, text in words.items():
+        if is_missing(cell) and gaps:
+            words[cell] = ""
+            continue
         if is_missing(cell):
             raise InputError(f"{grid.at(list(cells).index(cell), column)} is missing. Fill it in.")
         look = unicodedata.normalize("NFKC", text).casefold().rstrip(".,;: ")

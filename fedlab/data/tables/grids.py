@@ -19,7 +19,7 @@ SUFFIXES = (*TEXT, *WORKBOOKS, PARQUET)
 MOST_BYTES, MOST_CELLS = 200_000_000, 30_000_000
 _DELIMITERS = ",;\t|"
 _MOST_LINES_IN_A_ROW = 100
-_HEADER_WITHIN = 50  # rows that are not empty
+HEADER_WITHIN = 50  # rows that are not empty
 
 Row = tuple[int, Sequence[Any]]  # a cell is text, a number or a date
 
@@ -53,20 +53,14 @@ def plain(name: Any) -> str:
 def read_grid(path: Path, anchor: str | None, key: str, sheet: str | None = None) -> Grid:
     """The header is the first row that holds the column `anchor`, so titles are skipped."""
     if path.suffix.lower() == PARQUET:
-        return _read_parquet(path, anchor, key)
-    _require_size(path, path.stat().st_size, MOST_BYTES, "bytes")
-    notes: list[str] = []
-    if path.suffix.lower() in WORKBOOKS:
-        readings = _sheets(path, sheet)
-    else:
-        guessed: list[str] = []
-        text = read_text(path, guessed)
-        _require_size(path, max(map(text.count, _DELIMITERS)), MOST_CELLS, "cells")
-        readings, notes = {d: _csv_rows(path, text, d) for d in _DELIMITERS}, encoding_note(guessed)
-
+        grid = read_parquet(path)
+        if anchor not in grid.columns:
+            raise _no_column(path, anchor, key, list(grid.columns))
+        return grid
+    readings, notes = readings_of(path, sheet)
     headers, widest = {}, list[str]()
     for reading, rows in readings.items():
-        for _, cells in itertools.islice(rows, _HEADER_WITHIN):
+        for _, cells in itertools.islice(rows, HEADER_WITHIN):
             names = [plain(cell) for cell in cells]
             widest = max(widest, [name for name in names if name], key=len)
             is_title = sum(map(bool, names)) < 2 and key == "data.label"
@@ -79,11 +73,27 @@ def read_grid(path: Path, anchor: str | None, key: str, sheet: str | None = None
         raise InputError(f"{path} has the sheets {listing(headers)}. Choose one with data.sheet.")
     reading = max(headers, key=lambda each: len(headers[each]))
     delimiter = None if path.suffix.lower() in WORKBOOKS else reading
-    columns, numbers = _transpose(path, headers[reading], readings[reading], notes)
+    columns, numbers = transpose(path, headers[reading], readings[reading], notes)
     return Grid(path, columns, numbers, delimiter, notes)
 
 
-def _csv_rows(path: Path, text: str, delimiter: str) -> Iterator[Row]:
+def readings_of(
+    path: Path, sheet: str | None, delimiters: str = _DELIMITERS, keep_gaps: bool = False
+) -> tuple[dict[str, Iterator[Row]], list[str]]:
+    """The rows that are not empty, by sheet or by delimiter, and notes for the user.
+
+    With `keep_gaps`, a row that has its delimiters is not empty.
+    """
+    _require_size(path, path.stat().st_size, MOST_BYTES, "bytes")
+    if path.suffix.lower() in WORKBOOKS:
+        return _sheets(path, sheet, keep_gaps), []
+    guessed: list[str] = []
+    text = read_text(path, guessed)
+    _require_size(path, max(map(text.count, _DELIMITERS)), MOST_CELLS, "cells")
+    return {d: _csv_rows(path, text, d, keep_gaps) for d in delimiters}, encoding_note(guessed)
+
+
+def _csv_rows(path: Path, text: str, delimiter: str, keep_gaps: bool) -> Iterator[Row]:
     lines = io.StringIO(text.rstrip("\x1a\n") + "\n" * (_MOST_LINES_IN_A_ROW + 2))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     start = 1
@@ -93,7 +103,7 @@ def _csv_rows(path: Path, text: str, delimiter: str) -> Iterator[Row]:
             if breaks > _MOST_LINES_IN_A_ROW or (breaks and _holds_rows(cells, delimiter)):
                 raise InputError(f"{path}, row {number}: a quote opens and does not close.")
             start = reader.line_num + 1
-            if any(map(str.strip, cells)):
+            if any(map(str.strip, cells)) or (keep_gaps and len(cells) > 1 and delimiter != " "):
                 yield number, cells
     except csv.Error as error:
         raise InputError(f"{path}, line {start}: {error}. Is a quote left open?") from None
@@ -104,13 +114,13 @@ def _holds_rows(cells: list[str], delimiter: str) -> bool:
     return any(0 < cell.count(delimiter) == cell.count("\n") * (len(cells) - 1) for cell in cells)
 
 
-def _sheets(path: Path, wanted: str | None) -> dict[str, Iterator[Row]]:
+def _sheets(path: Path, wanted: str | None, keep_gaps: bool) -> dict[str, Iterator[Row]]:
     from python_calamine import CalamineWorkbook
 
     def rows(sheet: Any) -> Iterator[Row]:
         _require_size(path, sheet.height * sheet.width, MOST_CELLS, "cells")
         for number, cells in enumerate(sheet.to_python(skip_empty_area=False), 1):
-            if any(str(cell).strip() for cell in cells):
+            if keep_gaps or any(str(cell).strip() for cell in cells):
                 yield number, cells
 
     try:
@@ -129,7 +139,7 @@ def _sheets(path: Path, wanted: str | None) -> dict[str, Iterator[Row]]:
         raise InputError(f"Cannot read the workbook {path}: {describe(error)}") from None
 
 
-def _read_parquet(path: Path, anchor: str | None, key: str) -> Grid:
+def read_parquet(path: Path) -> Grid:
     import pyarrow
     from pyarrow import parquet
 
@@ -140,8 +150,6 @@ def _read_parquet(path: Path, anchor: str | None, key: str) -> Grid:
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"Cannot read {path} as Parquet: {describe(error)}") from None
     names = [plain(name) for name in table.column_names]
-    if anchor not in names:
-        raise _no_column(path, anchor, key, names)
     _require_distinct(path, names)
     columns: dict[str, Sequence[Any]] = {
         name: [()] * len(column)  # lists and structs, which are refused unless ignored
@@ -153,7 +161,7 @@ def _read_parquet(path: Path, anchor: str | None, key: str) -> Grid:
     return Grid(path, columns, range(1, table.num_rows + 1))
 
 
-def _transpose(
+def transpose(
     path: Path, names: list[str], rows: Iterable[Row], notes: list[str]
 ) -> tuple[dict[str, Sequence[Any]], list[int]]:
     _require_distinct(path, names)

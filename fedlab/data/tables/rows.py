@@ -32,11 +32,23 @@ def sample_rows(grid: Grid, label: str) -> Grid:
         grid = replace(
             grid, columns=columns, rows=[grid.rows[i] for i in keep], notes=[*grid.notes, note]
         )
-    _refuse_totals(grid, label)
+    refuse_totals(grid, label)
     return grid
 
 
-def _refuse_totals(grid: Grid, label: str) -> None:
+def without_footnotes(grid: Grid) -> Grid:
+    """Those are last rows with words in their first cell, and nothing else."""
+    first, *others = grid.columns.values()
+    end = len(grid.rows)
+    while others and end > 1 and all(cells[end - 1] == "" for cells in others):
+        if len(str(first[end - 1]).split()) < 2 or not re.match(r"\D", str(first[end - 1])):
+            break
+        end -= 1
+    columns: dict[str, Sequence[Any]] = {name: cells[:end] for name, cells in grid.columns.items()}
+    return replace(grid, columns=columns, rows=grid.rows[:end])
+
+
+def refuse_totals(grid: Grid, label: str) -> None:
     (first, cells), count = next(iter(grid.columns.items())), len(grid.rows)
     for index in range(max(0, count - _LAST_ROWS), count):
         is_named = _SUMMARY.match(plain(cells[index])) and list(cells).count(cells[index]) == 1

@@ -11,7 +11,7 @@ def from_hub(loader: str, source: str, **options: Any) -> Any:
         import transformers
     except ImportError:
         raise InputError(
-            "model=pretrained needs transformers. In the clone: pip install -e '.[language]'"
+            "A pretrained model needs transformers. In the clone: pip install -e '.[language]'"
         ) from None
     try:
         return getattr(transformers, loader).from_pretrained(

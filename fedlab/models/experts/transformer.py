@@ -9,8 +9,6 @@ from torch.nn import functional as F
 from fedlab.config.schema import TransformerModel
 from fedlab.models.experts.base import BYTES, Expert
 
-_START = BYTES
-
 
 class _Block(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
@@ -37,19 +35,21 @@ class _Block(nn.Module):
 
 
 class TransformerExpert(Expert):
-    def __init__(self, options: TransformerModel, length: int) -> None:
+    def __init__(self, options: TransformerModel, length: int, symbols: int = BYTES) -> None:
         super().__init__()
-        self.options = options
-        self.tokens = nn.Embedding(BYTES + 1, options.width)
+        self.options, self._start = options, symbols
+        self.tokens = nn.Embedding(symbols + 1, options.width)
         nn.init.normal_(self.tokens.weight, std=0.1)
         self.positions = nn.Parameter(0.1 * torch.randn(length, options.width))
         self.blocks = nn.ModuleList(
             _Block(options.width, options.heads) for _ in range(options.layers)
         )
-        self.output = nn.Sequential(nn.LayerNorm(options.width), nn.Linear(options.width, BYTES))
+        self.output = nn.Sequential(nn.LayerNorm(options.width), nn.Linear(options.width, symbols))
 
     def forward(self, x: Tensor) -> Tensor:
-        hidden = self.tokens(F.pad(x[:, :-1], (1, 0), value=_START)) + self.positions[: x.shape[1]]
+        hidden = (
+            self.tokens(F.pad(x[:, :-1], (1, 0), value=self._start)) + self.positions[: x.shape[1]]
+        )
         for block in self.blocks:
             hidden = block(hidden)
         return self.output(hidden).log_softmax(-1).gather(-1, x[..., None])[..., 0]
@@ -59,7 +59,7 @@ class TransformerExpert(Expert):
         if cache is None:
             shape = (count, options.heads, len(self.positions), options.width // options.heads)
             cache = self.positions.new_empty(options.layers, 2, *shape)
-        last = F.pad(prefix, (1, 0), value=_START)[:, -1:]
+        last = F.pad(prefix, (1, 0), value=self._start)[:, -1:]
         hidden = self.tokens(last) + self.positions[position]
         for block, past in zip(self.blocks, cache):
             hidden = block(hidden, past, position)

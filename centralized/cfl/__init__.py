@@ -1,0 +1,9 @@
+"""Causal feature learning: linear features that predict, and whose means stay put between
+environments, from one generalised eigenproblem; and a process monitor on them.
+"""
+
+from centralized.cfl.detection import DetectionReport, detection_report
+from centralized.cfl.learner import CausalFeatureLearner
+from centralized.cfl.monitor import CFLMonitor
+
+__all__ = ["CFLMonitor", "CausalFeatureLearner", "DetectionReport", "detection_report"]

@@ -1,0 +1,177 @@
+"""The wrapper: a pull towards L + S on every step, and a proximal sweep every few steps."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from centralized.arguments import require
+from centralized.optimizers import SaveableOptimizer
+from centralized.salaad import surgery
+from centralized.salaad.admm import Decomposition, effective_rank, working_copy
+from centralized.salaad.budget import shrink
+from centralized.salaad.layers import SparseLowRankLinear
+from fedlab.config.schema import BelowOne, Count, NonNegative
+from fedlab.errors import InputError, RunError, listing
+
+_MOST_RESIDUAL = 0.6
+
+
+class SALAAD(SaveableOptimizer):
+    """Wraps any torch optimizer, so that a model's matrices become low-rank plus sparse.
+
+    Parameters
+    ----------
+    modules : names, patterns such as "mlp.*", or modules, of `nn.Linear` and GPT-2's `Conv1D`.
+        By default all but the output layer and those that an embedding shares.
+    rho : the pull's strength. It is a sum over entries, so larger models want a smaller one.
+    target_rank, target_density : shares of a matrix's full rank, and of its entries.
+    admm_every : steps between sweeps. The controller needs a few hundred sweeps.
+    rank_gain, density_gain : the controller's, in the units of singular values and of weights.
+
+    It keeps three more copies of each matrix, in at least float32. Move the model to its device
+    before this is made.
+    """
+
+    _KIND = "SALAAD"
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        model: nn.Module,
+        modules: surgery.Choice = None,
+        *,
+        rho: float = 3e-3,
+        target_rank: float = 0.15,
+        target_density: float = 0.05,
+        admm_every: int = 10,
+        rank_gain: float = 0.5,
+        density_gain: float = 0.02,
+    ) -> None:
+        require(NonNegative, rho=rho, rank_gain=rank_gain, density_gain=density_gain)
+        require(BelowOne, target_rank=target_rank, target_density=target_density)
+        require(Count, admm_every=admm_every)
+        if not isinstance(optimizer, Optimizer) or not isinstance(model, nn.Module):
+            raise InputError("SALAAD takes a torch optimizer, and then the nn.Module it trains.")
+        self._base, self._model = optimizer, model
+        self.rho, self.admm_every, self.steps = rho, admm_every, 0
+        self._targets, self._gains = (target_rank, target_density), (rank_gain, density_gain)
+        self._layers = surgery.choose_layers(model, modules)
+        self._firsts = surgery.first_users({n: m.weight for n, m in self._layers.items()})
+        trained = {parameter for group in optimizer.param_groups for parameter in group["params"]}
+        for name, layer in self._layers.items():
+            if layer.weight not in trained or not layer.weight.requires_grad:
+                raise InputError(f"The optimizer does not train {name}. Leave it out of modules.")
+            if not layer.weight.isfinite().all():
+                raise InputError(f"{name} holds NaN or infinity.")
+        self._parts = {
+            name: Decomposition.start(self._layers[name].weight, target_rank)
+            for name in dict.fromkeys(self._firsts.values())
+        }
+        super().__init__(optimizer.param_groups, optimizer.defaults)
+        self._share()
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """The pull is added here, after any clipping of the gradients."""
+
+        def pulled() -> Any:
+            assert closure is not None
+            loss, penalty = closure(), self._pull(with_value=True)
+            return None if loss is None else loss + penalty  # which a line search must see
+
+        if closure is None:
+            self._pull(with_value=False)
+        loss = self._base.step(pulled) if closure else self._base.step()
+        self.steps += 1
+        if self.steps % self.admm_every == 0:
+            for name, part in self._parts.items():
+                if not (weight := self._layers[name].weight).isfinite().all():
+                    raise RunError(f"Training diverged: {name} is not finite at step {self.steps}.")
+                part.sweep(weight)
+                part.steer(self._targets, self._gains)
+        return loss
+
+    def report(self) -> dict[str, dict[str, float]]:
+        """By matrix: what has been reached, the thresholds, and |X - L - S| / |X|."""
+        found = {}
+        for name, part in self._parts.items():
+            x = working_copy(self._layers[name].weight)
+            residual = (x - part.low_rank - part.sparse).norm() / x.norm().clamp(min=1e-30)
+            found[name] = {
+                "rank": part.rank,
+                "rank_share": part.rank_share,
+                "density": part.density,
+                "residual": float(residual),
+                "a": part.a,
+                "b": part.b,
+            }
+        return found
+
+    @torch.no_grad()
+    def export(self, budget: float | None = None, kappa: float | None = None) -> nn.Module:
+        """A copy of the model with L + S for each matrix, within `budget` as for `shrink`.
+
+        Without one, every such layer is a `SparseLowRankLinear`, and `shrink` can cut it later.
+        """
+        if budget is None and kappa is not None:
+            raise InputError("kappa divides a cut, so it needs a budget.")
+        if self.steps < self.admm_every:
+            raise InputError("There has been no sweep yet, so L + S is not the model. Train first.")
+        if far := [
+            name for name, each in self.report().items() if each["residual"] > _MOST_RESIDUAL
+        ]:
+            warnings.warn(
+                f"L + S is still far from the trained matrix in {listing(far, 3)}. Score the "
+                "export, and see report().",
+                stacklevel=3,
+            )
+        layers = {}
+        for name, layer in self._layers.items():
+            part = self._parts[self._firsts[name]]
+            low_rank, sparse = (surgery.matrix_of(layer, m) for m in (part.low_rank, part.sparse))
+            left, values, right = torch.linalg.svd(low_rank, full_matrices=False)
+            roots = values[: (rank := effective_rank(values))].sqrt()
+            pieces = left[:, :rank] * roots, roots[:, None] * right[:rank], sparse
+            left, right, sparse = (piece.to(layer.weight.dtype) for piece in pieces)
+            layers[name] = SparseLowRankLinear.of(left, right, sparse, layer.bias)
+        surgery.share_matrices(layers, self._firsts)
+        model = surgery.copy_with(self._model, layers)
+        return model if budget is None else shrink(model, budget, kappa)
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = {name: dict(vars(part)) for name, part in self._parts.items()}
+        return self._base.state_dict() | {"salaad": {"steps": self.steps, "matrices": parts}}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        saved = state_dict.get("salaad", {}).get("matrices", {})
+        shapes = {name: part.dual.shape for name, part in self._parts.items()}
+        if {name: part["dual"].shape for name, part in saved.items()} != shapes:
+            raise InputError("This state is not that of a SALAAD on the same matrices.")
+        self._base.load_state_dict({key: v for key, v in state_dict.items() if key != "salaad"})
+        self._share()
+        self.steps = state_dict["salaad"]["steps"]
+        for name, part in saved.items():
+            like = self._parts[name].dual
+            moved = {k: v.to(like, copy=True) for k, v in part.items() if torch.is_tensor(v)}
+            self._parts[name] = Decomposition(**part | moved)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: v for name, v in vars(self).items() if name != "step"}  # a scheduler's wrap
+
+    def _share(self) -> None:
+        """So that a scheduler of either one reaches both."""
+        self.param_groups, self.state = self._base.param_groups, self._base.state
+
+    @torch.no_grad()
+    def _pull(self, with_value: bool) -> Tensor | float:
+        penalty: Tensor | float = 0.0
+        for name, part in self._parts.items() if self.rho else ():
+            pull = part.pull(weight := self._layers[name].weight)
+            if weight.grad is None:  # such as an expert that no token reached
+                weight.grad = torch.zeros_like(weight)
+            weight.grad.add_(pull, alpha=self.rho)
+            penalty = penalty + self.rho / 2 * pull.square().sum() if with_value else 0.0
+        return penalty

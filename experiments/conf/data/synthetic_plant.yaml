@@ -1,0 +1,5 @@
+about: "sites of a simulated process at different operating points, for cfl_federated"
+name: synthetic_plant
+rows: 600
+shift: 3.0
+test: 0.2

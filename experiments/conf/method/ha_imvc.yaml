@@ -1,0 +1,5 @@
+method:
+  about: "one machine: clusters samples of which some views are missing"
+  name: ha_imvc
+  recipe: experiments.recipes.ha_imvc.recipe:MultiViewClustering
+  claims: experiments.claims.ha_imvc

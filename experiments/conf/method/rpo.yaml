@@ -1,0 +1,5 @@
+method:
+  about: "one machine: policy optimisation that reuses a differentiable simulator's gradients"
+  name: rpo
+  recipe: experiments.recipes.rpo.recipe:PolicyOptimisation
+  claims: experiments.claims.rpo

@@ -1,0 +1,5 @@
+method:
+  about: "one machine: trains weights into sparse plus low-rank form, for any budget"
+  name: salaad
+  recipe: experiments.recipes.salaad.recipe:ElasticCompression
+  claims: experiments.claims.salaad

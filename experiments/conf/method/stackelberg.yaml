@@ -1,0 +1,5 @@
+method:
+  about: "one machine: a slow body and a fast head, beside one tuned rate"
+  name: stackelberg
+  recipe: experiments.recipes.stackelberg.recipe:TwoRates
+  claims: experiments.claims.stackelberg

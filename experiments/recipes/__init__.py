@@ -1,0 +1,1 @@
+"""Each single-node method beside its baselines, as `fedlab run` carries it out."""

@@ -1,0 +1,129 @@
+"""The runs of a monitoring study: a simulated plant, Tennessee Eastman, or the user's own."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from centralized.cfl.moments import Array
+from fedlab.config.schema import Count
+from fedlab.data import plant
+from fedlab.data.measurements import Reading, files_in, read_measurements
+from fedlab.data.own_files import by_client
+from fedlab.data.series import read_sites
+from fedlab.errors import InputError
+from fedlab.randomness import Stream
+from fedlab.recipes.config import OwnFile
+
+_ONSET, _ROWS = 160, 960
+_TEP_NAMES = [*(f"xmeas {n}" for n in range(1, 42)), *(f"xmv {n}" for n in range(1, 12))]
+_TEP_CONTINUOUS = [*range(22), *range(41, 52)]  # the analysers' readings are held for minutes
+_TEP_FAINT = ("fault 3", "fault 9", "fault 15")
+
+
+class DataKeys(Reading):
+    path: OwnFile = None
+    environment: str | None = None
+    calibration: OwnFile = None
+    monitor: OwnFile = None
+    onset: Count | None = None
+
+
+@dataclass(frozen=True)
+class Process:
+    about: str
+    names: list[str]
+    training: dict[str, list[Array]]  # each environment's runs
+    calibration: list[Array]
+    monitored: dict[str, Array]
+    onset: int | None
+    faint: tuple[str, ...] = ()  # faults that are known to leave almost no trace
+    rows: dict[str, list[int]] = field(default_factory=dict)  # of each monitored file
+
+
+def is_tennessee_eastman(keys: DataKeys) -> bool:
+    return bool(keys.path) and Path(str(keys.path), "d00.dat").is_file()
+
+
+def load(keys: DataKeys, seed: int, notes: list[str]) -> Process:
+    if keys.path is None:
+        return _simulated(seed)
+    if is_tennessee_eastman(keys):
+        return _tennessee_eastman(Path(keys.path))
+    names, sites = read_sites(Path(keys.path), keys, keys.environment, "data.environment", notes)
+
+    def others(path: str) -> dict[str, tuple[Array, list[int]]]:
+        files = by_client(files_in(Path(path))).items()
+        return {name: read_to_monitor(file, keys, names, notes) for name, file in files}
+
+    if keys.calibration:
+        calibration = [x for x, _ in others(keys.calibration).values()]
+        runs = [run for each in sites.values() for run in each]
+        if any(np.array_equal(run, x) for run in runs for x in calibration):
+            raise InputError(
+                "data.calibration repeats a training run, and its limits would be tight."
+            )
+    else:
+        calibration = [run[2 * len(run) // 3 :] for runs in sites.values() for run in runs]
+        sites = {site: [run[: 2 * len(run) // 3] for run in runs] for site, runs in sites.items()}
+        notes.append("Without data.calibration, the last third of each run sets the limits.")
+    watched = others(keys.monitor) if keys.monitor else {}
+    if keys.onset and not watched:
+        raise InputError("data.onset needs runs with a fault, in data.monitor.")
+    monitored, rows = ({name: each[n] for name, each in watched.items()} for n in (0, 1))
+    return Process(Path(keys.path).name, names, sites, calibration, monitored, keys.onset, (), rows)  # type: ignore[arg-type]
+
+
+def read_to_monitor(
+    file: Path, keys: DataKeys, names: list[str], notes: list[str]
+) -> tuple[Array, list[int]]:
+    """The monitor's columns, and each row's number in the file."""
+    if is_tennessee_eastman(keys):
+        x = _tennessee_eastman_run(file)
+        return x, list(range(1, len(x) + 1))
+    run = read_measurements(file, keys).in_order(names)
+    run.require_complete()
+    notes += run.notes
+    return run.x, run.rows
+
+
+def _tennessee_eastman(folder: Path) -> Process:
+    training, calibration = (_tennessee_eastman_run(folder / f"d00{e}.dat") for e in ("", "_te"))
+    faults = {
+        f"fault {n}": _tennessee_eastman_run(folder / f"d{n:02}_te.dat") for n in range(1, 22)
+    }
+    names = [_TEP_NAMES[column] for column in _TEP_CONTINUOUS]
+    return Process(
+        "Tennessee Eastman", names, {"": [training]}, [calibration], faults, _ONSET, _TEP_FAINT
+    )
+
+
+def _tennessee_eastman_run(file: Path) -> Array:
+    run = read_measurements(file, Reading(header=False))
+    run.require_complete()
+    x = run.x if run.x.shape[1] == len(_TEP_NAMES) else run.x.T  # d00.dat is stored on its side
+    if x.shape[1] != len(_TEP_NAMES):
+        raise InputError(f"{file} should have the 52 columns of Tennessee Eastman.")
+    return x[:, _TEP_CONTINUOUS]
+
+
+def _simulated(seed: int) -> Process:
+    process, rng = plant.Plant.of(seed), Stream.of(seed).child("runs").generator()
+    since = np.maximum(np.arange(1, _ROWS + 1) - _ONSET, 0)
+    on = (since > 0).astype(float)
+
+    def with_sensor(sensor: int, error: Array) -> Array:
+        return process.run(_ROWS, rng) + np.outer(error, np.arange(plant.SENSORS) == sensor - 1)
+
+    stuck = process.run(_ROWS, rng)
+    stuck[_ONSET:, 11] = stuck[_ONSET, 11]
+    faults = {
+        "bias in sensor 3": with_sensor(3, 1.5 * on),
+        "drift in sensor 6": with_sensor(6, since / 200),
+        "noise in sensor 9": with_sensor(9, 1.5 * on * rng.standard_normal(_ROWS)),
+        "stuck sensor 12": stuck,
+        "step in a cause": process.run(_ROWS, rng, push=2.5 * on),
+        "swing in a cause": process.run(_ROWS, rng, push=6 * on * (-1.0) ** since),
+    }
+    training, calibration = {"": [process.run(1000, rng)]}, [process.run(_ROWS, rng)]
+    return Process("a simulated plant", plant.NAMES, training, calibration, faults, _ONSET)

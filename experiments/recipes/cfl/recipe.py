@@ -1,0 +1,226 @@
+"""CFL's monitor beside the usual ones, fault by fault."""
+
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from centralized.cfl import CFLMonitor, DetectionReport, detection_report
+from centralized.cfl.monitor import Readings
+from centralized.cfl.options import MonitorOptions
+from experiments.recipes.cfl import baselines, data, pictures, shift
+from fedlab.config.schema import Count, Section
+from fedlab.errors import InputError
+from fedlab.findings import Table
+from fedlab.intervals import estimate
+from fedlab.randomness import Stream
+from fedlab.recipes.config import RecipeConfig
+from fedlab.recipes.recipe import Outcome, Recipe
+from fedlab.recipes.work import Work
+from fedlab.report import plots
+from fedlab.runs.result import Predictions
+from fedlab.spreadsheets import csv_text
+
+log = logging.getLogger("fedlab")
+_MOST_CHARTED, _MOST_NAMED = 6, 3
+Reports = dict[str, dict[str, DetectionReport]]  # by monitor and fault
+
+
+class Options(MonitorOptions):
+    baselines: bool = True
+    repeats: Count = 5  # draws of the shifted operating point
+
+
+class ModelKeys(Section):
+    components: Count = 20
+    lags: Count = 2
+
+
+class ProcessMonitoring(Recipe):
+    writes = ("alarms.csv",)
+
+    class Keys(RecipeConfig):
+        method: Options
+        data: data.DataKeys
+        model: ModelKeys
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        if config.data.path is None or data.is_tennessee_eastman(config.data):
+            keys = (f"data.{name}" for name in data.DataKeys.model_fields if name != "path")
+            self.note_unused("it is for your own tables, in data.path", *keys)
+        self.process = process = data.load(config.data, config.seed, self.notes)
+        self.warm_up = max(config.model.lags, baselines.LONGEST_WINDOW - 1)  # alike for all
+        for name, run in process.monitored.items():
+            if process.onset and not self.warm_up < process.onset < len(run):
+                raise InputError(
+                    f"data.onset={process.onset} should be above {self.warm_up}, and below the "
+                    f"{len(run)} rows of {name}."
+                )
+        self.monitor = self._fitted()  # in closed form and quick, so its refusals come first
+
+    def run(self, work: Work) -> Outcome:
+        process, monitor = self.process, self.monitor
+        monitor.save(work.folder / "model.safetensors")
+        readings = {name: monitor.read(run) for name, run in process.monitored.items()}
+        work.write("alarms.csv", self._alarms_csv(readings))
+        limits = [[name, f"{limit:.4g}"] for name, limit in monitor.limits_.items()]
+        tables = [Table("Limits", ["Statistic", "Limit"], limits)]
+        text = f"CFL on {process.about}, with {len(process.names)} variables."
+        charts = {
+            name or "The calibration run": pictures.control_chart(monitor, each, process.onset)
+            for name, each in list(
+                (readings or {"": monitor.read(max(process.calibration, key=len))}).items()
+            )[:_MOST_CHARTED]
+        }
+        if not readings:
+            return Outcome(
+                text, {f"limit_{n}": v for n, v in monitor.limits_.items()}, tables, charts
+            )
+        tables.insert(0, self._diagnosis(readings))
+        if not process.onset:
+            alarms = np.concatenate([each.alarms for each in readings.values()])
+            return Outcome(text, {"alarm_rate": alarms.mean()}, tables, charts)
+
+        settings, reports = self._compete(readings)
+        rates = {name: [r.detection_rate for r in own.values()] for name, own in reports.items()}
+        charts = {"Detection by fault": pictures.rates_by_fault(list(readings), rates)} | charts
+        tables[:0] = [self._overview(settings, reports), self._by_fault(reports)]
+        if self.config.method.baselines and sum(map(len, process.training.values())) == 1:
+            table, charts["T2 alone, at a new operating point"] = self._shifted()
+            tables.insert(2, table)
+        text += (
+            f" All limits are set for {monitor.alpha:.1%} false alarms on a normal run of their "
+            "own, and baselines are tuned on sensor faults planted in that run. A delay counts the "
+            "rows to the first of three alarms in a row."
+        )
+        return Outcome(text, self._scores(reports["CFL"]), tables, charts)
+
+    @classmethod
+    def predict(cls, config: Any, folder: Path, file: Path) -> Predictions:
+        monitor, notes = CFLMonitor.load(folder / "model.safetensors"), list[str]()
+        x, rows = data.read_to_monitor(file, config.data, monitor.variables_, notes)
+        for note in notes:
+            log.warning("%s", note)
+        readings = monitor.read(x)
+        states = np.select([readings.warm_up, readings.alarms], ["warm-up", "alarm"], "normal")
+        return Predictions(rows, states, details=_details(monitor, readings))
+
+    def _fitted(self) -> CFLMonitor:
+        process, monitor = self.process, self.config.method.monitor(self.config.model)
+        x, runs = shift.joined(run for each in process.training.values() for run in each)
+        if constant := [name for name, column in zip(process.names, x.T) if not np.ptp(column)]:
+            raise InputError(
+                f"The column {constant[0]} is constant. Leave it out with data.ignore."
+            )
+        sites = np.array([site for site, each in process.training.items() for _ in each])[runs]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* too few for limits")  # they are replaced
+            monitor.fit(x, environments=sites if len(process.training) > 1 else None)
+        monitor.variables_ = process.names
+        return monitor.calibrate(*shift.joined(process.calibration))
+
+    def _compete(self, readings: dict[str, Readings]) -> tuple[dict[str, str], Reports]:
+        process, monitor = self.process, self.monitor
+        own = f"{monitor.n_lags + 1} rows, {len(monitor.learner_.components_)} features"
+        settings, alarms = {"CFL": own}, {"CFL": {n: each.alarms for n, each in readings.items()}}
+        training = [run for each in process.training.values() for run in each]
+        for name in baselines.GRIDS if self.config.method.baselines else ():
+            rng = Stream.of(self.config.seed).child("planted").generator()
+            rival = baselines.tuned(name, training, process.calibration, monitor.alpha, rng)
+            settings[name] = rival.setting
+            alarms[name] = {fault: rival.alarms(run) for fault, run in process.monitored.items()}
+        onset = int(process.onset or 0)
+        return settings, {
+            name: {f: detection_report(a, onset, warm_up=self.warm_up) for f, a in each.items()}
+            for name, each in alarms.items()
+        }
+
+    def _scores(self, reports: dict[str, DetectionReport]) -> dict[str, float]:
+        rates, faint = {f: each.detection_rate for f, each in reports.items()}, self.process.faint
+        scores = {"detection_rate": list(rates.values())}
+        if faint:
+            scores["detection_rate_of_detectable"] = [v for f, v in rates.items() if f not in faint]
+        scores["false_alarm_rate"] = [each.false_alarm_rate for each in reports.values()]
+        return {name: float(np.mean(values)) for name, values in scores.items()}
+
+    def _overview(self, settings: dict[str, str], reports: Reports) -> Table:
+        count, faint = len(self.process.monitored), len(self.process.faint)
+        columns = [f"Detected, all {count}", *[f"The {count - faint} detectable"] * bool(faint)]
+        rows = [
+            [name, settings[name], *(f"{100 * v:.1f}" for v in self._scores(own).values())]
+            for name, own in reports.items()
+        ]
+        return Table(
+            "Rows with an alarm, %", ["Monitor", "Setting", *columns, "False alarms"], rows
+        )
+
+    def _by_fault(self, reports: Reports) -> Table:
+        def cell(report: DetectionReport) -> str:
+            delay = "never" if report.delay is None else report.delay
+            return f"{100 * report.detection_rate:.1f} ({delay})"
+
+        rows = [[f, *(cell(own[f]) for own in reports.values())] for f in self.process.monitored]
+        return Table("Detection in %, and the delay, by fault", ["Fault", *reports], rows)
+
+    def _diagnosis(self, readings: dict[str, Readings]) -> Table:
+        rows, start = [], self.process.onset or 0
+        for name, each in readings.items():
+            shares = each.contributions[start:][each.alarms[start:]]
+            leaders = np.bincount(shares.argmax(1), minlength=shares.shape[1]) / max(len(shares), 1)
+            named = (v for v in np.argsort(-leaders, kind="stable")[:_MOST_NAMED] if leaders[v])
+            variables = ", ".join(f"{self.process.names[v]} ({leaders[v]:.0%})" for v in named)
+            rows.append([name, f"{len(shares)} of {len(each.alarms) - start}", variables])
+        columns = ["Run", "Alarms", "The variable that contributes most, by share of alarms"]
+        return Table("CFL's alarms" + " after the onset" * bool(start), columns, rows)
+
+    def _shifted(self) -> tuple[Table, str]:
+        draws = [
+            Stream.of(self.config.seed).child("shift", n) for n in range(self.config.method.repeats)
+        ]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* too few for limits")
+            found = 100 * np.array(
+                [
+                    [
+                        shift.at_a_new_operating_point(
+                            self.process, self.monitor, each, draw.generator()
+                        )
+                        for draw in draws
+                    ]
+                    for each in shift.INVARIANCES
+                ]
+            )
+        rows = [
+            [f"{each:g}", estimate(own[:, 0]), estimate(own[:, 1])]
+            for each, own in zip(shift.INVARIANCES, found)
+        ]
+        title = "T2 alone, after a made-up move of the operating point, %"
+        labels = [f"{each:g}" for each in shift.INVARIANCES]
+        lines = {"detected": (labels, found[..., 0].T), "false alarms": (labels, found[..., 1].T)}
+        chart = plots.bands("method.invariance", "% of rows", lines, ylim=(0, 103))
+        return Table(title, ["method.invariance", "Detected", "False alarms"], rows), chart
+
+    def _alarms_csv(self, readings: dict[str, Readings]) -> str:
+        lines: list[list[Any]] = [["run", "row", *self.monitor.limits_, "variables"]]
+        for name, each in readings.items():
+            rows = self.process.rows.get(name, range(1, len(each.alarms) + 1))
+            columns = _details(self.monitor, each).values()
+            lines += [[name, *line] for alarm, *line in zip(each.alarms, rows, *columns) if alarm]
+        return csv_text(lines)
+
+
+def _details(monitor: CFLMonitor, readings: Readings) -> dict[str, list[Any]]:
+    """Each statistic as a multiple of its limit, and the variables behind each alarm."""
+    details: dict[str, list[Any]] = {
+        name: ["" if np.isnan(v) else float(f"{v:.5g}") for v in values / monitor.limits_[name]]
+        for name, values in readings.values.items()
+    }
+    leaders = np.argsort(-readings.contributions, 1, kind="stable")[:, :_MOST_NAMED]
+    details["variables"] = [
+        "; ".join(f"{monitor.variables_[v]} {shares[v]:.0%}" for v in own if shares[v])
+        for own, shares in zip(leaders, readings.contributions)
+    ]
+    return details

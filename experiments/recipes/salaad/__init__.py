@@ -1,0 +1,1 @@
+"""One training run, cut to many budgets."""

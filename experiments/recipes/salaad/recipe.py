@@ -1,0 +1,190 @@
+"""Loss against bytes: one SALAAD run beside post-hoc compression and smaller dense models."""
+
+import json
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter
+
+from centralized.salaad import model_bytes, storage, surgery
+from experiments.recipes.salaad.arms import Options, Point, Trainer
+from experiments.recipes.salaad.language import ModelKeys, Text, TextKeys
+from experiments.recipes.salaad.post_hoc import POST_HOC
+from fedlab import saving, units
+from fedlab.config.schema import Device
+from fedlab.errors import InputError, RunError
+from fedlab.findings import Table
+from fedlab.recipes.config import RecipeConfig
+from fedlab.recipes.recipe import Outcome, Recipe
+from fedlab.recipes.work import Work
+from fedlab.report import plots
+from fedlab.setup import check_device
+
+_OURS, _SMALL, _ALPHABET, _FORMAT = "SALAAD, one run", "A smaller dense model", "alphabet.json", 1
+_NEW_RATES, _PRETRAINED_RATES = (5e-3, 1e-2), (1e-4,)
+
+
+class ElasticCompression(Recipe):
+    writes = (_ALPHABET,)
+
+    class Keys(RecipeConfig):
+        method: Options
+        data: TextKeys
+        model: ModelKeys
+        device: Device = "cpu"
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        options = config.method
+        check_device(config.device)
+        if config.data.path:
+            self.note_unused("data.path names the text", "data.corpus")
+        if config.model.source:
+            self.note_unused("model.source names the model", "model.width", "model.layers")
+        if options.steps < options.admm_every:
+            raise InputError("method.steps should be at least method.admm_every.")
+        text = Text.read(config.data, config.model, self.notes)
+        self.trainer = Trainer(options, config.model, text, config.seed, config.device)
+        model = self.trainer.new_model()
+        layers = surgery.choose_layers(model, options.modules or None).values()
+        self.dense_bytes = model_bytes(model)
+        matrices = sum(layer.weight.nbytes for layer in layers)
+        rest = self.dense_bytes - matrices
+        self.budgets = [rest + int(share * matrices) for share in sorted(options.budgets)]
+        if self.budgets[0] - rest < 4 * sum(len(surgery.matrix_of(layer)) for layer in layers):
+            raise InputError(
+                "The least of method.budgets leaves no room for one weight in each row."
+            )
+        self.rates = options.rates or (_PRETRAINED_RATES if config.model.source else _NEW_RATES)
+
+    def run(self, work: Work) -> Outcome:
+        options, trainer, budgets = self.config.method, self.trainer, self.budgets
+        jobs: dict[tuple[Any, ...], Any] = {
+            ("salaad", rate, rho): partial(trainer.salaad, rate, rho, budgets)
+            for rate in self.rates
+            for rho in options.rho
+        }
+        for rate in self.rates if options.baselines else ():
+            jobs["dense", rate] = partial(trainer.dense, rate, budgets=tuple(budgets))
+            jobs |= {
+                ("small", width, rate): partial(trainer.dense, rate, width)
+                for width in self._widths()
+            }
+        done = work.parts("Training", jobs)
+
+        def runs(*key: Any) -> dict[tuple[Any, ...], Any]:
+            return {
+                k: v
+                for k, v in done.items()
+                if k[: len(key)] == key and math.isfinite(v["dense"]["validation"])
+            }
+
+        if not runs("salaad"):
+            raise RunError("Training diverged. Lower method.rates.")
+        (_, rate, rho), ours = min(
+            runs("salaad").items(), key=lambda r: sum(p["validation"] for p in r[1]["cuts"])
+        )
+        saving.save(work.folder / "model.safetensors", storage.KIND, ours["model"])
+        work.write(_ALPHABET, json.dumps({"format": _FORMAT, "bytes": trainer.text.alphabet}))
+        for row in ours["history"]:
+            work.record(row)
+
+        curves, dense = {_OURS: ours["cuts"]}, runs("dense").values()
+        for name in POST_HOC if dense else ():
+            curves[name] = [_best(points) for points in zip(*(run[name] for run in dense))]
+        others = {"SALAAD, all of L + S": ours["whole"], "SALAAD's dense X": ours["dense"]}
+        others |= {"Dense training": _best([run["dense"] for run in dense])} if dense else {}
+        tried = {w: [run["dense"] for run in runs("small", w).values()] for w in self._widths()}
+        small = {f"Dense, width {w}": _best(points) for w, points in tried.items() if points}
+        text = (
+            f"Test loss in nats per {'token' if self.config.model.source else 'byte'}, after "
+            f"{options.steps:,} steps from one seed. Bytes are the whole model's, with the sparse "
+            f"indices. Every setting is chosen on validation text; SALAAD's one run has the rate "
+            f"{rate:g} and rho {rho:g}."
+        )
+        metrics = {"loss": ours["whole"]["test"], "val_loss": ours["whole"]["validation"]}
+        metrics |= {
+            "bytes": ours["whole"]["bytes"],
+            "loss_at_least_budget": ours["cuts"][0]["test"],
+        }
+        tables = self._tables(curves, others | small, ours)
+        return Outcome(text, metrics, tables, self._charts(curves, others, small, ours))
+
+    def _widths(self) -> list[int]:
+        """Of the widest dense models within the least and the largest budget."""
+        if self.config.model.source or not self.config.method.baselines:
+            return []
+        widths = range(4, self.config.model.width, 4)
+        sizes = {width: model_bytes(self.trainer.new_model(width)) for width in widths}
+        fitting = (
+            [w for w in widths if sizes[w] <= b] for b in (self.budgets[0], self.budgets[-1])
+        )
+        return sorted({max(each) for each in fitting if each})
+
+    def _tables(
+        self, curves: dict[str, list[Point]], others: dict[str, Point], ours: Any
+    ) -> list[Table]:
+        budgets = [f"{units.size(b)} ({b / self.dense_bytes:.0%})" for b in self.budgets]
+        losses = [[name, *(f"{p['test']:.3f}" for p in own)] for name, own in curves.items()]
+        settings = [[name, *(p["setting"] for p in own)] for name, own in curves.items()]
+        whole = [
+            [n, units.size(p["bytes"]), f"{p['test']:.3f}", p["setting"]] for n, p in others.items()
+        ]
+        measures = ("rank_share", "density", "residual")
+        reached = [
+            [n, str(m["rank"]), *(f"{m[k]:.3f}" for k in measures)]
+            for n, m in ours["report"].items()
+        ]
+        return [
+            Table("Loss within a budget", ["Method", *budgets], losses),
+            Table("Whole models", ["Model", "Bytes", "Loss", "Setting"], whole),
+            Table("Settings chosen", ["Method", *budgets], settings),
+            Table(
+                "What each matrix reached",
+                ["Matrix", "Rank", "Of full rank", "Density", "|X - L - S| / |X|"],
+                reached,
+            ),
+        ]
+
+    def _charts(
+        self,
+        curves: dict[str, list[Point]],
+        others: dict[str, Point],
+        small: dict[str, Point],
+        ours: Any,
+    ) -> dict[str, str]:
+        lines = curves | {_OURS: [*ours["cuts"], ours["whole"]]}
+        lines |= {_SMALL: list(small.values())} if small else {}
+        steps = [row["steps"] for row in ours["history"]]
+        course = {
+            k: (steps, [row[k] for row in ours["history"]])
+            for k in ("rank_share", "density", "residual")
+        }
+        return {
+            "Loss against bytes": _loss_against_bytes(lines, others.get("Dense training")),
+            "The controller, over all matrices": plots.bands("step", "share", course, ylim=(0, 1)),
+        }
+
+
+def _best(points: Any) -> Point:
+    return min(points, key=lambda point: point["validation"])
+
+
+@plots.as_svg
+def _loss_against_bytes(lines: dict[str, list[Point]], dense: Point | None) -> Axes:
+    axes = plots.new_axes("bytes of the whole model", "test loss", whole_numbers=False)
+    for name, points in lines.items():
+        axes.plot(
+            *np.array(sorted((p["bytes"], p["test"]) for p in points)).T, "o-", ms=4, label=name
+        )
+    if dense:
+        axes.axhline(
+            dense["test"], color="grey", ls=":", label=f"Dense, {units.size(dense['bytes'])}"
+        )
+    axes.xaxis.set_major_formatter(EngFormatter(unit="B"))
+    axes.grid(alpha=0.25)
+    axes.legend(fontsize=8)
+    return axes

@@ -1,0 +1,102 @@
+"""A file of numbers without a label: a process's log, or one view of some samples."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedlab.config.schema import Decimal, Section
+from fedlab.data.files import require_path, visible_files
+from fedlab.data.npz import read_matrix
+from fedlab.data.tables import columns, grids
+from fedlab.data.tables.grids import plain
+from fedlab.data.tables.headers import find_grid
+from fedlab.data.tables.numbers import Numbers
+from fedlab.data.tables.rows import refuse_totals, without_footnotes
+from fedlab.errors import InputError, listing, suggest
+
+_ARRAYS = (".npy", ".npz")
+_SUFFIXES = (*grids.SUFFIXES, ".txt", ".dat", *_ARRAYS)
+
+
+class Reading(Section):
+    """The `data.*` keys that say how such a file is read."""
+
+    ignore: list[str] = []  # noqa: RUF012 (pydantic copies it)
+    header: bool | None = None  # None: unless the first row is numbers
+    decimal: Decimal = "auto"
+    sheet: str | None = None
+
+
+@dataclass(frozen=True)
+class Measurements:
+    path: Path
+    names: list[str]
+    x: NDArray[np.float64]  # NaN where a cell is empty
+    rows: list[int]  # in the file
+    texts: dict[str, NDArray[np.object_]]  # the columns that were asked for as words; "" is missing
+    notes: list[str]
+
+    def in_order(self, names: list[str]) -> "Measurements":
+        """Those columns alone."""
+        if missing := [name for name in names if name not in self.names]:
+            raise InputError(
+                f"{self.path} has no column of numbers named {listing(missing)}."
+                f"{suggest(missing[0], self.names)}"
+            )
+        return replace(self, names=names, x=self.x[:, [self.names.index(n) for n in names]])
+
+    def require_complete(self) -> None:
+        if np.isnan(self.x).any():
+            row, column = np.argwhere(np.isnan(self.x))[0]
+            raise InputError(
+                f"{self.path}, row {self.rows[row]}, column {self.names[column]} is empty. Fill "
+                "it in, or leave the column out with data.ignore."
+            )
+
+
+def files_in(path: Path) -> list[Path]:
+    require_path(path)
+    if path.is_file():
+        return [path]
+    if not (files := [f for f in visible_files(path) if f.suffix.lower() in _SUFFIXES]):
+        raise InputError(f"{path} holds no tables or arrays ({listing(_SUFFIXES, 20)}).")
+    return files
+
+
+def read_measurements(
+    path: Path, reading: Reading, words: Collection[str] = (), *, keep_gaps: bool = False
+) -> Measurements:
+    """A column of `words` need not exist, and "last" names the last one. Other columns of text
+    are left out, with a note. With `keep_gaps`, a row of nothing but delimiters is a row of NaN.
+    """
+    require_path(path)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name one file.")
+    ignored, wanted = ({plain(name) for name in each} for each in (reading.ignore, words))
+    if path.suffix.lower() in _ARRAYS:
+        x = read_matrix(path)
+        names = [str(place) for place in range(1, x.shape[1] + 1)]
+        whole = Measurements(path, names, x, list(range(1, len(x) + 1)), {}, [])
+        return whole.in_order([name for name in names if name not in ignored])
+
+    grid = without_footnotes(find_grid(path, reading.sheet, reading.header, keep_gaps))
+    refuse_totals(grid, list(grid.columns)[-1])
+    notes, last = list(grid.notes), list(grid.columns)[-1]
+    places = {
+        name: last if name == "last" and name not in grid.columns else name for name in wanted
+    }
+    texts = {
+        n: columns.read_names(grid, at, gaps=True) for n, at in places.items() if at in grid.columns
+    }
+    others = [name for name in grid.columns if name not in {*ignored, *places.values()}]
+    names = [name for name in others if columns.kind_of(grid, name) != "category"]
+    if unused := [name for name in others if name not in names]:
+        notes.append(f"{path.name}: these columns hold text, and are left out: {listing(unused)}.")
+    if not names:
+        raise InputError(f"{path} has no column of numbers.")
+    numbers = Numbers(grid, reading.decimal, names)
+    x = np.column_stack([columns.read_numbers(grid, name, numbers) for name in names])
+    return Measurements(path, names, x, list(grid.rows), texts, notes)

@@ -1,0 +1,1 @@
+"""What runs a single-node method beside its baselines, into the usual run folder."""

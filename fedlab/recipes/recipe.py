@@ -1,0 +1,47 @@
+"""A single-node method's experiment."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from fedlab.errors import InputError
+from fedlab.findings import Table
+from fedlab.recipes.config import RecipeConfig
+from fedlab.recipes.work import Work
+from fedlab.runs.result import Predictions
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Every string is shown as plain text."""
+
+    text: str  # what was measured, and how
+    metrics: dict[str, float]  # the first is the one that `fedlab compare` shows
+    tables: list[Table] = field(default_factory=list)  # the first is also printed
+    charts: dict[str, str] = field(default_factory=dict)  # SVG, by title
+
+
+class Recipe(ABC):
+    Keys: ClassVar[type[RecipeConfig]]
+    writes: ClassVar[tuple[str, ...]] = ()  # files of its own, besides model.safetensors
+
+    def __init__(self, config: Any) -> None:
+        """Reads and checks all input, and writes nothing."""
+        self.config = config
+        self.notes: list[str] = []  # for the log and the report
+
+    @abstractmethod
+    def run(self, work: Work) -> Outcome:
+        """A resume calls this anew, and gets the finished parts from `work`."""
+
+    @classmethod
+    def predict(cls, config: Any, folder: Path, file: Path) -> Predictions:
+        raise InputError(
+            f"A run of {config.method.name} has no predictions for a file. Its page in the docs "
+            "shows how to load what it saved."
+        )
+
+    def note_unused(self, reason: str, *keys: str) -> None:
+        for key in sorted(self.config.changed_keys() & set(keys)):
+            self.notes.append(f"{key} has no effect: {reason}.")

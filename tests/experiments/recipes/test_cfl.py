@@ -1,0 +1,113 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.covariance import EmpiricalCovariance
+from sklearn.cross_decomposition import CCA
+from sklearn.decomposition import PCA
+
+import fedlab
+from centralized.cfl import CFLMonitor
+from experiments.recipes.cfl import baselines
+from fedlab.data.plant import Plant
+from fedlab.data.series import windows
+from tests.tables import as_csv
+
+TRAIN, NORMAL, NEW = (Plant.of(0).run(400, np.random.default_rng(n))[:, :5] for n in range(3))
+FAULTY = NEW + 4 * np.outer(np.arange(400) >= 100, np.arange(5) == 0)
+NAMES = ["=<b>flow", "b", "c", "d", "e"]
+KEYS = ("method=cfl", "data.path=train.csv", "data.calibration=normal.csv", "model.components=3")
+
+
+@pytest.fixture
+def files():
+    for name, x in (("train", TRAIN), ("normal", NORMAL)):
+        Path(f"{name}.csv").write_text(as_csv(x.tolist(), NAMES))
+    Path("faulty.csv").write_text(as_csv(FAULTY[:, ::-1].tolist(), NAMES[::-1]))
+
+
+def test_own_runs_get_the_librarys_alarms_in_the_report_the_csv_and_predictions(files):
+    keys = (*KEYS, "data.monitor=faulty.csv", "data.onset=100", "method.repeats=2")
+    result = fedlab.run(*keys, "out=run")
+    alarms = CFLMonitor(n_components=3).fit(TRAIN).calibrate(NORMAL).predict(FAULTY) < 0
+    expected = {"detection_rate": alarms[100:].mean(), "false_alarm_rate": alarms[3:100].mean()}
+    assert result.metrics == pytest.approx(expected)
+    assert alarms[100:].mean() > 0.9
+    assert [row[0] for row in result.summary["tables"][0]["rows"]] == ["CFL", *baselines.GRIDS]
+
+    lines = list(csv.DictReader(Path("run/alarms.csv").read_text("utf-8-sig").splitlines()))
+    assert [int(line["row"]) for line in lines] == (np.flatnonzero(alarms) + 2).tolist()
+    assert lines[-1]["variables"].startswith("'=<b>flow")
+    page = Path("run/report.html").read_text()
+    assert "&lt;b&gt;flow" in page
+    assert "<b>flow" not in page
+    assert (fedlab.predict("run", "faulty.csv").values == "alarm").tolist() == alarms.tolist()
+
+
+def test_the_layout_of_tennessee_eastman_is_recognised(no_drawing):
+    Path("tep").mkdir()
+    rng = np.random.default_rng(0)
+    np.savetxt("tep/d00.dat", rng.standard_normal((52, 300)), "%16.7e")
+    np.savetxt("tep/d00_te.dat", rng.standard_normal((400, 52)), "%16.7e")
+    for fault in range(1, 22):
+        x = rng.standard_normal((170, 52))
+        x[160:, 30 if fault in (3, 9, 15) else 0] += 99  # an analyser is not monitored
+        np.savetxt(f"tep/d{fault:02}_te.dat", x, "%16.7e")
+    metrics = fedlab.run("method=cfl", "data.path=tep", "method.baselines=false").metrics
+    assert metrics["detection_rate_of_detectable"] == 1
+    assert metrics["detection_rate"] == pytest.approx(18 / 21, abs=0.02)
+    assert metrics["false_alarm_rate"] < 0.03
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (["data.calibration=train.csv"], "repeats a training run"),
+        (["data.onset=100"], "needs runs with a fault"),
+        (["data.monitor=faulty.csv", "data.onset=400"], "below the 400 rows"),
+        (["method.alpha=0.001"], "at least 3001 normal rows"),
+        (["data.environment=site"], "no column site"),
+    ],
+)
+def test_bad_input_is_named(files, keys, message):
+    chosen = dict(key.split("=") for key in (*KEYS, *keys))
+    with pytest.raises(fedlab.InputError, match=message):
+        fedlab.run(*map("=".join, chosen.items()))
+
+
+def values(charts, rows):
+    return {name: chart.values(windows(NEW, rows)) for name, chart in charts.items()}
+
+
+def lagged(x, rows):
+    return np.hstack([x[rows - 1 - back : len(x) - back] for back in range(rows)])
+
+
+def test_dynamic_pca_and_lagged_mahalanobis_are_scikit_learns():
+    old, new = lagged(TRAIN, 3), lagged(NEW, 3)
+    theirs, ours = PCA(0.9).fit(old), values(baselines.pca([TRAIN], 0.9, 3), 3)
+    scores = theirs.transform(new)
+    np.testing.assert_allclose(ours["T2"], np.square(scores / theirs.transform(old).std(0)).sum(1))
+    np.testing.assert_allclose(
+        ours["SPE"], np.square(new - theirs.inverse_transform(scores)).sum(1)
+    )
+    ours = values(baselines.mahalanobis([TRAIN], 3), 3)["D2"]
+    np.testing.assert_allclose(ours, EmpiricalCovariance().fit(old).mahalanobis(new), rtol=1e-4)
+
+
+def test_cvas_states_are_scikit_learns_canonical_variates():
+    future, past = np.hsplit(lagged(TRAIN, 4), 2)
+    theirs = CCA(3, tol=1e-14, max_iter=5000).fit(past, future)
+    states = theirs.transform(lagged(NEW, 2)) / theirs.transform(past).std(0)
+    ours = values(baselines.cva([TRAIN], 2, 0.3), 2)["Ts2"]
+    np.testing.assert_allclose(ours, np.square(states).sum(1), rtol=1e-3)
+
+
+def test_sfa_finds_a_slow_wave_among_fast_ones():
+    waves = np.sqrt(2) * np.sin(np.outer(np.arange(2001), [1, 37, 91]) * 2 * np.pi / 500)
+    x = waves @ np.random.default_rng(0).standard_normal((3, 3))
+    charts, cut = baselines.sfa([x], 1, 1 / 3), windows(x, 2)
+    steps = np.diff(waves[:, 0])
+    np.testing.assert_allclose(charts["T2"].values(cut), waves[1:, 0] ** 2, atol=1e-3)
+    np.testing.assert_allclose(charts["S2"].values(cut), steps**2 / np.mean(steps**2), atol=0.02)

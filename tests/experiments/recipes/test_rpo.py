@@ -1,0 +1,49 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import fedlab
+from centralized.rpo import RPO, Pendulum
+from centralized.rpo.actor_critic import Settings
+from centralized.rpo.rollouts import episode_returns
+from experiments.recipes.rpo.ppo import PPO
+from experiments.recipes.rpo.replay import gymnasium_returns
+from fedlab.user_code import load_function
+from tests.helpers import RECIPES
+
+SLIDER = f"{Path(__file__).parents[2] / 'centralized' / 'test_rpo.py'}:Slider"
+
+
+def test_a_users_environment_runs_with_every_baseline_and_its_policy_loads(no_drawing):
+    keys = dict(key.split("=") for key in RECIPES["rpo"][:-2]) | {"method.rates": "[1,4]"}
+    result = fedlab.run(*map("=".join, keys.items()), f"data.factory={SLIDER}", "workers=1")
+    finals, tuning = (table["rows"] for table in result.summary["tables"])
+    assert [row[0] for row in finals] == ["RPO", "No reuse", "Naive reuse", "PPO"]
+    for final, (_, *scores) in zip(finals, tuning):
+        assert float(scores[["0.002", "0.008"].index(final[1])]) == max(map(float, scores))
+    agent = RPO.load(result.folder / "model.safetensors", load_function("", SLIDER)())
+    assert agent.num_timesteps == 64
+    assert f"{agent.evaluate(128, agent.seed).mean():.1f}" in finals[0][2]
+
+
+def test_ppo_learns_without_the_simulators_gradients():
+    env, starts = load_function("", SLIDER)(), torch.linspace(-1, 1, 41)[:, None]
+    agent = PPO(env, Settings(horizon=10, n_envs=32, critic_epochs=8), 0, "cpu")
+    before = episode_returns(env, agent.predict, starts).mean()
+    assert before < -2 < -0.6 < episode_returns(env, agent.learn(3200).predict, starts).mean()
+
+
+def test_the_replay_in_gymnasium_gives_our_returns_from_its_starts():
+    agent, rngs = RPO(Pendulum()), (np.random.default_rng(7 + n) for n in range(3))
+    starts = torch.tensor(np.array([rng.uniform([-np.pi, -1], [np.pi, 1]) for rng in rngs]))
+    ours = episode_returns(Pendulum(), lambda x: agent.predict(x).double(), starts)
+    np.testing.assert_allclose(gymnasium_returns(agent, 3, 7), ours, rtol=1e-3)
+
+
+def test_an_environment_without_gradients_is_refused_before_any_work():
+    Path("env.py").write_text("import gymnasium\nbuild = lambda: gymnasium.make('Pendulum-v1')")
+    with pytest.raises(fedlab.InputError, match="can only evaluate"):
+        fedlab.run("method=rpo", "data.factory=env.py:build", "out=run")
+    assert not Path("run").exists()
