@@ -94,6 +94,8 @@ def read_measurements(
     others = [name for name in grid.columns if name not in {*ignored, *places.values()}]
     names = [name for name in others if columns.kind_of(grid, name) != "category"]
     if unused := [name for name in others if name not in names]:
+        for name in unused:
+            columns.refuse_near_numbers(grid, name, "leave the column out with data.ignore")
         notes.append(f"{path.name}: these columns hold text, and are left out: {listing(unused)}.")
     if not names:
         raise InputError(f"{path} has no column of numbers.")

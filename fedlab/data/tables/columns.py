@@ -19,6 +19,7 @@ Values = NDArray[Any]  # floats with NaN for what is missing, or texts with ""
 MOST_CATEGORIES = 1000
 _MOST_RANGES = 12  # of categories such as 20-29
 _DATE = re.compile(r"(\d{4}-\d\d?-\d\d?|\d\d?([./-])\d\d?\2\d{2,4}|\d{4}/\d\d?/\d\d?)([ T].*)?")
+_MOMENT = re.compile(rf"{_DATE.pattern}|\d\d?:\d\d|\d\d?[ -][a-z]{{3,9}}[ -]\d\d")
 _WHOLE = re.compile(r"(-?\d+)[.,](0{1,2}|0{4,})")
 
 
@@ -61,13 +62,8 @@ def read_categories(grid: Grid, column: str, declared: bool) -> Values:
                 f"{'date or time' if dated else type(cell).__name__}. {way_out}, or replace it by "
                 "a number."
             )
-    measured = [cell for cell, text in words.items() if re.match(r"[<>~(+-]?\s*\d", text)]
-    if not declared and len(measured) >= max(_MOST_RANGES, 0.8 * distinct):
-        cell = next((cell for cell in measured if not marks_for(cell)), measured[0])
-        raise InputError(
-            f"{grid.at(list(cells).index(cell), column)}: {str(cell).strip()!r} is not a number, "
-            "in a column that looks like numbers. Correct it, or name it in data.categorical."
-        )
+    if not declared:
+        refuse_near_numbers(grid, column, "name it in data.categorical")
     if distinct > MOST_CATEGORIES or (not declared and distinct >= max(10, 0.6 * present)):
         keep = "" if distinct > MOST_CATEGORIES else ", or keep it with data.categorical"
         raise InputError(
@@ -75,6 +71,23 @@ def read_categories(grid: Grid, column: str, declared: bool) -> Values:
             f"as names or identifiers do. {way_out}{keep}."
         )
     return np.array([words[cell] for cell in cells], object)
+
+
+def refuse_near_numbers(grid: Grid, column: str, way_out: str) -> None:
+    """A column of text that was meant as numbers, such as (1.5), 1.5- or 3 kg."""
+    cells = grid.columns[column]
+    words = {c: word(c).casefold() for c in dict.fromkeys(cells) if not is_missing(c)}
+    measured = [
+        cell
+        for cell, text in words.items()
+        if re.match(r"[<>~(+-]?\s*\d", text) and not _MOMENT.match(text)
+    ]
+    if len(measured) >= max(_MOST_RANGES, 0.8 * len(set(words.values()))):
+        cell = next((cell for cell in measured if not marks_for(cell)), measured[0])
+        raise InputError(
+            f"{grid.at(list(cells).index(cell), column)}: {str(cell).strip()!r} is not a number, "
+            f"in a column that looks like numbers. Correct it, or {way_out}."
+        )
 
 
 def read_names(grid: Grid, column: str, gaps: bool = False) -> Values:

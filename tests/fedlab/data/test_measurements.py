@@ -78,6 +78,23 @@ def test_a_bad_cell_is_named(row, message):
         read_run(Path("run.csv"), Reading())
 
 
+@pytest.mark.parametrize("spelling", ["({})", "{}-", "{} kg"])
+def test_a_column_of_oddly_spelled_numbers_is_not_dropped_as_text(spelling):
+    text = as_csv([[a, spelling.format(abs(b)), c] for a, b, c in ROWS], NAMES)
+    with pytest.raises(InputError, match=r"row 2, column druck ä.*looks like numbers"):
+        read(text)
+    assert read(text, ignore=["druck ä"]).names == ["flow", "level"]
+
+
+@pytest.mark.parametrize(
+    "spelling", ["2024-03-{:02}T08:00:00", "{}/3/2024 8:00", "8:{:02}:00", "{} Mar 2024", "lot {}"]
+)
+def test_times_and_names_are_left_out_with_a_note(spelling):
+    run = read(as_csv([[spelling.format(n), *r] for n, r in enumerate(ROWS, 1)], ["at", *NAMES]))
+    assert run.x.tolist() == ROWS
+    assert "left out: at" in run.notes[0]
+
+
 def test_a_clock_is_refused_until_it_is_ignored():
     Path("run.csv").write_text(as_csv([[n, *r] for n, r in enumerate(ROWS)], ["Minute", *NAMES]))
     with pytest.raises(InputError, match="minute only ever rises"):
