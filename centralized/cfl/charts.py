@@ -1,6 +1,6 @@
 """Control charts: statistics |(u - centre) F|^2 of a window u = [x_t, x_(t-1), ...]."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -23,14 +23,19 @@ class Chart(NamedTuple):
     def values(self, windows: Array) -> Array:
         return np.square(self.residuals(windows)).sum(1)
 
-    def explained(self, windows: Array) -> Array:
-        """[windows, variables]: how far the statistic falls if one variable's values are set
-        freely. This reconstruction-based contribution always names a lone large sensor fault.
-        """
-        residuals, variables = self.residuals(windows), windows.shape[2]
-        own = self.factor.reshape(-1, variables, self.factor.shape[1])
-        spans = (linalg.orth(own[:, variable].T) for variable in range(variables))
-        return np.column_stack([np.square(residuals @ span).sum(1) for span in spans])
+
+def contributions_of(charts: Iterable[Chart], limits: Array, windows: Array) -> Array:
+    """[windows, variables]: the share of sum(statistic / limit) that goes if one variable's values
+    are set freely. One statistic alone may have so few dimensions that any variable removes it all.
+    """
+    length, variables = windows.shape[1:]
+    scaled = [Chart(centre, f / np.sqrt(limit)) for (centre, f), limit in zip(charts, limits)]
+    residuals = np.hstack([chart.residuals(windows) for chart in scaled])
+    factor = np.hstack([np.pad(f, ((0, length * variables - len(f)), (0, 0))) for _, f in scaled])
+    own = factor.reshape(length, variables, -1)
+    spans = (linalg.orth(own[:, variable].T) for variable in range(variables))
+    falls = np.column_stack([np.square(residuals @ span).sum(1) for span in spans])
+    return falls / np.square(residuals).sum(1, keepdims=True)
 
 
 def whitener(covariance: Array, ridge: float) -> Array:

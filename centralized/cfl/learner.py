@@ -56,10 +56,15 @@ class CausalFeatureLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Sa
         self.ridge = ridge
 
     def fit(
-        self, X: ArrayLike, y: ArrayLike | None = None, environments: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        environments: ArrayLike | None = None,
+        runs: ArrayLike | None = None,
     ) -> Self:
         """`X` is in order of time. Without `y`, the target is the next row. Without a label for
-        each row's environment, the environments are five blocks in a row.
+        each row's environment, the environments are five blocks in a row. `runs` labels the
+        rows too, and changes where time has a break. Numbers in `y` are amounts, and texts classes.
         """
         self._check_parameters()
         if y is None:
@@ -67,7 +72,7 @@ class CausalFeatureLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Sa
         else:
             x, labels = validate_data(self, X, y, dtype=np.float64, multi_output=True)
             target = _as_target(labels)
-        blocks = stats.environments_of(x, target, environments, self.n_lags)
+        blocks = stats.environments_of(x, target, environments, runs, self.n_lags)
         stats.require_enough(sum(map(len, blocks)), self.n_lags * x.shape[1], len(x))
         moments, targets = Moments.of(blocks), (x if target is None else target).shape[1]
         stats.require_variation(moments, targets, variable_names(self))

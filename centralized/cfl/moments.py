@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fedlab.data.series import stretches, windows
+from fedlab.data.logs import stretches
+from fedlab.data.series import windows
 from fedlab.errors import InputError, listing
 
 Array = NDArray[np.float64]
@@ -58,10 +59,12 @@ class Moments:
         return Moments(self.counts, means, self.scatter / np.outer(spread, spread))
 
 
-def environments_of(x: Array, y: Array | None, labels: ArrayLike | None, lags: int) -> list[Array]:
+def environments_of(
+    x: Array, y: Array | None, labels: ArrayLike | None, runs: ArrayLike | None, lags: int
+) -> list[Array]:
     """Each environment's windows: [y_t, x_t, ..., x_(t-lags+1)], with x_(t+1) for a missing y.
 
-    A stretch of equal labels is one run, and no window crosses its ends.
+    No window crosses a change of the environment or of the run.
     """
 
     def cut(run: slice) -> Array:
@@ -69,26 +72,31 @@ def environments_of(x: Array, y: Array | None, labels: ArrayLike | None, lags: i
         past = past.reshape(len(past), past.shape[1] * past.shape[2])
         return past if y is None else np.hstack([y[run][lags - 1 :], past])
 
-    if labels is None:
-        whole = cut(slice(None))
-        return np.array_split(whole, max(1, min(BLOCKS, len(whole) // 2)))
-    names = np.asarray(labels)
-    if names.shape != (len(x),):
-        raise InputError(f"environments has shape {names.shape}, for {len(x)} rows of X.")
-    if any(name is None or name != name for name in set(names.tolist())):
-        raise InputError("environments has a missing value.")
+    names = _labels("environments", labels, len(x))
     found: dict[Any, list[Array]] = {}
-    for run in stretches(names):
+    for run in stretches(names, _labels("runs", runs, len(x))):
         found.setdefault(names[run.start], []).append(cut(run))
-    blocks = {name: np.concatenate(runs) for name, runs in found.items()}
+    blocks = {name: np.concatenate(own) for name, own in found.items()}
     if 2 * sum(map(len, blocks.values())) < len(x) and sum(map(len, found.values())) > len(found):
         raise InputError(
-            "The environment changes every few rows, so most have no past. Sort the rows by "
-            "environment and then by time. If they have no order, give y and n_lags=1."
+            "The environment or the run changes every few rows, so most have no past. Sort the "
+            "rows by those and then by time. If they have no order, give y and n_lags=1."
         )
+    if labels is None:
+        (whole,) = blocks.values()
+        return np.array_split(whole, max(1, min(BLOCKS, len(whole) // 2)))
     if short := [name for name, block in blocks.items() if len(block) < 2]:
         raise InputError(f"These environments have too few rows in a row: {listing(short)}.")
     return list(blocks.values())
+
+
+def _labels(argument: str, labels: ArrayLike | None, rows: int) -> NDArray[Any]:
+    names = np.zeros(rows) if labels is None else np.asarray(labels)
+    if names.shape != (rows,):
+        raise InputError(f"{argument} has shape {names.shape}, for {rows} rows of X.")
+    if any(name is None or name != name for name in set(names.tolist())):
+        raise InputError(f"{argument} has a missing value.")
+    return names
 
 
 def require_enough(windows: int, width: int, rows: int) -> None:

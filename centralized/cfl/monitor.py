@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from centralized.arguments import require
 from centralized.cfl import moments as stats
-from centralized.cfl.charts import NAMES, Chart, charts_of, limits_of
+from centralized.cfl.charts import NAMES, Chart, charts_of, contributions_of, limits_of
 from centralized.cfl.learner import CausalFeatureLearner, variable_names
 from centralized.cfl.moments import Array, Moments
 from centralized.estimators import Saveable
@@ -21,6 +21,8 @@ from fedlab.config.schema import Inside
 from fedlab.data.series import windows
 from fedlab.data.tables.grids import plain
 from fedlab.errors import InputError, listing
+
+_TIE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,13 @@ class Readings:
     excess: Array  # the largest ratio of a statistic to its limit
     warm_up: NDArray[np.bool_]
     alarms: NDArray[np.bool_]
-    contributions: Array  # [rows, variables]: shares of an alarm's largest statistic, else 0
+    contributions: Array  # [rows, variables]: the share of an alarm that each explains, else 0
+
+    @property
+    def suspects(self) -> NDArray[np.bool_]:
+        """[rows, variables]: who explains most of an alarm. Several cannot be told apart."""
+        most = self.contributions.max(1, keepdims=True)
+        return (self.contributions >= most - _TIE) & self.alarms[:, None]
 
 
 class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
@@ -68,11 +76,17 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
         self.invariance = invariance
         self.ridge = ridge
 
-    def fit(self, X: ArrayLike, y: Any = None, environments: ArrayLike | None = None) -> Self:
-        """On normal operation, in order of time. `y` is ignored."""
+    def fit(
+        self,
+        X: ArrayLike,
+        y: Any = None,
+        environments: ArrayLike | None = None,
+        runs: ArrayLike | None = None,
+    ) -> Self:
+        """On normal operation, as `CausalFeatureLearner` fits. `y` is ignored."""
         self._check_parameters()
         x = validate_data(self, X, dtype=np.float64)
-        blocks = stats.environments_of(x, None, environments, self.n_lags)
+        blocks = stats.environments_of(x, None, environments, runs, self.n_lags)
         stats.require_enough(sum(map(len, blocks)), self.n_lags * x.shape[1], len(x))
         self._fit_moments(Moments.of(blocks), variable_names(self))
         values = self._held_out_values(blocks, whole=environments is None)
@@ -85,10 +99,12 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
         self.limits_ = limits_of(values, self.alpha)
         return self
 
-    def calibrate(self, X: ArrayLike, environments: ArrayLike | None = None) -> Self:
-        """Sets the limits from normal operation that `fit` has not seen."""
+    def calibrate(self, X: ArrayLike, runs: ArrayLike | None = None) -> Self:
+        """Sets the limits from normal operation that `fit` has not seen. No window crosses a
+        change in `runs`, so label each environment's rows with it.
+        """
         require(Inside, alpha=self.alpha)
-        blocks = stats.environments_of(x := self._rows(X), None, environments, self._past)
+        blocks = stats.environments_of(x := self._rows(X), None, None, runs, self._past)
         cut = np.concatenate(blocks).reshape(-1, self._past + 1, x.shape[1])
         if len(cut) < (needed := self._rows_for_limits()):
             raise InputError(
@@ -190,13 +206,10 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
         cut, charts = windows(x, self._past + 1), self._charts()
         values = np.full((len(charts), len(x)), np.nan)
         values[:, self._past :] = [chart.values(cut) for chart in charts.values()]
-        limits = np.array([self.limits_[name] for name in charts])
-        ratios = values / np.maximum(limits, np.finfo(float).eps)[:, None]
-        excess, contributions = ratios.max(0), np.zeros(x.shape)
-        for place, chart in enumerate(charts.values() if explain else ()):
-            if len(rows := np.flatnonzero((excess > 1) & (ratios[place] == excess))):
-                fall = chart.explained(cut[rows - self._past])
-                contributions[rows] = fall / values[place, rows, None]
+        limits = np.maximum([self.limits_[name] for name in charts], np.finfo(float).eps)
+        excess, contributions = (values / limits[:, None]).max(0), np.zeros(x.shape)
+        if explain and len(rows := np.flatnonzero(excess > 1)):
+            contributions[rows] = contributions_of(charts.values(), limits, cut[rows - self._past])
         excess = excess[skip:]
         by_name = dict(zip(charts, values[:, skip:]))
         return Readings(by_name, excess, np.isnan(excess), excess > 1, contributions[skip:])

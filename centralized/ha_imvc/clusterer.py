@@ -1,5 +1,6 @@
 """HA-IMVC as a scikit-learn clusterer."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -17,7 +18,7 @@ from centralized.arguments import require
 from centralized.estimators import Saveable
 from centralized.ha_imvc import anchors as hypergraph
 from centralized.ha_imvc.objective import Objective
-from centralized.ha_imvc.views import Array, Views, read_views
+from centralized.ha_imvc.views import Array, Views, column_names, read_views
 from fedlab.config.schema import Count, NonNegative, Whole
 from fedlab.errors import InputError, listing
 
@@ -78,6 +79,13 @@ class HAIMVC(ClusterMixin, Saveable):  # type: ignore[misc]
         views, rng = read_views(Xs, mask), check_random_state(self.random_state)
         count = self._count_anchors(len(views))
         views.require_linked()
+        for view, zeros in views.zero_rows().items():
+            warnings.warn(
+                f"View {view} has {zeros} rows of zeros, which count as observed. Write NaN if "
+                "they are missing.",
+                stacklevel=2,
+            )
+        self.columns_ = column_names(Xs)
         self.means_, self.factors_ = views.scaling()
         views.standardise(self.means_, self.factors_)
         self.n_neighbors_ = min(self.n_neighbors, count - 1)
@@ -109,6 +117,11 @@ class HAIMVC(ClusterMixin, Saveable):  # type: ignore[misc]
     ) -> NDArray[np.intp]:
         return self.fit(Xs, mask=mask).labels_
 
+    def fit_transform(
+        self, Xs: Sequence[ArrayLike], y: Any = None, mask: ArrayLike | None = None
+    ) -> Array:
+        return self.fit(Xs, mask=mask).embedding_
+
     def transform(self, Xs: Sequence[ArrayLike], mask: ArrayLike | None = None) -> Array:
         """Each sample's place in the spectral embedding. It does not depend on the others."""
         check_is_fitted(self)
@@ -118,6 +131,11 @@ class HAIMVC(ClusterMixin, Saveable):  # type: ignore[misc]
                 f"The views should have {listing(widths, 30)} columns, in that order, and not "
                 f"{listing(given, 30)}."
             )
+        for view, (fitted, names) in enumerate(zip(self.columns_, column_names(Xs))):
+            if fitted and names and fitted != names:
+                raise InputError(
+                    f"The columns of view {view} should be {listing(fitted)}, in order."
+                )
         edges = self._encode(views.standardise(self.means_, self.factors_))
         return normalize(edges @ self.projection_)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from fedlab.errors import InputError, listing
 Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 _LEAST_SPREAD = 1e-12  # of the mean: below it a column is constant, but for rounding
+_WIDE = 3  # columns: with fewer, a row of zeros is no surprise
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,12 @@ class Views:
             x *= factor
         return self
 
+    def zero_rows(self) -> dict[int, int]:
+        """By view, where there are several. Some data sets store a missing view so."""
+        counts = {view: int((~x.any(1)).sum()) for view, x in enumerate(self.observed)}
+        wide = (view for view, x in enumerate(self.observed) if x.shape[1] >= _WIDE)
+        return {view: counts[view] for view in wide if counts[view] > 1}
+
     def require_linked(self) -> None:
         both = self.mask.T.astype(np.float32) @ self.mask.astype(np.float32)
         count, groups = connected_components(both > 0)
@@ -86,6 +94,13 @@ def read_views(Xs: Sequence[ArrayLike], mask: ArrayLike | None) -> Views:
             f"The views have {listing(len(x) for x in arrays)} rows. Each needs one for every "
             "sample, of NaN where it is missing."
         )
+    frames = {view: x.index for view, x in enumerate(Xs) if hasattr(x, "columns")}
+    for (first, theirs), (view, own) in pairwise(frames.items()):
+        if not own.equals(theirs):
+            raise InputError(
+                f"Views {first} and {view} differ in their index, and rows match by position. "
+                "Give them one index with reindex, or pass arrays."
+            )
     shape = (lengths.pop(), len(arrays))
     seen = np.ones(shape, bool) if mask is None else np.asarray(mask)
     if seen.shape != shape or not np.isin(seen, (0, 1)).all():
@@ -103,6 +118,10 @@ def read_views(Xs: Sequence[ArrayLike], mask: ArrayLike | None) -> Views:
     if (empty := ~seen.any(1)).any():
         raise InputError(f"These rows have no view at all: {listing(np.flatnonzero(empty))}.")
     return Views(seen, [x[rows].astype(np.float64, copy=False) for x, rows in zip(arrays, seen.T)])
+
+
+def column_names(Xs: Sequence[Any]) -> list[list[str] | None]:
+    return [list(map(str, x.columns)) if hasattr(x, "columns") else None for x in Xs]
 
 
 def _matrix(view: int, values: Any) -> NDArray[Any]:

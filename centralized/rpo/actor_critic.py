@@ -98,6 +98,11 @@ class ActorCritic(ABC):
         with global_rng.seeded(Stream.of(seed).child("evaluation").seed()):
             starts = self.env.reset(episodes).to(self.device)
             returns = episode_returns(self.env, lambda x: self.actor.mean(x).tanh(), starts)
+        if broken := int((~returns.isfinite()).sum()):
+            raise RunError(
+                f"The environment gave NaN or infinity in {broken} of {episodes} episodes. Keep "
+                "its states bounded, or terminate before they overflow."
+            )
         return returns.double().numpy(force=True)
 
     def save(self, path: saving.File) -> None:

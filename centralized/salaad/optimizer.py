@@ -26,7 +26,8 @@ class SALAAD(SaveableOptimizer):
     Parameters
     ----------
     modules : names, patterns such as "mlp.*", or modules, of `nn.Linear` and GPT-2's `Conv1D`.
-        By default all but the output layer and those that an embedding shares.
+        By default all but those that an embedding shares and the output layer, which is the one
+        that a Hugging Face model names, or else the last that was defined.
     rho : the pull's strength. It is a sum over entries, so larger models want a smaller one.
     target_rank, target_density : shares of a matrix's full rank, and of its entries.
     admm_every : steps between sweeps. The controller needs a few hundred sweeps.

@@ -85,7 +85,10 @@ class StackelbergOptimizer(SaveableOptimizer):
         for role, player in zip(ROLES, self._players):
             for group in player.param_groups:
                 group["role"] = role
-        super().__init__([group for each in self._players for group in each.param_groups], {})
+        body_defaults, head_defaults = (each.defaults for each in self._players)
+        # Cyclic schedulers look here for momentum.
+        shared = {key: value for key, value in body_defaults.items() if key in head_defaults}
+        super().__init__([group for each in self._players for group in each.param_groups], shared)
         for player in self._players:
             self.state.update(player.state)  # Adagrad has some from the start
         self._share()
@@ -116,8 +119,9 @@ class StackelbergOptimizer(SaveableOptimizer):
         """The group's "role" says whether it joins the "body" or the "head"."""
         if param_group.get("role") not in ROLES:
             raise InputError('A new group needs "role": "body" or "head".')
-        super().add_param_group(param_group)
         player = self._players[ROLES.index(param_group["role"])]
+        param_group.update(player.defaults | param_group)
+        super().add_param_group(param_group)
         if all(param_group is not group for group in player.param_groups):
             player.add_param_group(param_group)
 

@@ -15,9 +15,9 @@ from fedlab.verify import Curves, Evidence, claim, main
 _CLUSTERS = 4
 
 
-def _views(seed: int, samples: int = 240, noise_view: bool = False) -> list[Array]:
+def _views(seed: int, samples: int = 240, more_signals: tuple[float, ...] = ()) -> list[Array]:
     rng, classes = np.random.default_rng(seed), np.arange(samples) % _CLUSTERS
-    signals = [1.5, 1.5, 1.5, *[0] * noise_view]
+    signals = [1.5, 1.5, 1.5, *more_signals]
     views = [
         signal * rng.standard_normal((_CLUSTERS, 12))[classes] + rng.standard_normal((samples, 12))
         for signal in signals
@@ -153,18 +153,16 @@ def memory_is_linear(seed: Seed = 0, samples: Sizes = (2000, 8000, 32000)) -> Ev
 def noise_view_weighs_least(seed: Seed = 0, repeats: Count = 3) -> Evidence:
     """A view of pure noise gets less weight than any of three real ones of its width."""
 
-    def ratios(adaptive: bool) -> list[float]:
-        fits = (
-            _fit(_views(s, 600, True), s, adaptive_views=adaptive) for s in seeds(seed, repeats)
-        )
+    def ratios(signal: float) -> list[float]:
+        fits = (_fit(_views(s, 600, (signal,)), s) for s in seeds(seed, repeats))
         return [model.view_weights_[-1] / model.view_weights_[:-1].min() for model in fits]
 
     return Evidence(
         "its weight / the next smallest",
-        ratios(True),
+        ratios(0),
         high=0.95,
-        control=ratios(False),
-        control_name="equal weights",
+        control=ratios(1.5),
+        control_name="a fourth real view",
     )
 
 

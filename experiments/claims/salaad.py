@@ -1,6 +1,7 @@
 """Claims about SALAAD's sweeps and export, and about a small model of characters."""
 
 import math
+import warnings
 from copy import deepcopy
 from functools import cache
 from typing import Any
@@ -255,15 +256,19 @@ def halving_costs_little(seed: Seed = 0, steps: Count = 2000) -> Evidence:
     """Halving the exported layers costs at most 0.15 nats, and leaves the model at least 0.25
     better than dense training followed by either pruning or a low-rank plus sparse fit.
     """
-    ours, dense = _trained(seed, steps, rho=3e-3), _trained(seed, steps)
-    whole, half = ours.optimizer.export(), ours.halved()
-    rivals, loss = dense.post_hoc(model_bytes(half)), ours.loss(half)
+
+    def differences(run: _Characters) -> list[float]:
+        with warnings.catch_warnings(action="ignore"):  # without a pull, X stays far from L + S
+            whole, half = run.optimizer.export(), run.halved()
+        rivals = _trained(seed, steps).post_hoc(model_bytes(half))
+        return [run.loss(half) - each for each in (run.loss(whole), *rivals)]
+
     return Evidence(
         "difference of losses",
-        [loss - ours.loss(whole), *(loss - each for each in rivals)],
+        differences(_trained(seed, steps, rho=3e-3)),
         high=[0.15, -0.25, -0.25],
-        control=[min(rivals) - each for each in (min(dense.post_hoc(model_bytes(whole))), *rivals)],
-        control_name="the better post-hoc method",
+        control=differences(_Characters(seed, steps, rho=0)),
+        control_name="the same sweeps without the pull",
         at=["minus the whole", "minus low-rank + sparse", "minus pruning"],
     )
 

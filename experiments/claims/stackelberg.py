@@ -147,16 +147,18 @@ def converges_at_the_rate(seed: Seed = 0, steps: Count = 20_000, runs: Count = 5
 
 
 @claim("empirical")
-def sharper_than_at_the_untrained_head(seed: Seed = 0, repeats: Count = 3) -> Evidence:
-    """At the start on the diabetes data, Phi is at least 3 times as sharply curved as the loss
-    under the untrained head.
+def sharper_than_at_the_untrained_head(seed: Seed = 0, repeats: Count = 7) -> Evidence:
+    """On the diabetes data, Phi is more sharply curved than the loss under the untrained head at
+    every random start, and at least 3 times so at the median one. A few starts in 100 are below 3.
     """
     cases = map(_diabetes, seeds(seed, repeats))
     reports = [curvature_report(model, model[2], batch, _RIDGE) for model, batch in cases]
+    ratios = [each.stackelberg / each.body_at_current_head for each in reports]
     return Evidence(
         "ratio of the largest eigenvalues",
-        [each.stackelberg / each.body_at_current_head for each in reports],
-        low=3,
+        [min(ratios), np.median(ratios)],
+        low=[1, 3],
+        at=["least", "median"],
         control=max(each.stackelberg / each.body_at_best_response for each in reports),
         control_name="against the loss under the best head",
     )

@@ -1,8 +1,9 @@
 """A file of numbers without a label: a process's log, or one view of some samples."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +39,8 @@ class Measurements:
     rows: list[int]  # in the file
     texts: dict[str, NDArray[np.object_]]  # the columns that were asked for as words; "" is missing
     notes: list[str]
+    header: list[str]  # of all the file's columns
+    left_out: dict[str, Sequence[Any]] = field(default_factory=dict)  # the other columns of text
 
     def in_order(self, names: list[str]) -> "Measurements":
         """Those columns alone."""
@@ -55,6 +58,14 @@ class Measurements:
                 f"{self.path}, row {self.rows[row]}, column {self.names[column]} is empty. Fill "
                 "it in, or leave the column out with data.ignore."
             )
+
+
+def require_ignored(reading: Reading, names: Iterable[str]) -> None:
+    """`names` are those of all the files. A misspelled one would leave its column in."""
+    known = list(dict.fromkeys(map(plain, names)))
+    for name in reading.ignore:
+        if plain(name) not in known:
+            raise InputError(f"data.ignore: there is no {name}.{suggest(plain(name), known)}")
 
 
 def files_in(path: Path) -> list[Path]:
@@ -79,7 +90,7 @@ def read_measurements(
     if path.suffix.lower() in _ARRAYS:
         x = read_matrix(path)
         names = [str(place) for place in range(1, x.shape[1] + 1)]
-        whole = Measurements(path, names, x, list(range(1, len(x) + 1)), {}, [])
+        whole = Measurements(path, names, x, list(range(1, len(x) + 1)), {}, [], names)
         return whole.in_order([name for name in names if name not in ignored])
 
     grid = without_footnotes(find_grid(path, reading.sheet, reading.header, keep_gaps))
@@ -97,8 +108,10 @@ def read_measurements(
         for name in unused:
             columns.refuse_near_numbers(grid, name, "leave the column out with data.ignore")
         notes.append(f"{path.name}: these columns hold text, and are left out: {listing(unused)}.")
-    if not names:
+    if not names and not texts:
         raise InputError(f"{path} has no column of numbers.")
-    numbers = Numbers(grid, reading.decimal, names)
-    x = np.column_stack([columns.read_numbers(grid, name, numbers) for name in names])
-    return Measurements(path, names, x, list(grid.rows), texts, notes)
+    numbers, x = Numbers(grid, reading.decimal, names), np.empty((len(grid.rows), len(names)))
+    for place, name in enumerate(names):
+        x[:, place] = columns.read_numbers(grid, name, numbers)
+    left_out = {name: grid.columns[name] for name in unused}
+    return Measurements(path, names, x, list(grid.rows), texts, notes, list(grid.columns), left_out)

@@ -1,6 +1,5 @@
 """Rows in order of time, by site. A sample is a window: a row and those before it."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +10,13 @@ from fedlab.config import schema
 from fedlab.data import plant
 from fedlab.data.dataset import Column, OwnData
 from fedlab.data.federated import FederatedData, shards_of
-from fedlab.data.files import in_order
-from fedlab.data.measurements import Measurements, Reading, files_in, read_measurements
-from fedlab.data.own_files import by_client
+from fedlab.data.logs import Sites, read_sites
+from fedlab.data.measurements import Reading, require_ignored
 from fedlab.data.preprocessing import Profile, unit_notes
-from fedlab.data.tables.grids import plain
-from fedlab.errors import InputError, listing
+from fedlab.errors import InputError
 from fedlab.randomness import Stream
 
 Array = NDArray[np.float64]
-Sites = dict[str, list[Array]]  # each site's unbroken runs
 _DEFAULT_SITES = 5
 _FOR_LABELS = ("task", "label", "categorical", "validation", "max_train", "max_test", "pool")
 
@@ -29,53 +25,6 @@ def windows(x: Array, length: int) -> Array:
     """[rows - length + 1, length, variables], each with its newest row first."""
     count = max(0, len(x) - length + 1)
     return np.stack([x[start : start + count] for start in reversed(range(length))], 1)
-
-
-def stretches(labels: NDArray[np.generic]) -> list[slice]:
-    """Of equal labels in a row."""
-    cuts = [0, *(np.flatnonzero(labels[1:] != labels[:-1]) + 1).tolist(), len(labels)]
-    return [slice(*ends) for ends in zip(cuts, cuts[1:])]  # noqa: RUF007
-
-
-def read_run(path: Path, reading: Reading, words: Sequence[str] = ()) -> Measurements:
-    """Of normal operation, with every column fit to be modelled."""
-    run = read_measurements(path, reading, words)
-    run.require_complete()
-    steps = np.diff(run.x, axis=0)
-    if (
-        len(steps) >= 10
-        and (clocks := np.flatnonzero((steps > 0).all(0) | (steps < 0).all(0))).size
-    ):
-        raise InputError(
-            f"{path}: the column {run.names[clocks[0]]} only ever "
-            f"{'rises' if steps[0, clocks[0]] > 0 else 'falls'}, as a clock does. Leave it out "
-            "with data.ignore, and keep the oldest row first."
-        )
-    return run
-
-
-def read_sites(
-    path: Path, reading: Reading, column: str | None, key: str, notes: list[str]
-) -> tuple[list[str], Sites]:
-    """The variables, and the runs: a file for each site, or a `column` that names the sites."""
-    sites: Sites = {}
-    names: list[str] = []
-    for site, file in by_client(files_in(path)).items():
-        run = read_run(file, reading, [column] if column else [])
-        if odd := sorted(set(names or run.names) ^ set(run.names)):
-            raise InputError(f"Not every file of {path} has {listing(odd)}. Set data.ignore.")
-        notes += run.notes
-        x = run.in_order(names := names or run.names).x
-        if column and plain(column) not in run.texts:
-            raise InputError(f"{file} has no column {column} ({key}).")
-        owners = run.texts[plain(column)] if column else np.full(len(x), site)
-        if (unnamed := owners == "").any():
-            raise InputError(f"{file}, row {run.rows[unnamed.argmax()]} has no {column}.")
-        if len(parts := stretches(owners)) > max(len(set(owners)), len(x) // 10):
-            raise InputError(f"{file}: {column} changes every few rows. Sort by it, then by time.")
-        for part in parts:
-            sites.setdefault(str(owners[part.start]), []).append(x[part])
-    return names, {site: sites[site] for site in in_order(set(sites))}
 
 
 def load_series(config: schema.Config, own: OwnData | None = None) -> FederatedData:
@@ -114,7 +63,8 @@ def _sites(config: schema.Config, own: OwnData | None, notes: list[str]) -> tupl
     assert isinstance(options, schema.FileData)
     reading = Reading(ignore=options.ignore, decimal=options.decimal, sheet=options.sheet)
     path = own.path if own else Path(str(options.path))
-    names, sites = read_sites(path, reading, options.client, "data.client", notes)
+    names, sites, headers = read_sites(path, reading, options.client, "data.client", notes)
+    require_ignored(reading, headers)
     if own:  # all that a node has is its own runs
         runs, nothing = [run for each in sites.values() for run in each], np.empty((0, len(names)))
         return names, {str(n): runs if n == own.client else [nothing] for n in range(own.clients)}

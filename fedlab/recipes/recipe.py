@@ -39,7 +39,7 @@ class Recipe(ABC):
     def predict(cls, config: Any, folder: Path, file: Path) -> Predictions:
         raise InputError(
             f"A run of {config.method.name} has no predictions for a file. Its page in the docs "
-            "shows how to load what it saved."
+            "says what it saves."
         )
 
     def note_unused(self, reason: str, *keys: str) -> None:

@@ -115,15 +115,16 @@ def test_a_stream_survives_a_bad_row(monitor):
 
 
 def test_a_contribution_is_the_fall_that_the_best_correction_of_that_variable_gives():
-    fitted, run = CFLMonitor(("E",)).fit(TRAIN), NEW[:3] + 4 * (np.arange(24) == 7)
+    fitted, run = CFLMonitor().fit(TRAIN), NEW[:3] + 4 * (np.arange(24) == 7)
     readings = fitted.read(run)
 
     def statistic(correction, variable):
-        return fitted.read(run + np.outer(correction, np.arange(24) == variable)).values["E"][-1]
+        values = fitted.read(run + np.outer(correction, np.arange(24) == variable)).values
+        return sum(values[name][-1] / limit for name, limit in fitted.limits_.items())
 
     for variable in (2, 7):
         least = minimize(statistic, np.zeros(3), (variable,)).fun
-        share = 1 - least / readings.values["E"][-1]
+        share = 1 - least / statistic(np.zeros(3), variable)
         assert readings.contributions[-1, variable] == pytest.approx(share, abs=1e-4)
 
 
@@ -132,6 +133,30 @@ def test_every_alarm_of_a_large_sensor_fault_names_that_sensor(monitor, sensor):
     readings = monitor.read(NEW + 5 * (np.arange(24) == sensor))
     assert readings.alarms[2:].all()
     assert set(readings.contributions[2:].argmax(1)) == {sensor}
+
+
+@pytest.mark.parametrize("variables", [2, 4])
+def test_a_faulty_sensor_is_named_among_few_too(variables):
+    fitted = CFLMonitor().fit(TRAIN[:, :variables])
+    for faulty in np.eye(variables, dtype=bool):
+        assert (fitted.read(NEW[:, :variables] + 30 * faulty).suspects[2:] == faulty).all()
+
+
+def test_variables_that_the_statistic_cannot_tell_apart_are_all_suspects():
+    readings = CFLMonitor(("T2",), n_components=2).fit(TRAIN).read(NEW + 99 * (np.arange(24) == 5))
+    assert readings.alarms.any()
+    assert (readings.suspects == readings.alarms[:, None]).all()
+
+
+@pytest.mark.parametrize("environments", [None, np.arange(700) >= 400])
+def test_no_window_crosses_a_change_of_run(environments):
+    runs, x = np.arange(700) >= 200, TRAIN[:, :3]
+    starts = [t for t in range(1, 700) if t != 200 and (environments is None or t != 400)]
+    starts = np.array(starts)
+    ours = CausalFeatureLearner(n_lags=1).fit(x, environments=environments, runs=runs)
+    labels = None if environments is None else environments[starts]
+    pairs = CausalFeatureLearner(n_lags=1).fit(x[starts - 1], x[starts], labels)
+    np.testing.assert_allclose(ours.components_, pairs.components_, atol=1e-10)
 
 
 def test_limits_are_the_calibration_runs_order_statistics():

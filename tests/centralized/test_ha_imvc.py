@@ -191,3 +191,19 @@ def test_accuracy_is_that_of_the_best_pairing(pairs):
     classes, clusters = np.array(pairs).T
     best = max(np.mean(np.array(p)[clusters] == classes) for p in itertools.permutations(range(4)))
     assert clustering_accuracy(classes.astype(str), clusters) == pytest.approx(best)
+
+
+def test_data_frames_must_keep_their_columns_and_share_their_index():
+    frames = [pd.DataFrame(x[:100]) for x in WHOLE]
+    embedding = (fitted := HAIMVC(4, max_iter=1)).fit_transform(frames)
+    fitted.save("model.safetensors")
+    np.testing.assert_allclose(fitted.transform(frames), embedding, atol=1e-9)
+    with pytest.raises(InputError, match="columns of view 0"):
+        HAIMVC.load("model.safetensors").predict([frames[0].iloc[:, ::-1], *frames[1:]])
+    with pytest.raises(InputError, match="Views 0 and 1 differ in their index"):
+        fitted.fit([frames[0][::-1], *frames[1:]])
+
+
+def test_rows_of_zeros_get_a_warning():
+    with pytest.warns(UserWarning, match="View 0 has 50 rows of zeros"):
+        HAIMVC(4, max_iter=0).fit([WHOLE[0] * (np.arange(400) >= 50)[:, None], WHOLE[1]])

@@ -1,4 +1,5 @@
 import copy
+import json
 from functools import partial
 
 import numpy as np
@@ -82,6 +83,43 @@ def test_it_equals_two_optimizers_in_turn_also_across_a_save(base):
             (optimizer := make()).load("optimizer.safetensors")
     assert gap(ours.state_dict(), theirs.state_dict()) == 0
     assert gap(ours.state_dict(), network().state_dict()) > 1e-3
+
+
+def test_a_schedule_goes_on_from_json_and_another_models_state_is_refused():
+    def make(model):
+        optimizer = StackelbergOptimizer(*split_parameters(model, "2"), body_lr=0.02)
+        return optimizer, TwoTimeScaleLR(optimizer, "strongly_convex", offset=2)
+
+    optimizer, schedule = make(model := network())
+    for step in range(6):
+        optimizer.step(closure_for(model))
+        schedule.step()
+        if step == 2:
+            optimizer.save("optimizer.safetensors")
+            text = json.dumps(schedule.state_dict())
+            optimizer, schedule = make(model)
+            optimizer.load("optimizer.safetensors")
+            schedule.load_state_dict(json.loads(text))
+    assert optimizer.param_groups[0]["lr"] == pytest.approx(0.02 / (1 + 6 / 2))
+    with pytest.raises(InputError, match="other shapes"):
+        make(nn.Sequential(nn.Linear(5, 7), nn.Tanh(), nn.Linear(7, 3)))[0].load(
+            "optimizer.safetensors"
+        )
+
+
+def test_a_cyclic_schedule_moves_it_as_it_moves_a_plain_optimizer():
+    ours, theirs, adam = network(), network(), torch.optim.Adam
+    optimizers = (
+        StackelbergOptimizer(*split_parameters(ours, "2"), adam, body_lr=1, alternating=False),
+        adam(stackelberg_param_groups(theirs, "2", 1)),
+    )
+    for model, optimizer in zip((ours, theirs), optimizers):
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, [0.01, 0.03], 10)
+        for _ in range(8):
+            optimizer.zero_grad()
+            optimizer.step(closure_for(model))
+            schedule.step()
+    assert gap(ours.state_dict(), theirs.state_dict()) == 0
 
 
 def test_without_alternation_it_equals_the_parameter_groups_and_survives_a_copy():

@@ -8,9 +8,15 @@ import numpy as np
 from centralized.cfl.moments import Array
 from fedlab.config.schema import Count
 from fedlab.data import plant
-from fedlab.data.measurements import Reading, files_in, read_measurements
+from fedlab.data.logs import after_gaps, read_log, read_sites
+from fedlab.data.measurements import (
+    Measurements,
+    Reading,
+    files_in,
+    read_measurements,
+    require_ignored,
+)
 from fedlab.data.own_files import by_client
-from fedlab.data.series import read_sites
 from fedlab.errors import InputError
 from fedlab.randomness import Stream
 from fedlab.recipes.config import OwnFile
@@ -50,14 +56,12 @@ def load(keys: DataKeys, seed: int, notes: list[str]) -> Process:
         return _simulated(seed)
     if is_tennessee_eastman(keys):
         return _tennessee_eastman(Path(keys.path))
-    names, sites = read_sites(Path(keys.path), keys, keys.environment, "data.environment", notes)
-
-    def others(path: str) -> dict[str, tuple[Array, list[int]]]:
-        files = by_client(files_in(Path(path))).items()
-        return {name: read_to_monitor(file, keys, names, notes) for name, file in files}
-
+    how = (keys, keys.environment, "data.environment", notes)
+    names, sites, headers = read_sites(Path(keys.path), *how)
     if keys.calibration:
-        calibration = [x for x, _ in others(keys.calibration).values()]
+        _, others, more = read_sites(Path(keys.calibration), *how, names)
+        headers += more
+        calibration = [run for each in others.values() for run in each]
         runs = [run for each in sites.values() for run in each]
         if any(np.array_equal(run, x) for run in runs for x in calibration):
             raise InputError(
@@ -67,24 +71,34 @@ def load(keys: DataKeys, seed: int, notes: list[str]) -> Process:
         calibration = [run[2 * len(run) // 3 :] for runs in sites.values() for run in runs]
         sites = {site: [run[: 2 * len(run) // 3] for run in runs] for site, runs in sites.items()}
         notes.append("Without data.calibration, the last third of each run sets the limits.")
-    watched = others(keys.monitor) if keys.monitor else {}
+    files = by_client(files_in(Path(keys.monitor))) if keys.monitor else {}
+    watched = {name: read_to_monitor(file, keys, names, notes) for name, file in files.items()}
+    normal = [*calibration, *(run for each in sites.values() for run in each)]
+    for name, log in watched.items():
+        headers += log.header
+        if any(len(run) and np.array_equal(run[0], log.x[0]) for run in normal):
+            notes.append(f"{name} begins as a normal run does, so its alarms are no test.")
+    require_ignored(keys, headers)
     if keys.onset and not watched:
         raise InputError("data.onset needs runs with a fault, in data.monitor.")
-    monitored, rows = ({name: each[n] for name, each in watched.items()} for n in (0, 1))
-    return Process(Path(keys.path).name, names, sites, calibration, monitored, keys.onset, (), rows)  # type: ignore[arg-type]
+    monitored = {name: log.x for name, log in watched.items()}
+    rows = {name: log.rows for name, log in watched.items()}
+    return Process(Path(keys.path).name, names, sites, calibration, monitored, keys.onset, (), rows)
 
 
-def read_to_monitor(
-    file: Path, keys: DataKeys, names: list[str], notes: list[str]
-) -> tuple[Array, list[int]]:
-    """The monitor's columns, and each row's number in the file."""
+def read_to_monitor(file: Path, keys: DataKeys, names: list[str], notes: list[str]) -> Measurements:
+    """The monitor's columns."""
     if is_tennessee_eastman(keys):
         x = _tennessee_eastman_run(file)
-        return x, list(range(1, len(x) + 1))
-    run = read_measurements(file, keys).in_order(names)
-    run.require_complete()
+        return Measurements(file, names, x, list(range(1, len(x) + 1)), {}, [], names)
+    run = read_log(file, keys, keys.environment, names)
+    if (starts := after_gaps(run)).any():
+        raise InputError(
+            f"{file} has empty rows above row {run.rows[starts.argmax()]}. If samples are missing "
+            "there, split the file in two. If none are, delete those rows."
+        )
     notes += run.notes
-    return run.x, run.rows
+    return run
 
 
 def _tennessee_eastman(folder: Path) -> Process:

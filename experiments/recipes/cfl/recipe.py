@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from centralized.cfl.monitor import Readings
 from centralized.cfl.options import MonitorOptions
 from experiments.recipes.cfl import baselines, data, pictures, shift
 from fedlab.config.schema import Count, Section
-from fedlab.errors import InputError
+from fedlab.errors import InputError, listing
 from fedlab.findings import Table
 from fedlab.intervals import estimate
 from fedlab.randomness import Stream
@@ -25,6 +26,7 @@ from fedlab.spreadsheets import csv_text
 
 log = logging.getLogger("fedlab")
 _MOST_CHARTED, _MOST_NAMED = 6, 3
+_TIED = "several that cannot be told apart"
 Reports = dict[str, dict[str, DetectionReport]]  # by monitor and fault
 
 
@@ -101,12 +103,12 @@ class ProcessMonitoring(Recipe):
     @classmethod
     def predict(cls, config: Any, folder: Path, file: Path) -> Predictions:
         monitor, notes = CFLMonitor.load(folder / "model.safetensors"), list[str]()
-        x, rows = data.read_to_monitor(file, config.data, monitor.variables_, notes)
+        run = data.read_to_monitor(file, config.data, monitor.variables_, notes)
         for note in notes:
             log.warning("%s", note)
-        readings = monitor.read(x)
+        readings = monitor.read(run.x)
         states = np.select([readings.warm_up, readings.alarms], ["warm-up", "alarm"], "normal")
-        return Predictions(rows, states, details=_details(monitor, readings))
+        return Predictions(run.rows, states, details=_details(monitor, readings))
 
     def _fitted(self) -> CFLMonitor:
         process, monitor = self.process, self.config.method.monitor(self.config.model)
@@ -118,7 +120,7 @@ class ProcessMonitoring(Recipe):
         sites = np.array([site for site, each in process.training.items() for _ in each])[runs]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".* too few for limits")  # they are replaced
-            monitor.fit(x, environments=sites if len(process.training) > 1 else None)
+            monitor.fit(x, environments=sites if len(process.training) > 1 else None, runs=runs)
         monitor.variables_ = process.names
         return monitor.calibrate(*shift.joined(process.calibration))
 
@@ -168,11 +170,14 @@ class ProcessMonitoring(Recipe):
     def _diagnosis(self, readings: dict[str, Readings]) -> Table:
         rows, start = [], self.process.onset or 0
         for name, each in readings.items():
-            shares = each.contributions[start:][each.alarms[start:]]
-            leaders = np.bincount(shares.argmax(1), minlength=shares.shape[1]) / max(len(shares), 1)
-            named = (v for v in np.argsort(-leaders, kind="stable")[:_MOST_NAMED] if leaders[v])
-            variables = ", ".join(f"{self.process.names[v]} ({leaders[v]:.0%})" for v in named)
-            rows.append([name, f"{len(shares)} of {len(each.alarms) - start}", variables])
+            suspects = each.suspects[start:][each.alarms[start:]]
+            leaders = Counter(
+                self.process.names[own.argmax()] if own.sum() == 1 else _TIED for own in suspects
+            )
+            variables = ", ".join(
+                f"{v} ({n / len(suspects):.0%})" for v, n in leaders.most_common(_MOST_NAMED)
+            )
+            rows.append([name, f"{len(suspects)} of {len(each.alarms) - start}", variables])
         columns = ["Run", "Alarms", "The variable that contributes most, by share of alarms"]
         return Table("CFL's alarms" + " after the onset" * bool(start), columns, rows)
 
@@ -193,15 +198,13 @@ class ProcessMonitoring(Recipe):
                     for each in shift.INVARIANCES
                 ]
             )
-        rows = [
-            [f"{each:g}", estimate(own[:, 0]), estimate(own[:, 1])]
-            for each, own in zip(shift.INVARIANCES, found)
-        ]
+        rows = [[f"{each:g}", *map(estimate, own.T)] for each, own in zip(shift.INVARIANCES, found)]
         title = "T2 alone, after a made-up move of the operating point, %"
         labels = [f"{each:g}" for each in shift.INVARIANCES]
         lines = {"detected": (labels, found[..., 0].T), "false alarms": (labels, found[..., 1].T)}
         chart = plots.bands("method.invariance", "% of rows", lines, ylim=(0, 103))
-        return Table(title, ["method.invariance", "Detected", "False alarms"], rows), chart
+        columns = ["Detected", "False alarms", "Detected, unmoved", "False alarms, unmoved"]
+        return Table(title, ["method.invariance", *columns], rows), chart
 
     def _alarms_csv(self, readings: dict[str, Readings]) -> str:
         lines: list[list[Any]] = [["run", "row", *self.monitor.limits_, "variables"]]
@@ -220,7 +223,9 @@ def _details(monitor: CFLMonitor, readings: Readings) -> dict[str, list[Any]]:
     }
     leaders = np.argsort(-readings.contributions, 1, kind="stable")[:, :_MOST_NAMED]
     details["variables"] = [
-        "; ".join(f"{monitor.variables_[v]} {shares[v]:.0%}" for v in own if shares[v])
-        for own, shares in zip(leaders, readings.contributions)
+        f"{_TIED}: {listing(np.array(monitor.variables_)[suspects])}"
+        if suspects.sum() > 1
+        else "; ".join(f"{monitor.variables_[v]} {shares[v]:.0%}" for v in own if shares[v])
+        for own, shares, suspects in zip(leaders, readings.contributions, readings.suspects)
     ]
     return details

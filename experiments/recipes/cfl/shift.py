@@ -23,21 +23,27 @@ def joined(runs: Iterable[Array]) -> tuple[Array, NDArray[np.intp]]:
 
 def at_a_new_operating_point(
     process: Process, template: CFLMonitor, invariance: float, rng: Generator
-) -> tuple[float, float]:
+) -> list[float]:
     """T2's detection and false-alarm rates. Five blocks of the training run move along a random
     direction, by up to twice the variables' spread, and every monitored run by eight times.
+
+    The rates of the unmoved runs follow, because the move's own alarms count as detections too.
     """
-    assert process.onset is not None
     ((run,),) = process.training.values()
     direction = rng.standard_normal(run.shape[1]) * run.std(0)
     x, blocks = joined(np.array_split(run, len(_TRAINING_POINTS)))
     monitor = clone(template).set_params(statistics=("T2",), invariance=invariance)
     monitor.fit(x + np.outer(_TRAINING_POINTS[blocks], direction), environments=blocks)
     monitor.calibrate(*joined(process.calibration))
+    return [
+        rate for point in (_NEW_POINT, 0) for rate in _rates(process, monitor, point * direction)
+    ]
+
+
+def _rates(process: Process, monitor: CFLMonitor, move: Array) -> tuple[float, float]:
+    assert process.onset is not None
     reports = {
-        name: detection_report(
-            monitor.predict(x + _NEW_POINT * direction), process.onset, warm_up=monitor.n_lags
-        )
+        name: detection_report(monitor.predict(x + move), process.onset, warm_up=monitor.n_lags)
         for name, x in process.monitored.items()
     }
     detected = [each.detection_rate for name, each in reports.items() if name not in process.faint]

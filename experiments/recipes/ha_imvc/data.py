@@ -1,6 +1,7 @@
 """Views from a folder of tables, from an .npz or a .mat, or made from the bundled digits."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,23 @@ from numpy.typing import NDArray
 
 from centralized.ha_imvc.views import Array
 from fedlab.data.files import in_order, require_path
-from fedlab.data.measurements import Measurements, Reading, files_in, read_measurements
+from fedlab.data.measurements import (
+    Measurements,
+    Reading,
+    files_in,
+    read_measurements,
+    require_ignored,
+)
 from fedlab.data.npz import as_matrix, read_arrays
 from fedlab.data.own_files import by_client
+from fedlab.data.tables.columns import counts_rows, word
 from fedlab.data.tables.grids import plain
 from fedlab.errors import InputError, describe, listing, suggest
 from fedlab.recipes.config import OwnFile
 
 _LABEL_ARRAYS = ("y", "gt", "gnd", "label", "labels", "truth", "truelabel")
+_NOT_INPUTS = re.compile(r"(sample[ _]?)?ids?|labels?|class|target")
+_MASKS = re.compile(r"masks?|missing|observed|folds?|ind(ex|ices)?")
 
 
 class ViewKeys(Reading):
@@ -49,25 +59,46 @@ def load(
         raise InputError(
             f"{path} should be a folder with a table for each view, an .npz or a .mat."
         )
+    return _archive(path, keys, columns)
+
+
+def _archive(path: Path, keys: ViewKeys, fitted: object) -> Multiview:
     arrays = read_arrays(path) if path.suffix.lower() == ".npz" else _matlab(path)
-    names = [
-        name
-        for name in arrays
-        if plain(name) in ((plain(keys.label),) if keys.label else _LABEL_ARRAYS)
-    ]
-    if keys.label and not names and columns is None:
-        raise InputError(f"{path} has no array {keys.label} (data.label), but {listing(arrays)}.")
-    labels = np.ravel(arrays.pop(names[0])) if names else None
-    for name in [*names[1:], *(name for name in arrays if name in keys.ignore)]:
-        arrays.pop(name, None)
-    views = {
-        name: as_matrix(f"{path}: {name}", arrays[name]) for name in _chosen(arrays, keys, columns)
-    }
-    views = _samples_first(path, views, labels)
+    everything = list(arrays)
+
+    def take(names: Iterable[str]) -> list[Any]:
+        wanted = set(map(plain, names))
+        return [np.ravel(arrays.pop(name)) for name in list(arrays) if plain(name) in wanted]
+
+    def named(key: str, name: str | None, otherwise: Iterable[str] = ()) -> Any:
+        if not (found := take([name] if name else otherwise)):
+            if name and fitted is None:
+                raise InputError(f"{path} has no array {name} ({key}), but {listing(everything)}.")
+            return None
+        if (found[0] != found[0]).any():
+            raise InputError(f"{path}: the array of {key} has a missing value.")
+        return found[0]
+
+    take(keys.ignore)
+    labels, ids = named("data.label", keys.label, _LABEL_ARRAYS), named("data.id", keys.id)
+    if fitted is None:
+        require_ignored(keys, everything)
+    views = {n: as_matrix(f"{path}: {n}", arrays[n]) for n in _chosen(arrays, keys, fitted)}
+    views = _samples_first(path, views, [each for each in (labels, ids) if each is not None])
+    for name, x in () if keys.views else views.items():
+        if _MASKS.fullmatch(plain(name)) and np.isin(x, (0, 1)).all():
+            raise InputError(
+                f"{path}: {name} looks like a mask, and would be read as a view. Write NaN in the "
+                "missing rows of each view, and name it in data.ignore."
+            )
+        if _NOT_INPUTS.fullmatch(plain(name)) or (x.shape[1] == 1 and counts_rows(x[:, 0])):
+            raise InputError(
+                f"{path}: {name} looks like labels or identifiers. Name it in data.label, data.id "
+                "or data.ignore, or in data.views if it is an input."
+            )
     count = len(next(iter(views.values())))
-    if labels is not None and (labels != labels).any():
-        raise InputError(f"{path}: {names[0]} has a missing label.")
-    return Multiview(path.name, views, list(range(1, count + 1)), labels, {})
+    samples: Any = list(range(1, count + 1)) if ids is None else list(map(word, ids.tolist()))
+    return Multiview(path.name, views, samples, labels, {})
 
 
 def _chosen(found: dict[str, Any], keys: ViewKeys, fitted: object) -> list[str]:
@@ -80,10 +111,10 @@ def _chosen(found: dict[str, Any], keys: ViewKeys, fitted: object) -> list[str]:
     return chosen
 
 
-def _samples_first(path: Path, views: dict[str, Array], labels: Any) -> dict[str, Array]:
+def _samples_first(path: Path, views: dict[str, Array], others: list[Any]) -> dict[str, Array]:
     """MATLAB's files often hold a sample in each column."""
     for turned in (views, {name: x.T for name, x in views.items()}):
-        if len({len(x) for x in (*turned.values(), *[labels] * (labels is not None))}) == 1:
+        if len({len(x) for x in (*turned.values(), *others)}) == 1:
             return turned
     shapes = listing(f"{name} {x.shape}" for name, x in views.items())
     raise InputError(f"{path}: the views and labels need a row for each sample: {shapes}.")
@@ -115,6 +146,7 @@ def _tables(
 ) -> Multiview:
     files = by_client(files_in(folder))
     label, key = (name and plain(name) for name in (keys.label, keys.id))
+    label = None if columns is not None and label == "last" else label  # new files may have none
     words = [name for name in (label, key) if name]
     chosen = [name for name in _chosen(files, keys, columns) if columns is None or name in columns]
     tables = {
@@ -122,17 +154,21 @@ def _tables(
     }
     if columns is not None:
         tables = {name: table.in_order(columns[name]) for name, table in tables.items()}
-    elif not words or len(tables) > 1:
-        _refuse_shared_columns(list(tables.values()))
+    else:
+        require_ignored(keys, (name for table in tables.values() for name in table.header))
+        _refuse_shared_columns([table for table in tables.values() if table.names])
     if not tables:
         raise InputError(f"{folder} holds none of the views {listing(columns or ())}.")
     samples, places = _align(tables, key)
     views, labels = {}, np.full(len(samples), "", object)
     for name, table in tables.items():
         notes += table.notes
-        _require_whole_rows(table)
-        views[name] = np.full((len(samples), len(table.names)), np.nan)
-        views[name][places[name]] = table.x
+        if table.names:
+            _require_whole_rows(table)
+            views[name] = np.full((len(samples), len(table.names)), np.nan)
+            views[name][places[name]] = table.x
+        elif label not in table.texts or all(not each.names for each in tables.values()):
+            raise InputError(f"{table.path} has no column of numbers.")
         if label in table.texts and columns is None:
             known, given = labels[places[name]], table.texts[str(label)]
             if (clash := (known != "") & (given != "") & (known != given)).any():
@@ -178,11 +214,16 @@ def _require_whole_rows(table: Measurements) -> None:
 def _refuse_shared_columns(tables: list[Measurements]) -> None:
     """Labels or identifiers among the inputs would give the answer away, or join wrong rows."""
     for table in tables:
-        for name in table.names:
-            if re.fullmatch(r"(sample[ _]?)?id|labels?|class|target", name):
+        for name, values in zip(table.names, table.x.T):
+            if _NOT_INPUTS.fullmatch(name):
                 raise InputError(
                     f"{table.path} has a column {name}. Name it in data.label, data.id or "
                     "data.ignore, or rename it if it is an input."
+                )
+            if counts_rows(values):
+                raise InputError(
+                    f"{table.path}: the column {name} counts the rows. Name it in data.id or "
+                    "data.ignore."
                 )
     last = [table.x[:, -1] for table in tables]
     if len(last) > 1 and len(set(map(len, last))) == 1:

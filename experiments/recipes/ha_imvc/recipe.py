@@ -2,6 +2,7 @@
 
 import json
 import logging
+import warnings
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -97,6 +98,11 @@ class MultiViewClustering(Recipe):
             views.scaling()
         except InputError as error:
             raise InputError(f"{error} From 0, the views are {listing(found.views, 30)}.") from None
+        for view, zeros in views.zero_rows().items():
+            self.notes.append(
+                f"{list(found.views)[view]} has {zeros} rows of zeros, which count as observed. "
+                "Write NaN if they are missing."
+            )
 
     def run(self, work: Work) -> Outcome:
         found, names = self.data, list(self.data.views)
@@ -202,7 +208,9 @@ class MultiViewClustering(Recipe):
 def _ours(
     template: HAIMVC, keep: bool, arrays: list[Array], mask: Mask, seed: int
 ) -> dict[str, Any]:
-    model = clone(template).set_params(random_state=seed).fit(arrays, mask=mask)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* rows of zeros")  # the run has a note of them
+        model = clone(template).set_params(random_state=seed).fit(arrays, mask=mask)
     return {"clusters": {"": model.labels_}, "model": model._content() if keep else None}
 
 

@@ -14,7 +14,7 @@ from experiments.recipes.rpo.ppo import PPO
 from experiments.recipes.rpo.replay import gymnasium_returns
 from fedlab import saving
 from fedlab.config.schema import Count, Device, OneOrMore, Positive, Section
-from fedlab.errors import InputError, RunError, describe
+from fedlab.errors import InputError, RunError, describe, listing
 from fedlab.findings import Table
 from fedlab.randomness import Stream
 from fedlab.recipes.config import OwnFile, RecipeConfig
@@ -37,7 +37,7 @@ _SCORINGS, _EPISODES = 10, 128
 class Options(RPOSettings):
     steps: Count = 102_400
     rates: Annotated[tuple[Positive, ...], Field(min_length=1), OneOrMore] = (0.25, 1, 4, 16)
-    tuning_repeats: Count = 1
+    tuning_repeats: Count = 3
     repeats: Count = 5
     baselines: bool = True
 
@@ -61,7 +61,10 @@ class PolicyOptimisation(Recipe):
         if self.replays and not find_spec("gymnasium"):
             self.replays = False
             self.notes.append("To confirm the policies in gymnasium: pip install -e '.[control]'")
-        _agent(config.as_dict(), OURS, 1, 0)
+        try:
+            _agent(config.as_dict(), OURS, 1, 0).evaluate(_EPISODES)
+        except RunError as error:
+            raise InputError(str(error)) from None
 
     def run(self, work: Work) -> Outcome:
         options, plain = self.config.method, self.config.as_dict()
@@ -87,6 +90,9 @@ class PolicyOptimisation(Recipe):
             for arm, rate, _ in trials
         }
         best = {arm: max(options.rates, key=lambda r: areas.get((arm, r), 0)) for arm in arms}
+        ends = (min(options.rates), max(options.rates))
+        if areas and (edge := [arm for arm in arms if best[arm] in ends]):
+            self.notes.append(f"The best rate is at an end of method.rates for {listing(edge)}.")
         repeats = range(options.repeats)
         finals = work.parts(
             "Fresh seeds",
@@ -157,14 +163,14 @@ def train(config: dict[str, Any], arm: str, rate: float, seed: int, replay: bool
     size = agent.settings.horizon * agent.settings.n_envs
     windows = -(-config["method"]["steps"] // size)
     marks = np.unique(np.ceil(np.linspace(0, windows, _SCORINGS + 1)).astype(int)) * size
-    returns = []
-    for mark in marks.tolist():
-        try:
-            if mark and not error:
-                agent.learn(mark - agent.num_timesteps)
-        except RunError as caught:
-            error = str(caught)
-        returns.append(float(agent.evaluate(_EPISODES, seed).mean()))
+    returns = [float(agent.evaluate(_EPISODES, seed).mean())]
+    try:
+        for mark in marks[1:].tolist():
+            agent.learn(mark - agent.num_timesteps)
+            returns.append(float(agent.evaluate(_EPISODES, seed).mean()))
+    except RunError as caught:
+        error = str(caught)
+        returns += returns[-1:] * (len(marks) - len(returns))
     moves = [each["kl"] for each in agent.history]
     return {
         "steps": marks.tolist(),

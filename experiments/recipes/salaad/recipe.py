@@ -13,6 +13,7 @@ from centralized.salaad import model_bytes, storage, surgery
 from experiments.recipes.salaad.arms import Options, Point, Trainer
 from experiments.recipes.salaad.language import ModelKeys, Text, TextKeys
 from experiments.recipes.salaad.post_hoc import POST_HOC
+from experiments.recipes.salaad.stored import ALPHABET, FORMAT
 from fedlab import saving, units
 from fedlab.config.schema import Device
 from fedlab.errors import InputError, RunError
@@ -23,12 +24,12 @@ from fedlab.recipes.work import Work
 from fedlab.report import plots
 from fedlab.setup import check_device
 
-_OURS, _SMALL, _ALPHABET, _FORMAT = "SALAAD, one run", "A smaller dense model", "alphabet.json", 1
+_OURS, _SMALL = "SALAAD, one run", "A smaller dense model"
 _NEW_RATES, _PRETRAINED_RATES = (5e-3, 1e-2), (1e-4,)
 
 
 class ElasticCompression(Recipe):
-    writes = (_ALPHABET,)
+    writes = (ALPHABET,)
 
     class Keys(RecipeConfig):
         method: Options
@@ -88,7 +89,7 @@ class ElasticCompression(Recipe):
             runs("salaad").items(), key=lambda r: sum(p["validation"] for p in r[1]["cuts"])
         )
         saving.save(work.folder / "model.safetensors", storage.KIND, ours["model"])
-        work.write(_ALPHABET, json.dumps({"format": _FORMAT, "bytes": trainer.text.alphabet}))
+        work.write(ALPHABET, json.dumps({"format": FORMAT, "bytes": trainer.text.alphabet}))
         for row in ours["history"]:
             work.record(row)
 

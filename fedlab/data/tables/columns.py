@@ -19,7 +19,7 @@ Values = NDArray[Any]  # floats with NaN for what is missing, or texts with ""
 MOST_CATEGORIES = 1000
 _MOST_RANGES = 12  # of categories such as 20-29
 _DATE = re.compile(r"(\d{4}-\d\d?-\d\d?|\d\d?([./-])\d\d?\2\d{2,4}|\d{4}/\d\d?/\d\d?)([ T].*)?")
-_MOMENT = re.compile(rf"{_DATE.pattern}|\d\d?:\d\d|\d\d?[ -][a-z]{{3,9}}[ -]\d\d")
+MOMENT = re.compile(rf"{_DATE.pattern}|\d\d?:\d\d|\d\d?[ -][a-z]{{3,9}}[ -]\d\d")
 _WHOLE = re.compile(r"(-?\d+)[.,](0{1,2}|0{4,})")
 
 
@@ -80,7 +80,7 @@ def refuse_near_numbers(grid: Grid, column: str, way_out: str) -> None:
     measured = [
         cell
         for cell, text in words.items()
-        if re.match(r"[<>~(+-]?\s*\d", text) and not _MOMENT.match(text)
+        if re.match(r"[<>~(+-]?\s*\d", text) and not MOMENT.match(text)
     ]
     if len(measured) >= max(_MOST_RANGES, 0.8 * len(set(words.values()))):
         cell = next((cell for cell in measured if not marks_for(cell)), measured[0])

@@ -25,6 +25,7 @@ def files():
     for name, x in (("train", TRAIN), ("normal", NORMAL)):
         Path(f"{name}.csv").write_text(as_csv(x.tolist(), NAMES))
     Path("faulty.csv").write_text(as_csv(FAULTY[:, ::-1].tolist(), NAMES[::-1]))
+    Path("gap.csv").write_text(as_csv([*NEW[:2].tolist(), [""] * 5, *NEW[2:].tolist()], NAMES))
 
 
 def test_own_runs_get_the_librarys_alarms_in_the_report_the_csv_and_predictions(files):
@@ -43,6 +44,21 @@ def test_own_runs_get_the_librarys_alarms_in_the_report_the_csv_and_predictions(
     assert "&lt;b&gt;flow" in page
     assert "<b>flow" not in page
     assert (fedlab.predict("run", "faulty.csv").values == "alarm").tolist() == alarms.tolist()
+
+
+def test_a_column_of_environments_cuts_training_and_calibration_at_every_change(no_drawing):
+    modes, stretches = np.array(list("ab"))[np.arange(400) // 50 % 2], np.arange(400) // 50
+    train, normal = (x + 50 * (modes == "b")[:, None] for x in (TRAIN, NORMAL))
+    for name, x in (("train", train), ("normal", normal)):
+        rows = [[*row, mode] for row, mode in zip(x.tolist(), modes)]
+        Path(f"{name}.csv").write_text(as_csv(rows, [*NAMES, "mode"]))
+    result = fedlab.run(*KEYS, "data.environment=mode")
+    expected = CFLMonitor(n_components=3).fit(train, environments=modes)
+    expected.calibrate(normal, stretches)
+    found = CFLMonitor.load(result.folder / "model.safetensors")
+    assert found.limits_ == pytest.approx(expected.limits_)
+    np.testing.assert_allclose(found.learner_.eigenvalues_, expected.learner_.eigenvalues_)
+    assert not result.summary["notes"]
 
 
 def test_the_layout_of_tennessee_eastman_is_recognised(no_drawing):
@@ -68,6 +84,8 @@ def test_the_layout_of_tennessee_eastman_is_recognised(no_drawing):
         (["data.monitor=faulty.csv", "data.onset=400"], "below the 400 rows"),
         (["method.alpha=0.001"], "at least 3001 normal rows"),
         (["data.environment=site"], "no column site"),
+        (["data.ignore=[bb]"], "data.ignore: there is no bb"),
+        (["data.monitor=gap.csv"], "empty rows above row 5"),
     ],
 )
 def test_bad_input_is_named(files, keys, message):

@@ -79,6 +79,7 @@ def test_the_bundled_views_need_no_file():
         (False, lambda t: t.replace(",,,", "1.5,,,", 1), None, "column a1 is empty"),
         (False, lambda t: t.replace("a3", "label"), None, "has a column label"),
         (False, None, ["method.clusters=3", "data.views=[c]"], "no view c"),
+        (False, None, ["method.clusters=3", "data.ignore=[a9]"], "there is no a9"),
         (False, None, ["method.clusters=3", "data.missing=0.6"], "leave a sample no view"),
     ],
 )
@@ -96,4 +97,36 @@ def test_labels_left_in_the_last_column_are_noticed():
         np.savetxt(f"views/{name}.csv", np.c_[x, CLASSES], delimiter=",")
     with pytest.raises(fedlab.InputError, match=r"data\.label=last"):
         fedlab.run(*KEYS, "data.path=views", "method.clusters=3")
-    assert fedlab.run(*KEYS, "data.path=views", "data.label=last").metrics["accuracy"] == 1
+    assert (
+        fedlab.run(*KEYS, "data.path=views", "data.label=last", "out=run").metrics["accuracy"] == 1
+    )
+    labelled = fedlab.predict("run", "views").values
+    for name, x in zip("ab", WHOLE):
+        np.savetxt(f"views/{name}.csv", x, delimiter=",")
+    assert fedlab.predict("run", "views").values.tolist() == labelled.tolist()
+
+
+def test_labels_may_have_a_table_of_their_own():
+    path, _ = tables(False)
+    Path("views/classes.csv").write_text(as_csv([["xyz"[c]] for c in CLASSES], ["kind"]))
+    assert fedlab.run(*KEYS, path, "data.label=kind", "out=run").metrics["accuracy"] == 1
+    assert clustering_accuracy(CLASSES, fedlab.predict("run", "views").values) == 1
+
+
+def test_identifiers_and_masks_never_become_views():
+    arrays = {"a": VIEWS[0], "b": VIEWS[1], "y": CLASSES, "patient": 500 + np.arange(90)}
+    np.savez("views.npz", **arrays, mask=np.ones((90, 2)))
+    with pytest.raises(fedlab.InputError, match="patient looks like labels or identifiers"):
+        fedlab.run(*KEYS, "data.path=views.npz")
+    keys = (*KEYS, "data.path=views.npz", "data.id=patient")
+    with pytest.raises(fedlab.InputError, match="mask looks like a mask"):
+        fedlab.run(*keys)
+    result = fedlab.run(*keys, "data.ignore=[mask]", "out=run")
+    assert [row[0] for row in result.summary["tables"][-1]["rows"]] == ["a", "b"]
+    assert fedlab.predict("run", "views.npz").rows[:2] == ["500", "501"]
+
+    Path("views").mkdir()
+    rows = [[n, *row] for n, row in enumerate(WHOLE[1].tolist())]
+    Path("views/a.csv").write_text(as_csv(rows, ["patient", "p", "q", "r"]))
+    with pytest.raises(fedlab.InputError, match="patient counts the rows"):
+        fedlab.run(*KEYS, "data.path=views", "method.clusters=3")

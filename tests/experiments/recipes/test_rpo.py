@@ -47,3 +47,16 @@ def test_an_environment_without_gradients_is_refused_before_any_work():
     with pytest.raises(fedlab.InputError, match="can only evaluate"):
         fedlab.run("method=rpo", "data.factory=env.py:build", "out=run")
     assert not Path("run").exists()
+
+
+def test_an_environment_that_overflows_within_an_episode_is_refused_before_any_work():
+    Path("env.py").write_text(
+        "from centralized.rpo import Pendulum\n"
+        "class Unstable(Pendulum):\n"
+        "    def step(self, state, action):\n"
+        "        state = 9 * state + action\n"
+        "        return state, -state[:, 0].square(), state[:, 0].abs() < 0\n"
+    )
+    with pytest.raises(fedlab.InputError, match="NaN or infinity in 128 of 128 episodes"):
+        fedlab.run("method=rpo", "data.factory=env.py:Unstable", "out=run")
+    assert not Path("run").exists()

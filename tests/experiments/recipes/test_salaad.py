@@ -7,9 +7,10 @@ import torch
 from torch import nn
 
 import fedlab
-from centralized.salaad import load_model, model_bytes
+from centralized.salaad import model_bytes
 from experiments.recipes.salaad import language, post_hoc
 from experiments.recipes.salaad.language import ModelKeys, Text, TextKeys
+from experiments.recipes.salaad.stored import load_run
 from tests.helpers import RECIPES, tiny_language_model
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
@@ -25,8 +26,8 @@ def text():
 def test_the_reported_loss_and_bytes_are_those_of_the_saved_model():
     result, keys = fedlab.run(*KEYS), ModelKeys(width=16, layers=1)
     text = Text.read(TextKeys(path="text.txt", length=8), keys, [])
-    dense = language.build(keys, len(text.alphabet), 8, 1)
-    model = load_model(dense, result.folder / "model.safetensors").eval()
+    model, alphabet = load_run(result.folder)
+    assert bytes(alphabet) == b" WXYZabcdef"
     assert result.metrics["bytes"] == model_bytes(model)
     loss = -model(text.held_out["test"]).mean().item()
     assert result.metrics["loss"] == pytest.approx(loss, rel=1e-5)
@@ -39,6 +40,7 @@ def test_a_hugging_face_folder_is_fine_tuned_and_cut():
     result = fedlab.run(*KEYS, "model.source=base", "method.baselines=false")
     assert result.metrics["loss"] < math.log(16) - 0.3
     assert len(result.summary["tables"][-1]["rows"]) == 4
+    assert model_bytes(load_run(result.folder)[0]) == result.metrics["bytes"]
 
 
 def test_no_held_out_token_is_trained_on(monkeypatch):

@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 from fedlab import InputError
+from fedlab.data.logs import read_log, read_sites
 from fedlab.data.measurements import Reading, read_measurements
-from fedlab.data.series import read_run, read_sites, windows
+from fedlab.data.series import windows
 from tests.tables import as_csv
 
 X = np.random.default_rng(0).normal(20, 9, (12, 3)).round(4)
@@ -75,7 +76,7 @@ def test_a_first_row_of_numbers_is_data_with_a_note_unless_the_user_says_otherwi
 def test_a_bad_cell_is_named(row, message):
     Path("run.csv").write_text(as_csv([*ROWS[:4], row, *ROWS[4:]], NAMES))
     with pytest.raises(InputError, match=message):
-        read_run(Path("run.csv"), Reading())
+        read_log(Path("run.csv"), Reading())
 
 
 @pytest.mark.parametrize("spelling", ["({})", "{}-", "{} kg"])
@@ -98,8 +99,37 @@ def test_times_and_names_are_left_out_with_a_note(spelling):
 def test_a_clock_is_refused_until_it_is_ignored():
     Path("run.csv").write_text(as_csv([[n, *r] for n, r in enumerate(ROWS)], ["Minute", *NAMES]))
     with pytest.raises(InputError, match="minute only ever rises"):
-        read_run(Path("run.csv"), Reading())
-    assert read_run(Path("run.csv"), Reading(ignore=["Minute"])).x.tolist() == ROWS
+        read_log(Path("run.csv"), Reading())
+    assert read_log(Path("run.csv"), Reading(ignore=["Minute"])).x.tolist() == ROWS
+
+
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d %H:%M", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d %b %Y %H:%M", "%H:%M"]
+)
+def test_times_must_run_forwards_in_any_spelling(form):
+    times = pd.date_range("2024-01-31 02:00", periods=12, freq="5h").strftime(form)
+    rows = [[time, *row] for time, row in zip(times, ROWS)]
+    Path("run.csv").write_text(as_csv(rows, ["at", *NAMES]))
+    assert read_log(Path("run.csv"), Reading()).x.tolist() == ROWS
+    Path("run.csv").write_text(as_csv(rows[::-1], ["at", *NAMES]))
+    with pytest.raises(InputError, match="column at are not in order"):
+        read_log(Path("run.csv"), Reading())
+    assert read_log(Path("run.csv"), Reading(ignore=["at"])).x.tolist() == ROWS[::-1]
+
+
+@pytest.mark.parametrize(
+    ("text", "runs"),
+    [
+        (as_csv([*ROWS[:5], [""] * 3, [""] * 3, *ROWS[5:]], NAMES), [ROWS[:5], ROWS[5:]]),
+        (as_csv([[""] * 3, *ROWS, [""] * 3], NAMES), [ROWS]),
+        (CLEAN.replace("\n", "\n\n"), [ROWS]),
+    ],
+)
+def test_empty_rows_within_a_log_begin_a_new_run(text, runs):
+    Path("run.csv").write_text(text)
+    _, sites, _ = read_sites(Path("run.csv"), Reading(), None, "", notes := [])
+    assert [run.tolist() for run in sites["run"]] == runs
+    assert len(notes) == len(runs) - 1
 
 
 def test_sites_by_file_with_their_columns_in_any_order_equal_sites_by_column():
@@ -109,7 +139,7 @@ def test_sites_by_file_with_their_columns_in_any_order_equal_sites_by_column():
     labelled = [[*row, "ab"[n // 6]] for n, row in enumerate(ROWS)]
     Path("all.csv").write_text(as_csv(labelled, [*NAMES, "Site"]))
     for path, column in (("sites", None), ("all.csv", "site")):
-        names, sites = read_sites(Path(path), Reading(), column, "data.client", [])
+        names, sites, _ = read_sites(Path(path), Reading(), column, "data.client", [])
         assert names == NAMES
         assert {site: run.tolist() for site, (run,) in sites.items()} == {
             "a": ROWS[:6],
