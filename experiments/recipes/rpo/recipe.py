@@ -122,7 +122,7 @@ class PolicyOptimisation(Recipe):
         for arm, own in runs.items():
             scores = (returns[arm][:, -1], returns[arm].mean(1))
             rate = f"{best[arm] * options.learning_rate:g}"
-            rows.append([arm, rate, *map(_spread, scores), _spread(moves[arm].max(1), ".2g")])
+            rows.append([arm, rate, *map(_spread, scores), _spread(moves[arm].max(1), ".2f")])
             rows[-1] += [_spread([run["gymnasium"] for run in own])] if self.replays else []
             if stopped := sum(bool(run["error"]) for run in own):
                 self.notes.append(f"{stopped} runs of {arm} diverged, and keep their last score.")

@@ -187,5 +187,6 @@ def _loss_against_bytes(lines: dict[str, list[Point]], dense: Point | None) -> A
         )
     axes.xaxis.set_major_formatter(EngFormatter(unit="B"))
     axes.grid(alpha=0.25)
-    axes.legend(fontsize=8)
+    axes.locator_params("x", nbins=5)
+    axes.legend(ncols=2, fontsize=7, loc="lower center", bbox_to_anchor=(0.5, 1))
     return axes
