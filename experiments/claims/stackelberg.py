@@ -153,13 +153,14 @@ def sharper_than_at_the_untrained_head(seed: Seed = 0, repeats: Count = 7) -> Ev
     """
     cases = map(_diabetes, seeds(seed, repeats))
     reports = [curvature_report(model, model[2], batch, _RIDGE) for model, batch in cases]
-    ratios = [each.stackelberg / each.body_at_current_head for each in reports]
+    untrained = [each.stackelberg / each.body_at_current_head for each in reports]
+    best = [each.stackelberg / each.body_at_best_response for each in reports]
     return Evidence(
         "ratio of the largest eigenvalues",
-        [min(ratios), np.median(ratios)],
+        [min(untrained), np.median(untrained)],
         low=[1, 3],
         at=["least", "median"],
-        control=max(each.stackelberg / each.body_at_best_response for each in reports),
+        control=[min(best), np.median(best)],
         control_name="against the loss under the best head",
     )
 

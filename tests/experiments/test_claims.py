@@ -15,7 +15,6 @@ SMALLER = {
     "gate_gap_falls_with_samples": "repeats=1 gate_samples=[8,512]",
     "gap_follows_the_gate_not_the_experts": "gate_widths=[2,8] orders=[2,6]",
     "gate_gap_against_its_size": "repeats=1 widths=[1,4]",
-    "converges_at_the_rate": "steps=5000",
     "memory_is_linear": "samples=[1000,4000]",
     "limits_hold_on_new_rows": "repeats=5",
 }
