@@ -1,4 +1,4 @@
-"""Confidence intervals over seeds."""
+"""Confidence intervals of means and of proportions."""
 
 from typing import Any
 
@@ -21,3 +21,23 @@ def half_width(values: ArrayLike) -> Any:
     if len(values) < 2:
         return np.full(values.shape[1:], np.nan)[()]
     return stats.t.ppf(0.975, len(values) - 1) * values.std(0, ddof=1) / np.sqrt(len(values))
+
+
+def proportion(hits: ArrayLike) -> tuple[float, float, float]:
+    """The share of hits, and its 95% Wilson interval, which has a width even at 0 and 1."""
+    from scipy import stats
+
+    hits = np.asarray(hits, bool)
+    low, high = stats.binomtest(int(hits.sum()), hits.size).proportion_ci(method="wilson")
+    return float(hits.mean()), float(low), float(high)
+
+
+def proportion_gap(first: ArrayLike, second: ArrayLike) -> tuple[float, float, float]:
+    """The first share minus the second, with Newcombe's 95% interval for independent samples."""
+    (p, p_low, p_high), (q, q_low, q_high) = proportion(first), proportion(second)
+    below, above = np.hypot(p - p_low, q_high - q), np.hypot(p_high - p, q - q_low)
+    return p - q, p - q - float(below), p - q + float(above)
+
+
+def spanned(value: float, low: float, high: float, form: str = ".3f") -> str:
+    return f"{value:{form}} ({low:{form}} to {high:{form}})"

@@ -86,7 +86,7 @@ def _carry_out(recipe: Recipe, folder: RunFolder) -> Result:
         log.info("%s, into %s", config.method.name, folder.path)
         for note in recipe.notes:
             log.warning("%s", note)
-        on_gpu = getattr(config, "device", "cpu") != "cpu"
+        on_gpu = getattr(config, "device", "cpu").startswith("cuda")
         workers = config.workers or (1 if on_gpu else available_cores())
         shown, work = len(recipe.notes), Work(folder.path, history, workers)
         try:

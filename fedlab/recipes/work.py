@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from fedlab import atomic, saving
 from fedlab.runs.history import History
-from fedlab.workers import single_threaded_operators
+from fedlab.workers import operator_threads, single_threaded_operators
 
 log = logging.getLogger(__name__)
 Name = TypeVar("Name")
@@ -30,11 +30,26 @@ class Work:
         A job that finished before a resume is not repeated. The others run in processes of one
         thread each, so the number of workers changes no bit.
         """
+        return self._finish(stage, jobs, self._run)
+
+    def parts_here(
+        self, stage: str, jobs: Mapping[Name, Callable[[], Result]]
+    ) -> dict[Name, Result]:
+        """As `parts`, but in this process, whose threads share one copy of a large model."""
+        with operator_threads(self._workers):
+            return self._finish(stage, jobs, lambda todo: enumerate(job() for job in todo))
+
+    def _finish(
+        self,
+        stage: str,
+        jobs: Mapping[Name, Callable[[], Result]],
+        run: Callable[[list[Callable[[], Result]]], Iterator[tuple[int, Result]]],
+    ) -> dict[Name, Result]:
         paths = {name: self._path(stage, name) for name in jobs}
         waiting = [name for name in jobs if not paths[name].exists()]
         log.info("%s: %d of %d parts to do.", stage, len(waiting), len(jobs))
         shown = time.perf_counter()
-        for done, (index, result) in enumerate(self._run([jobs[name] for name in waiting]), 1):
+        for done, (index, result) in enumerate(run([jobs[name] for name in waiting]), 1):
             saving.save(paths[waiting[index]], _PART, result)
             if time.perf_counter() - shown > _PROGRESS_SECONDS:
                 log.info("[%-20s] %d/%d", "#" * (20 * done // len(waiting)), done, len(waiting))

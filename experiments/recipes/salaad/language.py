@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
-from pydantic import AfterValidator, model_validator
+from pydantic import model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -17,18 +17,13 @@ from fedlab.data import corpora
 from fedlab.data.text_files import read_own_text
 from fedlab.errors import InputError
 from fedlab.models import global_rng
-from fedlab.models.experts.hub import from_hub
 from fedlab.models.experts.transformer import TransformerExpert
+from fedlab.models.hub import Source, from_hub
 from fedlab.randomness import Stream
 from fedlab.recipes.config import OwnFile
 
 _HEADS, _BLOCKS, _WARM_UP = 4, 200, 0.03
 _MOST_SCORED = 40_000  # tokens of each held-out split
-
-
-def _absolute_if_a_folder(source: str | None) -> str | None:
-    is_folder = source and Path(source).expanduser().is_dir()
-    return str(Path(str(source)).expanduser().absolute()) if is_folder else source
 
 
 class TextKeys(Section):
@@ -38,7 +33,7 @@ class TextKeys(Section):
 
 
 class ModelKeys(Section):
-    source: Annotated[str | None, AfterValidator(_absolute_if_a_folder)] = None
+    source: Source = None
     width: Count = 96
     layers: Count = 2
 

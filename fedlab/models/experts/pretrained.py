@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from fedlab.errors import InputError
 from fedlab.models.experts.base import Expert
-from fedlab.models.experts.hub import from_hub
+from fedlab.models.hub import from_hub
 
 _CACHE_NAMES = ("cache", "past_key_values")
 

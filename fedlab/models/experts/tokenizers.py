@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fedlab.config.schema import Choice, PretrainedModel
 from fedlab.errors import InputError
-from fedlab.models.experts.hub import from_hub
+from fedlab.models.hub import from_hub
 
 
 class Tokenizer(NamedTuple):

@@ -1,0 +1,79 @@
+"""Scores against known membership, and a threshold from known non-members."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from centralized.arguments import require
+from fedlab import ranking
+from fedlab.config.schema import Inside
+from fedlab.errors import InputError
+from fedlab.intervals import spanned
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+    def __format__(self, form: str) -> str:
+        return spanned(*self, form)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    auroc: Estimate
+    tpr: Estimate  # at the false-positive rate that was asked for
+    minus_first: Estimate  # its AUROC minus that of the first method, paired
+
+
+def evaluate(
+    scores: Mapping[str, ArrayLike], labels: ArrayLike, fpr: float = 0.05, seed: int = 0
+) -> dict[str, Evaluation]:
+    """By method, with 95% bootstrap intervals. A label is 1 for a member and 0 otherwise."""
+    require(Inside, fpr=fpr)
+    if not isinstance(scores, Mapping) or not scores:
+        raise InputError("The scores should be by method, as in {'mine': values}.")
+    if set(np.ravel(labels).tolist()) != {0, 1}:
+        raise InputError("The labels should be 1 for members and 0 for the others, with both.")
+    for name, values in scores.items():
+        if np.shape(values) != np.shape(labels) or not np.isfinite(values).all():
+            raise InputError(
+                f"{name} should have one finite score for each label. Drop NaNs first."
+            )
+    weights = ranking.resamples(labels, seed=seed)
+    areas = {name: ranking.auroc(values, labels, weights) for name, values in scores.items()}
+
+    def estimate(values: Any) -> Estimate:
+        return Estimate(float(values[0]), *np.quantile(values[1:], [0.025, 0.975]).tolist())
+
+    return {
+        name: Evaluation(
+            estimate(own),
+            estimate(ranking.true_positive_rate(scores[name], labels, weights, fpr)),
+            estimate(own - next(iter(areas.values()))),
+        )
+        for name, own in areas.items()
+    }
+
+
+def threshold_rank(count: int, fpr: float) -> int:
+    require(Inside, fpr=fpr)
+    if (rank := math.ceil((count + 1) * (1 - Fraction(str(fpr))))) > count:
+        least = math.ceil(1 / Fraction(str(fpr)) - 1)
+        raise InputError(
+            f"A false-positive rate of {fpr:g} needs {least} non-members, not {count}."
+        )
+    return rank
+
+
+def threshold(nonmembers: ArrayLike, fpr: float) -> float:
+    """An exchangeable text scores above the ceil((n + 1)(1 - fpr))-th least with at most `fpr`."""
+    values = np.asarray(nonmembers, float)
+    values = np.sort(values[~np.isnan(values)])
+    return float(values[threshold_rank(len(values), fpr) - 1])

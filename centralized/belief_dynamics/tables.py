@@ -1,0 +1,62 @@
+"""A grid or a plain table as rows of (N, m, y), and the same with one part left out at a time."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from centralized.belief_dynamics.grid import Grid
+from centralized.belief_dynamics.surfaces import Array
+from fedlab.errors import InputError
+
+COLUMNS = ("shots", "magnitude", "probability")
+_MOST_PARTS = 30
+
+
+def rows_of(data: Any, names: Sequence[str] = ()) -> Array:
+    """`names` are what a message calls the rows."""
+    try:
+        if isinstance(data, Grid):
+            rows = data.table()
+        elif hasattr(data, "keys"):  # a dict or a data frame
+            rows = np.stack([np.asarray(data[name], float) for name in COLUMNS], 1)
+        else:
+            rows = np.array(data, float)
+    except (KeyError, TypeError, ValueError):
+        rows = np.zeros(0)
+    if rows.ndim != 2 or rows.shape[1] != 3:
+        raise InputError(
+            "This takes a Grid, or the numeric columns shots, magnitude and probability."
+        )
+    faulty = ~np.isfinite(rows).all(1) | (rows[:, 0] < 0) | (rows[:, 2] < 0) | (rows[:, 2] > 1)
+    if faulty.any():
+        first = int(faulty.argmax())
+        raise InputError(
+            f"{names[first] if names else f'Row {first + 1}'} is {rows[first].tolist()}. All three "
+            "should be finite, the shots at least 0, and the probability from 0 to 1."
+        )
+    shots, magnitudes = (len(np.unique(column)) for column in rows.T[:2])
+    require_size(shots, magnitudes, len(np.unique(rows[:, :2], axis=0)))
+    return rows
+
+
+def require_size(shots: int, magnitudes: int, cells: int) -> None:
+    if shots < 2 or magnitudes < 3 or cells < 6:
+        raise InputError(
+            "A fit takes at least 2 numbers of shots, 3 magnitudes and 6 cells, not "
+            f"{shots}, {magnitudes} and {cells}."
+        )
+
+
+def jackknife(data: Any, rows: Array) -> list[Array]:
+    """A grid loses whole contexts, which all its cells share. A table loses rows."""
+    if isinstance(data, Grid) and (count := data.log_odds.shape[2]) > 1:
+        parts = np.arange(count) % _MOST_PARTS
+        return [
+            replace(data, log_odds=data.log_odds[:, :, parts != p]).table()
+            for p in np.unique(parts)
+        ]
+    ranks = np.lexsort(rows.T).argsort()  # so that the order of the rows does not matter
+    parts = np.random.default_rng(0).permutation(len(rows))[ranks] % _MOST_PARTS
+    return [rows[parts != part] for part in np.unique(parts)]

@@ -1,0 +1,211 @@
+"""A vision-language model whose prompt is a sequence of embeddings, which can be thinned."""
+
+import hashlib
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from PIL.Image import Image
+from torch import Tensor, nn
+
+from centralized.arguments import require
+from centralized.keyvt.images import opened
+from centralized.language.loading import agree, evaluating, load_weights, require_fit
+from centralized.language.progress import shown
+from fedlab.config.schema import Count
+from fedlab.errors import InputError, RunError, describe
+from fedlab.models.hub import from_hub
+
+_CACHE_BYTES = 2**31
+
+
+@dataclass(frozen=True, eq=False)
+class Prompt:
+    embeddings: Tensor  # [tokens, size]
+    is_visual: Tensor
+    positions: Tensor | None  # [axes, 1, tokens], if they are not simply counted
+
+    @property
+    def visual(self) -> Tensor:
+        return self.embeddings[self.is_visual]
+
+    def keeping(self, tokens: ArrayLike) -> "Prompt":
+        """All the text, and these of the visual tokens."""
+        kept = ~self.is_visual
+        kept[self.is_visual.nonzero()[np.asarray(tokens).tolist(), 0]] = True
+        positions = None if self.positions is None else self.positions[..., kept]
+        return Prompt(self.embeddings[kept], self.is_visual[kept], positions)
+
+
+class _ReachedError(Exception):
+    """Ends a forward pass at the decoder, with what that was given."""
+
+
+class VisionModel:
+    """`source` is a name, a folder, or a loaded model with its `processor`.
+
+    It remembers the tokens of the views that it has seen, so its weights must stay as they are.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        processor: Any = None,
+        *,
+        device: Any = "auto",
+        dtype: Any = "auto",
+        batch_size: int = 4,
+    ) -> None:
+        require(Count, batch_size=batch_size)
+        if isinstance(source, str | os.PathLike):
+            self.name = os.fspath(source)
+            self.model: Any = load_weights("AutoModelForImageTextToText", source, device, dtype)
+        elif isinstance(source, nn.Module) and hasattr(source, "generate"):
+            if (device, dtype) != ("auto", "auto"):
+                raise InputError("device and dtype are for loading. Move a loaded model yourself.")
+            self.model = source
+            self.name = self.model.name_or_path
+        else:
+            raise InputError(f"A {type(source).__name__} is no vision model, nor the name of one.")
+        if processor is None and not self.name:
+            raise InputError("This model names no processor. Pass VisionModel(model, processor).")
+        self.processor = from_hub("AutoProcessor", self.name) if processor is None else processor
+        self.batch_size, self._seen = batch_size, dict[bytes, Tensor]()
+        self._probe()
+
+    @classmethod
+    def of(cls, source: Any) -> "VisionModel":
+        return source if isinstance(source, cls) else cls(source)
+
+    def inputs(self, images: Sequence[Image], question: str) -> Any:
+        """What the model itself takes. A view is one tile, where it could be cut into several."""
+        content = [*[{"type": "image"}] * len(images), {"type": "text", "text": question}]
+        text = self.processor.apply_chat_template(
+            [{"role": "user", "content": content}], tokenize=False, add_generation_prompt=True
+        )
+        tokenizer, splits = self.processor.tokenizer, "do_image_splitting"
+        options = {splits: False} if hasattr(self.processor.image_processor, splits) else {}
+        if tokenizer.bos_token and text.startswith(tokenizer.bos_token):
+            options["add_special_tokens"] = False
+        found = self.processor(text=[text], images=[list(images)], return_tensors="pt", **options)
+        return found.to(self.model.device, dtype=self.model.dtype)
+
+    def features(self, images: Sequence[Any], progress: bool = False) -> list[Tensor]:
+        """Each view's [tokens, size], as the decoder reads them."""
+        found: list[Tensor] = []
+        for start in shown(range(0, len(images), self.batch_size), "Reading views", progress):
+            batch = [opened(each) for each in images[start : start + self.batch_size]]
+            keys = [hashlib.sha256(b"%d " % i.width + i.tobytes()).digest() for i in batch]
+            new = {key: image for key, image in zip(keys, batch) if key not in self._seen}
+            for size in {image.size for image in new.values()}:
+                alike = {key: image for key, image in new.items() if image.size == size}
+                self._seen |= zip(alike, self._encode(list(alike.values())))
+            found += [self._seen[key] for key in keys]
+            while sum(each.nbytes for each in self._seen.values()) > _CACHE_BYTES:
+                del self._seen[next(iter(self._seen))]
+        return found
+
+    def prompt(self, images: Sequence[Any], question: str) -> Prompt:
+        self.require_plain(question)
+        images = [opened(each) for each in images]
+        inputs, visual = self.inputs(images, question), torch.cat(self.features(images))
+        given = self._at_the_decoder({k: v for k, v in inputs.items() if "pixel" not in k})
+        embeddings, positions = given["inputs_embeds"][0].clone(), given.get("position_ids")
+        is_visual = inputs["input_ids"][0] == self.model.config.image_token_id
+        slots = is_visual.nonzero()[:, 0]
+        if len(slots) < len(visual) or (len(slots) > len(visual) and len(images) > 1):
+            raise InputError(f"The prompt has {len(slots)} places for {len(visual)} visual tokens.")
+        embeddings[slots[: len(visual)]] = visual.to(embeddings)
+        has_axes = positions is not None and positions.ndim == 3
+        # Some models give a lone image more tiles than one among others.
+        whole = Prompt(embeddings, is_visual, positions if has_axes else None)
+        return whole.keeping(range(len(visual)))
+
+    def require_plain(self, question: str) -> None:
+        if not isinstance(question, str) or not question.strip():
+            raise InputError(f"The question should be a text, not {question!r}.")
+        if self.model.config.image_token_id in self.processor.tokenizer.encode(question):
+            raise InputError(f"The question holds the model's mark for an image: {question!r}.")
+
+    def next_logits(self, prompts: Sequence[Prompt]) -> Tensor:
+        """[prompts, vocabulary]. Those of one length go in one batch."""
+        found: dict[int, Tensor] = {}
+        for length in {len(prompt.embeddings) for prompt in prompts}:
+            require_fit(self.model, length, "The prompt")
+            rows = {n: p for n, p in enumerate(prompts) if len(p.embeddings) == length}
+            axes = [p.positions for p in rows.values() if p.positions is not None]
+            embeddings = torch.stack([prompt.embeddings for prompt in rows.values()])
+            found |= zip(rows, self._forward(embeddings, torch.cat(axes, 1) if axes else None))
+        return torch.stack([found[n] for n in range(len(prompts))])
+
+    def generate(self, prompt: Prompt, most: int) -> tuple[str, Tensor, float]:
+        """The greedy answer, the logits of its first token, and the seconds until those."""
+        from transformers import DynamicCache
+
+        require_fit(self.model, len(prompt.embeddings) + most, "The prompt with its answer")
+        cache, positions, tokens = DynamicCache(), prompt.positions, list[int]()
+        start = time.perf_counter()
+        first = logits = self._forward(prompt.embeddings[None], positions, cache)[0]
+        seconds = time.perf_counter() - start
+        while (token := int(logits.argmax())) not in self._endings:
+            tokens.append(token)
+            if len(tokens) == most:
+                break
+            if positions is not None:
+                positions = positions[..., -1:] + 1
+            with evaluating(self.model):
+                ids = torch.tensor([[token]], device=self.model.device)
+                logits = self._forward(self.model.get_input_embeddings()(ids), positions, cache)[0]
+        text = self.processor.tokenizer.decode(tokens, skip_special_tokens=True)
+        return text.strip(), first, seconds
+
+    @cached_property
+    def _endings(self) -> set[int]:
+        own = self.model.generation_config.eos_token_id
+        return {*(own if isinstance(own, list) else [own]), self.processor.tokenizer.eos_token_id}
+
+    def _forward(self, embeddings: Tensor, positions: Tensor | None, cache: Any = None) -> Tensor:
+        options = {"position_ids": positions, "cache": cache, "use_cache": cache is not None}
+        with evaluating(self.model):
+            logits = self.model(inputs_embeds=embeddings, logits_to_keep=1, **options).logits
+        if not logits[:, -1].amax(-1).isfinite().all():
+            raise RunError("The model gave logits that are not finite. Try bfloat16 or float32.")
+        return logits[:, -1].float().cpu()
+
+    def _encode(self, images: list[Image]) -> list[Tensor]:
+        """Views of one size. Never one alone, which some models would tile."""
+        inputs = self.inputs(shown_together := images * (1 + (len(images) == 1)), "?")
+        embeddings = self._at_the_decoder(inputs)["inputs_embeds"]
+        visual = embeddings[inputs["input_ids"] == self.model.config.image_token_id].cpu()
+        return [each.clone() for each in visual.chunk(len(shown_together))]
+
+    def _at_the_decoder(self, inputs: Any) -> dict[str, Any]:
+        def stop(_: nn.Module, __: Any, given: dict[str, Any]) -> None:
+            raise _ReachedError(given)
+
+        hook = self.model.get_decoder().register_forward_pre_hook(stop, with_kwargs=True)
+        try:
+            with hook, evaluating(self.model):
+                self.model(**inputs)
+        except _ReachedError as reached:
+            return reached.args[0]
+        raise InputError("its decoder is never called")
+
+    def _probe(self) -> None:
+        """The model's own logits for two views must follow from their embeddings alone."""
+        noise = np.random.default_rng(0).integers(256, size=(2, 56, 56, 3), dtype=np.uint8)
+        images, cause = [opened(each) for each in noise], "it reads more of a view than its tokens"
+        try:
+            with evaluating(self.model):
+                own = self.model(**self.inputs(images, "What?")).logits[:, -1].cpu()
+            if agree(own, self.next_logits([self.prompt(images, "What?")]), self.model.dtype):
+                return
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            cause = describe(error)
+        raise InputError(f"{type(self.model).__name__} is not supported: {cause}.")

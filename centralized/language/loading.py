@@ -1,0 +1,202 @@
+"""A causal language model and its tokenizer, from a name, a folder or the objects themselves."""
+
+import inspect
+import math
+import os
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fedlab.errors import InputError, listing
+from fedlab.models.hub import from_hub
+from fedlab.setup import check_device
+
+Tokens = list[int]
+_DTYPES = {name: getattr(torch, name) for name in ("float64", "float32", "bfloat16", "float16")}
+
+
+def load_weights(loader: str, source: Any, device: Any = "auto", dtype: Any = "auto") -> Any:
+    """By default on a GPU in the checkpoint's own type, or else on the CPU in float32."""
+    if device == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    if str(device).startswith("cuda"):
+        check_device(str(device))
+    if dtype not in ("auto", *_DTYPES, *_DTYPES.values()):
+        raise InputError(f"dtype should be one of {listing(['auto', *_DTYPES])}, not {dtype!r}.")
+    if dtype == "auto" and str(device) == "cpu":
+        dtype = "float32"
+    options = {"use_safetensors": True, "output_loading_info": True}
+    model, found = from_hub(loader, os.fspath(source), dtype=_DTYPES.get(dtype, dtype), **options)
+    if missing := sorted(found["missing_keys"]):
+        kind, names = type(model).__name__, listing(missing, 3)
+        raise InputError(f"{source} is not a whole {kind}: {names} would be random.")
+    return model.to(device)
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Without dropout or gradients. Each module gets its own mode back."""
+    training = [module for module in model.modules() if module.training]
+    for module in training:
+        module.training = False
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+def tolerance(dtype: torch.dtype) -> float:
+    """How far two orders of the same arithmetic may move logits, as a share of their spread."""
+    return max(1e-3, 20 * torch.finfo(dtype).eps)
+
+
+def agree(first: Tensor, second: Tensor, dtype: torch.dtype) -> bool:
+    """Whether two sets of logits differ by rounding alone."""
+    first, second = first.float(), second.float()
+    rounding = 2 * torch.finfo(dtype).eps * first.abs().max()  # logits may share a large offset
+    return bool((first - second).std() <= tolerance(dtype) * first.std() + rounding)
+
+
+def fingerprint(model: nn.Module) -> str:
+    """A checksum of a sample of every weight, which tells two checkpoints apart."""
+    checksum = 0
+    for weights in model.parameters():
+        sample = weights.detach().flatten()[:: max(1, weights.numel() // 61)]
+        checksum = zlib.crc32(sample.double().cpu().numpy().tobytes(), checksum)
+    return f"{checksum:08x}"
+
+
+def context_of(model: Any) -> float:
+    """The most tokens that a model reads."""
+    config = model.config.get_text_config()
+    names = ("max_position_embeddings", "max_seq_len")
+    return next(filter(None, (getattr(config, name, None) for name in names)), math.inf)
+
+
+def require_fit(model: Any, length: int, what: str) -> None:
+    if length > (most := context_of(model)):
+        raise InputError(f"{what} has {length:,} tokens, and the model reads at most {most:,}.")
+
+
+class LanguageModel:
+    """`source` is a name, a folder, or a loaded model, which stays where and as it is."""
+
+    def __init__(
+        self, source: Any, tokenizer: Any = None, *, device: Any = "auto", dtype: Any = "auto"
+    ) -> None:
+        if isinstance(source, str | os.PathLike):
+            self.name = os.fspath(source)
+            self.model: Any = load_weights("AutoModelForCausalLM", source, device, dtype)
+        elif isinstance(source, nn.Module) and hasattr(source, "generate"):
+            if (device, dtype) != ("auto", "auto"):
+                raise InputError("device and dtype are for loading. Move a loaded model yourself.")
+            self.model = source
+            self.name = self.model.name_or_path
+        else:
+            raise InputError(
+                f"A {type(source).__name__} is no causal language model, nor the name of one."
+            )
+        if tokenizer is None and not self.name:
+            raise InputError("This model names no tokenizer. Pass LanguageModel(model, tokenizer).")
+        self.tokenizer = from_hub("AutoTokenizer", self.name) if tokenizer is None else tokenizer
+        if not self.plain("a b"):
+            raise InputError(f"{self.name} has no tokenizer's files.")
+        self.vocabulary: int = self._probe()
+
+    @classmethod
+    def of(cls, source: Any) -> "LanguageModel":
+        return source if isinstance(source, cls) else cls(source)
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.device
+
+    @cached_property
+    def arguments(self) -> set[str]:
+        """Of `forward`, beneath a PEFT wrapper."""
+        inner = getattr(self.model, "get_base_model", lambda: self.model)()
+        return set(inspect.signature(inner.forward).parameters)
+
+    @cached_property
+    def opening(self) -> Tokens:
+        """The special tokens that the tokenizer puts before a text."""
+        marked = self.tokenizer.encode("a b")
+        return marked[: marked.index(self.plain("a b")[0])]
+
+    @cached_property
+    def endings(self) -> set[int]:
+        own = self.model.generation_config.eos_token_id
+        return {*(own if isinstance(own, list) else [own]), self.tokenizer.eos_token_id} - {None}
+
+    def plain(self, text: str, **options: Any) -> Tokens:
+        return self.tokenizer.encode(text, add_special_tokens=False, verbose=False, **options)
+
+    def encode(self, text: str) -> Tokens:
+        """With the opening tokens, unless a chat template has written them."""
+        tokens = self.plain(text)
+        return tokens if tokens[: len(self.opening)] == self.opening else self.opening + tokens
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+        return self.tokenizer.decode(list(tokens), **options)
+
+    def chat(self, question: str, earlier: Sequence[tuple[str, str]] = ()) -> str:
+        """The text up to where the answer begins, after `earlier` questions and answers."""
+        return chat_text(self.tokenizer, question, earlier)
+
+    def answered(self, prompt: str, answer: str) -> tuple[Tokens, Tokens]:
+        """The tokens of each. The answer gets a leading space unless the prompt ends in one."""
+        answer = " " * (not prompt[-1:].isspace()) + answer.strip()
+        before, whole = self.encode(prompt), self.encode(prompt + answer)
+        # Together, since some tokenizers open every text with a space of their own.
+        after = whole[len(before) :] if whole[: len(before)] == before else self.plain(answer)
+        if not before or not after:
+            raise InputError(
+                f"A prompt and its answer each need a token: {prompt[-30:] + answer!r}."
+            )
+        return before, after
+
+    def logits(self, tokens: Sequence[Tokens], last: int, cache: Any = None) -> Tensor:
+        """[rows, last, vocabulary]. Rows are padded on the right, which no token can read."""
+        width = max(map(len, tokens))
+        padded = [row + row[-1:] * (width - len(row)) for row in tokens]
+        options = {"use_cache": cache is not None, "logits_to_keep": last, "cache": cache}
+        given = {name: value for name, value in options.items() if name in self.arguments}
+        ids = torch.tensor(padded, device=self.device)
+        seen = width + (0 if cache is None else cache.get_seq_length())
+        with evaluating(self.model):
+            mask = ids.new_ones(len(ids), seen)
+            return self.model(input_ids=ids, attention_mask=mask, **given).logits[:, -last:]
+
+    def _probe(self) -> int:
+        name, rows = type(self.model).__name__, self.model.get_input_embeddings().weight.shape[0]
+        if self.model.config.is_encoder_decoder:
+            raise InputError(f"{name} has an encoder. These methods need a causal language model.")
+        if max(probe := self.plain("a b")) >= rows:
+            raise InputError(f"The tokenizer has more tokens than the model's {rows:,}.")
+        first = probe[0]
+        logits = self.logits([[first, *[other] * 5] for other in (first, (first + 1) % rows)], 6)
+        if not logits.isfinite().all():
+            raise InputError(f"{name} gives logits that are not finite. Try dtype float32.")
+        one, other = logits[:, 0].float()
+        if not one.allclose(other, rtol=2 * torch.finfo(logits.dtype).eps, atol=1e-4):
+            raise InputError(f"{name} reads later tokens. These methods need a causal model.")
+        return logits.shape[-1]
+
+
+def chat_text(tokenizer: Any, question: str, earlier: Sequence[tuple[str, str]] = ()) -> str:
+    """By the tokenizer's chat template, or without one as lines of Q: and A:."""
+    if not getattr(tokenizer, "chat_template", None):
+        return "".join(f"Q: {q}\nA: {a.strip()}\n\n" for q, a in earlier) + f"Q: {question}\nA:"
+    turns = [text for q, a in earlier for text in (q, a.strip())] + [question]
+    messages = [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(turns)]
+    return tokenizer.apply_chat_template(
+        messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
+    )

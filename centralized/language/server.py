@@ -1,0 +1,74 @@
+"""A client for the completions of an OpenAI-compatible server, such as vLLM's or llama.cpp's."""
+
+import os
+import time
+from typing import Any
+
+from centralized.language.loading import chat_text
+from fedlab.errors import InputError, RunError, describe
+from fedlab.models.hub import from_hub
+
+_BUSY, _WAITS = (429, 503), (1, 4, 16)  # a busy server has generated nothing, so it is asked again
+
+
+class Server:
+    """`url` ends in /v1. The key is `api_key`, or else the variable FEDLAB_API_KEY.
+
+    `tokenizer`, or its name or folder, gives the chat template. Without one, prompts are plain.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        model: str,
+        tokenizer: Any = None,
+        *,
+        api_key: str | None = None,
+        timeout: float = 600,
+    ) -> None:
+        if not str(url).startswith(("http://", "https://")):
+            raise InputError(f"The server's address should begin with http:// or https://: {url}")
+        self.url, self.model, self._timeout = url.rstrip("/"), model, timeout
+        key = api_key or os.environ.get("FEDLAB_API_KEY")
+        self._headers = {"Authorization": f"Bearer {key}"} if key else {}
+        is_named = isinstance(tokenizer, str | os.PathLike)
+        self.tokenizer = from_hub("AutoTokenizer", os.fspath(tokenizer)) if is_named else tokenizer
+
+    def chat(self, question: str) -> str:
+        """Without the opening token, if the server's own tokenizer will add that."""
+        text, own = chat_text(self.tokenizer, question), self.tokenizer
+        adds_one = own is not None and own.encode("a")[0] == own.bos_token_id
+        return text.removeprefix(own.bos_token) if adds_one else text
+
+    def most_tokens(self, text: str) -> int:
+        """Without a tokenizer, its bytes."""
+        if self.tokenizer is None:
+            return len(text.encode())
+        return len(self.tokenizer.encode(text, add_special_tokens=False))
+
+    def complete(self, prompt: str, **options: Any) -> tuple[dict[str, Any], int]:
+        """The first choice, and the tokens that the server counted for it."""
+        reply = self._post("completions", {"model": self.model, "prompt": prompt, **options})
+        try:
+            choice, tokens = reply["choices"][0], reply["usage"]["completion_tokens"]
+            if isinstance(choice["text"], str) and isinstance(tokens, int):
+                return choice, tokens
+        except (LookupError, TypeError):
+            pass
+        raise RunError(f"{self.url} gave no text with usage.completion_tokens: {str(reply)[:200]}")
+
+    def _post(self, route: str, body: dict[str, Any]) -> Any:
+        import httpx
+
+        url = f"{self.url}/{route}"
+        try:
+            for wait in (*_WAITS, None):
+                reply = httpx.post(url, json=body, headers=self._headers, timeout=self._timeout)
+                if reply.status_code not in _BUSY or wait is None:
+                    break
+                time.sleep(wait)
+            if not reply.is_success:
+                raise RunError(f"{url} answered {reply.status_code}: {reply.text[:200]}")
+            return reply.json()
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+            raise RunError(f"No completion from {url}: {describe(error)}") from None

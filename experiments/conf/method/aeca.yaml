@@ -1,0 +1,5 @@
+method:
+  about: "one machine: was a text in a language model's training data?"
+  name: aeca
+  recipe: experiments.recipes.aeca.recipe:Detection
+  claims: experiments.claims.aeca

@@ -1,0 +1,5 @@
+method:
+  about: "one machine: a tree search over reasoning steps, within a budget of tokens"
+  name: bg_mcts
+  recipe: experiments.recipes.bg_mcts.recipe:Searching
+  claims: experiments.claims.bg_mcts

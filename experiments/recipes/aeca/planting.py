@@ -1,0 +1,29 @@
+"""Makes membership known, by training a copy of the model on some texts."""
+
+from typing import Any
+
+import torch
+
+from centralized.language.loading import Tokens
+from fedlab.errors import RunError
+from fedlab.models import global_rng
+
+
+def fine_tune(
+    model: Any, texts: list[Tokens], epochs: int, rate: float, size: int, seed: int
+) -> None:
+    """In place, with AdamW in float32: in half precision such small steps round to nothing."""
+    dtype = model.dtype
+    optimizer = torch.optim.AdamW(model.float().train().parameters(), rate, weight_decay=0)
+    with global_rng.seeded(seed):
+        for _ in range(epochs):
+            for batch in torch.randperm(len(texts)).split(size):
+                rows = [torch.tensor(texts[index], device=model.device) for index in batch]
+                labels = torch.nn.utils.rnn.pad_sequence(rows, True, -100)
+                loss = model(labels.clamp_min(0), attention_mask=labels >= 0, labels=labels).loss
+                if not loss.isfinite():
+                    raise RunError("Fine-tuning diverged. Lower method.learning_rate.")
+                loss.backward()
+                optimizer.step()
+                optimizer.zero_grad()
+    model.to(dtype).eval()

@@ -1,0 +1,74 @@
+"""The texts to score, and the reference corpus."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedlab.config.schema import Section
+from fedlab.data import corpora, records
+from fedlab.data.files import require_path, visible_files
+from fedlab.data.text_files import read_own_text
+from fedlab.errors import InputError
+from fedlab.recipes.config import OwnFile
+
+_WORDS, _PASSAGES = 64, 256
+
+
+class DataKeys(Section):
+    path: OwnFile = None
+    text: str | None = None
+    label: str | None = None
+    sheet: str | None = None
+    nonmembers: OwnFile = None
+    reference: OwnFile = None
+    fortunes: bool = False
+
+
+@dataclass(frozen=True)
+class Texts:
+    names: list[Any]  # rows, or the names of files
+    texts: list[str]
+    members: NDArray[np.bool_] | None = None
+
+    def __getitem__(self, indices: Any) -> "Texts":
+        members = None if self.members is None else self.members[indices]
+        return Texts([self.names[i] for i in indices], [self.texts[i] for i in indices], members)
+
+
+def read_texts(path: Path, keys: DataKeys, notes: list[str], labelled: bool = False) -> Texts:
+    """A folder has a text in each file, and a plain file one in each line."""
+    require_path(path)
+    if not path.is_dir() and path.suffix.lower() in records.SUFFIXES:
+        columns = [keys.text] if keys.text else ["text", "input"]
+        grid = records.read_records(path, columns, keys.sheet)
+        notes += grid.notes
+        label = labelled and (keys.label or "label" in grid.columns)
+        members = np.array(records.truths_in(grid, keys.label or "label")) if label else None
+        return Texts(list(grid.rows), records.texts_in(grid, *columns), members)
+    if labelled and keys.label:
+        raise InputError(f"data.label needs a table or JSON lines, and {path} is plain text.")
+    texts = read_own_text(path, notes)
+    named: Any = (
+        enumerate(texts[0].split("\n"), 1)
+        if path.is_file()
+        else zip((file.relative_to(path).as_posix() for file in visible_files(path)), texts)
+    )
+    if not (found := {name: text.strip() for name, text in named if text.strip()}):
+        raise InputError(f"{path} holds no text.")
+    return Texts(list(found), list(found.values()))
+
+
+def from_the_manual(rng: np.random.Generator) -> tuple[Texts, list[str]]:
+    """Passages of Python's manual, and its other passages as the reference."""
+    words = corpora.bundled_text()["prose"][0].split()
+    passages = [" ".join(words[at : at + _WORDS]) for at in range(0, len(words) - _WORDS, _WORDS)]
+    passages = [passages[index] for index in rng.permutation(len(passages))]
+    return Texts(list(range(1, _PASSAGES + 1)), passages[:_PASSAGES]), passages[_PASSAGES:]
+
+
+def read_reference(keys: DataKeys, notes: list[str]) -> list[str]:
+    own = read_texts(Path(keys.reference), keys, notes).texts if keys.reference else []
+    return own + (corpora.fortunes()["en"] if keys.fortunes else [])

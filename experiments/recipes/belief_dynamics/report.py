@@ -1,0 +1,121 @@
+"""A fit's tables, its phase diagram and its curves."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+
+from centralized.belief_dynamics import BeliefFit
+from centralized.belief_dynamics.surfaces import BELIEFS, Array
+from fedlab.findings import Table
+from fedlab.report import plots
+
+PARAMETERS = ("a", "b", "gamma", "alpha")
+
+
+def cell_means(rows: Array) -> tuple[Array, Array, Array]:
+    """The shots, the magnitudes, and the mean of each pair. NaN where there is none."""
+    (shots, n), (magnitudes, m) = (np.unique(column, return_inverse=True) for column in rows.T[:2])
+    sums = np.zeros((2, len(shots), len(magnitudes)))
+    np.add.at(sums[0], (n, m), rows[:, 2])
+    np.add.at(sums[1], (n, m), 1)
+    return shots, magnitudes, sums[0] / np.where(sums[1], sums[1], np.nan)
+
+
+def observed_crossover(shots: Array, y: Array) -> float:
+    """Between the last cell below a half and the first at or above it."""
+    shots, y = shots[~np.isnan(y)], y[~np.isnan(y)]
+    if not (y >= 0.5).any():
+        return np.inf
+    around = slice(max((first := int((y >= 0.5).argmax())) - 1, 0), first + 1)
+    return float(np.interp(0.5, y[around], shots[around]))
+
+
+def tables(fits: dict[str, BeliefFit], rows: Array) -> list[Table]:
+    fit, found = (
+        next(iter(fits.values())),
+        {name: each.diagnostics() for name, each in fits.items()},
+    )
+    own = fit.diagnostics()
+    parameters = [
+        [
+            name,
+            *(f"{getattr(each, p):.3f} ± {found[name].margins[p]:.3f}" for p in PARAMETERS),
+            f"{found[name].interaction_share:.1%}",
+            "yes" if each.identified else "no",
+        ]
+        for name, each in fits.items()
+    ]
+    rivals = [
+        [
+            name,
+            f"{rmse:.4f}",
+            f"{rmse - own.rmse[BELIEFS]:+.4f}",
+            "" if own.r[name] is None else f"{own.r[name]:.3f}",
+        ]
+        for name, rmse in own.rmse.items()
+    ]
+    shots, magnitudes, y = cell_means(rows)
+
+    def count(value: float) -> str:
+        return f"{value:.1f}" if value <= shots[-1] else f"above {shots[-1]:g}"
+
+    crossovers = [
+        [
+            f"{m:g}",
+            count(observed_crossover(shots, column)),
+            count(fit.crossover(m)) if fit.identified else "not identified",
+        ]
+        for m, column in zip(magnitudes, y.T)
+    ]
+    return [
+        Table("The fit", ["Steering", *PARAMETERS, "Interaction", "Identified"], parameters),
+        Table("On held-out magnitudes", ["Model", "RMSE", "Minus that of beliefs", "r"], rivals),
+        Table(
+            "Shots until the behaviour flips", ["Magnitude", "Observed", "Predicted"], crossovers
+        ),
+    ]
+
+
+def _shots_axis(axes: Axes, shots: Array) -> Array:
+    axes.set_xscale("function", functions=(lambda n: np.log1p(np.maximum(n, -0.9)), np.expm1))
+    axes.set_xticks(shots[:: -(-len(shots) // 10)])
+    return np.expm1(np.linspace(np.log1p(shots[0]), np.log1p(shots[-1]), 80))
+
+
+@plots.as_svg
+def phase_diagram(fit: BeliefFit, rows: Array) -> Axes:
+    """The fit is the ground, and the dots are measured."""
+    axes, (shots, magnitudes, y) = plots.new_axes("shots", "magnitude", False), cell_means(rows)
+    n, m = np.meshgrid(_shots_axis(axes, shots), np.linspace(magnitudes[0], magnitudes[-1], 80))
+    colours: Any = {"cmap": "RdBu_r", "vmin": 0, "vmax": 1}
+    axes.contourf(n, m, p := fit.predict(n, m), np.linspace(0, 1, 21), **colours)
+    if p.min() < 0.5 < p.max():
+        axes.contour(
+            n, m, p, [0.5], colors="black", linestyles="solid" if fit.identified else "dotted"
+        )
+    dots = axes.scatter(
+        *np.meshgrid(shots, magnitudes),
+        60,
+        y.T,
+        edgecolors="black",
+        clip_on=False,
+        zorder=3,
+        **colours,
+    )
+    axes.figure.colorbar(dots, ax=axes, label="probability (dots: measured)")
+    return axes
+
+
+@plots.as_svg
+def curves(fit: BeliefFit, rows: Array) -> Axes:
+    axes, (shots, magnitudes, y) = plots.new_axes("shots", "probability", False), cell_means(rows)
+    dense, stride = _shots_axis(axes, shots), -(-len(magnitudes) // 7)
+    colours = colormaps["viridis"](np.linspace(0, 0.9, len(magnitudes)))
+    for m, column, colour in list(zip(magnitudes, y.T, colours))[::stride]:
+        axes.plot(dense, fit.predict(dense, m), color=colour, label=f"m = {m:g}")
+        axes.plot(shots, column, "o", color=colour, ms=4)
+    axes.set_ylim(-0.02, 1.02)
+    axes.legend(fontsize=7, ncols=5, loc="lower center", bbox_to_anchor=(0.5, 1))
+    return axes

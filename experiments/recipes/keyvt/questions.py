@@ -1,0 +1,91 @@
+"""Questions with the scenes that they are about: the user's, or rendered rooms."""
+
+import re
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from centralized.keyvt import read_scene
+from centralized.keyvt.images import opened
+from centralized.keyvt.views import evenly
+from experiments.recipes.keyvt.rooms import room
+from fedlab.config.schema import Count, Section
+from fedlab.data.records import read_records, texts_in
+from fedlab.errors import InputError
+from fedlab.recipes.config import OwnFile
+
+_ROOM_VIEWS, _ANY_SCENE = 20, "What is this?"
+
+
+class DataKeys(Section):
+    path: OwnFile = None
+    question: str | None = None
+    questions: OwnFile = None
+    sheet: str | None = None
+    frames: Count = 64
+    rooms: Count = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    scene: str
+    images: list[Any]
+    poses: Any
+    text: str
+    answers: list[str]  # any of which is right
+
+    def is_right(self, given: str) -> bool:
+        """Whether it holds one of them as whole words."""
+        return any(_words(each) in _words(given) for each in self.answers)
+
+
+def _words(text: str) -> str:
+    return " ".join(["", *re.findall(r"[^\W_]+", text.casefold()), ""])
+
+
+def read_questions(keys: DataKeys, rng: np.random.Generator, notes: list[str]) -> list[Question]:
+    if keys.question and keys.questions:
+        raise InputError("Give data.question or data.questions, not both.")
+    if not keys.path:
+        if keys.question or keys.questions:
+            raise InputError("A question needs data.path, the folder of its scene.")
+        rooms = (room(rng, min(_ROOM_VIEWS, keys.frames)) for _ in range(keys.rooms))
+        return [
+            Question(f"room {n}", images, poses, f"What word is on the {colour} sign?", [word])
+            for n, (images, poses, words) in enumerate(rooms, 1)
+            for colour, word in words.items()
+        ]
+    rows = _rows(keys, notes) if keys.questions else [("", keys.question or _ANY_SCENE, [])]
+    root, names = Path(keys.path), dict.fromkeys(name for name, *_ in rows)
+    scenes = {name: _frames(root / name, keys.frames, notes) for name in names}
+    return [Question((root / name).name, *scenes[name], text, own) for name, text, own in rows]
+
+
+def _rows(keys: DataKeys, notes: list[str]) -> list[tuple[str, str, list[str]]]:
+    grid = read_records(Path(str(keys.questions)), ["question"], keys.sheet)
+    notes += grid.notes
+    texts, has = texts_in(grid, "question"), grid.columns.keys()
+    scenes = (
+        texts_in(grid, "scene", "scene_id") if has & {"scene", "scene_id"} else [""] * len(texts)
+    )
+    answers: Any = [[]] * len(texts)
+    if "answers" in has and all(isinstance(own, list) and own for own in grid.columns["answers"]):
+        answers = [[*map(str, own)] for own in grid.columns["answers"]]
+    elif has & {"answer", "answers"}:
+        answers = [[each] for each in texts_in(grid, "answer", "answers")]
+    return list(zip(map(str.strip, scenes), map(str.strip, texts), answers))
+
+
+def _frames(folder: Path, most: int, notes: list[str]) -> tuple[list[Path], Any]:
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        scene = read_scene(folder)
+    notes += [f"{folder.name}: {each.message}" for each in caught or ()]
+    if len(chosen := evenly(len(scene.images), most)) < len(scene.images):
+        notes.append(f"{folder.name}: {most} of {len(scene.images):,} views. See data.frames.")
+    images = [scene.images[n] for n in chosen]
+    for image in images:
+        opened(image)  # a damaged one is found before the work
+    return images, scene.poses[chosen]

@@ -1,0 +1,192 @@
+"""KeyVT's views and tokens beside simpler choices, on questions about posed images."""
+
+import time
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from centralized.keyvt import ImageTextScorer, VisionModel, select_views
+from centralized.keyvt.answering import budget_of
+from centralized.keyvt.images import opened
+from centralized.keyvt.relevance import asked_of
+from centralized.keyvt.views import Indices, distances, evenly, segments
+from centralized.keyvt.vision import Prompt
+from centralized.language.loading import context_of, require_fit
+from experiments.recipes.keyvt import pictures, questions, tables
+from experiments.recipes.keyvt.questions import Question
+from experiments.recipes.keyvt.selectors import OURS, SELECTORS, coverage_of
+from experiments.recipes.keyvt.tables import UNPRUNED, arm_name
+from experiments.recipes.pretrained import PretrainedKeys, PretrainedRecipe, source_of
+from fedlab.config.schema import Count, Inside, NonNegative, OneOrMore, Positive, Section
+from fedlab.models.hub import Source
+from fedlab.randomness import Stream
+from fedlab.recipes.recipe import Outcome
+from fedlab.recipes.work import Work
+from fedlab.spreadsheets import csv_text
+
+
+class Options(Section):
+    views: Count = 8
+    keep: Annotated[tuple[Inside, ...], Field(min_length=1), OneOrMore] = (0.5, 0.25)
+    translation_weight: NonNegative = 1
+    bin_width: Positive = 1
+    max_new_tokens: Count = 16
+    batch_size: Count = 4
+    baselines: bool = True
+
+
+class ModelKeys(Section):
+    source: Source = "HuggingFaceTB/SmolVLM-256M-Instruct"
+
+
+class ScorerKeys(Section):
+    source: Source = None
+
+
+class Selection(PretrainedRecipe):
+    writes = ("answers.csv",)
+
+    class Keys(PretrainedKeys):
+        method: Options
+        data: questions.DataKeys
+        model: ModelKeys
+        scorer: ScorerKeys
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self.stream, options = Stream.of(config.seed), config.method
+        if config.data.path:
+            self.note_unused("there is a data.path", "data.rooms")
+        rng = self.stream.child("data").generator()
+        self.questions = questions.read_questions(config.data, rng, self.notes)
+        self.scorer: Callable[..., Any] = partial(asked_of, self.model, progress=False)
+        if config.scorer.source:
+            placing = {"device": config.device, "dtype": config.dtype}
+            self.scorer = ImageTextScorer(config.scorer.source, **placing)
+        for question in self.questions:
+            self.model.require_plain(question.text)
+        longest = max(self.questions, key=lambda question: len(question.text))
+        shown = [opened(each) for each in longest.images[: options.views]]
+        length = self.model.inputs(shown, longest.text)["input_ids"].shape[1]
+        what = f"Lower method.views. The unpruned prompt for {longest.text!r} with its answer"
+        require_fit(self.model.model, length + options.max_new_tokens, what)
+
+    @cached_property
+    def model(self) -> Any:
+        keys = self.config
+        options = {"device": keys.device, "dtype": keys.dtype, "batch_size": keys.method.batch_size}
+        return VisionModel(source_of(keys), **options)
+
+    def run(self, work: Work) -> Outcome:
+        jobs = {n: partial(self._ask, n, each) for n, each in enumerate(self.questions)}
+        found, options = list(self.parts(work, "Questions", jobs).values()), self.config.method
+        arms = [arm for arm in found[0]["trials"] if all(arm in each["trials"] for each in found)]
+        trials = {
+            arm: {key: [each["trials"][arm][key] for each in found] for key in first}
+            for arm, first in found[0]["trials"].items()
+            if arm in arms
+        }
+        lines = [
+            [question.scene, question.text, arm, own["text"], " ".join(map(str, own["views"]))]
+            for question, each in zip(self.questions, found)
+            for arm, own in each["trials"].items()
+        ]
+        work.write(
+            "answers.csv", csv_text([["scene", "question", "by", "answer", "views"], *lines])
+        )
+        first, ours = self.questions[0], trials[arm_name(OURS, options.keep[0])]
+        has_answers = bool(first.answers)
+        metrics = {"accuracy": np.mean(ours["right"])} if has_answers else {}
+        metrics |= {"transport_cost": np.mean(ours["cost"]), "kl": np.mean(ours["divergence"])}
+        shown = [
+            tables.answers(trials, has_answers),
+            tables.coverage(trials),
+            tables.savings(trials),
+        ]
+        text = (
+            f"{self.model.name} on {len(found)} questions, each from {options.views} key views "
+            f"that {self.config.scorer.source or 'the model itself'} finds relevant. To "
+            f"{first.text!r} it says {ours['text'][0]!r}. Scoring the views took "
+            f"{sum(each['scoring'] for each in found):.0f} s in all, which pruning does not save. "
+            "Intervals are 95%, over questions."
+        )
+        return Outcome(
+            text, metrics | {"tokens": np.mean(ours["tokens"])}, shown, self._charts(found[0])
+        )
+
+    def _ask(self, number: int, question: Question) -> dict[str, Any]:
+        options, count = self.config.method, len(question.images)
+        relevance, scoring = _timed(self.scorer, question.images, question.text)
+        geometry = options.model_dump(include={"translation_weight", "bin_width"})
+        key_views: Any = partial(select_views, question.poses, relevance, **geometry)
+        prompt = self._prompt(question, views := key_views(options.views))
+        trials = {UNPRUNED: self._trial(question, views, prompt)}
+        seed = self.stream.child("tokens").child(number).seed()
+        for keep in options.keep:
+            for name, select in SELECTORS.items():
+                if name == OURS or options.baselines:
+                    budget = budget_of(len(prompt.visual), keep)
+                    kept, choosing = _timed(select, prompt.visual, budget, seed)
+                    trial = self._trial(question, views, prompt.keeping(kept))
+                    trial |= {"keep": keep, "kept": kept, "choosing": choosing}
+                    trials[arm_name(name, keep)] = trial | coverage_of(prompt.visual, kept)
+        others = {
+            "Evenly spaced views": evenly(count, options.views),
+            "Most relevant views": np.sort(np.argsort(-relevance, kind="stable")[: options.views]),
+            **{
+                f"{100 * keep:g}% as many key views": key_views(budget_of(len(views), keep))
+                for keep in options.keep
+            },
+            "All views": np.arange(count),
+        }
+        room = context_of(self.model.model) - options.max_new_tokens
+        for name, own in others.items() if options.baselines else ():
+            if len((whole := self._prompt(question, own)).embeddings) <= room:
+                trials[name] = self._trial(question, own, whole)
+        unpruned = trials[UNPRUNED]["log_probs"]
+        for trial in trials.values():
+            gaps = (unpruned - trial.pop("log_probs")).nan_to_num(0)
+            trial["divergence"] = max(0, float(unpruned.exp() @ gaps))
+        sizes = [len(each) for each in self.model.features([question.images[n] for n in views])]
+        return {"trials": trials, "relevance": relevance, "scoring": scoring, "sizes": sizes}
+
+    def _prompt(self, question: Question, views: Indices) -> Prompt:
+        return self.model.prompt([question.images[n] for n in views], question.text)
+
+    def _trial(self, question: Question, views: Indices, prompt: Prompt) -> dict[str, Any]:
+        text, logits, reading = self.model.generate(prompt, self.config.method.max_new_tokens)
+        return {
+            "text": text,
+            "right": question.is_right(text),
+            "views": views,
+            "tokens": len(prompt.visual),
+            "choosing": 0.0,
+            "reading": reading,
+            "log_probs": logits.double().log_softmax(0),
+        }
+
+    def _charts(self, found: dict[str, Any]) -> dict[str, str]:
+        question, options = self.questions[0], self.config.method
+        trial, sizes = found["trials"][arm_name(OURS, min(options.keep))], found["sizes"]
+        masks = np.split(np.isin(np.arange(sum(sizes)), trial["kept"]), np.cumsum(sizes)[:-1])
+        parts = segments(
+            distances(question.poses, "w2c", options.translation_weight), options.bin_width
+        )
+        crops = bool(getattr(self.model.processor.image_processor, "do_center_crop", False))
+        return {
+            f"Key views for: {question.text}": pictures.choice(
+                question.poses, parts, found["relevance"], trial["views"]
+            ),
+            f"Their key tokens, {100 * min(options.keep):g}% kept": pictures.patches(
+                question.images, trial["views"], masks, crops
+            ),
+        }
+
+
+def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    """The results are on the CPU, so a GPU has finished when they are there."""
+    start = time.perf_counter()
+    return function(*arguments), time.perf_counter() - start

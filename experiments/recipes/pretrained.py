@@ -1,0 +1,62 @@
+"""What the recipes on pretrained models share: their keys, their model, and parts that resume."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import Field
+
+from centralized.language import LanguageModel
+from centralized.language.loading import fingerprint
+from fedlab.config.schema import Section
+from fedlab.errors import InputError
+from fedlab.models.hub import Source
+from fedlab.recipes.config import RecipeConfig
+from fedlab.recipes.recipe import Recipe
+from fedlab.recipes.work import Work
+
+Name = TypeVar("Name")
+Result = TypeVar("Result")
+SMALL_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+class ModelKeys(Section):
+    source: Source = SMALL_CHAT_MODEL
+
+
+class PretrainedKeys(RecipeConfig):
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+
+
+def source_of(config: Any) -> str:
+    if not config.model.source:
+        raise InputError("model.source should name a model or its folder.")
+    return config.model.source
+
+
+def load_model(config: Any, source: Any = None) -> LanguageModel:
+    return LanguageModel(source or source_of(config), device=config.device, dtype=config.dtype)
+
+
+def chunks(items: Sequence[Result], size: int) -> dict[int, Sequence[Result]]:
+    return {start: items[start : start + size] for start in range(0, len(items), size)}
+
+
+class PretrainedRecipe(Recipe):
+    @cached_property
+    def model(self) -> Any:
+        return load_model(self.config)
+
+    def parts(
+        self, work: Work, stage: str, jobs: Mapping[Name, Callable[[], Result]]
+    ) -> dict[Name, Result]:
+        """In this process, which holds the model. Parts from other weights are not reused."""
+        mark = fingerprint(self.model.model)
+        done = work.parts_here(stage, {(mark, name): job for name, job in jobs.items()})
+        return {name: result for (_, name), result in done.items()}
+
+    def each(
+        self, work: Work, stage: str, job: Callable[[Any], Result], items: Mapping[Name, Any]
+    ) -> dict[Name, Result]:
+        return self.parts(work, stage, {name: partial(job, item) for name, item in items.items()})

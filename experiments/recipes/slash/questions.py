@@ -1,0 +1,121 @@
+"""Yes-or-no questions about graphs: random ones, the user's own, or molecules."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from centralized.slash import serialize, serialize_molecule
+from fedlab.config.schema import Count, Section
+from fedlab.data.records import read_records, texts_in, truths_in
+from fedlab.data.tables.grids import Grid, plain
+from fedlab.errors import InputError, listing
+from fedlab.recipes.config import OwnFile
+
+_NODES, _ASKED = 12, 2  # of each task and answer, about each graph
+
+
+class DataKeys(Section):
+    path: OwnFile = None
+    graphs: Count = 40  # or the most that are taken from the file
+    label: str | None = None
+    question: str | None = None
+    directed: bool = False
+    sheet: str | None = None
+
+
+@dataclass(frozen=True)
+class Question:
+    graph: str
+    text: str
+    is_true: bool
+    task: str = ""
+
+    @property
+    def prompt(self) -> str:
+        return f"{self.graph}\n{self.text} Answer Yes or No."
+
+
+def _graph_text(edges: Any, directed: bool) -> str:
+    kind = "a directed" if directed else "an undirected"
+    return f"Here are the edges of {kind} graph: {serialize(edges, directed)}"
+
+
+def random_graph(rng: np.random.Generator) -> list[Question]:
+    """Two components of six nodes, with each edge listed from both ends.
+
+    Both tasks are balanced in every graph. A No to an edge names two nodes of one component, and a
+    Yes to a path two that share no edge, so neither task answers the other.
+    """
+    while True:
+        side = rng.permutation(_NODES) % 2
+        upper = np.triu((side[:, None] == side) & (rng.random((_NODES, _NODES)) < 0.6), 1)
+        linked, together = upper | upper.T, np.triu(side[:, None] == side, 1)
+        if connected_components(linked)[0] == 2 and (together & ~linked).sum() >= _ASKED:
+            break
+    graph, questions = _graph_text(np.argwhere(linked), False), []
+    for task, is_true, pairs in (
+        ("edge", True, upper),
+        ("edge", False, together & ~linked),
+        ("path", True, together & ~linked),
+        ("path", False, np.triu(side[:, None] != side)),
+    ):
+        for u, v in rng.choice(np.argwhere(pairs), _ASKED, replace=False):
+            link = "an edge" if task == "edge" else "a path"
+            text = f"Is there {link} between node {u} and node {v}?"
+            questions.append(Question(graph, text, is_true, task))
+    return questions
+
+
+def read_graphs(keys: DataKeys, rng: np.random.Generator, notes: list[str]) -> list[list[Question]]:
+    """The questions about each graph, with the graphs in random order."""
+    if not keys.path:
+        return [random_graph(rng) for _ in range(keys.graphs)]
+    grid = read_records(Path(keys.path), ("edges", "smiles"), keys.sheet)
+    notes += grid.notes
+    others = [name for name in grid.columns if name not in ("edges", "smiles", "question")]
+    labels = [keys.label] if keys.label else others if len(others) == 1 else ["answer", "label"]
+    if not keys.label and not set(labels) & set(others):
+        raise InputError(f"Name the answers' column with data.label: one of {listing(others)}.")
+    if not keys.question and "question" not in grid.columns:
+        raise InputError(f"{grid.path} has no column question. Give one for all as data.question.")
+    truths = truths_in(grid, *labels)
+    texts = [keys.question] * len(truths) if keys.question else texts_in(grid, "question")
+    graphs = _molecules(grid, notes) if "smiles" in grid.columns else _edge_lists(grid, keys)
+    by_graph: dict[str, list[Question]] = {}
+    for index, graph in graphs.items():
+        by_graph.setdefault(graph, []).append(Question(graph, texts[index], truths[index]))
+    groups = list(by_graph.values())
+    if len(groups) > keys.graphs:
+        notes.append(f"{keys.graphs} of the {len(groups):,} graphs are drawn: see data.graphs.")
+    return [groups[index] for index in rng.permutation(len(groups))[: keys.graphs]]
+
+
+def _molecules(grid: Grid, notes: list[str]) -> dict[int, str]:
+    found, faulty = {}, []
+    for index, smiles in enumerate(grid.columns["smiles"]):
+        try:
+            found[index] = f"Here is a molecule. {serialize_molecule(smiles)}"
+        except InputError as error:
+            if "RDKit" in str(error):
+                raise
+            faulty.append(grid.rows[index])
+    if faulty:
+        notes.append(f"Rows {listing(faulty)} hold no molecule with bonds, and are left out.")
+    return found
+
+
+def _edge_lists(grid: Grid, keys: DataKeys) -> dict[int, str]:
+    found = {}
+    for index, cell in enumerate(grid.columns[plain("edges")]):
+        try:
+            brackets = str.maketrans("()'", '[]"')  # as Python prints them
+            edges = json.loads(cell.translate(brackets)) if isinstance(cell, str) else cell
+            found[index] = _graph_text(edges, keys.directed)
+        except (ValueError, TypeError) as error:
+            cause = error if isinstance(error, InputError) else "It should be like [[0,1],[1,2]]."
+            raise InputError(f"{grid.at(index, 'edges')}: {cause}") from None
+    return found

@@ -1,0 +1,214 @@
+"""SLASH on yes-or-no questions, beside the unedited model and three other edits."""
+
+import warnings
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from centralized.language.loading import require_fit
+from centralized.language.scoring import answer_log_probs
+from centralized.slash import Plan, calibration, sawtooth, sharpen
+from centralized.slash.attention import patched, shape_of, sharpened, sharpening
+from centralized.slash.plan import Strength
+from experiments.recipes.pretrained import ModelKeys, PretrainedKeys, PretrainedRecipe, chunks
+from experiments.recipes.slash import pictures, questions
+from fedlab import ranking
+from fedlab.config.schema import Count, Inside, OneOrMore, Section
+from fedlab.errors import InputError
+from fedlab.findings import Table
+from fedlab.randomness import Stream
+from fedlab.recipes.recipe import Outcome
+from fedlab.recipes.work import Work
+from fedlab.spreadsheets import csv_text
+
+_PLAIN, _OURS, _OTHER_COLUMN = "Unedited", "SLASH", "The column after the sink"
+_FIXED, _CALIBRATION_GRAPHS, _GRAPHS_IN_A_PART = 0.6, 10, 8
+
+
+class Options(Section):
+    granularity: calibration.Granularity = "layer"
+    gammas: Annotated[tuple[Strength, ...], Field(min_length=1), OneOrMore] = (
+        0.2,
+        0.4,
+        0.6,
+        0.8,
+        1,
+    )
+    tuning: Inside = 0.25
+    batch_size: Count = 8
+    baselines: bool = True
+
+
+class Sharpening(PretrainedRecipe):
+    writes = ("plan.json", "scores.csv")
+
+    class Keys(PretrainedKeys):
+        method: Options
+        data: questions.DataKeys
+        model: ModelKeys
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self.stream = Stream.of(config.seed)
+        if not config.data.path:
+            unused = (f"data.{key}" for key in ("label", "question", "directed", "sheet"))
+            self.note_unused("there is no data.path", *unused)
+        graphs = questions.read_graphs(
+            config.data, self.stream.child("data").generator(), self.notes
+        )
+        cut = round(config.method.tuning * len(graphs))
+        self.tuning, self.test = graphs[:cut], graphs[cut:]
+        for name, own in (("tuning", self.tuning), ("test", self.test)):
+            if len(own) < 2 or len({q.is_true for each in own for q in each}) < 2:
+                raise InputError(
+                    f"The {len(own)} graphs for {name} are too few to hold a Yes and a No."
+                )
+        for question in (q for each in graphs for q in each):
+            length = len(self.model.encode(self.model.chat(question.prompt)))
+            require_fit(self.model.model, length + 1, f"The prompt for {question.text!r}")
+        with sharpen(self.model, Plan({0: [0]})):  # which refuses what it does not support
+            pass
+        # Always random graphs: the choice needs long spans, which molecules lack, and no label.
+        rng = self.stream.child("calibration").generator()
+        prompts = [questions.random_graph(rng)[0].prompt for _ in range(_CALIBRATION_GRAPHS)]
+        self.calibration = calibration.read_graphs(self.model, [*map(self.model.chat, prompts)])
+
+    def run(self, work: Work) -> Outcome:
+        options, (layers, heads) = self.config.method, shape_of(self.model.model)
+        tables = self.each(
+            work,
+            "Calibration",
+            lambda graph: calibration.measure(self.model, graph[0], graph[1], options.granularity),
+            dict(enumerate(self.calibration)),
+        )
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            plan = calibration.choose(np.mean(list(tables.values()), 0), heads)
+        self.notes += [str(each.message) for each in caught or ()]
+        trials = {f"{gamma:g}": replace(plan, gamma=gamma) for gamma in options.gammas}
+        scores, right = {}, [q.is_true for each in self.tuning for q in each]
+        if len(trials) > 1:
+            found = self._margins(work, "Tuning", self.tuning, trials)
+            scores = {
+                trials[n].gamma: calibration.balanced_accuracy(m > 0, right)
+                for n, m in found.items()
+            }
+        plan = replace(plan, gamma=calibration.best_gamma(scores) if scores else options.gammas[0])
+        plan.save(work.folder / "plan.json")
+
+        arms: dict[str, Plan | None] = {_PLAIN: None, _OURS: plan}
+        if plan.gamma == 1:  # the other edits would be no edits
+            arms[f"SLASH at {_FIXED}"] = plan = replace(plan, gamma=_FIXED)
+        if options.baselines:
+            others = self.stream.child("layers").generator().permutation(layers).tolist()
+            arms |= {
+                "Every layer": Plan({n: list(range(heads)) for n in range(layers)}, plan.gamma),
+                "As many random layers": Plan(dict(zip(others, plan.heads.values())), plan.gamma),
+                _OTHER_COLUMN: plan,
+            }
+        margins = self._margins(work, "Questions", self.test, arms)
+        view = self.parts(work, "Picture", {"view": partial(self._view, plan)})["view"]
+        return self._outcome(work, arms, margins, scores, view)
+
+    def _margins(self, work: Work, stage: str, graphs: Any, arms: Any) -> dict[str, Any]:
+        """log P(Yes) - log P(No) for each question."""
+
+        def job(arm: str, own: Any) -> Any:
+            model, plan, prompts = self.model, arms[arm], [q.prompt for each in own for q in each]
+            edit: Any = sharpen(model, plan) if plan and plan.gamma < 1 else nullcontext()
+            if arm == _OTHER_COLUMN:
+                cut = sharpening(model.model, plan)
+                edit = patched(model.model, plan.heads, lambda n, p, sink: cut(n, p, sink + 1))
+            with edit:
+                answers, size = [("Yes", "No")] * len(prompts), self.config.method.batch_size
+                return answer_log_probs(model, [*map(model.chat, prompts)], answers, size) @ [1, -1]
+
+        parts = chunks(graphs, _GRAPHS_IN_A_PART)
+        jobs = {(arm, at): partial(job, arm, own) for arm in arms for at, own in parts.items()}
+        done = self.parts(work, stage, jobs)
+        return {arm: np.concatenate([done[arm, at] for at in parts]) for arm in arms}
+
+    def _view(self, plan: Plan) -> dict[str, Any]:
+        """Of the most concentrated among the chosen, on the first graph of the calibration."""
+        (tokens, spans), scores = self.calibration[0], plan.concentration
+        cells = [(n, h) for n, own in plan.heads.items() for h in own if h < len(scores[n])]
+        layer, head = max(cells, key=lambda cell: scores[cell[0]][cell[1]])
+        shown = slice(None) if self.config.method.granularity == "layer" else slice(head, head + 1)
+
+        def keep(n: int, maps: Tensor) -> Tensor | None:
+            return maps[None, shown].float().cpu() if n == layer else None
+
+        before = calibration.look(self.model, tokens, keep)[layer]
+        both = [p[0].mean(0) for p in (before, sharpened(before, torch.zeros(1), plan.gamma))]
+        within = slice(spans[0][0], spans[-1][1])
+        halfway = [(start + end) // 2 for start, end in spans]
+        moved = list(zip([within.start, *halfway], [*halfway, within.stop]))
+        return {
+            "layer": layer,
+            "maps": [
+                m[within, within].numpy() for m in (sawtooth.adjacency(spans, len(tokens)), *both)
+            ],
+            "sink": [float(m[within, 0].mean()) for m in both],
+            "scores": [float(sawtooth.sawtooth_score(both[0], own)) for own in (spans, moved)],
+        }
+
+    def _outcome(self, work: Work, arms: Any, margins: Any, scores: Any, view: Any) -> Outcome:
+        asked = [(number, q) for number, each in enumerate(self.test) for q in each]
+        right, tasks = np.array([q.is_true for _, q in asked]), np.array([q.task for _, q in asked])
+        weights = ranking.resamples(right, [number for number, _ in asked], self.config.seed)
+        areas = {arm: ranking.auroc(own, right, weights) for arm, own in margins.items()}
+        hits = {arm: weights @ ((m > 0) == right) / weights.sum(1) for arm, m in margins.items()}
+        rows = [
+            [
+                arm,
+                f"{plan.gamma:g}" if plan else "",
+                ranking.with_interval(areas[arm]),
+                ranking.with_interval(areas[arm] - areas[_PLAIN], "+.3f") if plan else "",
+                ranking.with_interval(hits[arm]),
+                f"{np.mean(margins[arm] > 0):.2f}",
+            ]
+            for arm, plan in arms.items()
+        ]
+        rows.append(
+            ["The commoner answer", "", "0.5", "", f"{max(right.mean(), 1 - right.mean()):.3f}", ""]
+        )
+        columns = ["Edit", "Gamma", "AUROC", "Minus unedited", "Accuracy", "Says Yes"]
+        tables = [Table("Test questions", columns, rows)]
+        if len(kinds := np.unique(tasks).tolist()) > 1:
+            rows = [
+                [
+                    arm,
+                    *(
+                        ranking.with_interval(ranking.auroc(m, right, weights * (tasks == k)))
+                        for k in kinds
+                    ),
+                ]
+                for arm, m in margins.items()
+            ]
+            tables.append(Table("AUROC by task", ["Edit", *kinds], rows))
+        if scores:
+            row = ["Balanced accuracy", *(f"{score:.3f}" for score in scores.values())]
+            tables.append(Table("Tuning", ["Gamma", *(f"{gamma:g}" for gamma in scores)], [row]))
+        columns = ["C", "C, with the bounds moved half a span", "Sink's mass", "Sharpened"]
+        row = [f"{value:.2f}" for value in (*view["scores"], *view["sink"])]
+        tables.append(Table(f"Layer {view['layer']}, on one graph", columns, [row]))
+        lines = [[n, q.text, int(q.is_true), *m] for (n, q), *m in zip(asked, *margins.values())]
+        work.write("scores.csv", csv_text([["graph", "question", "answer", *margins], *lines]))
+        plan = arms[_OURS]
+        text = (
+            f"{self.model.name} on {len(asked)} questions about {len(self.test)} graphs, by "
+            f"log P(Yes) - log P(No). {len(self.tuning)} other graphs are for choosing gamma, and "
+            f"random ones chose heads in the layers {', '.join(map(str, plan.heads))}. Intervals "
+            "are 95%, by a paired bootstrap over graphs."
+        )
+        metrics = {"auroc": areas[_OURS][0], "accuracy": hits[_OURS][0], "gamma": plan.gamma}
+        charts = {
+            f"Layer {view['layer']}, on the edges' tokens": pictures.maps(*view["maps"]),
+            "The choice": pictures.choice(plan),
+        }
+        return Outcome(text, metrics | {"unedited_auroc": areas[_PLAIN][0]}, tables, charts)
