@@ -79,6 +79,21 @@ RECIPES = {
     ],
 }
 
+PRETRAINED = {
+    "slash": ["method=slash", "method.gammas=[0.3,0.6]"],
+    "belief_dynamics": [
+        *("method=belief_dynamics", "method.shots=[0,1]", "method.magnitudes=[-1,0,1]"),
+        *("method.contexts=2", "method.queries=1", "method.pairs=2", "method.validation=2"),
+        *("method.layers=1", "method.baselines=false"),
+    ],
+    "aeca": ["method=aeca"],
+    "bg_mcts": ["method=bg_mcts", "method.budgets=600", "data.runs=6"],
+    "keyvt": [
+        *("method=keyvt", "method.views=2", "method.keep=0.25", "method.max_new_tokens=2"),
+        "data.frames=3",
+    ],
+}
+
 
 def custom(name):
     return ["model=custom", f"model.factory={ZOO}:{name}"]

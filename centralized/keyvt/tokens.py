@@ -84,14 +84,14 @@ def select_tokens(
 
 def transport_cost(features: ArrayLike, kept: ArrayLike) -> float:
     """The least mean 1 - cos with which all tokens spread evenly over the kept ones."""
-    from scipy.optimize import linear_sum_assignment
-
+    try:
+        import ot
+    except ImportError:
+        raise InputError("This needs POT. In the clone: pip install -e '.[language]'") from None
     tokens, kept = unit_rows(features), np.asarray(kept)
     are_indices = kept.dtype.kind in "iu" and kept.ndim == 1 and len(kept)
     if not are_indices or kept.min() < 0 or kept.max() >= len(tokens):
         raise InputError(f"The kept tokens should be a list of indices below {len(tokens)}.")
     cost = (1 - tokens @ tokens[kept.tolist()].T).clamp_min(0)
-    if len(tokens) % len(kept) or len(tokens) > 4096:  # no assignment, or a slow one
-        return float((sinkhorn(cost, 0.002, 3000, 1e-3) * cost).sum())
-    square = cost.repeat(1, len(tokens) // len(kept)).double().cpu().numpy()
-    return float(square[linear_sum_assignment(square)].mean())
+    # Exact: Sinkhorn at a small epsilon stops short, and then understates the cost.
+    return float(ot.emd2([], [], cost.double().cpu().numpy(), numItermax=2**31 - 1))

@@ -4,6 +4,8 @@ import os
 import time
 from typing import Any
 
+import httpx
+
 from centralized.language.loading import chat_text
 from fedlab.errors import InputError, RunError, describe
 from fedlab.models.hub import from_hub
@@ -28,9 +30,13 @@ class Server:
     ) -> None:
         if not str(url).startswith(("http://", "https://")):
             raise InputError(f"The server's address should begin with http:// or https://: {url}")
-        self.url, self.model, self._timeout = url.rstrip("/"), model, timeout
+        self.url, self.model = url.rstrip("/"), model
         key = api_key or os.environ.get("FEDLAB_API_KEY")
-        self._headers = {"Authorization": f"Bearer {key}"} if key else {}
+        self._options: dict[str, Any] = {
+            "headers": {"Authorization": f"Bearer {key.strip()}"} if key else {},
+            "timeout": timeout,
+            "verify": httpx.create_ssl_context(),  # once, since it takes longer than a short step
+        }
         is_named = isinstance(tokenizer, str | os.PathLike)
         self.tokenizer = from_hub("AutoTokenizer", os.fspath(tokenizer)) if is_named else tokenizer
 
@@ -58,12 +64,10 @@ class Server:
         raise RunError(f"{self.url} gave no text with usage.completion_tokens: {str(reply)[:200]}")
 
     def _post(self, route: str, body: dict[str, Any]) -> Any:
-        import httpx
-
         url = f"{self.url}/{route}"
         try:
             for wait in (*_WAITS, None):
-                reply = httpx.post(url, json=body, headers=self._headers, timeout=self._timeout)
+                reply = httpx.post(url, json=body, **self._options)
                 if reply.status_code not in _BUSY or wait is None:
                     break
                 time.sleep(wait)

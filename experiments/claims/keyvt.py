@@ -128,7 +128,7 @@ def cost_bounds_the_nearest_distance(seed: Seed = 0, draws: Count = 20) -> Evide
     return Evidence(
         "least excess",
         nearest,
-        low=-1e-3,
+        low=-1e-6,
         control=blind,
         control_name="the mean distance to all kept tokens",
     )

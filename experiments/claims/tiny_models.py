@@ -12,7 +12,7 @@ ARCHITECTURES = ("gpt2", "llama", "gpt_neox")
 VISION_ARCHITECTURES = ("llava", "idefics3")
 _SIZES = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 4}
 _SPECIAL = ("<s>", "</s>", "<image>")
-_VISION_TEMPLATE = (
+VISION_TEMPLATE = (
     "{% for part in messages[0].content %}{{ '<image>,' if part.type == 'image' else part.text }}"
     "{% endfor %}:"
 )
@@ -57,7 +57,7 @@ def vision_model(architecture: str, seed: int = 0) -> tuple[Any, Any]:
     """A model with 16 tokens for each image, and its processor."""
     transformers, text = import_transformers(), text_config("llama", vocab_size=320)
     eyes = _SIZES | {"intermediate_size": 32, "image_size": 32, "patch_size": 8}
-    shared = {"tokenizer": byte_tokenizer(), "chat_template": _VISION_TEMPLATE}
+    shared = {"tokenizer": byte_tokenizer(), "chat_template": VISION_TEMPLATE}
     if architecture == "llava":
         sight = {"vision_config": transformers.CLIPVisionConfig(**eyes), "image_token_index": 2}
         processor = transformers.LlavaProcessor(

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from centralized.keyvt import ImageTextScorer, VisionModel, select_views
+from centralized.keyvt import ImageTextScorer, VisionModel, select_views, transport_cost
 from centralized.keyvt.answering import budget_of
 from centralized.keyvt.images import opened
 from centralized.keyvt.relevance import asked_of
@@ -58,6 +58,7 @@ class Selection(PretrainedRecipe):
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         self.stream, options = Stream.of(config.seed), config.method
+        transport_cost(np.eye(1), [0])  # which says if POT is missing
         if config.data.path:
             self.note_unused("there is a data.path", "data.rooms")
         rng = self.stream.child("data").generator()

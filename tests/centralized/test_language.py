@@ -1,0 +1,129 @@
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from centralized.language import LanguageModel
+from centralized.language.answers import canonical, final_answer, stated_answer
+from centralized.language.generating import Generator
+from centralized.language.scoring import answer_log_probs
+from experiments.claims import tiny_models
+from fedlab import InputError
+from tests.pretrained import ARCHITECTURES, folder_of, language_model, log_probs
+
+MODELS = [(name, {}) for name in ARCHITECTURES] + [
+    ("bloom", {}),
+    ("mistral", {"sliding_window": 5}),
+]
+EVERY_MODEL = pytest.mark.parametrize(("name", "changes"), MODELS, ids=[name for name, _ in MODELS])
+
+
+@EVERY_MODEL
+def test_answers_score_as_in_a_plain_pass_whatever_is_shared_or_batched(name, changes):
+    model, shared = language_model(name, **changes), "a long beginning that they have in common, "
+    prompts = [shared + "one", "alone", shared + "and two", shared * 2, "x", shared + "one"]
+    answers = ["Y", "No", "maybe so"]
+    pairs = [[model.answered(prompt, answer) for answer in answers] for prompt in prompts]
+    expected = [[log_probs(model, p + a)[-len(a) :].sum() for p, a in own] for own in pairs]
+    for size in (1, 4):
+        found = answer_log_probs(model, prompts, [answers] * len(prompts), size)
+        np.testing.assert_allclose(found, expected, atol=2e-4)
+
+
+def test_a_shared_beginning_is_read_once():
+    model, read = language_model("llama"), []
+    embedding = model.model.get_input_embeddings()
+    with embedding.register_forward_hook(lambda _, ids, __: read.append(ids[0].numel())):
+        answer_log_probs(model, ["a" * 200 + end for end in "bcdefg"], [("Y", "N")] * 6)
+    assert 200 < sum(read) < 230
+
+
+@EVERY_MODEL
+def test_greedy_steps_are_those_of_generate_also_after_another_prefix(name, changes):
+    model = language_model(name, **changes)
+    generate = Generator(model, temperature=0)
+    for text in ("the first prefix", "the first other", "the first otherwise", "x"):
+        ids = torch.tensor([model.encode(text)])
+        expected = model.model.generate(ids, max_new_tokens=4, do_sample=False, use_cache=False)
+        (found,) = generate(model.encode(text), 1, 4, lambda _: False)
+        assert found.tokens == expected[0, ids.shape[1] :].tolist()
+
+
+def test_samples_that_stop_at_different_times_keep_their_own_probabilities():
+    model, state = language_model("llama"), torch.get_rng_state()
+    prefix = model.encode("begin")
+    found = Generator(model, seed=1)(prefix, 6, 9, lambda tokens: tokens[-1] % 4 == 0)
+    assert len({len(each.tokens) for each in found}) > 2
+    for each in found:
+        own = log_probs(model, prefix + each.tokens)[-len(each.tokens) :]
+        assert each.log_prob == pytest.approx(float(own.sum()), abs=1e-4)
+    assert torch.get_rng_state().equal(state)
+
+
+def test_samples_follow_the_tempered_nucleus():
+    model = language_model("gpt2")
+    p = (model.logits([[5, 6]], 1)[0, 0] / 0.5).softmax(0).numpy()
+    nucleus = np.argsort(-p)[: np.searchsorted(np.cumsum(np.sort(p)[::-1]), 0.6) + 1]
+    drawn = [each.tokens[0] for each in Generator(model, 0.5, 0.6)([5, 6], 2000, 1, bool)]
+    shares = np.bincount(drawn, minlength=len(p)) / 2000
+    assert set(drawn) == set(nucleus)
+    np.testing.assert_allclose(shares[nucleus], p[nucleus] / p[nucleus].sum(), atol=0.04)
+
+
+def test_a_folder_loads_in_the_type_that_is_asked_for_and_a_model_keeps_its_mode():
+    folder = folder_of(language_model("gpt2"))
+    assert LanguageModel(folder, dtype="bfloat16").model.dtype == torch.bfloat16
+    model = LanguageModel(Path(folder), device="cpu")
+    model.model.train()
+    assert model.logits([[3, 4]], 2).equal(language_model("gpt2").logits([[3, 4]], 2))
+    assert model.model.training
+
+
+def test_what_is_no_whole_causal_model_is_refused():
+    import transformers
+
+    Path("empty").mkdir()
+    with pytest.raises(InputError, match="Cannot load the model empty"):
+        LanguageModel("empty")
+    with pytest.raises(InputError, match="no causal language model"):
+        LanguageModel(torch.nn.Linear(1, 1))
+    bert = transformers.BertLMHeadModel(tiny_models.text_config("bert"))
+    with pytest.raises(InputError, match="reads later tokens"):
+        LanguageModel(bert, tiny_models.byte_tokenizer())
+    language_model("llama").model.model.save_pretrained("headless")
+    with pytest.raises(InputError, match=r"lm_head\.weight would be random"):
+        LanguageModel("headless")
+    with pytest.raises(InputError, match="1,032 tokens, and the model reads at most 1,024"):
+        answer_log_probs(language_model("gpt2"), ["a" * 1030], [("Y", "N")])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (r"so \boxed{1{,}000} eggs, not 3", "1000"),
+        (r"\boxed{2} or \boxed{\frac{6}{4}} or \boxed{", "3/2"),
+        (r"\boxed{-\frac{1}{2}}", "-1/2"),
+        (r"\boxed{\$18.00 \text{ dollars}}", "18"),
+        (r"\boxed{2 million}", "2million"),
+        (r"\boxed{2 x}", "2x"),
+        (r"\boxed{1\frac{1}{2}}", "1 1/2"),
+        ("She has $2,125.", "2125"),
+        ("It is 10-4", "4"),
+        ("It is -$4.50.\nStep 3", "-9/2"),
+        ("Take 1,2,34", "34"),
+        (r"Step 1: no idea \boxed{}", None),
+    ],
+)
+def test_final_answers(text, expected):
+    assert final_answer(text) == expected
+
+
+@given(st.integers(-(10**9), 10**9))
+def test_spellings_of_one_number_agree(cents):
+    text = f"{cents / 100:,.2f}"
+    found = {canonical(text), stated_answer(f"3 + 4\n#### {text}"), final_answer(f"It is {text}.")}
+    assert found == {str(Fraction(cents, 100))}
