@@ -33,10 +33,17 @@ def proportion(hits: ArrayLike) -> tuple[float, float, float]:
 
 
 def proportion_gap(first: ArrayLike, second: ArrayLike) -> tuple[float, float, float]:
-    """The first share minus the second, with Newcombe's 95% interval for independent samples."""
+    """The first share minus the second, on the same cases, with Newcombe's paired 95% interval."""
     (p, p_low, p_high), (q, q_low, q_high) = proportion(first), proportion(second)
-    below, above = np.hypot(p - p_low, q_high - q), np.hypot(p_high - p, q - q_low)
-    return p - q, p - q - float(below), p - q + float(above)
+    covariance, spread = np.mean(np.logical_and(first, second)) - p * q, p * (1 - p) * q * (1 - q)
+    if covariance > 0:  # corrected for continuity, or equal columns would get no width
+        covariance = max(0, covariance - 0.5 / np.size(first))
+    phi = covariance / np.sqrt(spread) if spread else 0
+
+    def reach(one: float, other: float) -> float:
+        return float(np.sqrt(one**2 - 2 * phi * one * other + other**2))
+
+    return p - q, p - q - reach(p - p_low, q_high - q), p - q + reach(p_high - p, q - q_low)
 
 
 def spanned(value: float, low: float, high: float, form: str = ".3f") -> str:

@@ -110,9 +110,9 @@ def server(reply):
 
 
 def solver(body):
-    """Two steps of 10 tokens. The second says 1,234 for an even seed, and else 7."""
+    """Two steps of 10 tokens. The second says 7 for one seed in four, and else 1,234."""
     is_last, tokens = body["prompt"].endswith("\nStep"), min(10, body["max_tokens"])
-    text = rf" 2: \boxed{{{7 if body.get('seed', 0) % 2 else '1,234'}}}" if is_last else " Add."
+    text = rf" 2: \boxed{{{'1,234' if body.get('seed', 0) % 4 else 7}}}" if is_last else " Add."
     choice = {
         "text": text,
         "finish_reason": "stop" if tokens == 10 else "length",

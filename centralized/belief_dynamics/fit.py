@@ -93,6 +93,11 @@ def fit_beliefs(data: Any) -> BeliefFit:
     term, doubt = _estimate(INTERACTION, ("a", "gamma", "both", "b"), rows, samples, 0.99)
     if interacts := bool(share >= _LEAST_INTERACTION and abs(term["both"]) > doubt["both"]):
         cautions.append(f"Shots and steering interact, by {share:.1%} of the log-odds' variance.")
+    if values["alpha"] < 1e-4:
+        cautions.append(
+            "alpha is at its bound of 0, where its interval means nothing. If the evidence grows "
+            "faster than the shots, this model cannot follow it, and its crossovers are off."
+        )
     r = {name: _correlation(p, rows[:, 2]) for name, p in predicted.items()}
     if reasons := _unidentified(rows, values, margins, rmse):
         warnings.warn(f"The fit is not identified. {' '.join(reasons)}", stacklevel=2)

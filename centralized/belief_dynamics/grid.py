@@ -59,7 +59,7 @@ def contrast_pairs(model: Any, items: Sequence[Item]) -> list[tuple[str, str]]:
     model, pairs = LanguageModel.of(model), []
     for question, *answers in items:
         prompt = model.chat(question)
-        matching, other = (prompt + " " * (not prompt[-1].isspace()) + a.strip() for a in answers)
+        matching, other = (prompt + model.format.spaced(prompt, a) for a in answers)
         pairs.append((matching, other))
     return pairs
 

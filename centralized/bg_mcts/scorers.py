@@ -2,12 +2,17 @@
 
 import math
 import os
+import warnings
 from typing import Any
 
+from centralized.arguments import require
 from centralized.bg_mcts.tree import Path
 from centralized.language.loading import evaluating, load_weights, require_fit
+from fedlab.config.schema import Positive
 from fedlab.errors import InputError, RunError
 from fedlab.models.hub import from_hub
+
+_SATURATED = 12  # log-odds
 
 
 def confidence(path: Path) -> float:
@@ -19,11 +24,22 @@ def confidence(path: Path) -> float:
 
 
 class RewardModel:
-    """A sequence classifier, by name or folder: the sigmoid of its one logit, or of two labels the
-    probability of the second.
+    """A sequence classifier, by name or folder. The score is sigmoid((reward - offset) / scale),
+    where the reward is its one logit, or the log-odds of the second of two labels.
     """
 
-    def __init__(self, source: Any, *, device: Any = "auto", dtype: Any = "auto") -> None:
+    def __init__(
+        self,
+        source: Any,
+        *,
+        offset: float = 0,
+        scale: float = 1,
+        device: Any = "auto",
+        dtype: Any = "auto",
+    ) -> None:
+        require(float, offset=offset)
+        require(Positive, scale=scale)
+        self.offset, self.scale = offset, scale
         self.model = load_weights("AutoModelForSequenceClassification", source, device, dtype)
         self.tokenizer = from_hub("AutoTokenizer", os.fspath(source))
         if (labels := self.model.config.num_labels) > 2:
@@ -40,5 +56,12 @@ class RewardModel:
             inputs = self.tokenizer(question, solution, return_tensors="pt", verbose=False)
         require_fit(self.model, inputs["input_ids"].shape[1], "The reward model's text")
         with evaluating(self.model):
-            logits = self.model(**inputs.to(self.model.device)).logits[0].float()
-        return float(logits.softmax(0)[1] if len(logits) == 2 else logits.sigmoid()[0])
+            logits = self.model(**inputs.to(self.model.device)).logits[0].cpu().double()
+        odds = (logits[-1] - logits[:-1].sum() - self.offset) / self.scale
+        if odds.abs() > _SATURATED:
+            warnings.warn(
+                "Rewards lie where the sigmoid is flat, and hardly guide the search. Set the "
+                "reward model's offset and scale.",
+                stacklevel=2,
+            )
+        return float(odds.sigmoid())

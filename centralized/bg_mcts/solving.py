@@ -26,7 +26,7 @@ NO_SCORER = "Without a scorer, steps are ranked by the model's confidence, which
 
 def prompt_for(model: LanguageModel | Server, question: str, instruction: str) -> str:
     text = model.chat(f"{instruction}\n\n{question}".strip())
-    return text + " " * (not text[-1].isspace()) + OPENING
+    return text + model.format.spaced(text, OPENING)
 
 
 def solve(

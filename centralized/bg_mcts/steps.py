@@ -1,6 +1,7 @@
 """The next step of a solution, from a Hugging Face model or from a server."""
 
 import itertools
+import random
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -10,7 +11,7 @@ from centralized.language import LanguageModel
 from centralized.language.answers import boxed, final_answer
 from centralized.language.generating import Continuation, Generator
 from centralized.language.loading import Tokens, context_of, require_fit
-from centralized.language.server import Server
+from centralized.language.server import Server, TooLongError
 
 STOP, RETHINK = "\nStep", "\nThat may be wrong, so I will solve it again.\nStep"
 
@@ -85,22 +86,29 @@ class ServerSteps:
 
     def __init__(self, server: Server, prompt: str, sampling: Sampling) -> None:
         self._server, self._prompt, self._sampling = server, prompt, sampling
-        self._seeds = itertools.count(sampling.seed)  # with one seed, siblings would be twins
+        self._seeds = random.Random(int(sampling.seed))  # with one seed, siblings would be twins
 
     def __call__(self, path: Path, max_tokens: int) -> Step:
         forced = RETHINK if path and path[-1].is_last else ""
         charge, sampling = self._server.most_tokens(forced), self._sampling
         if charge >= max_tokens:
             return Step("", tokens=max_tokens, ended=True, log_prob=-float("inf"))
-        choice, tokens = self._server.complete(
-            self._prompt + "".join(step.text for step in path) + forced,
-            max_tokens=min(sampling.step_tokens, max_tokens - charge),
-            temperature=sampling.temperature,
-            top_p=sampling.top_p,
-            seed=next(self._seeds) % 2**31,
-            stop=[STOP],
-            logprobs=1,
-        )
+        most = min(sampling.step_tokens, max_tokens - charge)
+        try:
+            choice, tokens = self._server.complete(
+                self._prompt + "".join(step.text for step in path) + forced,
+                max_tokens=most,
+                temperature=sampling.temperature,
+                top_p=sampling.top_p,
+                seed=self._seeds.getrandbits(31),
+                stop=[STOP],
+                logprobs=1,
+            )
+        except TooLongError:
+            if not path:
+                raise
+            # Charged in full, as if it had run into the end, so that the search moves on.
+            return Step("", tokens=charge + most, ended=True, log_prob=-float("inf"))
         is_whole = choice.get("finish_reason") == "stop"
         # Only some servers, such as vLLM, say whether the model or the stop string ended a text.
         ended = is_whole and choice.get("stop_reason", STOP) != STOP

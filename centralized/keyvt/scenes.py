@@ -60,7 +60,10 @@ def _natural(path: Path) -> list[Any]:
 
 def _images(folder: Path) -> list[Path]:
     files = filter(is_visible, folder.glob("*"))
-    return [f for f in files if f.suffix.lower() in SUFFIXES and ".depth." not in f.name]
+    found = [f for f in files if f.suffix.lower() in SUFFIXES and ".depth." not in f.name]
+    photographs = {f.stem for f in found if f.suffix.lower() in (".jpg", ".jpeg")}
+    # A PNG beside a JPEG of its name is that view's depth.
+    return [f for f in found if f.suffix.lower() != ".png" or f.stem not in photographs]
 
 
 def _lines(path: Path) -> list[tuple[int, str]]:

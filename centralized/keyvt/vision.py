@@ -16,13 +16,14 @@ from torch import Tensor, nn
 
 from centralized.arguments import require
 from centralized.keyvt.images import opened
-from centralized.language.loading import agree, evaluating, load_weights, require_fit
+from centralized.language.loading import evaluating, load_weights, require_fit
 from centralized.language.progress import shown
 from fedlab.config.schema import Count
 from fedlab.errors import InputError, RunError, describe
 from fedlab.models.hub import from_hub
 
-_CACHE_BYTES = 2**31
+_CACHE_BYTES, _READS_MORE = 2**31, "it reads more of a view than its tokens"
+_SIDE_INPUTS = ("deepstack_visual_embeds", "cross_attention_states", "per_layer_inputs")
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +112,15 @@ class VisionModel:
                 del self._seen[next(iter(self._seen))]
         return found
 
+    def grid(self, image: Any) -> tuple[int, int] | None:
+        """The rows and columns of a view's tokens, if known. A mark may follow them."""
+        count, inputs = len(self.features([image])[0]), self.inputs([opened(image)], "?")
+        ratio = 1.0
+        if "image_grid_thw" in inputs:
+            ratio = float(inputs["image_grid_thw"][0, 1] / inputs["image_grid_thw"][0, 2])
+        rows, columns = round((count * ratio) ** 0.5), round((count / ratio) ** 0.5)
+        return (rows, columns) if count - rows * columns in (0, 1) else None
+
     def prompt(self, images: Sequence[Any], question: str) -> Prompt:
         self.require_plain(question)
         images = [opened(each) for each in images]
@@ -181,8 +191,12 @@ class VisionModel:
     def _encode(self, images: list[Image]) -> list[Tensor]:
         """Views of one size. Never one alone, which some models would tile."""
         inputs = self.inputs(shown_together := images * (1 + (len(images) == 1)), "?")
-        embeddings = self._at_the_decoder(inputs)["inputs_embeds"]
-        visual = embeddings[inputs["input_ids"] == self.model.config.image_token_id].cpu()
+        given = self._at_the_decoder(inputs)
+        if others := [name for name in _SIDE_INPUTS if given.get(name) is not None]:
+            raise InputError(f"{_READS_MORE}, in {others[0]}")
+        visual = given["inputs_embeds"][
+            inputs["input_ids"] == self.model.config.image_token_id
+        ].cpu()
         return [each.clone() for each in visual.chunk(len(shown_together))]
 
     def _at_the_decoder(self, inputs: Any) -> dict[str, Any]:
@@ -200,11 +214,13 @@ class VisionModel:
     def _probe(self) -> None:
         """The model's own logits for two views must follow from their embeddings alone."""
         noise = np.random.default_rng(0).integers(256, size=(2, 56, 56, 3), dtype=np.uint8)
-        images, cause = [opened(each) for each in noise], "it reads more of a view than its tokens"
+        images, cause = [opened(each) for each in noise], _READS_MORE
         try:
             with evaluating(self.model):
-                own = self.model(**self.inputs(images, "What?")).logits[:, -1].cpu()
-            if agree(own, self.next_logits([self.prompt(images, "What?")]), self.model.dtype):
+                own = self.model(**self.inputs(images, "What?"), logits_to_keep=1).logits[0].float()
+            gaps = own.cpu() - self.next_logits([self.prompt(images, "What?")])
+            # It is the same arithmetic in the same order, so even half precision nearly agrees.
+            if gaps.std() <= max(1e-3, 4 * torch.finfo(self.model.dtype).eps) * float(own.std()):
                 return
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             cause = describe(error)

@@ -7,9 +7,19 @@ _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
 # A dash after a digit or a bracket is a subtraction.
 _NUMBER = re.compile(rf"(?:(?<![\w)])-\$?)?(?<![\w.])(?:{_DIGITS})(?:/[1-9]\d*)?")
 _WRAPPER = re.compile(r"\\(?:text|textbf|mathrm|mathbf|mbox)\{([^{}]*)\}")
-_FRACTION = re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
+_FRACTION = re.compile(r"\\frac\{(-?\d+)\}\{(\d+)\}")
+_UNIT = re.compile(r"(?<=[\d}])\s*\\(?:text|mathrm|mbox)\{([^{}\d]*)\}(?:\^\{?\d\}?)?$")
+_SPELLINGS = (
+    (r"\\[dt]frac", r"\\frac"),
+    (r"\\(frac|sqrt)\s*(\w)", r"\\\1{\2}"),
+    (r"(\\frac\{[^{}]*\})\s*(\w)", r"\1{\2}"),
+    (r"^\s*[A-Za-z]\s*=(?=[^=]*$)", ""),
+    (r"\{,\}|,\\!", ","),
+    (r"\\ |~", " "),
+    ("\N{MINUS SIGN}", "-"),
+)
 _DECORATION = re.compile(r"\\[,!;]|\\left|\\right|\^\{?\\circ\}?|\\?[$%]|[€£°]")
-_SCALES = ("hundred", "thousand", "million", "billion", "trillion")
+_NO_UNIT = re.compile(r"hundred|thousand|illion|\b(?:[ap]\.?m|i|e|pi)\b", re.IGNORECASE)
 _LONGEST_NUMBER = 200  # characters
 
 
@@ -41,11 +51,15 @@ def stated_answer(text: str) -> str:
 
 def canonical(answer: str) -> str:
     """Equal numbers get one spelling, without their units. Other answers only lose spacing."""
-    text = answer.replace("{,}", ",").replace("\N{MINUS SIGN}", "-").replace("\\ ", " ")
+    text = answer
+    for pattern, spelling in _SPELLINGS:
+        text = re.sub(pattern, spelling, text)
+    text = _DECORATION.sub("", text).strip().removesuffix(".")
+    text = _UNIT.sub(lambda unit: unit[0] * bool(_NO_UNIT.search(unit[1])), text)
     text = _FRACTION.sub(r" \1/\2", _WRAPPER.sub(r" \1", text)).replace("- ", "-")
-    text = " ".join(_DECORATION.sub("", text).split()).removesuffix(".")
+    text = re.sub(r"^\(([A-Za-z])\)$", r"\1", " ".join(text.split()))  # a choice
     number, *words = text.split() or [""]
-    are_units = all(w.isalpha() and len(w) > 1 and w.lower() not in _SCALES for w in words)
+    are_units = all(w.isalpha() and len(w) > 1 and not _NO_UNIT.search(w) for w in words)
     if are_units and len(number) <= _LONGEST_NUMBER and _NUMBER.fullmatch(number):
         top, _, bottom = number.replace(",", "").partition("/")
         return str(Fraction(top) / int(bottom or 1))

@@ -3,6 +3,7 @@
 import inspect
 import math
 import os
+import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from centralized.language.chat import ChatFormat
 from fedlab.errors import InputError, listing
 from fedlab.models.hub import from_hub
 from fedlab.setup import check_device
@@ -108,6 +110,7 @@ class LanguageModel:
         self.tokenizer = from_hub("AutoTokenizer", self.name) if tokenizer is None else tokenizer
         if not self.plain("a b"):
             raise InputError(f"{self.name} has no tokenizer's files.")
+        self.format = ChatFormat(self.tokenizer)
         self.vocabulary: int = self._probe()
 
     @classmethod
@@ -149,11 +152,11 @@ class LanguageModel:
 
     def chat(self, question: str, earlier: Sequence[tuple[str, str]] = ()) -> str:
         """The text up to where the answer begins, after `earlier` questions and answers."""
-        return chat_text(self.tokenizer, question, earlier)
+        return self.format.prompt(question, earlier)
 
     def answered(self, prompt: str, answer: str) -> tuple[Tokens, Tokens]:
-        """The tokens of each. The answer gets a leading space unless the prompt ends in one."""
-        answer = " " * (not prompt[-1:].isspace()) + answer.strip()
+        """The tokens of each."""
+        answer = self.format.spaced(prompt, answer)
         before, whole = self.encode(prompt), self.encode(prompt + answer)
         # Together, since some tokenizers open every text with a space of their own.
         after = whole[len(before) :] if whole[: len(before)] == before else self.plain(answer)
@@ -188,15 +191,10 @@ class LanguageModel:
         one, other = logits[:, 0].float()
         if not one.allclose(other, rtol=2 * torch.finfo(logits.dtype).eps, atol=1e-4):
             raise InputError(f"{name} reads later tokens. These methods need a causal model.")
+        if (step := torch.finfo(self.model.dtype).eps * float(logits.abs().max())) > 0.5:
+            warnings.warn(
+                f"In {self.model.dtype} this model's logits are rounded by up to {step:.1g}, which "
+                "distorts probabilities. Use dtype float32.",
+                stacklevel=3,
+            )
         return logits.shape[-1]
-
-
-def chat_text(tokenizer: Any, question: str, earlier: Sequence[tuple[str, str]] = ()) -> str:
-    """By the tokenizer's chat template, or without one as lines of Q: and A:."""
-    if not getattr(tokenizer, "chat_template", None):
-        return "".join(f"Q: {q}\nA: {a.strip()}\n\n" for q, a in earlier) + f"Q: {question}\nA:"
-    turns = [text for q, a in earlier for text in (q, a.strip())] + [question]
-    messages = [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(turns)]
-    return tokenizer.apply_chat_template(
-        messages, tokenize=False, add_generation_prompt=True, enable_thinking=False
-    )

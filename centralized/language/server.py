@@ -6,11 +6,15 @@ from typing import Any
 
 import httpx
 
-from centralized.language.loading import chat_text
+from centralized.language.chat import ChatFormat
 from fedlab.errors import InputError, RunError, describe
 from fedlab.models.hub import from_hub
 
 _BUSY, _WAITS = (429, 503), (1, 4, 16)  # a busy server has generated nothing, so it is asked again
+
+
+class TooLongError(RunError):
+    """The server has no room for the prompt with its answer."""
 
 
 class Server:
@@ -39,10 +43,11 @@ class Server:
         }
         is_named = isinstance(tokenizer, str | os.PathLike)
         self.tokenizer = from_hub("AutoTokenizer", os.fspath(tokenizer)) if is_named else tokenizer
+        self.format = ChatFormat(self.tokenizer)
 
     def chat(self, question: str) -> str:
         """Without the opening token, if the server's own tokenizer will add that."""
-        text, own = chat_text(self.tokenizer, question), self.tokenizer
+        text, own = self.format.prompt(question), self.tokenizer
         adds_one = own is not None and own.encode("a")[0] == own.bos_token_id
         return text.removeprefix(own.bos_token) if adds_one else text
 
@@ -72,7 +77,9 @@ class Server:
                     break
                 time.sleep(wait)
             if not reply.is_success:
-                raise RunError(f"{url} answered {reply.status_code}: {reply.text[:200]}")
+                is_long = reply.status_code == 400 and "context" in reply.text.lower()
+                kind = TooLongError if is_long else RunError
+                raise kind(f"{url} answered {reply.status_code}: {reply.text[:200]}")
             return reply.json()
         except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
             raise RunError(f"No completion from {url}: {describe(error)}") from None

@@ -138,9 +138,9 @@ def _attend(
     if not edits and not cap:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
-    scores = query @ key.mT * (options.get("scaling") or query.shape[-1] ** -0.5)
+    wide = torch.promote_types(query.dtype, torch.float32)  # as the fused kernels sum
+    scores = query.to(wide) @ key.to(wide).mT * (options.get("scaling") or query.shape[-1] ** -0.5)
     scores = (scores / cap).tanh() * cap if cap else scores
-    scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
     probabilities = (scores if attention_mask is None else scores + attention_mask).softmax(-1)
     if patch and edits:
         if (sink := patch.sinks.get(key.shape[2])) is None:

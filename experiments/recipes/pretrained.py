@@ -46,7 +46,8 @@ def chunks(items: Sequence[Result], size: int) -> dict[int, Sequence[Result]]:
 class PretrainedRecipe(Recipe):
     @cached_property
     def model(self) -> Any:
-        return load_model(self.config)
+        with self.noting_warnings():
+            return load_model(self.config)
 
     def parts(
         self, work: Work, stage: str, jobs: Mapping[Name, Callable[[], Result]]

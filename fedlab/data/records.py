@@ -14,7 +14,7 @@ from fedlab.errors import InputError, listing, suggest
 
 JSON = (".jsonl", ".ndjson", ".json")
 SUFFIXES = (*JSON, *grids.SUFFIXES)
-_TRUTHS = {
+TRUTHS = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "member"), True),
     **dict.fromkeys(("0", "0.0", "0,0", "false", "no", "non-member", "nonmember"), False),
 }
@@ -55,9 +55,9 @@ def texts_in(grid: Grid, *names: str) -> list[str]:
 def truths_in(grid: Grid, *names: str) -> list[bool]:
     column = first_column(grid, names)
     for index, cell in enumerate(grid.columns[column]):
-        if plain(cell) not in _TRUTHS:
+        if plain(cell) not in TRUTHS:
             raise InputError(f"{grid.at(index, column)}: {cell!r} should be 1 or 0, or yes or no.")
-    return [_TRUTHS[plain(cell)] for cell in grid.columns[column]]
+    return [TRUTHS[plain(cell)] for cell in grid.columns[column]]
 
 
 def _json(path: Path) -> Grid:

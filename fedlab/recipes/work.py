@@ -4,6 +4,7 @@ import hashlib
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -38,6 +39,21 @@ class Work:
         """As `parts`, but in this process, whose threads share one copy of a large model."""
         with operator_threads(self._workers):
             return self._finish(stage, jobs, lambda todo: enumerate(job() for job in todo))
+
+    def parts_waiting(
+        self, stage: str, jobs: Mapping[Name, Callable[[], Result]], threads: int
+    ) -> dict[Name, Result]:
+        """As `parts`, but in threads, for jobs that mostly wait for a server."""
+        pool = ThreadPoolExecutor(threads)
+
+        def run(todo: list[Callable[[], Result]]) -> Iterator[tuple[int, Result]]:
+            places = {pool.submit(job): index for index, job in enumerate(todo)}
+            return ((places[done], done.result()) for done in as_completed(places))
+
+        try:
+            return self._finish(stage, jobs, run)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
     def _finish(
         self,

@@ -118,6 +118,11 @@ def test_a_missing_effect_is_not_identified(z, reason):
         assert not fit_beliefs(table(z, draws=200)).identified
 
 
+def test_evidence_that_outgrows_the_shots_is_a_caution():
+    cautions = fit_beliefs(table(0.8 * M - 2 + 0.004 * N**2)).diagnostics().cautions
+    assert any("alpha is at its bound" in each for each in cautions)
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [

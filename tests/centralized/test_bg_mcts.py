@@ -141,6 +141,17 @@ def test_a_server_is_never_asked_for_more_than_is_left(budget, monkeypatch):
     assert len({each["seed"] for each in requests}) == len(requests)
 
 
+def test_a_path_beyond_the_servers_context_ends_and_the_search_goes_on():
+    def cramped(body):
+        return (400, "maximum context length") if "Add" in body["prompt"] else solver(body)
+
+    with server(cramped) as (url, _):
+        found = solve(Server(url, "m"), "Sum?", 50, step_tokens=10)
+        with pytest.raises(RunError, match="maximum context length"):
+            solve(Server(url, "m"), "Add?", 50)
+    assert (found.tokens, found.answer, found.nodes[2].step.ended) == (50, None, True)
+
+
 def test_a_servers_confidence_and_its_faults(monkeypatch):
     monkeypatch.setattr("time.sleep", lambda _: None)
     plain = {"choices": [{"text": "a"}], "usage": {"completion_tokens": 3}}
@@ -167,3 +178,5 @@ def test_a_reward_model_gives_its_probability(labels):
     logits = model(torch.tensor([tokenizer.encode("Sum?Four")])).logits[0].tolist()
     odds = logits[0] if labels == 1 else logits[1] - logits[0]
     assert RewardModel("reward")("Sum?", "Four") == pytest.approx(1 / (1 + math.exp(-odds)))
+    with pytest.warns(UserWarning, match="sigmoid is flat"):
+        assert RewardModel("reward", offset=odds - 50, scale=2)("Sum?", "Four") < 1

@@ -144,6 +144,12 @@ def test_pruning_is_the_model_with_the_dropped_tokens_masked(name):
     )
 
 
+def test_a_views_tokens_know_their_grid():
+    wide = IMAGES[0].resize((224, 56))  # whose 16 tokens are no square under Qwen
+    found = [vision_model(name).grid(wide) for name in ("llava", "onevision", "qwen2_5_vl")]
+    assert found == [(4, 4), (4, 4), (2, 8)]
+
+
 def test_the_models_own_relevance_is_its_log_odds_and_each_view_is_encoded_once():
     model, encoded = VisionModel(*tiny_models.vision_model("llava")), []
     model.model.model.vision_tower.register_forward_pre_hook(lambda _, x: encoded.append(len(x[0])))
@@ -212,6 +218,7 @@ def write_scene(kind):
                 "sens": (f"frame-{n}.color.jpg", f"frame-{n}.pose.txt"),
             }[kind]
             put(f"s/{image}")
+            put(f"s/{image}".replace("color.jpg", "depth.pgm").replace("jpg", "png"))
             put(f"s/{matrix}", "\r\n".join(map(spaced, outwards)))
         elif kind == "middlebury":
             put(f"s/v{n}.png")

@@ -34,6 +34,23 @@ def test_answers_score_as_in_a_plain_pass_whatever_is_shared_or_batched(name, ch
         np.testing.assert_allclose(found, expected, atol=2e-4)
 
 
+@pytest.mark.parametrize(("opening", "gap"), [("<s>", ""), ("<s>", " "), ("<s>\n", "")])
+def test_an_answer_is_spelled_as_the_template_spells_earlier_ones(opening, gap):
+    tokenizer = tiny_models.byte_tokenizer()
+    turn = f"'{gap}' + m.content + '</s>' if m.role == 'assistant' else m.content + {opening!r}"
+    tokenizer.chat_template = "{% for m in messages %}{{ " + turn + " }}{% endfor %}"
+    model = LanguageModel(language_model("llama").model, tokenizer)
+    assert model.decode(model.answered(model.chat("Why?"), " Yes")[1]) == f"{gap}Yes"
+    assert model.decode(model.answered("Plain:", "Yes")[1]) == " Yes"
+
+
+def test_logits_that_half_precision_rounds_away_bring_a_warning():
+    model = tiny_models.language_model("llama")
+    model.model.lm_head.weight.data += 200
+    with pytest.warns(UserWarning, match="Use dtype float32"):
+        LanguageModel(model.model.bfloat16(), model.tokenizer)
+
+
 def test_a_shared_beginning_is_read_once():
     model, read = language_model("llama"), []
     embedding = model.model.get_input_embeddings()
@@ -120,6 +137,26 @@ def test_what_is_no_whole_causal_model_is_refused():
 )
 def test_final_answers(text, expected):
     assert final_answer(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "are_equal"),
+    [
+        (r"\frac{\sqrt{3}}{2}", r"\dfrac{\sqrt3}{2}", True),
+        (r"\frac 59", "5/9", True),
+        ("x = 5", r"5\,\text{ m}", True),
+        (r"864 \mbox{ inches}^2", r"864 \text{ km/h}", True),
+        (r"\text{(C)}", "C", True),
+        (r"10,\!080", "10080", True),
+        (r"2\text{ million}", "2", False),
+        (r"2\sqrt{3}", "2", False),
+        (r"4:30\text{ p.m.}", r"4:30\text{ a.m.}", False),
+        (r"2\mathrm{i}", "2", False),
+        ("x=1, y=2", "1, y=2", False),
+    ],
+)
+def test_spellings_in_latex(first, second, are_equal):
+    assert (canonical(first) == canonical(second)) == are_equal
 
 
 @given(st.integers(-(10**9), 10**9))

@@ -68,6 +68,16 @@ def test_generation_with_a_cache_and_padding_equals_that_without(name, changes):
     assert (prompt_only[1] - whole[1]).abs().max() > 1e-3 < (logits()[0] - whole[0]).abs().max()
 
 
+def test_large_scores_lose_no_digits_in_half_precision():
+    model, ids = tiny_models.language_model("qwen2").model.bfloat16(), torch.arange(5, 25)[None]
+    for name, weights in model.named_parameters():
+        if name.endswith(("q_proj.bias", "k_proj.bias")):
+            weights.data.fill_(30)
+    own = model(ids).logits.float()
+    with sharpen(model, Plan({0: [0], 1: [0], 2: [0]}, 1)):
+        assert (model(ids).logits - own).std() < 0.03 * own.std()
+
+
 def test_an_error_leaves_the_model_as_it_was():
     model = language_model("llama")
     before = model.logits([[4, 5, 6]], 3)

@@ -28,5 +28,6 @@ def test_groups_are_drawn_whole():
 
 def test_proportions_have_newcombes_published_intervals():
     assert proportion([False] * 20) == pytest.approx((0, 0, 0.1611), abs=1e-4)
-    found = proportion_gap(np.arange(70) < 56, np.arange(80) < 48)
-    assert found == pytest.approx((0.2, 0.0524, 0.3339), abs=1e-4)
+    found = proportion_gap(*np.repeat([[1, 1, 0], [1, 0, 1]], [36, 12, 2], 1))
+    assert found == pytest.approx((0.2, 0.0569, 0.3404), abs=1e-4)
+    assert proportion_gap(np.arange(200) < 112, np.arange(200) < 100)[1] > 0.02

@@ -78,7 +78,7 @@ class Detection(PretrainedRecipe):
             self.note_unused("nothing is planted", "method.epochs", "method.learning_rate")
         if self.texts.members is not None and len(set(self.texts.members)) < 2:
             raise InputError("The labels should name both members (1) and non-members (0).")
-        table = FrequencyTable.from_texts(self.model, reference or others)
+        table = FrequencyTable.from_texts(self.model, reference + others)
         if not table.counts.any():
             self.notes.append("Without data.reference all tokens are equally rare: an ablation.")
         own = options.model_dump(include={*Settings.model_fields, "max_tokens", "batch_size"})
@@ -180,7 +180,7 @@ class Detection(PretrainedRecipe):
             "Detector",
             "AUROC",
             "Minus AECA's",
-            f"Found at {options.fpr:.0%} false positives",
+            f"Found at {100 * options.fpr:g}% false positives",
         ]
         rows = [
             [name, f"{e.auroc:.3f}", f"{e.minus_first:+.3f}" * (name != "AECA"), f"{e.tpr:.3f}"]
@@ -235,7 +235,7 @@ class Detection(PretrainedRecipe):
             ]
             for title, (name, limit) in zip(_TITLES, self.detector.thresholds.items())
         ]
-        title = f"Flagged, by thresholds for {self.config.method.fpr:.0%} false positives"
+        title = f"Flagged, by thresholds for {100 * self.config.method.fpr:g}% false positives"
         return Table(title, ["Detector", "Threshold", *(f"Of the {name}" for name in groups)], rows)
 
 

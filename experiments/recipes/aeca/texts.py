@@ -11,7 +11,7 @@ from fedlab.config.schema import Section
 from fedlab.data import corpora, records
 from fedlab.data.files import require_path, visible_files
 from fedlab.data.text_files import read_own_text
-from fedlab.errors import InputError
+from fedlab.errors import InputError, listing
 from fedlab.recipes.config import OwnFile
 
 _WORDS, _PASSAGES = 64, 256
@@ -39,26 +39,47 @@ class Texts:
 
 
 def read_texts(path: Path, keys: DataKeys, notes: list[str], labelled: bool = False) -> Texts:
-    """A folder has a text in each file, and a plain file one in each line."""
+    """A plain file has a text in each line, and in a folder each such file is one text."""
     require_path(path)
-    if not path.is_dir() and path.suffix.lower() in records.SUFFIXES:
-        columns = [keys.text] if keys.text else ["text", "input"]
-        grid = records.read_records(path, columns, keys.sheet)
-        notes += grid.notes
-        label = labelled and (keys.label or "label" in grid.columns)
-        members = np.array(records.truths_in(grid, keys.label or "label")) if label else None
-        return Texts(list(grid.rows), records.texts_in(grid, *columns), members)
+    files = visible_files(path) if path.is_dir() else [path]
+    if tables := [file for file in files if file.suffix.lower() in records.SUFFIXES]:
+        if len(tables) < len(files):
+            raise InputError(f"{path} mixes plain files with others, such as {tables[0].name}.")
+        parts = [_from_records(file, keys, notes, labelled) for file in files]
+        return (
+            _joined(parts, [file.relative_to(path) for file in files])
+            if path.is_dir()
+            else parts[0]
+        )
     if labelled and keys.label:
         raise InputError(f"data.label needs a table or JSON lines, and {path} is plain text.")
     texts = read_own_text(path, notes)
     named: Any = (
         enumerate(texts[0].split("\n"), 1)
         if path.is_file()
-        else zip((file.relative_to(path).as_posix() for file in visible_files(path)), texts)
+        else zip((file.relative_to(path).as_posix() for file in files), texts)
     )
     if not (found := {name: text.strip() for name, text in named if text.strip()}):
         raise InputError(f"{path} holds no text.")
     return Texts(list(found), list(found.values()))
+
+
+def _from_records(path: Path, keys: DataKeys, notes: list[str], labelled: bool) -> Texts:
+    columns = [keys.text] if keys.text else ["text", "input"]
+    grid = records.read_records(path, columns, keys.sheet)
+    notes += grid.notes
+    label = labelled and (keys.label or "label" in grid.columns)
+    members = np.array(records.truths_in(grid, keys.label or "label")) if label else None
+    return Texts(list(grid.rows), records.texts_in(grid, *columns), members)
+
+
+def _joined(parts: list[Texts], files: list[Path]) -> Texts:
+    labels = [part.members for part in parts if part.members is not None]
+    if 0 < len(labels) < len(parts):
+        raise InputError(f"Of the files {listing(files)}, only some have labels.")
+    names = [f"{file.as_posix()}:{row}" for file, part in zip(files, parts) for row in part.names]
+    texts = [text for part in parts for text in part.texts]
+    return Texts(names, texts, np.concatenate(labels) if labels else None)
 
 
 def from_the_manual(rng: np.random.Generator) -> tuple[Texts, list[str]]:

@@ -7,7 +7,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from centralized.belief_dynamics import BeliefFit
-from centralized.belief_dynamics.surfaces import BELIEFS, Array
+from centralized.belief_dynamics.surfaces import BELIEFS, MOST_ALPHA, Array
 from fedlab.findings import Table
 from fedlab.report import plots
 
@@ -32,6 +32,12 @@ def observed_crossover(shots: Array, y: Array) -> float:
     return float(np.interp(0.5, y[around], shots[around]))
 
 
+def _estimate(fit: BeliefFit, name: str) -> str:
+    value, margin = getattr(fit, name), fit.diagnostics().margins[name]
+    is_bound = name == "alpha" and not 1e-4 < value < MOST_ALPHA - 1e-4
+    return f"{value:.3f}, its bound" if is_bound else f"{value:.3f} ± {margin:.3f}"
+
+
 def tables(fits: dict[str, BeliefFit], rows: Array) -> list[Table]:
     fit, found = (
         next(iter(fits.values())),
@@ -41,7 +47,7 @@ def tables(fits: dict[str, BeliefFit], rows: Array) -> list[Table]:
     parameters = [
         [
             name,
-            *(f"{getattr(each, p):.3f} ± {found[name].margins[p]:.3f}" for p in PARAMETERS),
+            *(_estimate(each, p) for p in PARAMETERS),
             f"{found[name].interaction_share:.1%}",
             "yes" if each.identified else "no",
         ]

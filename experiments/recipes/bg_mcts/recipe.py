@@ -1,6 +1,7 @@
 """BG-MCTS beside searches that use the budget only to stop: on a simulator, or on problems."""
 
 import json
+import threading
 import warnings
 from collections import Counter
 from functools import cached_property, partial
@@ -18,7 +19,6 @@ from experiments.recipes.pretrained import (
     ModelKeys,
     PretrainedKeys,
     PretrainedRecipe,
-    load_model,
     source_of,
 )
 from fedlab.config.schema import Count, OneOrMore, Positive, Section, Share
@@ -55,10 +55,13 @@ class Options(Settings, Sampling):
 class ServedKeys(ModelKeys):
     server: str | None = None
     tokenizer: Source = None
+    requests: Count = 8
 
 
 class ScorerKeys(Section):
     source: Source = None
+    offset: float = 0
+    scale: Positive = 1
     factory: OwnFile = None
 
 
@@ -92,11 +95,11 @@ class Searching(PretrainedRecipe):
         self.note_unused("they are the simulator's", "data.runs", "data.noise")
         rng = self.stream.child("data").generator()
         self.problems = problems.read_problems(config.data, rng, self.notes)
-        self.scorer = self._scorer()
+        self.scorer, self._scoring = self._scorer(), threading.Lock()
         if config.model.server:
             self._ask_the_server()
             return
-        self.note_unused("there is no model.server", "model.tokenizer")
+        self.note_unused("there is no model.server", "model.tokenizer", "model.requests")
         for each in self.problems:
             prompt = self.model.encode(prompt_for(self.model, each.question, options.instruction))
             require_fit(self.model.model, len(prompt) + 1, f"The prompt for row {each.row}")
@@ -106,7 +109,7 @@ class Searching(PretrainedRecipe):
         keys = self.config.model
         if keys.server:
             return Server(keys.server, source_of(self.config), keys.tokenizer)
-        return load_model(self.config)
+        return super().model
 
     def run(self, work: Work) -> Outcome:
         return self._solve_all(work) if self.config.data.path else self._simulate_all(work)
@@ -116,7 +119,8 @@ class Searching(PretrainedRecipe):
         if keys.source and keys.factory:
             raise InputError("Give scorer.source or scorer.factory, not both.")
         if keys.source:
-            return RewardModel(keys.source, device=config.device, dtype=config.dtype)
+            placing = {"device": config.device, "dtype": config.dtype}
+            return RewardModel(keys.source, offset=keys.offset, scale=keys.scale, **placing)
         if not keys.factory:
             self.notes.append(f"{NO_SCORER} See scorer.source and scorer.factory.")
             return None
@@ -174,8 +178,12 @@ class Searching(PretrainedRecipe):
             for each in self.problems
             for cell in cells
         }
-        run = work.parts_here if keys.model.server else partial(self.parts, work)
-        done = run("Searches", jobs)
+        with self.noting_warnings():
+            warnings.filterwarnings("ignore", NO_SCORER)  # it is a note already
+            if keys.model.server:
+                done = work.parts_waiting("Searches", jobs, keys.model.requests)
+            else:
+                done = self.parts(work, "Searches", jobs)
         found = {cell: [done[*cell, each.row] for each in self.problems] for cell in cells}
         lines = (
             {"row": row, "search": arm, "budget": budget}
@@ -196,13 +204,16 @@ class Searching(PretrainedRecipe):
         )
         return records.outcome_of(found, text, has_answers)
 
+    def _score(self, question: str, solution: str) -> float:
+        with self._scoring:  # the searches on a server run side by side
+            return self.scorer(question, solution)
+
     def _solve(self, arm: str, budget: int, problem: problems.Problem) -> Record:
         options = self.config.method.model_dump(include=set(Sampling.model_fields))
         options |= self.settings | self.arms[arm]
         seed = self.stream.child("search").child(problem.row).seed()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", NO_SCORER)  # it is a note already
-            result = solve(self.model, problem.question, budget, self.scorer, seed=seed, **options)
+        scorer = self.scorer and self._score
+        result = solve(self.model, problem.question, budget, scorer, seed=seed, **options)
 
         def answer_in(node: Node) -> str | None:
             return final_answer(OPENING + node.text.rpartition(RETHINK)[2])

@@ -73,5 +73,5 @@ def outcome_of(
         for arm in (MCTS, REPEATED)
         if arm in arms
     }
-    text += " Intervals are 95%: Wilson's, and Newcombe's for differences."
+    text += " Intervals are 95%: Wilson's, and Newcombe's for paired differences."
     return Outcome(text, metrics, tables, charts)

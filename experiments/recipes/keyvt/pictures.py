@@ -1,7 +1,7 @@
 """The chosen views among the cameras, and the kept patches in those views."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,16 +41,17 @@ def choice(poses: Any, parts: Sequence[Indices], relevance: Any, chosen: Indices
 
 
 @plots.as_svg
-def patches(images: Sequence[Any], views: Indices, masks: Sequence[Any], crops: bool) -> Axes:
-    """Dropped patches are veiled, where a view's tokens form a square."""
-    views, figure = views[:_MOST_VIEWS], Figure(figsize=(5.4, 3.2), layout="constrained")
+def patches(views: Mapping[int, tuple[Any, Any, Any]], crops: bool) -> Axes:
+    """Each has its image, its kept tokens and their grid. Dropped patches are veiled."""
+    views = dict(list(views.items())[:_MOST_VIEWS])
+    figure = Figure(figsize=(5.4, 3.2), layout="constrained")
     rows = math.ceil(math.sqrt(len(views) / 2))
-    for place, (view, mask) in enumerate(zip(views, masks), 1):
+    for place, (view, (image, mask, grid)) in enumerate(views.items(), 1):
         axes = figure.add_subplot(rows, -(-len(views) // rows), place)
-        image = opened(images[view])
-        image = (ImageOps.fit if crops else ImageOps.contain)(image, (_PIXELS, _PIXELS))
-        if (side := math.isqrt(len(mask))) ** 2 == len(mask):
-            veil = Image.fromarray(np.where(mask, 0, 215).astype(np.uint8).reshape(side, side))
+        image = (ImageOps.fit if crops else ImageOps.contain)(opened(image), (_PIXELS, _PIXELS))
+        if grid:
+            dropped = ~mask[: math.prod(grid)].reshape(grid)
+            veil = Image.fromarray(215 * dropped.astype(np.uint8))
             image.paste((110, 130, 150), mask=veil.resize(image.size, Image.Resampling.NEAREST))
         axes.imshow(image, interpolation="none")
         axes.set_title(f"view {view}: {mask.sum()} of {len(mask)}", fontsize=7)

@@ -43,7 +43,7 @@ class Question:
 
 
 def _words(text: str) -> str:
-    return " ".join(["", *re.findall(r"[^\W_]+", text.casefold()), ""])
+    return " ".join(["", *re.findall(r"\d+(?:[.,]\d+)+|[^\W_]+", text.casefold()), ""])
 
 
 def read_questions(keys: DataKeys, rng: np.random.Generator, notes: list[str]) -> list[Question]:
@@ -76,6 +76,9 @@ def _rows(keys: DataKeys, notes: list[str]) -> list[tuple[str, str, list[str]]]:
         answers = [[*map(str, own)] for own in grid.columns["answers"]]
     elif has & {"answer", "answers"}:
         answers = [[each] for each in texts_in(grid, "answer", "answers")]
+    for row, own in zip(grid.rows, answers):
+        if not all(_words(each).strip() for each in own):
+            raise InputError(f"{grid.path}, row {row}: an answer has no letter or digit.")
     return list(zip(map(str.strip, scenes), map(str.strip, texts), answers))
 
 

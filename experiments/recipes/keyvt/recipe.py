@@ -27,6 +27,8 @@ from fedlab.recipes.recipe import Outcome
 from fedlab.recipes.work import Work
 from fedlab.spreadsheets import csv_text
 
+_ALL = "All views"
+
 
 class Options(Section):
     views: Count = 8
@@ -84,12 +86,13 @@ class Selection(PretrainedRecipe):
     def run(self, work: Work) -> Outcome:
         jobs = {n: partial(self._ask, n, each) for n, each in enumerate(self.questions)}
         found, options = list(self.parts(work, "Questions", jobs).values()), self.config.method
-        arms = [arm for arm in found[0]["trials"] if all(arm in each["trials"] for each in found)]
         trials = {
             arm: {key: [each["trials"][arm][key] for each in found] for key in first}
             for arm, first in found[0]["trials"].items()
-            if arm in arms
+            if all(arm in each["trials"] for each in found)
         }
+        if options.baselines and _ALL not in trials:
+            self.notes.append("All views together are beyond the model's context, and not tried.")
         lines = [
             [question.scene, question.text, arm, own["text"], " ".join(map(str, own["views"]))]
             for question, each in zip(self.questions, found)
@@ -141,7 +144,7 @@ class Selection(PretrainedRecipe):
                 f"{100 * keep:g}% as many key views": key_views(budget_of(len(views), keep))
                 for keep in options.keep
             },
-            "All views": np.arange(count),
+            _ALL: np.arange(count),
         }
         room = context_of(self.model.model) - options.max_new_tokens
         for name, own in others.items() if options.baselines else ():
@@ -151,8 +154,14 @@ class Selection(PretrainedRecipe):
         for trial in trials.values():
             gaps = (unpruned - trial.pop("log_probs")).nan_to_num(0)
             trial["divergence"] = max(0, float(unpruned.exp() @ gaps))
-        sizes = [len(each) for each in self.model.features([question.images[n] for n in views])]
-        return {"trials": trials, "relevance": relevance, "scoring": scoring, "sizes": sizes}
+        shown = [question.images[n] for n in views]
+        return {
+            "trials": trials,
+            "relevance": relevance,
+            "scoring": scoring,
+            "sizes": [len(each) for each in self.model.features(shown)],
+            "grids": [self.model.grid(each) for each in shown if not number],
+        }
 
     def _prompt(self, question: Question, views: Indices) -> Prompt:
         return self.model.prompt([question.images[n] for n in views], question.text)
@@ -176,14 +185,18 @@ class Selection(PretrainedRecipe):
         parts = segments(
             distances(question.poses, "w2c", options.translation_weight), options.bin_width
         )
+        views = {
+            n: (question.images[n], mask, grid)
+            for n, mask, grid in zip(trial["views"], masks, found["grids"])
+        }
+        if not all(found["grids"]):
+            self.notes.append("This model's tokens form no known grid, so no patch is marked.")
         crops = bool(getattr(self.model.processor.image_processor, "do_center_crop", False))
         return {
             f"Key views for: {question.text}": pictures.choice(
                 question.poses, parts, found["relevance"], trial["views"]
             ),
-            f"Their key tokens, {100 * min(options.keep):g}% kept": pictures.patches(
-                question.images, trial["views"], masks, crops
-            ),
+            f"Their key tokens, {100 * min(options.keep):g}% kept": pictures.patches(views, crops),
         }
 
 

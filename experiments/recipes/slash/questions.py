@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from centralized.slash import serialize, serialize_molecule
 from fedlab.config.schema import Count, Section
-from fedlab.data.records import read_records, texts_in, truths_in
+from fedlab.data.records import TRUTHS, read_records, texts_in, truths_in
 from fedlab.data.tables.grids import Grid, plain
 from fedlab.errors import InputError, listing
 from fedlab.recipes.config import OwnFile
@@ -77,7 +77,8 @@ def read_graphs(keys: DataKeys, rng: np.random.Generator, notes: list[str]) -> l
     grid = read_records(Path(keys.path), ("edges", "smiles"), keys.sheet)
     notes += grid.notes
     others = [name for name in grid.columns if name not in ("edges", "smiles", "question")]
-    labels = [keys.label] if keys.label else others if len(others) == 1 else ["answer", "label"]
+    binary = [name for name in others if {*map(plain, grid.columns[name])} <= TRUTHS.keys()]
+    labels = [keys.label] if keys.label else ["answer", "label", *binary * (len(binary) == 1)]
     if not keys.label and not set(labels) & set(others):
         raise InputError(f"Name the answers' column with data.label: one of {listing(others)}.")
     if not keys.question and "question" not in grid.columns:

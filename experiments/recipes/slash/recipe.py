@@ -1,6 +1,5 @@
 """SLASH on yes-or-no questions, beside the unedited model and three other edits."""
 
-import warnings
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -87,9 +86,8 @@ class Sharpening(PretrainedRecipe):
             lambda graph: calibration.measure(self.model, graph[0], graph[1], options.granularity),
             dict(enumerate(self.calibration)),
         )
-        with warnings.catch_warnings(record=True, action="always") as caught:
+        with self.noting_warnings():
             plan = calibration.choose(np.mean(list(tables.values()), 0), heads)
-        self.notes += [str(each.message) for each in caught or ()]
         trials = {f"{gamma:g}": replace(plan, gamma=gamma) for gamma in options.gammas}
         scores, right = {}, [q.is_true for each in self.tuning for q in each]
         if len(trials) > 1:
@@ -126,12 +124,15 @@ class Sharpening(PretrainedRecipe):
                 edit = patched(model.model, plan.heads, lambda n, p, sink: cut(n, p, sink + 1))
             with edit:
                 answers, size = [("Yes", "No")] * len(prompts), self.config.method.batch_size
-                return answer_log_probs(model, [*map(model.chat, prompts)], answers, size) @ [1, -1]
+                return answer_log_probs(model, [*map(model.chat, prompts)], answers, size)
 
         parts = chunks(graphs, _GRAPHS_IN_A_PART)
         jobs = {(arm, at): partial(job, arm, own) for arm in arms for at, own in parts.items()}
         done = self.parts(work, stage, jobs)
-        return {arm: np.concatenate([done[arm, at] for at in parts]) for arm in arms}
+        both = {arm: np.concatenate([done[arm, at] for at in parts]) for arm in arms}
+        if _PLAIN in both and (mass := np.exp(both[_PLAIN]).sum(1).mean()) < 0.5:
+            self.notes.append(f"Yes and No hold only {mass:.1%} of the model's probability.")
+        return {arm: own @ [1, -1] for arm, own in both.items()}
 
     def _view(self, plan: Plan) -> dict[str, Any]:
         """Of the most concentrated among the chosen, on the first graph of the calibration."""
@@ -162,7 +163,8 @@ class Sharpening(PretrainedRecipe):
         right, tasks = np.array([q.is_true for _, q in asked]), np.array([q.task for _, q in asked])
         weights = ranking.resamples(right, [number for number, _ in asked], self.config.seed)
         areas = {arm: ranking.auroc(own, right, weights) for arm, own in margins.items()}
-        hits = {arm: weights @ ((m > 0) == right) / weights.sum(1) for arm, m in margins.items()}
+        says_yes = {arm: np.heaviside(m, 0.5) for arm, m in margins.items()}  # a tie is half
+        hits = {arm: weights @ np.abs(y - ~right) / weights.sum(1) for arm, y in says_yes.items()}
         rows = [
             [
                 arm,
@@ -170,7 +172,7 @@ class Sharpening(PretrainedRecipe):
                 ranking.with_interval(areas[arm]),
                 ranking.with_interval(areas[arm] - areas[_PLAIN], "+.3f") if plan else "",
                 ranking.with_interval(hits[arm]),
-                f"{np.mean(margins[arm] > 0):.2f}",
+                f"{says_yes[arm].mean():.2f}",
             ]
             for arm, plan in arms.items()
         ]

@@ -15,6 +15,7 @@ from centralized.belief_dynamics import BeliefFit, Grid
 from centralized.language.scoring import answer_log_probs
 from centralized.slash import Plan, serialize_molecule, sharpen
 from experiments.recipes.bg_mcts.pictures import layout
+from experiments.recipes.keyvt.questions import Question
 from experiments.recipes.keyvt.rooms import _COLOURS, room
 from experiments.recipes.slash.questions import random_graph
 from fedlab import saving
@@ -40,7 +41,7 @@ def rows_in(path):
 
 
 def test_slash_scores_molecules_under_its_saved_plan():
-    molecules = [{"smiles": "C" * n + "O", "p_np": n % 2} for n in range(1, 13)]
+    molecules = [{"num": n, "smiles": "C" * n + "O", "p_np": n % 2} for n in range(1, 13)]
     path = write_lines("m.jsonl", [*molecules, {"smiles": "?", "p_np": 1}])
     result = run("slash", path, "data.question=Is it?", "data.graphs=12", "method.tuning=0.5")
     rows, model = rows_in(result.folder / "scores.csv"), language_model("llama")
@@ -98,12 +99,16 @@ def test_aeca_scores_a_file_beside_the_date_rule_and_predicts_another():
     texts = [f"text {n} of {2023 - n % 2}" for n in range(10)]
     path = write_lines("t.jsonl", [{"input": t, "label": n % 2} for n, t in enumerate(texts)])
     Path("known.txt").write_text("\n".join(texts[:9]))
-    keys = ("method.date=2023", "data.nonmembers=known.txt", "method.fpr=0.2")
-    result = run("aeca", path, "data.reference=known.txt", *keys)
+    keys = ("method.date=2023", "data.nonmembers=known.txt", "method.fpr=0.205")
+    Path("shards").mkdir()
+    for start in (0, 5):
+        write_lines(f"shards/{start}.jsonl", [{"text": text} for text in texts[:9][start:][:5]])
+    result = run("aeca", path, "data.reference=shards", *keys)
     expected = Detector(language_model("llama"), texts[:9]).score(texts)["aeca"]
     rows = rows_in(result.folder / "scores.csv")
     np.testing.assert_allclose([float(row["aeca"]) for row in rows], expected, atol=1e-5)
     assert result.metrics["auroc"] == pytest.approx(roc_auc_score(np.arange(10) % 2, expected))
+    assert "20.5%" in result.summary["tables"][0]["columns"][-1]
     assert result.summary["tables"][0]["rows"][-1][1].startswith("1.000")
     assert list(fedlab.predict("run", "known.txt").values).count("flagged") == 1
 
@@ -153,6 +158,12 @@ def test_keyvt_keeps_its_budgets_beside_every_baseline():
     assert [int(row[0]) for row in rows.values()] == [32, *[8] * 5, 32, 32, 16, 48]
     assert float(rows["Key views, unpruned"][-1]) == 0 < float(rows["KeyVT, 25% kept"][-1])
     assert rows_in(result.folder / "answers.csv")[0]["question"] == "'=Why?"
+
+
+def test_an_answer_is_right_by_whole_words():
+    asked = Question("", [], None, "", ["2", "dark red"])
+    given = ("There are 2.", "Dark-red!", "2.5 m", "12", "red")
+    assert [asked.is_right(each) for each in given] == [True, True, False, False, False]
 
 
 def test_every_sign_of_the_room_is_seen():
