@@ -48,6 +48,7 @@ def answer(
     convention: Convention = "w2c",
     translation_weight: float = 1,
     bin_width: float = 1,
+    epsilon: float | None = None,
     max_new_tokens: int = 32,
     seed: int = 0,
     progress: bool = True,
@@ -60,6 +61,7 @@ def answer(
     require(Count, views=views, max_new_tokens=max_new_tokens)
     require(Share, keep=keep)
     require(Positive, bin_width=bin_width)
+    require(Positive | None, epsilon=epsilon)
     require(Seed, seed=seed)
     count = len(distances(poses, convention, translation_weight))
     if isinstance(images, str | os.PathLike) or len(images) != count:
@@ -75,7 +77,7 @@ def answer(
     chosen = select_views(poses, relevance, views, convention, **geometry)
     sizes = [len(each) for each in model.features([images[n] for n in chosen], progress)]
     prompt = model.prompt([images[n] for n in chosen], question)
-    kept = select_tokens(prompt.visual, budget_of(sum(sizes), keep), seed=seed)
+    kept = select_tokens(prompt.visual, budget_of(sum(sizes), keep), epsilon=epsilon, seed=seed)
     text, logits, _ = model.generate(prompt.keeping(kept), max_new_tokens)
     masks = np.split(np.isin(np.arange(sum(sizes)), kept), np.cumsum(sizes)[:-1])
     return Answer(text, chosen, masks, relevance, logits)

@@ -1,6 +1,5 @@
 """How much each view has to do with a question."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from centralized.arguments import require
 from centralized.keyvt.images import opened
 from centralized.keyvt.views import Array
 from centralized.keyvt.vision import VisionModel
-from centralized.language.loading import evaluating, load_weights, require_fit
+from centralized.language.loading import evaluating, model_from, name_of, require_fit
 from centralized.language.progress import shown
 from fedlab.config.schema import Count
 from fedlab.errors import InputError
@@ -49,9 +48,8 @@ class ImageTextScorer:
         batch_size: int = 16,
     ) -> None:
         require(Count, batch_size=batch_size)
-        is_named = isinstance(source, str | os.PathLike)
-        self.model = load_weights("AutoModel", source, device, dtype) if is_named else source
-        self.processor = processor or from_hub("AutoProcessor", self.model.name_or_path)
+        self.model = model_from("AutoModel", source, device, dtype)
+        self.processor = processor or from_hub("AutoProcessor", name_of(source))
         self.batch_size = batch_size
         try:
             self([np.zeros((32, 32, 3), np.uint8)], "a")

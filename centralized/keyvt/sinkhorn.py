@@ -13,19 +13,19 @@ def sinkhorn(cost: Tensor, epsilon: float, iterations: int, tolerance: float = 1
     """The plan, once the rows' sums are off by `tolerance` in all. The columns' are exact.
 
     Most steps are two products with a vector. Their scales are folded into the potentials before
-    they can overflow, so any epsilon will do.
+    they can overflow, so any epsilon will do. Gradients flow through all steps.
     """
     (n, m), logs = cost.shape, cost / -epsilon
     g, done = cost.new_zeros(m), 0
     while True:
         f = -math.log(n) - (logs + g).logsumexp(1)
         g = -math.log(m) - (logs + f[:, None]).logsumexp(0)
-        kernel = (logs + f[:, None] + g).clamp_min_(-60).exp_()  # denormal numbers are slow
+        kernel = (logs + f[:, None] + g).clamp_min(-60).exp()  # denormal numbers are slow
         u, v = torch.ones_like(f), torch.ones_like(g)
         for _ in range(_SCALINGS):
             done, rows = done + 1, kernel @ v
             if done >= iterations or (u * rows - 1 / n).abs().sum() <= tolerance:
-                return kernel.mul_(u[:, None]).mul_(v)
+                return u[:, None] * kernel * v
             if max(u.max(), v.max()) > _LARGEST_SCALE:
                 break
             u = 1 / (n * rows)

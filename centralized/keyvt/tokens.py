@@ -14,6 +14,7 @@ from centralized.keyvt.views import Indices, as_array
 from fedlab.config.schema import Count, Positive, Seed, Whole
 from fedlab.errors import InputError
 
+PAPERS_EPSILON = 0.1
 _K_MEANS_STEPS, _SINKHORN_STEPS, _RATE = 20, 100, 0.01
 
 
@@ -57,29 +58,39 @@ def virtual_plan(tokens: Tensor, count: int, epsilon: float, steps: int, seed: i
         virtual = k_means(tokens, count, seed).requires_grad_()
         optimizer = torch.optim.Adam([virtual], _RATE)
         for step in range(steps + 1):
-            directions = F.normalize(virtual, dim=1)
-            plan = sinkhorn(1 - tokens @ directions.detach().T, epsilon, _SINKHORN_STEPS)
+            cost = 1 - tokens @ F.normalize(virtual, dim=1).T
+            plan = sinkhorn(cost, epsilon, _SINKHORN_STEPS)
             if step < steps:
                 optimizer.zero_grad()
-                (-(plan.T @ tokens * directions).sum()).backward()  # sum(T C) - 1, with T fixed
+                # Through the plan too: with it fixed, the virtual tokens would draw together.
+                (plan * cost).sum().backward()
                 optimizer.step()
-    return plan
+    return plan.detach()
 
 
 def select_tokens(
-    features: ArrayLike, budget: int, *, epsilon: float = 0.1, steps: int = 15, seed: int = 0
+    features: ArrayLike,
+    budget: int,
+    *,
+    epsilon: float | None = None,
+    steps: int = 15,
+    seed: int = 0,
 ) -> Indices:
-    """min(budget, tokens) indices, in order, of `features` [tokens, size]."""
+    """min(budget, tokens) indices, in order, of `features` [tokens, size].
+
+    `epsilon` is by default a tenth of the mean 1 - cos between tokens.
+    """
     require(Count, budget=budget)
-    require(Positive, epsilon=epsilon)
+    require(Positive | None, epsilon=epsilon)
     require(Whole, steps=steps)
     require(Seed, seed=seed)
     if budget >= len(tokens := unit_rows(features)):
         return np.arange(len(tokens))
-    plan = virtual_plan(tokens, max(1, budget // 2), epsilon, steps, int(seed))
-    if plan.shape[1] == 1:  # which takes the same mass from every token
-        plan = tokens @ tokens.mean(0)[:, None]
-    return claim_in_turns(plan, budget)
+    centre = tokens.mean(0)
+    if budget < 4:  # one virtual token would take the same mass from every token
+        return claim_in_turns(tokens @ centre[:, None], budget)
+    epsilon = epsilon or max(1e-4, PAPERS_EPSILON * float(1 - centre @ centre))
+    return claim_in_turns(virtual_plan(tokens, budget // 2, epsilon, steps, int(seed)), budget)
 
 
 def transport_cost(features: ArrayLike, kept: ArrayLike) -> float:

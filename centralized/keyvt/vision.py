@@ -1,11 +1,9 @@
 """A vision-language model whose prompt is a sequence of embeddings, which can be thinned."""
 
 import hashlib
-import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +14,7 @@ from torch import Tensor, nn
 
 from centralized.arguments import require
 from centralized.keyvt.images import opened
-from centralized.language.loading import evaluating, load_weights, require_fit
+from centralized.language.loading import endings_of, evaluating, model_from, name_of, require_fit
 from centralized.language.progress import shown
 from fedlab.config.schema import Count
 from fedlab.errors import InputError, RunError, describe
@@ -64,16 +62,8 @@ class VisionModel:
         batch_size: int = 4,
     ) -> None:
         require(Count, batch_size=batch_size)
-        if isinstance(source, str | os.PathLike):
-            self.name = os.fspath(source)
-            self.model: Any = load_weights("AutoModelForImageTextToText", source, device, dtype)
-        elif isinstance(source, nn.Module) and hasattr(source, "generate"):
-            if (device, dtype) != ("auto", "auto"):
-                raise InputError("device and dtype are for loading. Move a loaded model yourself.")
-            self.model = source
-            self.name = self.model.name_or_path
-        else:
-            raise InputError(f"A {type(source).__name__} is no vision model, nor the name of one.")
+        self.model = model_from("AutoModelForImageTextToText", source, device, dtype)
+        self.name = name_of(source)
         if processor is None and not self.name:
             raise InputError("This model names no processor. Pass VisionModel(model, processor).")
         self.processor = from_hub("AutoProcessor", self.name) if processor is None else processor
@@ -163,7 +153,8 @@ class VisionModel:
         start = time.perf_counter()
         first = logits = self._forward(prompt.embeddings[None], positions, cache)[0]
         seconds = time.perf_counter() - start
-        while (token := int(logits.argmax())) not in self._endings:
+        endings = endings_of(self.model, self.processor.tokenizer)
+        while (token := int(logits.argmax())) not in endings:
             tokens.append(token)
             if len(tokens) == most:
                 break
@@ -174,11 +165,6 @@ class VisionModel:
                 logits = self._forward(self.model.get_input_embeddings()(ids), positions, cache)[0]
         text = self.processor.tokenizer.decode(tokens, skip_special_tokens=True)
         return text.strip(), first, seconds
-
-    @cached_property
-    def _endings(self) -> set[int]:
-        own = self.model.generation_config.eos_token_id
-        return {*(own if isinstance(own, list) else [own]), self.processor.tokenizer.eos_token_id}
 
     def _forward(self, embeddings: Tensor, positions: Tensor | None, cache: Any = None) -> Tensor:
         options = {"position_ids": positions, "cache": cache, "use_cache": cache is not None}

@@ -40,6 +40,26 @@ def load_weights(loader: str, source: Any, device: Any = "auto", dtype: Any = "a
     return model.to(device)
 
 
+def model_from(loader: str, source: Any, device: Any, dtype: Any) -> Any:
+    """Of a name or a folder. A loaded model stays where and as it is."""
+    if isinstance(source, str | os.PathLike):
+        return load_weights(loader, source, device, dtype)
+    if not isinstance(source, nn.Module) or not hasattr(source, "name_or_path"):
+        raise InputError(f"A {type(source).__name__} is no Hugging Face model, nor a name of one.")
+    if (device, dtype) != ("auto", "auto"):
+        raise InputError("device and dtype are for loading. Move a loaded model yourself.")
+    return source
+
+
+def name_of(source: Any) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else source.name_or_path
+
+
+def endings_of(model: Any, tokenizer: Any) -> set[int]:
+    own = model.generation_config.eos_token_id
+    return {*(own if isinstance(own, list) else [own]), tokenizer.eos_token_id} - {None}
+
+
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Without dropout or gradients. Each module gets its own mode back."""
@@ -93,18 +113,8 @@ class LanguageModel:
     def __init__(
         self, source: Any, tokenizer: Any = None, *, device: Any = "auto", dtype: Any = "auto"
     ) -> None:
-        if isinstance(source, str | os.PathLike):
-            self.name = os.fspath(source)
-            self.model: Any = load_weights("AutoModelForCausalLM", source, device, dtype)
-        elif isinstance(source, nn.Module) and hasattr(source, "generate"):
-            if (device, dtype) != ("auto", "auto"):
-                raise InputError("device and dtype are for loading. Move a loaded model yourself.")
-            self.model = source
-            self.name = self.model.name_or_path
-        else:
-            raise InputError(
-                f"A {type(source).__name__} is no causal language model, nor the name of one."
-            )
+        self.model = model_from("AutoModelForCausalLM", source, device, dtype)
+        self.name: str = name_of(source)
         if tokenizer is None and not self.name:
             raise InputError("This model names no tokenizer. Pass LanguageModel(model, tokenizer).")
         self.tokenizer = from_hub("AutoTokenizer", self.name) if tokenizer is None else tokenizer
@@ -135,8 +145,7 @@ class LanguageModel:
 
     @cached_property
     def endings(self) -> set[int]:
-        own = self.model.generation_config.eos_token_id
-        return {*(own if isinstance(own, list) else [own]), self.tokenizer.eos_token_id} - {None}
+        return endings_of(self.model, self.tokenizer)
 
     def plain(self, text: str, **options: Any) -> Tokens:
         return self.tokenizer.encode(text, add_special_tokens=False, verbose=False, **options)
@@ -180,8 +189,8 @@ class LanguageModel:
 
     def _probe(self) -> int:
         name, rows = type(self.model).__name__, self.model.get_input_embeddings().weight.shape[0]
-        if self.model.config.is_encoder_decoder:
-            raise InputError(f"{name} has an encoder. These methods need a causal language model.")
+        if self.model.config.is_encoder_decoder or not hasattr(self.model, "generate"):
+            raise InputError(f"{name} is no causal language model, which these methods need.")
         if max(probe := self.plain("a b")) >= rows:
             raise InputError(f"The tokenizer has more tokens than the model's {rows:,}.")
         first = probe[0]

@@ -23,7 +23,6 @@ from centralized.keyvt import (
 )
 from centralized.keyvt.images import opened
 from centralized.keyvt.sinkhorn import sinkhorn
-from centralized.keyvt.tokens import unit_rows, virtual_plan
 from centralized.keyvt.views import distances, segments
 from experiments.claims import tiny_models
 from fedlab import InputError
@@ -98,13 +97,20 @@ def test_the_cost_is_that_of_the_best_assignment():
     assert transport_cost(FEATURES, np.arange(8)) == pytest.approx(expected, abs=1e-6)
 
 
-def test_moving_the_virtual_tokens_evens_out_what_k_means_leaves():
-    tokens = unit_rows(FEATURES)
+def test_the_plans_gradient_is_that_of_finite_differences():
+    cost = torch.tensor(np.random.default_rng(0).random((4, 3)), requires_grad=True)
+    assert torch.autograd.gradcheck(lambda own: (sinkhorn(own, 0.3, 25, 0) * own).sum(), cost)
 
-    def cost(steps, seed):  # to the best place for each column's mass
-        return 1 - (virtual_plan(tokens, 6, 0.1, steps, seed).T @ tokens).norm(dim=1).sum()
 
-    assert sum(cost(15, seed) for seed in range(3)) < sum(cost(0, seed) for seed in range(3))
+def test_tokens_in_a_narrow_cone_are_chosen_better_than_at_a_fixed_epsilon_or_unmoved():
+    rng = np.random.default_rng(0)
+    centres = rng.standard_normal((8, 32))[rng.integers(8, size=128) * rng.integers(2, size=128)]
+    features = 3 + centres + 0.5 * rng.standard_normal((128, 32))
+    ours, fixed, unmoved = (
+        sum(transport_cost(features, select_tokens(features, 32, seed=n, **own)) for n in range(3))
+        for own in ({}, {"epsilon": 0.1}, {"steps": 0})
+    )
+    assert ours < min(fixed, unmoved)
 
 
 def test_shuffled_clusters_stay_covered_also_in_inference_mode_and_half_precision():

@@ -106,7 +106,7 @@ def test_what_is_no_whole_causal_model_is_refused():
     Path("empty").mkdir()
     with pytest.raises(InputError, match="Cannot load the model empty"):
         LanguageModel("empty")
-    with pytest.raises(InputError, match="no causal language model"):
+    with pytest.raises(InputError, match="no Hugging Face model"):
         LanguageModel(torch.nn.Linear(1, 1))
     bert = transformers.BertLMHeadModel(tiny_models.text_config("bert"))
     with pytest.raises(InputError, match="reads later tokens"):

@@ -113,8 +113,8 @@ class Selection(PretrainedRecipe):
         text = (
             f"{self.model.name} on {len(found)} questions, each from {options.views} key views "
             f"that {self.config.scorer.source or 'the model itself'} finds relevant. To "
-            f"{first.text!r} it says {ours['text'][0]!r}. Scoring the views took "
-            f"{sum(each['scoring'] for each in found):.0f} s in all, which pruning does not save. "
+            f"{first.text!r} it says {ours['text'][0]!r}. Encoding and scoring the views "
+            f"took {sum(each['scoring'] for each in found):.0f} s, which pruning does not save. "
             "Intervals are 95%, over questions."
         )
         return Outcome(

@@ -1,4 +1,4 @@
-"""KeyVT's choice of tokens, and four simpler ones."""
+"""KeyVT's choice of tokens, also at the paper's epsilon, and four simpler ones."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from centralized.keyvt import select_tokens, transport_cost
-from centralized.keyvt.tokens import claim_in_turns, k_means, unit_rows
+from centralized.keyvt.tokens import PAPERS_EPSILON, claim_in_turns, k_means, unit_rows
 from centralized.keyvt.views import Indices, evenly
 
 OURS, RANDOM = "KeyVT", "Random"
@@ -34,6 +34,9 @@ def _farthest_points(features: Tensor, budget: int, seed: int) -> Indices:
 
 SELECTORS: dict[str, Callable[[Tensor, int, int], Indices]] = {
     OURS: lambda features, budget, seed: select_tokens(features, budget, seed=seed),
+    f"At epsilon {PAPERS_EPSILON}": lambda features, budget, seed: select_tokens(
+        features, budget, epsilon=PAPERS_EPSILON, seed=seed
+    ),
     RANDOM: _random,
     "Even stride": lambda features, budget, _: evenly(len(features), budget),
     "k-means": _nearest_to_centres,

@@ -155,7 +155,7 @@ def test_keyvt_keeps_its_budgets_beside_every_baseline():
     write_lines("q.jsonl", [{"scene_id": "s", "question": "=Why?", "answers": ["a", "b"]}])
     result = run("keyvt", "data.path=.", "data.questions=q.jsonl")
     rows = {row[0]: row[1:] for row in result.summary["tables"][0]["rows"]}
-    assert [int(row[0]) for row in rows.values()] == [32, *[8] * 5, 32, 32, 16, 48]
+    assert [int(row[0]) for row in rows.values()] == [32, *[8] * 6, 32, 32, 16, 48]
     assert float(rows["Key views, unpruned"][-1]) == 0 < float(rows["KeyVT, 25% kept"][-1])
     assert rows_in(result.folder / "answers.csv")[0]["question"] == "'=Why?"
 
