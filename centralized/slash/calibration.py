@@ -23,6 +23,7 @@ from fedlab.errors import InputError
 
 Granularity = Literal["layer", "head"]
 GAMMAS = tuple(n / 10 for n in range(1, 11))
+LEAST_SINK = 0.1  # of the edges' attention
 _SHORT_SPAN = 12  # tokens
 
 
@@ -97,18 +98,26 @@ def look(model: LanguageModel, tokens: Tokens, see: Callable[[int, Tensor], Any]
 def measure(
     model: LanguageModel, tokens: Tokens, spans: list[Span], granularity: Granularity
 ) -> NDArray[Any]:
-    """[layers, 2, heads or 1]: the activity H and the concentration C."""
+    """[layers, 3, heads or 1]: the activity H, the concentration C, and the sink's mean mass."""
 
-    def both(_: int, maps: Tensor) -> Any:
+    def scores(_: int, maps: Tensor) -> Any:
         maps = maps.mean(0, keepdim=True) if granularity == "layer" else maps
-        return activity(maps).cpu().numpy(), sawtooth_score(maps, spans)
+        sink = maps[:, spans[0][0] : spans[-1][1], 0].float().mean(1)
+        return activity(maps).cpu().numpy(), sawtooth_score(maps, spans), sink.cpu().numpy()
 
-    return np.array(look(model, tokens, both))
+    return np.array(look(model, tokens, scores))
 
 
 def choose(table: NDArray[Any], heads: int) -> Plan:
-    """Those in the upper class of both H and C."""
-    active, concentrated = upper_class(table[:, 0]), upper_class(table[:, 1])
+    """Among those with a sink, the ones in the upper class of both H and C.
+
+    H is highest where there is no sink, as in the first layers, and there the edit does nothing.
+    """
+    if not (has_sink := table[:, 2] >= LEAST_SINK).any():
+        warnings.warn("This model has hardly a sink, so sharpening changes little.", stacklevel=3)
+        has_sink = ~has_sink
+    active, concentrated = np.zeros((2, *has_sink.shape), bool)
+    active[has_sink], concentrated[has_sink] = (upper_class(table[:, n][has_sink]) for n in (0, 1))
     if not (chosen := active & concentrated).any():
         warnings.warn(
             "None is both active and concentrated: the plan has the concentrated.", stacklevel=3
@@ -116,7 +125,8 @@ def choose(table: NDArray[Any], heads: int) -> Plan:
         chosen = concentrated
     rows = enumerate(np.broadcast_to(chosen, (len(table), heads)))
     own = {layer: np.flatnonzero(row).tolist() for layer, row in rows if row.any()}
-    return Plan(own, activity=table[:, 0].tolist(), concentration=table[:, 1].tolist())
+    tables = zip(("activity", "concentration", "sink"), table.swapaxes(0, 1).tolist())
+    return Plan(own, **dict(tables))
 
 
 def balanced_accuracy(chosen: Any, right: Any) -> float:

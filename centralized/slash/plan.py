@@ -23,6 +23,7 @@ class Plan:
     # From calibration: [layers][heads], or one column for whole layers.
     activity: list[list[float]] = field(default_factory=list, repr=False)
     concentration: list[list[float]] = field(default_factory=list, repr=False)
+    sink: list[list[float]] = field(default_factory=list, repr=False)
 
     def __post_init__(self) -> None:
         require(Strength, gamma=self.gamma)

@@ -110,13 +110,15 @@ def test_the_upper_class_leaves_the_least_variance_within_classes(seed, count):
     assert upper_class(values).tolist() == best.tolist()
 
 
-def test_layers_must_be_both_active_and_concentrated_and_ties_change_least():
-    table = np.array([[3, 0.9], [3, 0.2], [1, 0.9], [2.9, 0.8]])[..., None]
-    assert choose(table, 2).heads == {0: [0, 1], 3: [0, 1]}
+def test_layers_need_a_sink_activity_and_concentration_and_ties_change_least():
+    table = np.array([[3, 0.9, 0.4], [3, 0.2, 0.4], [1, 0.9, 0.8], [2.9, 0.8, 0.3], [9, 0.9, 0]])
+    assert choose(table[..., None], 2).heads == {0: [0, 1], 3: [0, 1]}
+    with pytest.warns(UserWarning, match="hardly a sink"):
+        assert list(choose(table[..., None] * [[1], [1], [0]], 2).heads) == [4]
     assert best_gamma({0.2: 0.7, 0.6: 0.7, 1: 0.5}) == 0.6
 
 
-@pytest.mark.filterwarnings("ignore:None is both")
+@pytest.mark.filterwarnings("ignore:None is both", "ignore:This model has hardly")
 def test_a_calibrated_plan_is_saved_whole():
     labelled = [(PROMPT, "Yes"), (PROMPT + "?", "No")]
     plan = calibrate(language_model("llama"), [PROMPT], labelled, "head", gammas=[0.5])

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from centralized.slash import Plan
+from centralized.slash.calibration import LEAST_SINK
 from fedlab.report import plots
 
 
@@ -30,10 +31,12 @@ def choice(plan: Plan) -> Axes:
         [[h in plan.heads.get(n, ()) for h in range(x.shape[1])] for n in range(len(x))]
     )
     axes.scatter(x[chosen], y[chosen], 18, label="sharpened")
-    axes.scatter(x[~chosen], y[~chosen], 18, "silver", label="left alone")
+    has_sink = chosen | (np.array(plan.sink) >= LEAST_SINK)
+    axes.scatter(x[has_sink & ~chosen], y[has_sink & ~chosen], 18, "silver", label="left alone")
+    axes.scatter(x[~has_sink], y[~has_sink], 18, "silver", marker="x", label="without a sink")
     for layer in range(len(x)) if x.shape[1] == 1 else ():
         axes.annotate(
             str(layer), (x[layer, 0], y[layer, 0]), (2, 2), textcoords="offset points", fontsize=6
         )
-    axes.legend(fontsize=8, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+    axes.legend(fontsize=8, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
     return axes

@@ -19,7 +19,7 @@ from experiments.recipes.pretrained import ModelKeys, PretrainedKeys, Pretrained
 from experiments.recipes.slash import pictures, questions
 from fedlab import ranking
 from fedlab.config.schema import Count, Inside, OneOrMore, Section
-from fedlab.errors import InputError
+from fedlab.errors import InputError, listing
 from fedlab.findings import Table
 from fedlab.randomness import Stream
 from fedlab.recipes.recipe import Outcome
@@ -205,7 +205,7 @@ class Sharpening(PretrainedRecipe):
         text = (
             f"{self.model.name} on {len(asked)} questions about {len(self.test)} graphs, by "
             f"log P(Yes) - log P(No). {len(self.tuning)} other graphs are for choosing gamma, and "
-            f"random ones chose heads in the layers {', '.join(map(str, plan.heads))}. Intervals "
+            f"random ones chose where to sharpen: layer {listing(plan.heads, 40)}. Intervals "
             "are 95%, by a paired bootstrap over graphs."
         )
         metrics = {"auroc": areas[_OURS][0], "accuracy": hits[_OURS][0], "gamma": plan.gamma}
