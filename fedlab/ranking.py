@@ -18,10 +18,8 @@ def resamples(labels: ArrayLike, groups: ArrayLike | None = None, seed: int = 0)
     def counts(size: int) -> Any:
         return rng.multinomial(size, np.full(size, 1 / size), 1000)
 
-    members = (
-        np.arange(len(labels)) if groups is None else np.unique(groups, return_inverse=True)[1]
-    )
-    if members.max() + 1 < len(labels):
+    if groups is not None:
+        members = np.unique(groups, return_inverse=True)[1]
         weights[1:] = counts(members.max() + 1)[:, members]
     else:
         for chosen in filter(np.any, (labels, ~labels)):

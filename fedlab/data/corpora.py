@@ -2,6 +2,7 @@
 
 import re
 import sysconfig
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
@@ -29,14 +30,14 @@ def bundled_text() -> dict[str, list[str]]:
     return {name: [" ".join(text.split()) for text in texts] for name, texts in domains.items()}
 
 
-def fortunes() -> dict[str, list[str]]:
-    """Debian's fortune cookies in four languages, one document each, less the offensive sets."""
-    domains = {}
-    for language, package in _PACKAGES.items():
+def fortunes(languages: Sequence[str] = tuple(_PACKAGES)) -> dict[str, list[str]]:
+    """Debian's fortune cookies by language, one document each, less the offensive sets."""
+    domains, packages = {}, {language: _PACKAGES[language] for language in languages}
+    for language, package in packages.items():
         listed = _PACKAGE_LISTS / f"{package}.list"  # the packages share one folder
         if not listed.is_file():
             raise InputError(
-                f"data=fortunes needs Debian's packages: apt install {' '.join(_PACKAGES.values())}"
+                f"The fortunes need Debian's packages: apt install {' '.join(packages.values())}"
             )
         paths = [Path(line) for line in sorted(listed.read_text().splitlines())]
         domains[language] = [

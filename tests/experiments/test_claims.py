@@ -17,11 +17,16 @@ SMALLER = {
     "gate_gap_against_its_size": "repeats=1 widths=[1,4]",
     "memory_is_linear": "samples=[1000,4000]",
     "limits_hold_on_new_rows": "repeats=5",
+    "never_overspends": "most=50",
+    "beats_searches_that_only_stop": "runs=100",
+    "cheaper_than_random": "draws=2",
+    "training_on_random_letters": "epochs=2",
 }
 # These need much data or whole training runs, and are left to `make matrix`.
 COSTLY = {
     *("floor_grows_with_radius", "floor_is_far_above_moreau", "swings_up", "updates_stay_near"),
     *("controller_reaches_its_targets", "export_is_as_good_as_the_weights", "halving_costs_little"),
+    "converges_at_the_rate",
 }
 CLAIMS = [
     pytest.param(f"{method}:{name}", marks=[pytest.mark.matrix] * (name in COSTLY))

@@ -24,6 +24,8 @@ def test_groups_are_drawn_whole():
     weights = ranking.resamples(np.arange(12) % 2, np.arange(12) // 4).reshape(-1, 3, 4)
     assert not np.ptp(weights, axis=2).any()
     assert weights.std(0).min() > 0.5
+    labels = np.arange(12) % 2  # whose share must vary, or one constant answer would have no doubt
+    assert np.ptp(ranking.resamples(labels, np.arange(12)) @ labels) > 4
 
 
 def test_proportions_have_newcombes_published_intervals():

@@ -92,4 +92,4 @@ def from_the_manual(rng: np.random.Generator) -> tuple[Texts, list[str]]:
 
 def read_reference(keys: DataKeys, notes: list[str]) -> list[str]:
     own = read_texts(Path(keys.reference), keys, notes).texts if keys.reference else []
-    return own + (corpora.fortunes()["en"] if keys.fortunes else [])
+    return own + (corpora.fortunes(["en"])["en"] if keys.fortunes else [])

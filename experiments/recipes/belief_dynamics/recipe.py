@@ -158,7 +158,7 @@ class Beliefs(PretrainedRecipe):
         outcome.tables.append(
             Table("On validation items", ["Layer", "P at m = 1, minus at -1"], rows)
         )
-        outcome.tables.extend(_by_answer(grids[_OURS]))
+        outcome.tables.extend(_by_answer(grids[_OURS], self.notes))
         return outcome
 
     def _contexts(self, flipped: bool) -> list[grid.Context]:
@@ -205,11 +205,13 @@ class Beliefs(PretrainedRecipe):
         )
 
 
-def _by_answer(found: Grid) -> list[Table]:
+def _by_answer(found: Grid, notes: list[str]) -> list[Table]:
     """A vector that only says Yes moves the two kinds of query in opposite directions."""
     p = expit(found.log_odds).reshape(*found.log_odds.shape[:2], -1)
     effects = ((p[:, -1] - p[:, 0]).mean(0), (p[-1] - p[0]).mean(0))
     kinds = np.unique(found.answers)
     rows = [[kind, *(f"{e[found.answers == kind].mean():+.3f}" for e in effects)] for kind in kinds]
+    if len(kinds) == 2 and np.prod([effects[0][found.answers == k].mean() for k in kinds]) < 0:
+        notes.append("Steering favours one answer whatever the question, and not only the concept.")
     columns = ["Matching answer", "Most steering minus least", "Most shots minus fewest"]
     return [Table("Change of probability, by answer", columns, rows)] if len(kinds) == 2 else []

@@ -197,6 +197,8 @@ class Searching(PretrainedRecipe):
                 for (arm, budget), own in found.items()
                 if arm == REPEATED
             }
+        if np.mean([record["answered"] for record in found[OURS, self.budgets[-1]]]) < 0.5:
+            self.notes.append("Most searches found no answer: see method.budgets, method.reserve.")
         scorer = keys.scorer.source or (keys.scorer.factory and "scorer.factory")
         text = (
             f"{keys.model.source} on {len(self.problems)} problems, scored by "

@@ -11,7 +11,8 @@ from fedlab.findings import Table
 from fedlab.intervals import proportion, proportion_gap, spanned
 from fedlab.recipes.recipe import Outcome
 
-OURS, MCTS, REPEATED, VOTE, GREEDY = "BG-MCTS", "MCTS", "Repeated sampling", "Its vote", "Greedy"
+OURS, MCTS, REPEATED, GREEDY = "BG-MCTS", "MCTS", "Repeated sampling", "Greedy"
+VOTE = "Vote of repeated samples"
 POLICIES = {OURS: "bg", MCTS: "puct", REPEATED: "repeated", GREEDY: "greedy"}
 Record = dict[str, Any]
 

@@ -176,6 +176,9 @@ class Sharpening(PretrainedRecipe):
             ]
             for arm, plan in arms.items()
         ]
+        # A model may read no more of a molecule than its size.
+        by_size = ranking.auroc([-len(q.graph) for _, q in asked], right, weights)
+        rows.append(["Yes for smaller graphs", "", ranking.with_interval(by_size), "", "", ""])
         rows.append(
             ["The commoner answer", "", "0.5", "", f"{max(right.mean(), 1 - right.mean()):.3f}", ""]
         )
