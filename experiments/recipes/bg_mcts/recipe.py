@@ -7,6 +7,8 @@ from collections import Counter
 from functools import cached_property, partial
 from typing import Annotated, Any
 
+import numpy as np
+
 from centralized.bg_mcts import Node, RewardModel, Server, solve
 from centralized.bg_mcts.selection import Settings
 from centralized.bg_mcts.solving import INSTRUCTION, NO_SCORER, OPENING, prompt_for
