@@ -15,7 +15,7 @@ test: lint
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4
 
 matrix: $(VENV)/.installed-dev
-	$(BIN)/pytest tests/runtimes tests/experiments tests/test_every_engine.py -m '' -v $(ARGS)
+	$(BIN)/pytest -m matrix -v $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -7,7 +7,6 @@ from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
-import pytest
 from flwr.app import Context, Error, Message, RecordDict
 from safetensors.torch import load_file
 
@@ -162,11 +161,3 @@ ACROSS_RUNTIMES = {
     "modular_experts": ("text", *OTHER_METHODS["modular_experts"], "data=text", *_ALIKE),
     "multitask": ("values", "method=multitask", "model.rank=2", "data=file", *_ALIKE),
 }
-
-
-def with_one_in_ci(name):
-    """Every method as a test case. All but the named one run only in `make matrix`."""
-    return [
-        pytest.param(case, id=key, marks=[] if key == name else pytest.mark.matrix)
-        for key, case in ACROSS_RUNTIMES.items()
-    ]

@@ -167,7 +167,7 @@ def test_hugging_face_models_train_export_generate_and_reload(kind, matrices):
         p, s, q = torch.linalg.svd(part["low_rank"], full_matrices=False)
         s[part["rank"] :] = 0
         dense.get_parameter(f"{name}.weight").data.copy_(p * s @ q + part["sparse"])
-    tolerance = 0.05 if "bf16" in kind else 1e-4
+    tolerance = 4 / 32 if "bf16" in kind else 1e-4  # bfloat16 steps by 1/32 at logits of 4 to 8
     torch.testing.assert_close(
         exported(tokens).logits, dense(tokens).logits, atol=tolerance, rtol=0
     )

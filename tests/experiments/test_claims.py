@@ -1,9 +1,12 @@
 """The shipped claims. The costly ones run smaller here than under `fedlab verify`."""
 
+from importlib import import_module
+
 import pytest
 
 from fedlab.config import catalog
 from fedlab.verify import verify
+from tests.helpers import PRETRAINED
 
 CONVEX = "repeats=1 samples=[25,400] radii=[0,0.1]"
 SMALLER = {
@@ -22,14 +25,21 @@ SMALLER = {
     "cheaper_than_random": "draws=2",
     "training_on_random_letters": "epochs=2",
 }
-# These need much data or whole training runs, and are left to `make matrix`.
+# Left to `make matrix`: these, and what is no theorem outside the methods on pretrained models.
 COSTLY = {
-    *("floor_grows_with_radius", "floor_is_far_above_moreau", "swings_up", "updates_stay_near"),
-    *("controller_reaches_its_targets", "export_is_as_good_as_the_weights", "halving_costs_little"),
-    "converges_at_the_rate",
+    *("converges_at_the_rate", "says_when_it_is_not_identified", "total_mass", "error_rate"),
+    *("slope_in_samples", "stability", "class_gating", "primal_dual_nears_the_saddle"),
 }
+
+
+def is_costly(method, name):
+    module = import_module(catalog.entry("method", method)["claims"])
+    is_theorem = getattr(module, name).claim.kind == "theorem"
+    return name in COSTLY or not (is_theorem or method in PRETRAINED)
+
+
 CLAIMS = [
-    pytest.param(f"{method}:{name}", marks=[pytest.mark.matrix] * (name in COSTLY))
+    pytest.param(f"{method}:{name}", marks=[pytest.mark.matrix] * is_costly(method, name))
     for method, names in catalog.claims().items()
     for name in names
 ]

@@ -11,7 +11,7 @@ from fedlab.deploy import credentials
 from fedlab.deploy.machine import free_port
 from tests.helpers import custom, rows_of
 from tests.machines import Machine, can_isolate, wait_for
-from tests.nodes import ACROSS_RUNTIMES, NAMES, own_files, require_same_run, with_one_in_ci
+from tests.nodes import ACROSS_RUNTIMES, NAMES, own_files, require_same_run
 
 pytestmark = pytest.mark.xdist_group("federation")
 DEPLOY = ("fedlab", "run", "engine=deploy", "deploy.federation=fed")
@@ -47,13 +47,15 @@ def require_the_local_result(federation):
     assert Path("deployed/report.html").exists()
 
 
-@pytest.mark.parametrize("case", with_one_in_ci("rfl"))
+@pytest.mark.parametrize("case", ACROSS_RUNTIMES.values(), ids=ACROSS_RUNTIMES)
+@pytest.mark.matrix
 def test_real_nodes_give_the_local_result(federation, case):
     output = federation.check(*DEPLOY, *case[1:], prepare(federation, *case))
     assert "round 2/3" in output
     require_the_local_result(federation)
 
 
+@pytest.mark.matrix
 def test_an_unregistered_key_is_refused(federation):
     stranger = shutil.copytree(federation.folder / "fed/nodes/basel", Path("stranger").absolute())
     (stranger / "node.key").write_bytes(credentials.node_keys()[0])

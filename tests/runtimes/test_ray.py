@@ -12,7 +12,7 @@ import fedlab
 from fedlab.deploy.machine import free_port
 from tests.helpers import custom, rows_of
 from tests.machines import Machine, can_isolate, wait_for
-from tests.nodes import ACROSS_RUNTIMES, own_files, require_same_run, with_one_in_ci
+from tests.nodes import ACROSS_RUNTIMES, own_files, require_same_run
 
 RAY = ("fedlab", "run", "engine=ray", "workers=2", "out=ray")
 PAUSING = (*ACROSS_RUNTIMES["fedavg"][1:], *custom("Pausing"))
@@ -23,7 +23,8 @@ def require_tidy(machine):
     assert not can_isolate() or machine.attempts_to_leave() == 0
 
 
-@pytest.mark.parametrize("case", with_one_in_ci("rfl"))
+@pytest.mark.parametrize("case", ACROSS_RUNTIMES.values(), ids=ACROSS_RUNTIMES)
+@pytest.mark.matrix
 def test_ray_gives_the_local_result_and_leaves_nothing_behind(machine, case):
     kind, *keys = case
     keys += own_files(kind)

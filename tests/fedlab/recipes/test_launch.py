@@ -65,6 +65,7 @@ def test_a_resume_with_other_data_or_keys_is_refused(keys, monkeypatch):
     assert contents("stopped") == before
 
 
+@pytest.mark.matrix
 def test_the_saved_config_repeats_the_run_in_other_processes(keys):
     first = fedlab.run(*keys, "seed=4", "workers=1", "out=first")
     fedlab.run("workers=2", "out=second", config="first/config.yaml")

@@ -37,6 +37,7 @@ def start_and_wait(*arguments, folder, rounds):
 
 
 @pytest.mark.parametrize("method", [["method=fedadam"], STATEFUL])
+@pytest.mark.matrix
 def test_sigkill_twice_and_resume(method):
     keys = (*method, *saved(blobs([40] * 6)), "rounds=60")
     fedlab.run(*keys, "out=straight")

@@ -59,6 +59,7 @@ def test_a_bad_setting_stops_all_before_any_work_and_a_failed_run_stops_no_other
     assert "did not complete" in comparison.notes[0]
 
 
+@pytest.mark.matrix
 def test_hydras_joblib_launcher_gives_the_same_runs():
     keys = (*SMALL, "method=fedavg,scaffold")
     done = command(
