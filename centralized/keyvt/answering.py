@@ -36,6 +36,11 @@ def budget_of(tokens: int, keep: float) -> int:
     return max(1, int(keep * tokens + 1e-9))
 
 
+def masks_of(kept: Indices, sizes: Sequence[int]) -> list[Any]:
+    """For views of `sizes` tokens, laid end to end, which of each one's are kept."""
+    return np.split(np.isin(np.arange(sum(sizes)), kept), np.cumsum(sizes)[:-1])
+
+
 def answer(
     model: Any,
     images: Sequence[Any],
@@ -79,5 +84,4 @@ def answer(
     prompt = model.prompt([images[n] for n in chosen], question)
     kept = select_tokens(prompt.visual, budget_of(sum(sizes), keep), epsilon=epsilon, seed=seed)
     text, logits, _ = model.generate(prompt.keeping(kept), max_new_tokens)
-    masks = np.split(np.isin(np.arange(sum(sizes)), kept), np.cumsum(sizes)[:-1])
-    return Answer(text, chosen, masks, relevance, logits)
+    return Answer(text, chosen, masks_of(kept, sizes), relevance, logits)

@@ -16,8 +16,9 @@ from centralized.arguments import require
 from centralized.keyvt.images import opened
 from centralized.language.loading import endings_of, evaluating, model_from, name_of, require_fit
 from centralized.language.progress import shown
+from centralized.language.scoring import finite_logits
 from fedlab.config.schema import Count
-from fedlab.errors import InputError, RunError, describe
+from fedlab.errors import InputError, describe
 from fedlab.models.hub import from_hub
 
 _CACHE_BYTES, _READS_MORE = 2**31, "it reads more of a view than its tokens"
@@ -170,9 +171,7 @@ class VisionModel:
         options = {"position_ids": positions, "cache": cache, "use_cache": cache is not None}
         with evaluating(self.model):
             logits = self.model(inputs_embeds=embeddings, logits_to_keep=1, **options).logits
-        if not logits[:, -1].amax(-1).isfinite().all():
-            raise RunError("The model gave logits that are not finite. Try bfloat16 or float32.")
-        return logits[:, -1].float().cpu()
+        return finite_logits(logits[:, -1]).float().cpu()
 
     def _encode(self, images: list[Image]) -> list[Tensor]:
         """Views of one size. Never one alone, which some models would tile."""

@@ -26,7 +26,7 @@ def predictions(
     for start in shown(starts, "Scoring", progress):
         rows = [sequences[index][:-1] for index in order[start : start + batch_size]]
         for index, row, logits in zip(order[start:], rows, model.logits(rows, len(rows[0]))):
-            yield index, _checked(logits[: len(row)])
+            yield index, finite_logits(logits[: len(row)])
 
 
 def answer_log_probs(
@@ -55,7 +55,7 @@ def answer_log_probs(
         rests = [list(row[shared:]) for row in rows]
         for row, logits in zip(rows, model.logits(rests, max(map(len, rows)) - first, past)):
             for p, a, after in asked[row]:
-                own_logits = _checked(logits[: len(row) - first][-len(after) :])
+                own_logits = finite_logits(logits[: len(row) - first][-len(after) :])
                 found[p, a] = float(own_logits.log_softmax(1)[range(len(after)), after].sum())
     return found
 
@@ -79,7 +79,7 @@ def _batches(
     return [(n, rows[at : at + size]) for n, rows in groups for at in range(0, len(rows), size)]
 
 
-def _checked(logits: Tensor) -> Tensor:
+def finite_logits(logits: Tensor) -> Tensor:
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
     if not logits.amax(-1).isfinite().all():
         raise RunError("The model gave logits that are not finite. Try bfloat16 or float32.")

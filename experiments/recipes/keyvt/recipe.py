@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from centralized.keyvt import ImageTextScorer, VisionModel, select_views, transport_cost
-from centralized.keyvt.answering import budget_of
+from centralized.keyvt.answering import budget_of, masks_of
 from centralized.keyvt.images import opened
 from centralized.keyvt.relevance import asked_of
 from centralized.keyvt.views import Indices, distances, evenly, segments
@@ -180,8 +180,8 @@ class Selection(PretrainedRecipe):
 
     def _charts(self, found: dict[str, Any]) -> dict[str, str]:
         question, options = self.questions[0], self.config.method
-        trial, sizes = found["trials"][arm_name(OURS, min(options.keep))], found["sizes"]
-        masks = np.split(np.isin(np.arange(sum(sizes)), trial["kept"]), np.cumsum(sizes)[:-1])
+        trial = found["trials"][arm_name(OURS, min(options.keep))]
+        masks = masks_of(trial["kept"], found["sizes"])
         parts = segments(
             distances(question.poses, "w2c", options.translation_weight), options.bin_width
         )
