@@ -1,4 +1,4 @@
-"""A client for the completions of an OpenAI-compatible server, such as vLLM's or llama.cpp's."""
+"""A client for an OpenAI-compatible server, such as vLLM's or llama.cpp's."""
 
 import os
 import time
@@ -20,7 +20,7 @@ class TooLongError(RunError):
 class Server:
     """`url` ends in /v1. The key is `api_key`, or else the variable FEDLAB_API_KEY.
 
-    `tokenizer`, or its name or folder, gives the chat template. Without one, prompts are plain.
+    `tokenizer`, or its name or folder, gives `chat` its template. Without one, prompts are plain.
     """
 
     def __init__(
@@ -67,6 +67,20 @@ class Server:
         except (LookupError, TypeError):
             pass
         raise RunError(f"{self.url} gave no text with usage.completion_tokens: {str(reply)[:200]}")
+
+    def reply(self, question: str, **options: Any) -> str:
+        """A chat completion, under the server's own template. A refusal is an empty text."""
+        messages = [{"role": "user", "content": question}]
+        found = self._post(
+            "chat/completions", {"model": self.model, "messages": messages} | options
+        )
+        try:
+            # A model that spent all its tokens on thinking has no content either.
+            if isinstance(text := found["choices"][0]["message"].get("content") or "", str):
+                return text
+        except (LookupError, TypeError, AttributeError):
+            pass
+        raise RunError(f"{self.url} gave no chat message: {str(found)[:200]}")
 
     def _post(self, route: str, body: dict[str, Any]) -> Any:
         url = f"{self.url}/{route}"
