@@ -48,8 +48,12 @@ def texts_in(grid: Grid, *names: str) -> list[str]:
     for index, cell in enumerate(grid.columns[column]):
         if isinstance(cell, dict | list | tuple) or not str(cell).strip():
             raise InputError(f"{grid.at(index, column)} should hold a text.")
-    cells = grid.columns[column]
-    return [str(int(c) if isinstance(c, float) and c.is_integer() else c) for c in cells]
+    return [text_of_cell(cell) for cell in grid.columns[column]]
+
+
+def text_of_cell(cell: Any) -> str:
+    """A workbook holds 7 as 7.0."""
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
 
 def truths_in(grid: Grid, *names: str) -> list[bool]:

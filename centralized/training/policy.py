@@ -1,0 +1,215 @@
+"""A model that is trained and sampled, with its tokenizer or its processor of images."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from centralized.arguments import require
+from centralized.language.chat import ChatFormat
+from centralized.language.loading import (
+    LanguageModel,
+    Tokens,
+    endings_of,
+    evaluating,
+    model_from,
+    name_of,
+    require_fit,
+)
+from centralized.language.progress import shown
+from fedlab.config.schema import Count, NonNegative, Seed
+from fedlab.errors import InputError, RunError
+from fedlab.models import global_rng
+from fedlab.models.hub import bars_on_a_terminal_only, from_hub, import_transformers
+
+Messages = list[dict[str, Any]]
+Prompt = str | Messages
+Row = Mapping[str, Any]  # a prompt, perhaps an image, and the columns that rewards read
+
+
+@dataclass(frozen=True)
+class Sample:
+    text: str
+    tokens: Tokens  # with the one that ended it
+    ended: bool  # by the model, and not by the limit
+
+
+class Policy:
+    """`source` is a name, a folder, or a loaded model. With `vision` it reads images, and
+    `processor` is its processor; otherwise that is its tokenizer.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        processor: Any = None,
+        *,
+        vision: bool = False,
+        device: Any = "auto",
+        dtype: Any = "auto",
+    ) -> None:
+        self.on_cpu = str(device) == "cpu" or not torch.cuda.is_available()
+        if isinstance(source, str | os.PathLike) and device == "auto" and not self.on_cpu:
+            device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"  # each process has its own
+        if vision:
+            self.model = model_from("AutoModelForImageTextToText", source, device, dtype)
+            if processor is None and not name_of(source):
+                raise InputError("This model names no processor. Pass Policy(model, processor).")
+            self.processor = processor or from_hub("AutoProcessor", name_of(source))
+        else:
+            checked = LanguageModel(source, processor, device=device, dtype=dtype)
+            self.model, self.processor = checked.model, checked.tokenizer
+        self.tokenizer = self.processor.tokenizer if vision else self.processor
+        self.vision = vision
+        if self.tokenizer.eos_token is None:
+            raise InputError("The tokenizer has no eos_token, so an answer could never end.")
+        self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
+
+    @classmethod
+    def of(cls, source: Any, *, vision: bool = False) -> "Policy":
+        if isinstance(source, LanguageModel):
+            return cls(source.model, source.tokenizer)
+        return source if isinstance(source, cls) else cls(source, vision=vision)
+
+    @property
+    def endings(self) -> set[int]:
+        return endings_of(self.model, self.tokenizer)
+
+    @property
+    def template_options(self) -> dict[str, Any]:
+        """Thinking is off. A processor would take a name that its template lacks for its own."""
+        can_think = "enable_thinking" in str(self.processor.chat_template)
+        return {"enable_thinking": False} if can_think else {}
+
+    def prompt(self, question: Prompt) -> Prompt:
+        """As TRL takes it: messages, or without a chat template lines of Q: and A:."""
+        if self.processor.chat_template:
+            return (
+                [{"role": "user", "content": question}] if isinstance(question, str) else question
+            )
+        if not isinstance(question, str):
+            raise InputError("The model has no chat template, so a prompt should be a plain text.")
+        return ChatFormat(self.tokenizer).prompt(question)
+
+    def completion(self, text: str) -> Prompt:
+        """An answer to be imitated, in the form that follows `prompt`."""
+        is_chat = self.processor.chat_template
+        return [{"role": "assistant", "content": text}] if is_chat else f" {text}"
+
+    def encode(self, rows: Sequence[Row]) -> dict[str, Any]:
+        """The model's inputs, padded on the left. The tokens are those that TRL trains on."""
+        prompts, padding = (
+            [row["prompt"] for row in rows],
+            {"padding": True, "padding_side": "left"},
+        )
+        if isinstance(prompts[0], str):
+            found = self.tokenizer(prompts, return_tensors="pt", verbose=False, **padding)
+        else:
+            found = self.processor.apply_chat_template(
+                [_with_image(row) for row in rows] if self.vision else prompts,
+                add_generation_prompt=True,
+                tokenize=True,
+                return_dict=True,
+                return_tensors="pt",
+                **self.template_options,
+                **{"processor_kwargs": padding}
+                if self.vision
+                else {"padding": True, "tokenizer_kwargs": {"padding_side": "left"}},
+            )
+        if not self.vision:
+            found = {name: found[name] for name in ("input_ids", "attention_mask")}
+        place, dtype = self.model.device, self.model.dtype
+        return {k: v.to(place, dtype if v.is_floating_point() else None) for k, v in found.items()}
+
+    def require_room(self, rows: Sequence[Row], max_tokens: int) -> None:
+        """Of prompts with images, which are slow to encode, the one with most text is checked."""
+        if self.vision:
+            rows = [max(rows, key=lambda row: len(str(row["prompt"])))]
+        for start in range(0, len(rows), 256):
+            lengths = self.encode(rows[start : start + 256])["attention_mask"].sum(1)
+            which = "A prompt" if self.vision else f"Prompt {start + int(lengths.argmax()) + 1}"
+            what = f"{which} with an answer of {max_tokens:,} tokens"
+            require_fit(self.model, int(lengths.max()) + max_tokens, what)
+
+    def sample(
+        self,
+        rows: Sequence[Row],
+        count: int = 1,
+        *,
+        max_tokens: int = 256,
+        temperature: float = 1,
+        seed: int = 0,
+        batch_size: int = 64,
+        progress: bool = False,
+    ) -> list[list[Sample]]:
+        """`count` for each row, from the whole distribution. At temperature 0 they are greedy."""
+        require(Count, count=count, max_tokens=max_tokens, batch_size=batch_size)
+        require(NonNegative, temperature=temperature)
+        require(Seed, seed=seed)
+        if rows:
+            self.require_room(rows, max_tokens)
+        repeated = [row for row in rows for _ in range(count)]
+        found: list[Sample] = []
+        with global_rng.seeded(seed), evaluating(self.model):
+            for start in shown(range(0, len(repeated), batch_size), "Sampling", progress):
+                inputs = self.encode(repeated[start : start + batch_size])
+                with self._sampling(max_tokens, temperature):
+                    whole = self.model.generate(**inputs)
+                found += map(self._sample, whole[:, inputs["input_ids"].shape[1] :].tolist())
+        return [found[start : start + count] for start in range(0, len(found), count)]
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """As a folder that transformers, vLLM and `Policy` load."""
+        with bars_on_a_terminal_only():
+            self.model.save_pretrained(Path(folder).expanduser())
+        self.processor.save_pretrained(Path(folder).expanduser())
+
+    def _sample(self, tokens: Tokens) -> Sample:
+        endings = self.endings
+        end = next((place for place, token in enumerate(tokens) if token in endings), math.inf)
+        tokens = tokens[: int(min(end + 1, len(tokens)))]
+        text = self.tokenizer.decode(tokens, skip_special_tokens=True)
+        return Sample(text, tokens, end < math.inf)
+
+    @contextmanager
+    def _sampling(self, max_tokens: int, temperature: float) -> Iterator[None]:
+        """Sets aside the checkpoint's own top-k and penalties, which `generate` merges in."""
+        inner = getattr(self.model, "get_base_model", lambda: self.model)()
+        random = {"do_sample": True, "temperature": float(temperature), "top_k": 0}
+        image = getattr(inner.config, "image_token_id", None)
+        own, inner.generation_config = (
+            inner.generation_config,
+            import_transformers().GenerationConfig(
+                max_new_tokens=max_tokens,
+                eos_token_id=sorted(self.endings),
+                pad_token_id=self.tokenizer.pad_token_id,
+                suppress_tokens=None if image is None else [image],
+                use_cache=True,
+                disable_compile=True,
+                **(random if temperature else {"do_sample": False}),
+            ),
+        )
+        try:
+            yield
+        except RuntimeError as error:
+            if "probability tensor" not in str(error):
+                raise
+            raise RunError("The model gave logits that are not finite.") from error
+        finally:
+            inner.generation_config = own
+
+
+def _with_image(row: Row) -> Messages:
+    """The image opens the user's first message, as in TRL."""
+    messages, image = [], row.get("image")
+    for message in row["prompt"]:
+        parts = [{"type": "text", "text": message["content"]}]
+        if image is not None and message["role"] == "user":
+            parts, image = [{"type": "image", "image": image}, *parts], None
+        messages.append({"role": message["role"], "content": parts})
+    return messages

@@ -1,0 +1,98 @@
+"""Questions and their answers, from a file or from records in memory."""
+
+import json
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from centralized.training.policy import Prompt
+from fedlab.data.records import first_column, read_records, text_of_cell, texts_in
+from fedlab.data.tables.grids import Grid, plain
+from fedlab.errors import InputError
+
+Data = str | os.PathLike[str] | Iterable[Mapping[str, Any]] | Grid
+QUESTIONS = ("question", "prompt", "problem")
+
+
+def grid_of(data: Data, anchors: Sequence[str] = QUESTIONS, sheet: str | None = None) -> Grid:
+    """`data` is a file, a list of dicts, a `datasets.Dataset` or a pandas frame."""
+    if isinstance(data, Grid):
+        return data
+    if isinstance(data, str | os.PathLike):
+        grid = read_records(Path(data).expanduser(), anchors, sheet)
+        for note in grid.notes:
+            warnings.warn(note, stacklevel=3)
+        return grid
+    records = data.to_dict("records") if hasattr(data, "iloc") else list(data)  # type: ignore[attr-defined]
+    if not records or not all(isinstance(record, Mapping) for record in records):
+        raise InputError("data should be a file, or a list of dicts that is not empty.")
+    names = dict.fromkeys(name for record in records for name in record)
+    columns: dict[str, Sequence[Any]] = {
+        plain(name): ["" if _is_missing(cell := record.get(name)) else cell for record in records]
+        for name in names
+    }
+    grid = Grid(Path("data"), columns, range(1, len(records) + 1))
+    first_column(grid, anchors)
+    return grid
+
+
+def questions_in(grid: Grid, *names: str) -> list[Prompt]:
+    """Each is a text or a list of messages. A column `body`, as SVAMP has, goes before it."""
+    column = first_column(grid, names or QUESTIONS)
+    if not isinstance(grid.columns[column][0], list):
+        texts, bodies = texts_in(grid, column), grid.columns.get("body", [""] * len(grid.rows))
+        return [f"{body} {text}".strip() for body, text in zip(bodies, texts)]
+    for index, cell in enumerate(grid.columns[column]):
+        if not (isinstance(cell, list) and cell and all(map(_is_message, cell))):
+            where = grid.at(index, column)
+            raise InputError(
+                f"{where} should hold messages, each with a role and a text as content."
+            )
+        if cell[-1]["role"] != "user":
+            raise InputError(f"{grid.at(index, column)} should end with a message of the user's.")
+    return [
+        [{"role": each["role"], "content": each["content"]} for each in cell]
+        for cell in grid.columns[column]
+    ]
+
+
+def lists_in(grid: Grid, *names: str) -> list[list[str]]:
+    """A cell is one text or a list of texts. A table may hold a list as JSON or as Python's."""
+    column, found = first_column(grid, names), []
+    for index, cell in enumerate(grid.columns[column]):
+        items = _items(cell)
+        if not items or any(isinstance(each, dict | list | tuple | None) for each in items):
+            raise InputError(f"{grid.at(index, column)} should hold a text, or a list of texts.")
+        found.append([text_of_cell(each) for each in items])
+    return found
+
+
+def instructed(question: Prompt, instruction: str) -> Prompt:
+    """The instruction follows the text, or the last message."""
+    if isinstance(question, str):
+        return f"{question}\n\n{instruction}" if instruction else question
+    *earlier, last = question
+    return [*earlier, last | {"content": instructed(last["content"], instruction)}]
+
+
+def _items(cell: Any) -> list[Any]:
+    if isinstance(cell, str) and cell.strip()[:2] in ('["', "['", "[]") and len(cell) < 100_000:
+        import ast
+
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                return list(parse(cell.strip()))
+            except (ValueError, SyntaxError, RecursionError):
+                continue
+    cell = cell.tolist() if hasattr(cell, "tolist") else cell
+    return list(cell) if isinstance(cell, list | tuple) else [cell] * bool(str(cell).strip())
+
+
+def _is_missing(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, float) and cell != cell)
+
+
+def _is_message(item: Any) -> bool:
+    return isinstance(item, dict) and all(isinstance(item.get(k), str) for k in ("role", "content"))

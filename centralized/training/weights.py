@@ -1,0 +1,75 @@
+"""Prepares a model's weights for training, and saves them afterwards."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from centralized.training.policy import Policy
+
+
+def uses_bfloat16(policy: Policy) -> bool:
+    """Whether passes run in bfloat16: on a GPU, if the model came in half precision."""
+    is_half = policy.model.dtype in (torch.bfloat16, torch.float16)
+    return is_half and not policy.on_cpu and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def widen(model: Any) -> None:
+    """Weights that are trained get float32: in half precision small steps round to nothing."""
+    for weights in model.parameters():
+        if weights.requires_grad and weights.dtype in (torch.bfloat16, torch.float16):
+            weights.data = weights.data.float()
+
+
+def lora_config(rank: int, model: Any) -> Any:
+    from peft import LoraConfig
+
+    is_transposed = any(type(module).__name__ == "Conv1D" for module in model.modules())
+    return LoraConfig(
+        r=rank, lora_alpha=2 * rank, target_modules="all-linear", fan_in_fan_out=is_transposed
+    )
+
+
+def merged(adapted: Any) -> Any:
+    """The plain model with its adapter added in. A quantised one could not hold the sum."""
+    if getattr(adapted, "is_quantized", False):
+        return adapted
+    model = adapted.merge_and_unload().requires_grad_()
+    vars(model).pop("peft_config", None)
+    return model
+
+
+@contextmanager
+def replacing_folder(target: Path) -> Iterator[Path]:
+    """Yields a folder to fill, so that `target` is never seen half written."""
+    partial = target.with_name(f".{target.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    yield partial
+    shutil.rmtree(target, ignore_errors=True)
+    partial.rename(target)
+
+
+@contextmanager
+def counting_positions(model: Any) -> Iterator[None]:
+    """Positions skip the padding on the left, as they do in `generate`. Otherwise a model with
+    absolute positions, such as GPT-2, is trained on other inputs than it was sampled with.
+    """
+
+    def add(_: Any, arguments: Any, named: dict[str, Any]) -> Any:
+        mask = named.get("attention_mask")
+        is_first_pass = named.get("past_key_values") is None and named.get("position_ids") is None
+        if is_first_pass and mask is not None and mask.ndim == 2:
+            named["position_ids"] = (mask.long().cumsum(1) - 1).clamp_min(0)
+        return arguments, named
+
+    names = {name.rpartition(".")[2] for name, _ in model.base_model.named_children()}
+    hooked = [model.base_model] * ("wpe" in names)
+    hooks = [module.register_forward_pre_hook(add, with_kwargs=True) for module in hooked]
+    try:
+        yield
+    finally:
+        for hook in hooks:
+            hook.remove()

@@ -1,0 +1,178 @@
+"""A recipe that trains several arms from one start: on a planted task, or on the user's file."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from centralized.language.loading import fingerprint
+from centralized.training import Policy
+from centralized.training.settings import Settings
+from centralized.training.trainers import require_extra
+from experiments.recipes.pretrained import ModelKeys, PretrainedKeys, source_of
+from fedlab.config.schema import Count, Inside, Positive, Section, Whole
+from fedlab.errors import InputError
+from fedlab.randomness import Stream
+from fedlab.recipes.config import OwnFile
+from fedlab.recipes.recipe import Recipe
+from fedlab.recipes.work import Work
+
+Result = TypeVar("Result")
+Kind = TypeVar("Kind", bound=Settings)
+MODELS, START = "models", "start"
+
+
+class TrainingOptions(Section):
+    """What is None takes its value from the recipe's `planted` or `on_a_file`."""
+
+    repeats: Count | None = None
+    baselines: bool | None = None
+    steps: Count | None = None
+    prompts: Count | None = None
+    batch_size: Count | None = None
+    learning_rate: Positive | None = None
+    max_tokens: Count | None = None
+    samples: Count | None = None  # of each test question
+    lora: Count | None = None
+    save_every: Whole = 20
+
+
+class GroupOptions(TrainingOptions):
+    group_size: Count | None = None
+    vllm: bool = False
+
+
+class DataKeys(Section):
+    path: OwnFile = None
+    test: OwnFile = None
+    test_share: Inside = 0.2
+    test_rows: Count = 200  # at most
+    text: str | None = None
+    label: str | None = None
+    sheet: str | None = None
+
+
+class TrainingKeys(PretrainedKeys):
+    model: ModelKeys
+
+
+class TrainingRecipe(Recipe):
+    writes: ClassVar[tuple[str, ...]] = (MODELS,)
+    vision: ClassVar[bool] = False
+    planted: ClassVar[Mapping[str, Any]]  # defaults of method.*
+    on_a_file: ClassVar[Mapping[str, Any]]
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        require_extra("trl", "peft")
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            raise InputError(
+                "A recipe runs in one process. For several, launch the library's train."
+            )
+        if config.device not in ("auto", "cpu", "cuda", "cuda:0"):
+            raise InputError("Training takes the first GPU. Choose it with CUDA_VISIBLE_DEVICES.")
+        self.is_planted = not config.data.path
+        defaults = self.planted if self.is_planted else self.on_a_file
+        missing = {key: v for key, v in defaults.items() if getattr(config.method, key) is None}
+        self.options = config.method.model_copy(update=missing)
+        self.seeds = [config.seed + repeat for repeat in range(self.options.repeats)]
+        self._mark = ""
+        if self.is_planted:
+            unused = [f"data.{key}" for key in DataKeys.model_fields]
+            unused += ["model.source", "device", "dtype", "method.vllm"]
+            self.note_unused("without data.path the task and its model are planted", *unused)
+        elif getattr(self.options, "vllm", False):
+            try:
+                import vllm  # type: ignore[import-not-found]  # noqa: F401
+            except ModuleNotFoundError:
+                raise InputError("method.vllm needs a GPU and: pip install 'trl[vllm]'") from None
+
+    def pretrained(self) -> Policy:
+        """`model.source`, loaded anew. Call it in `__init__`, so that it is checked."""
+        policy = self.load(source_of(self.config))
+        self._mark = fingerprint(policy.model)
+        return policy
+
+    def load(self, source: str | Path) -> Policy:
+        config = self.config
+        device, dtype = ("cpu", "auto") if self.is_planted else (config.device, config.dtype)
+        return Policy(source, vision=self.vision, device=device, dtype=dtype)
+
+    def settings(self, kind: type[Kind], seed: int, **changes: Any) -> Kind:
+        """Those of method.* that `kind` has."""
+        own = self.options.model_dump(include=set(kind.model_fields), exclude_none=True)
+        return kind.of(own | {"seed": seed} | changes)
+
+    @property
+    def trl(self) -> dict[str, Any]:
+        """Further fields of `GRPOConfig`."""
+        uses_vllm = getattr(self.options, "vllm", False) and not self.is_planted
+        return {"use_vllm": True, "vllm_mode": "colocate"} if uses_vllm else {}
+
+    def split(self, questions: Sequence[Any]) -> tuple[list[int], list[int]]:
+        """Rows for training and for the test. Rows with one question stay on one side."""
+        keys, texts = self.config.data, [str(question) for question in questions]
+        distinct = list(dict.fromkeys(texts))
+        if len(distinct) < 2:
+            raise InputError(f"{keys.path} needs two different questions, to test on one.")
+        size = min(keys.test_rows, max(1, int(keys.test_share * len(distinct))))
+        held = {distinct[index] for index in self._rng().permutation(len(distinct))[:size]}
+        is_held = np.array([text in held for text in texts])
+        return np.flatnonzero(~is_held).tolist(), np.flatnonzero(is_held).tolist()
+
+    def train_and_test(
+        self, read: Callable[[Path], list[Result]], question: Callable[[Result], Any]
+    ) -> tuple[list[Result], list[Result]]:
+        """From `data.path`, and `data.test` if it is given. No test question is trained on."""
+        keys = self.config.data
+        with self.noting_warnings():
+            rows, test = read(Path(keys.path)), keys.test and read(Path(keys.test))
+        if not test:
+            kept, held = self.split([question(row) for row in rows])
+            return [rows[index] for index in kept], [rows[index] for index in held]
+        self.note_unused("data.test is given", "data.test_share")
+        asked = {str(question(row)) for row in test}
+        if not (train := [row for row in rows if str(question(row)) not in asked]):
+            raise InputError("Every question of data.path is in data.test. Leave data.test out.")
+        if shared := len(rows) - len(train):
+            self.notes.append(f"{shared:,} rows of data.path are in data.test, and not trained on.")
+        if len(test) > keys.test_rows:
+            self.notes.append(
+                f"{keys.test_rows:,} of {len(test):,} test rows are drawn: see data.test_rows."
+            )
+        return train, [
+            test[n] for n in sorted(self._rng().permutation(len(test))[: keys.test_rows])
+        ]
+
+    def each(
+        self, work: Work, stage: str, job: Callable[[str, int, Path], Result], arms: Iterable[str]
+    ) -> dict[str, list[Result]]:
+        """`job(arm, seed, folder)` for each arm and seed. `folder` is for what it trains."""
+        jobs = {
+            (self._mark, arm, seed): partial(job, arm, seed, folder_of(work.folder, arm, seed))
+            for arm in arms
+            for seed in self.seeds
+        }
+        found: dict[str, list[Result]] = {}
+        done = (work.parts if self.is_planted else work.parts_here)(stage, jobs)
+        for (_, arm, seed), result in done.items():
+            found.setdefault(arm, []).append(result)
+            for checkpoint in folder_of(work.folder, arm, seed).glob("checkpoint-*"):
+                shutil.rmtree(checkpoint)  # its part is saved, so it will not resume
+        return found
+
+    def _rng(self) -> np.random.Generator:
+        return Stream.of(self.config.seed).child("split").generator()
+
+
+def folder_of(run: Path, arm: str, seed: int) -> Path:
+    return run / MODELS / f"{arm}-seed{seed}"
+
+
+def start_beside(folder: Path, seed: int) -> Path:
+    """The model of the arm `START`, from which the others begin."""
+    return folder_of(folder.parents[1], START, seed) / "model"
