@@ -1,0 +1,70 @@
+"""Prompts with their completions, as a model reads them."""
+
+import inspect
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from centralized.language.loading import Tokens
+from centralized.training.policy import Policy, Row
+
+
+def prompt_tokens(policy: Policy, rows: Sequence[Row]) -> list[Tokens]:
+    inputs = policy.encode(rows)
+    return [
+        ids[real].tolist() for ids, real in zip(inputs["input_ids"], inputs["attention_mask"] > 0)
+    ]
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """What a pass gives for them is flat: the first completion's tokens, then the second's."""
+
+    prompts: list[Tokens]
+    completions: list[Tokens]
+
+    def __len__(self) -> int:
+        return len(self.prompts)
+
+    def part(self, indices: Sequence[int]) -> "Episodes":
+        return Episodes([self.prompts[n] for n in indices], [self.completions[n] for n in indices])
+
+    def mask(self, device: torch.device) -> Tensor:
+        """[sequences, tokens of the longest completion]."""
+        return _spans([0] * len(self), map(len, self.completions), device)
+
+    def inputs(self, device: torch.device) -> tuple[dict[str, Any], Tensor]:
+        """A model's arguments, and the places of the states: each is one before its token.
+
+        The padding is on the right, where no token reads it and it moves no position.
+        """
+        rows = [prompt + own[:-1] for prompt, own in zip(self.prompts, self.completions)]
+        width = max(map(len, rows))
+        ids = torch.tensor([row + row[-1:] * (width - len(row)) for row in rows], device=device)
+        states = _spans([len(prompt) - 1 for prompt in self.prompts], map(len, rows), device)
+        return {
+            "input_ids": ids,
+            "attention_mask": torch.ones_like(ids),
+            "use_cache": False,
+        }, states
+
+    def log_probs(self, model: Any, temperature: float) -> Tensor:
+        """Of each token, in the distribution from which it was sampled."""
+        inputs, states = self.inputs(model.device)
+        last = states.shape[1] - min(map(len, self.prompts)) + 1
+        if "logits_to_keep" in inspect.signature(model.forward).parameters:
+            inputs["logits_to_keep"] = last
+        logits = model(**inputs).logits[:, -last:][states[:, -last:]].float() / temperature
+        tokens = torch.tensor([token for own in self.completions for token in own])
+        return -torch.nn.functional.cross_entropy(
+            logits, tokens.to(logits.device), reduction="none"
+        )
+
+
+def _spans(starts: Iterable[int], ends: Iterable[int], device: torch.device) -> Tensor:
+    first, last = (torch.tensor([*each], device=device)[:, None] for each in (starts, ends))
+    places = torch.arange(int(last.max()), device=device)
+    return (first <= places) & (places < last)

@@ -1,0 +1,80 @@
+"""pass@k: the chance that at least one of k samples is right."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from centralized.arguments import require
+from centralized.disppo.problems import read_problems, reward_for
+from centralized.disppo.scoring import scores_of
+from centralized.training.completions import Reward
+from centralized.training.policy import Policy, Row
+from centralized.training.rows import Data
+from fedlab.config.schema import Count, Whole
+from fedlab.errors import InputError, RunError
+
+
+def pass_at_k(n: int, c: int, k: int) -> float:
+    """1 - C(n - c, k) / C(n, k), which is unbiased, from n samples of which c are right."""
+    require(Count, n=n, k=k)
+    require(Whole, c=c)
+    if max(c, k) > n:
+        raise InputError(f"Neither c={c} nor k={k} can exceed the {n} samples.")
+    ways = math.comb(n, k)
+    return (ways - math.comb(n - c, k)) / ways
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    completions: list[list[str]]
+    correct: NDArray[np.bool_]  # [problems, samples]
+
+    def pass_at(self, k: int) -> float:
+        return float(self.each_at(k).mean())
+
+    def each_at(self, k: int) -> NDArray[np.float64]:
+        """pass@k of each problem."""
+        counts, places = np.unique(self.correct.sum(1), return_inverse=True)
+        return np.array([pass_at_k(self.correct.shape[1], int(c), k) for c in counts])[places]
+
+
+def evaluate(
+    model: Any,
+    data: Data,
+    *,
+    reward: Reward | None = None,
+    db: str | os.PathLike[str] | None = None,
+    instruction: str | None = None,
+    schema: bool = True,
+    samples: int = 8,
+    max_tokens: int = 256,
+    temperature: float = 1,
+    batch_size: int = 64,
+    seed: int = 0,
+) -> Evaluation:
+    """Of data as for `train`. A sample is right if its reward is at least 1."""
+    require(Count, samples=samples)
+    reward = reward_for(reward, db)
+    problems, policy = read_problems(data, reward, instruction, schema), Policy.of(model)
+    rows = [problem.row(policy) for problem in problems]
+    sampling = {"max_tokens": max_tokens, "temperature": temperature, "batch_size": batch_size}
+    return evaluation_of(policy, rows, reward, samples, seed=seed, progress=True, **sampling)
+
+
+def evaluation_of(
+    policy: Policy, rows: Sequence[Row], reward: Reward, count: int, **sampling: Any
+) -> Evaluation:
+    groups = policy.sample(rows, count, **sampling)
+    repeated = [row for row in rows for _ in range(count)]
+    scores = scores_of(reward, repeated, [sample for group in groups for sample in group])
+    if unscored := int(np.isnan(scores).sum()):
+        raise RunError(
+            f"The reward gave None for {unscored} samples. pass@k needs a score for all."
+        )
+    texts = [[sample.text for sample in group] for group in groups]
+    return Evaluation(texts, scores.reshape(len(rows), count) >= 1)
