@@ -36,6 +36,19 @@ def boxed(text: str) -> str | None:
     return None
 
 
+def without_thinking(text: str) -> str:
+    """What follows a reasoning model's thoughts. While they are not closed, nothing does."""
+    return text.rpartition("</think>")[2].partition("<think>")[0]
+
+
+def marked(text: str) -> str | None:
+    """What is boxed, or else in the last answer tags, after any thoughts."""
+    text = without_thinking(text)
+    before, closed, _ = text.rpartition("</answer>")
+    _, opened, tagged = before.rpartition("<answer>")
+    return boxed(text) or (tagged.strip() if opened and closed else None) or None
+
+
 def final_answer(text: str) -> str | None:
     """What is boxed, or else the last number that does not name a step."""
     if found := boxed(text):

@@ -1,5 +1,6 @@
 """A model that is trained and sampled, with its tokenizer or its processor of images."""
 
+import logging
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -155,7 +156,7 @@ class Policy:
             self.require_room(rows, max_tokens)
         repeated = [row for row in rows for _ in range(count)]
         found: list[Sample] = []
-        with global_rng.seeded(seed), evaluating(self.model):
+        with global_rng.seeded(seed), evaluating(self.model), masks_trusted():
             for start in shown(range(0, len(repeated), batch_size), "Sampling", progress):
                 inputs = self.encode(repeated[start : start + batch_size])
                 with self._sampling(max_tokens, temperature):
@@ -202,6 +203,20 @@ class Policy:
             raise RunError("The model gave logits that are not finite.") from error
         finally:
             inner.generation_config = own
+
+
+@contextmanager
+def masks_trusted() -> Iterator[None]:
+    """`generate` drops a mask of ones, and GPT-2 then warns that none was passed."""
+
+    def is_real(record: logging.LogRecord) -> bool:
+        return "passing in an `attention_mask`" not in str(record.msg)
+
+    (logger := logging.getLogger("transformers.modeling_utils")).addFilter(is_real)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_real)
 
 
 def _with_image(row: Row) -> Messages:

@@ -69,12 +69,12 @@ def lists_in(grid: Grid, *names: str) -> list[list[str]]:
     return found
 
 
-def instructed(question: Prompt, instruction: str) -> Prompt:
+def instructed(question: Prompt, instruction: str, before: str = "") -> Prompt:
     """The instruction follows the text, or the last message."""
     if isinstance(question, str):
-        return f"{question}\n\n{instruction}" if instruction else question
+        return "\n\n".join(filter(None, (before, question, instruction)))
     *earlier, last = question
-    return [*earlier, last | {"content": instructed(last["content"], instruction)}]
+    return [*earlier, last | {"content": instructed(last["content"], instruction, before)}]
 
 
 def _items(cell: Any) -> list[Any]:

@@ -11,10 +11,14 @@ import numpy as np
 
 from centralized.language.loading import fingerprint
 from centralized.training import Policy
+from centralized.training.policy import Prompt
+from centralized.training.rows import QUESTIONS, grid_of, questions_in
 from centralized.training.settings import Settings
 from centralized.training.trainers import require_extra
+from centralized.training.weights import replacing_folder
 from experiments.recipes.pretrained import ModelKeys, PretrainedKeys, source_of
 from fedlab.config.schema import Count, Inside, Positive, Section, Whole
+from fedlab.data.tables.grids import Grid
 from fedlab.errors import InputError
 from fedlab.randomness import Stream
 from fedlab.recipes.config import OwnFile
@@ -107,6 +111,24 @@ class TrainingRecipe(Recipe):
         own = self.options.model_dump(include=set(kind.model_fields), exclude_none=True)
         return kind.of(own | {"seed": seed} | changes)
 
+    def sampling(self, seed: int, use: str) -> dict[str, Any]:
+        """Arguments of `Policy.sample`, alike for all arms. Without gradients more fits a pass."""
+        return {
+            "max_tokens": self.options.max_tokens,
+            "batch_size": 4 * self.options.batch_size,
+            "seed": Stream.of(seed).child(use).seed(),
+        }
+
+    @classmethod
+    def asked(cls, config: Any, file: Path, arm: Path) -> tuple[Grid, list[Prompt], Policy]:
+        """For `predict`: the file, its questions, and the model in the folder `arm`."""
+        keys = config.data
+        if not keys.path:
+            raise InputError("Only a run on data.path has a model that reads your questions.")
+        names = [keys.text] if keys.text else QUESTIONS
+        questions = questions_in(grid := grid_of(file, names, keys.sheet), *names)
+        return grid, questions, Policy(arm / "model", device=config.device, dtype=config.dtype)
+
     @property
     def trl(self) -> dict[str, Any]:
         """Further fields of `GRPOConfig`."""
@@ -171,6 +193,11 @@ class TrainingRecipe(Recipe):
 
 def folder_of(run: Path, arm: str, seed: int) -> Path:
     return run / MODELS / f"{arm}-seed{seed}"
+
+
+def save_start(policy: Policy, folder: Path) -> None:
+    with replacing_folder(folder / "model") as target:
+        policy.save(target)
 
 
 def start_beside(folder: Path, seed: int) -> Path:

@@ -30,7 +30,9 @@ def word_tokenizer(words: Sequence[str]) -> Any:
     )
 
 
-def word_policy(words: Sequence[str], width: int, seed: int, context: int = 32) -> Policy:
+def word_policy(
+    words: Sequence[str], width: int, seed: int, context: int = 32, **more: Any
+) -> Policy:
     """Two layers, without dropout. It stays on the CPU, where so small a model is quickest."""
     transformers, tokenizer = import_transformers(), word_tokenizer(words)
     config = transformers.GPT2Config(
@@ -42,6 +44,7 @@ def word_policy(words: Sequence[str], width: int, seed: int, context: int = 32) 
         **dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), 0.0),
         **dict.fromkeys(("bos_token_id", "eos_token_id"), tokenizer.eos_token_id),
         pad_token_id=tokenizer.pad_token_id,
+        **more,
     )
     with global_rng.seeded(seed):
         policy = Policy(transformers.GPT2LMHeadModel(config).eval(), tokenizer)

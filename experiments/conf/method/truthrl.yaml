@@ -1,0 +1,5 @@
+method:
+  about: "one machine: train a language model to abstain where it would be wrong"
+  name: truthrl
+  recipe: experiments.recipes.truthrl.recipe:Truthfulness
+  claims: experiments.claims.truthrl
