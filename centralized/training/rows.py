@@ -62,7 +62,7 @@ def lists_in(grid: Grid, *names: str) -> list[list[str]]:
     """A cell is one text or a list of texts. A table may hold a list as JSON or as Python's."""
     column, found = first_column(grid, names), []
     for index, cell in enumerate(grid.columns[column]):
-        items = _items(cell)
+        items = items_of(cell)
         if not items or any(isinstance(each, dict | list | tuple | None) for each in items):
             raise InputError(f"{grid.at(index, column)} should hold a text, or a list of texts.")
         found.append([text_of_cell(each) for each in items])
@@ -77,7 +77,7 @@ def instructed(question: Prompt, instruction: str, before: str = "") -> Prompt:
     return [*earlier, last | {"content": instructed(last["content"], instruction, before)}]
 
 
-def _items(cell: Any) -> list[Any]:
+def items_of(cell: Any) -> list[Any]:
     if isinstance(cell, str) and cell.strip()[:2] in ('["', "['", "[]") and len(cell) < 100_000:
         import ast
 

@@ -40,4 +40,7 @@ def training_curves(histories: Mapping[str, Sequence[History]], name: str, label
         if steps:
             values = np.array([[row[name] for row in rows] for rows in steps]).T
             lines[arm] = (np.array([rows[0]["round"] for rows in steps]), values)
-    return plots.bands("step", label, lines or {"no cases": (np.zeros(0), np.zeros(0))})
+    last = max((len(rows) for seeds in histories.values() for rows in seeds), default=1)
+    ticks = range(0, last + 1, -(-last // 5))
+    empty = {"no cases": (np.zeros(0), np.zeros(0))}
+    return plots.bands("step", label, lines or empty, xticks=ticks)

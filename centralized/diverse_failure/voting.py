@@ -1,0 +1,54 @@
+"""Votes among samples. No tie is broken by the right answer."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from centralized.arguments import require
+from centralized.diverse_failure.answers import counted
+from fedlab.config.schema import NonNegative
+from fedlab.errors import InputError
+
+Answer = TypeVar("Answer", bound=Hashable)
+
+
+def majority_vote(answers: Iterable[Any]) -> str | None:
+    """The most frequent answer, in its canonical spelling. A tie goes to the one given first."""
+    return next(iter(leaders(counted_all(answers))), None)
+
+
+def anti_vote(answers: Iterable[Any], anti_answers: Iterable[Any], beta: float = 0.5) -> str | None:
+    """Of the answers given, the one with the highest votes - `beta` anti-votes.
+
+    A sample's anti-vote against its own answer does not count.
+    """
+    require(NonNegative, beta=beta)
+    votes, against = counted_all(answers), counted_all(anti_answers)
+    if len(votes) != len(against):
+        raise InputError(
+            f"There are {len(votes)} answers and {len(against)} anti-votes. Give None where a "
+            "sample has none."
+        )
+    return next(iter(leaders(votes, against, beta)), None)
+
+
+def leaders(
+    answers: Sequence[Answer | None], against: Sequence[Answer | None] = (), beta: float = 0
+) -> list[Answer]:
+    """All that share the top score, in the order in which they were first given."""
+    votes = Counter(answer for answer in answers if answer is not None)
+    anti = Counter(other for own, other in zip(answers, against) if other != own)
+    scores = {answer: round(count - beta * anti[answer], 9) for answer, count in votes.items()}
+    top = max(scores.values(), default=0)
+    return [answer for answer, score in scores.items() if score == top]
+
+
+def share_of_win(right: Answer, top: Sequence[Answer]) -> float:
+    """The chance that a fair draw among the leaders `top` is right."""
+    return 1 / len(top) if right in top else 0
+
+
+def counted_all(answers: Iterable[Any]) -> list[str | None]:
+    if isinstance(answers, str):
+        raise InputError("The answers should be a list, with one for each sample.")
+    return [counted(answer) for answer in answers]

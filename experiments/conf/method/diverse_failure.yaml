@@ -1,0 +1,5 @@
+method:
+  about: "one machine: train a language model to err diversely, so that votes are right"
+  name: diverse_failure
+  recipe: experiments.recipes.diverse_failure.recipe:DiverseFailure
+  claims: experiments.claims.diverse_failure

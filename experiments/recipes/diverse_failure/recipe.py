@@ -1,0 +1,238 @@
+"""Diverse failure beside plain GRPO and other baselines, or a vote on a file of samples."""
+
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+
+from centralized.diverse_failure import AntiVoteReward, DiverseFailureReward
+from centralized.diverse_failure.answers import INSTRUCTION, extract_answer
+from centralized.diverse_failure.problems import Problem, instruction_for, read_problems, rows_of
+from centralized.diverse_failure.refinement import FEEDBACK, asked_again, refine_all
+from centralized.diverse_failure.rewards import Mode
+from centralized.diverse_failure.sampling import ballots_of
+from centralized.diverse_failure.training import options_for
+from centralized.diverse_failure.voting import leaders
+from centralized.training import Policy
+from centralized.training.completions import Reward, text_of
+from centralized.training.policy import Prompt
+from centralized.training.rows import instructed
+from centralized.training.settings import GroupSettings
+from centralized.training.trainers import grpo
+from experiments.recipes.diverse_failure import report, voting
+from experiments.recipes.diverse_failure.planted import REQUEST, PlantedMisconception
+from experiments.recipes.diverse_failure.report import OURS, PLAIN
+from experiments.recipes.diverse_failure.samples import read_samples
+from experiments.recipes.post_training import recipe as shared
+from experiments.recipes.post_training.recipe import START, folder_of, start_beside
+from fedlab.config.schema import Count, NonNegative, OneOrMore, Whole
+from fedlab.errors import InputError
+from fedlab.recipes.config import OwnFile
+from fedlab.recipes.recipe import Outcome, Recipe
+from fedlab.recipes.work import Work
+from fedlab.runs.result import Predictions
+
+_ANTI_VOTING = ("anti_votes", "anti_votes_alone")
+_HOT, _ENTROPY_BONUS = 1.3, 0.05
+
+
+class Options(shared.GroupOptions):
+    alpha: NonNegative = 1
+    mode: Mode = "collision"
+    votes: Count | None = None
+    anti_votes: bool | None = None
+    anti_weight: NonNegative = 0.5
+    rounds: Whole = 2  # of refinement
+    instruction: str = INSTRUCTION
+
+
+class DataKeys(shared.DataKeys):
+    samples: OwnFile = None
+    columns: Annotated[list[str], OneOrMore] = []  # noqa: RUF012
+    decoys: Literal["shared", "own"] = "shared"
+
+
+class DiverseFailure(shared.TrainingRecipe):
+    writes = (*shared.TrainingRecipe.writes, "answers.csv", "votes.csv")
+    planted: ClassVar = {
+        "repeats": 3,
+        "baselines": True,
+        "steps": 15,
+        "prompts": 16,
+        "group_size": 8,
+        "batch_size": 128,
+        "learning_rate": 3e-4,
+        "max_tokens": 6,
+        "samples": 256,
+        "votes": 9,
+        "anti_votes": True,
+    }
+    on_a_file: ClassVar = {
+        "repeats": 1,
+        "baselines": False,
+        "steps": 100,
+        "prompts": 8,
+        "group_size": 8,
+        "batch_size": 8,
+        "learning_rate": 1e-5,
+        "max_tokens": 256,
+        "samples": 16,
+        "votes": 9,
+        "anti_votes": False,
+    }
+
+    class Keys(shared.TrainingKeys):
+        method: Options
+        data: DataKeys
+
+    def __init__(self, config: Any) -> None:
+        if config.data.samples:
+            Recipe.__init__(self, config)
+            self._read_samples()
+            return
+        super().__init__(config)
+        options, keys = self.options, config.data
+        if options.samples < options.votes:
+            raise InputError(f"method.samples should be at least method.votes, {options.votes}.")
+        self.arms = [OURS, PLAIN, *["other_mode", "hot", "entropy"] * options.baselines]
+        self.arms += _ANTI_VOTING[: options.anti_votes * (1 + options.baselines)]
+        for arm in self.arms:
+            self._rewards(arm)  # checks their settings
+        self.note_unused("there is no data.samples", "data.columns")
+        if self.is_planted:
+            self.note_unused("the task is planted", "method.instruction")
+            return
+        self.note_unused("the task is not planted", "data.decoys")
+        read = partial(read_problems, text=keys.text, label=keys.label, sheet=keys.sheet)
+        self.train, self.test = self.train_and_test(read, lambda problem: problem.question)
+        policy, longest = self.pretrained(), self._instruction(options.anti_votes)
+        policy.require_room(rows_of(policy, self.train + self.test, longest), options.max_tokens)
+        if options.rounds:
+            again = [Problem(asked_again(each.question, "", FEEDBACK), "") for each in self.test]
+            policy.require_room(rows_of(policy, again, longest), 2 * options.max_tokens)
+
+    def run(self, work: Work) -> Outcome:
+        if self.config.data.samples:
+            weight = self.config.method.anti_weight
+            work.write("votes.csv", voting.votes_csv(self.sampled, weight))
+            return voting.outcome(self.sampled, self.sources, self.k, weight)
+        options, found = self.options, self.each(work, "The start", self._start, [START])
+        found |= self.each(work, "Training", self._arm, self.arms)
+        work.write("answers.csv", report.answers_csv(found, self.seeds))
+        source = "A planted misconception" if self.is_planted else self.config.model.source
+        trained = min(len(self._task(self.seeds[0]).train), options.steps * options.prompts)
+        opening = f"{source}: {options.steps} steps on {trained:,} problems"
+        return report.outcome(opening, found, options, self.notes)
+
+    @classmethod
+    def predict(cls, config: Any, folder: Path, file: Path) -> Predictions:
+        grid, questions, policy = cls.asked(config, file, folder_of(folder, OURS, config.seed))
+        options = cls.on_a_file | config.method.model_dump(exclude_none=True)
+        rows = rows_of(policy, [Problem(text, "") for text in questions], options["instruction"])
+        drawn = policy.sample(
+            rows,
+            options["votes"],
+            max_tokens=options["max_tokens"],
+            seed=config.seed,
+            progress=True,
+        )
+        answers = [ballots_of(samples)[0] for samples in drawn]
+        winners = [next(iter(leaders(own)), "") for own in answers]
+        details = {"votes": [own.count(winner) for own, winner in zip(answers, winners)]}
+        return Predictions(list(grid.rows), np.array(winners), details=details)
+
+    def _read_samples(self) -> None:
+        keys, votes = self.config.data, self.config.method.votes
+        if keys.path:
+            raise InputError("Give data.path to train, or data.samples to vote, but not both.")
+        used = {f"data.{key}" for key in ("samples", "columns", "text", "label", "sheet")}
+        used |= {"method.votes", "method.anti_weight", "out", "workers"}
+        self.note_unused("data.samples are only voted on", *self.config.changed_keys() - used)
+        with self.noting_warnings():
+            self.sampled, self.sources = read_samples(Path(keys.samples), keys)
+        counts = [len(each.answers) for each in self.sampled]
+        self.k = votes or min(counts)
+        if self.k > min(counts):
+            raise InputError(f"method.votes is {votes}, but a question has {min(counts)} samples.")
+        if min(counts) < max(counts):
+            self.notes.append(f"The questions have {min(counts)} to {max(counts)} samples.")
+
+    def _task(self, seed: int) -> Any:
+        is_shared = self.config.data.decoys == "shared"
+        return PlantedMisconception(seed, is_shared) if self.is_planted else self
+
+    def _instruction(self, anti_votes: bool) -> str:
+        if self.is_planted:
+            return REQUEST * anti_votes
+        return instruction_for(self.options.instruction, anti_votes)
+
+    def _mode(self, arm: str) -> Mode:
+        is_vote = self.options.mode == "vote"
+        votes = {OURS: is_vote, "anti_votes": is_vote, "other_mode": not is_vote}
+        return "vote" if votes.get(arm) else "collision"
+
+    def _rewards(self, arm: str) -> list[Reward]:
+        alpha, size = self.options.alpha, self.options.group_size
+        alpha *= arm not in (PLAIN, "hot", "entropy")
+        diverse = DiverseFailureReward(alpha=alpha, mode=self._mode(arm), group_size=size)
+        anti = AntiVoteReward(group_size=size)
+        chosen: dict[str, list[Reward]] = dict(zip(_ANTI_VOTING, ([diverse, anti], [anti])))
+        return chosen.get(arm, [diverse])
+
+    def _start(self, arm: str, seed: int, folder: Path) -> dict[str, Any]:
+        if not self.is_planted:
+            return self._tested(self.load(self.config.model.source), arm, seed)
+        shared.save_start(policy := self._task(seed).start(), folder)
+        return self._tested(policy, arm, seed)
+
+    def _arm(self, arm: str, seed: int, folder: Path) -> dict[str, Any]:
+        policy = self.load(
+            start_beside(folder, seed) if self.is_planted else self.config.model.source
+        )
+        rows = rows_of(policy, self._task(seed).train, self._instruction(arm in _ANTI_VOTING))
+        settings = self.settings(GroupSettings, seed, temperature=_HOT if arm == "hot" else 1)
+        more = self.trl | ({"entropy_coef": _ENTROPY_BONUS} if arm == "entropy" else {})
+        options = options_for(self._mode(arm), more)
+        trained = grpo(policy, rows, self._rewards(arm), folder, settings, options)
+        return self._tested(trained.policy, arm, seed) | {"history": trained.history}
+
+    def _tested(self, policy: Policy, arm: str, seed: int) -> dict[str, Any]:
+        test, options = self._task(seed).test, self.options
+        rows = rows_of(policy, test, self._instruction(arm in _ANTI_VOTING))
+        temperature = _HOT if arm == "hot" else 1
+        drawn = policy.sample(
+            rows, options.samples, temperature=temperature, **self.sampling(seed, "test")
+        )
+        answers, against = map(list, zip(*map(ballots_of, drawn)))
+        counts = (Counter(zip((s.text for s in own), read)) for own, read in zip(drawn, answers))
+        part = {
+            "questions": [text_of(each.question) for each in test],
+            "gold": [each.answer for each in test],
+            "answers": answers,
+            "texts": [[(*pair, count) for pair, count in own.most_common()] for own in counts],
+            "tokens": sum(len(sample.tokens) for own in drawn for sample in own),
+        }
+        if arm in _ANTI_VOTING:
+            return part | {"against": against}
+        is_refined = options.rounds and arm in (OURS, PLAIN, START)
+        return part | (self._refined(policy, test, seed) if is_refined else {})
+
+    def _refined(self, policy: Policy, test: list[Problem], seed: int) -> dict[str, Any]:
+        """The planted model cannot read an attempt, so it is only asked again."""
+        rounds, chains = iter(range(self.options.rounds + 1)), max(1, self.options.samples // 4)
+
+        def generate(prompts: list[Prompt]) -> list[str]:
+            rows = [{"prompt": policy.prompt(prompt)} for prompt in prompts]
+            drawn = policy.sample(rows, **self.sampling(seed, f"refinement {next(rounds)}"))
+            return [sample.text * sample.ended for (sample,) in drawn]
+
+        asked = [instructed(each.question, self._instruction(False)) for each in test] * chains
+        feedback = None if self.is_planted else FEEDBACK
+        found = refine_all(generate, asked, self.options.rounds, extract_answer, feedback)
+        hits = [own.answer == each.answer for own, each in zip(found, test * chains)]
+        return {
+            "refined": np.reshape(hits, (chains, -1)).mean(0),
+            "attempts": float(np.mean([len(own.attempts) for own in found])),
+        }

@@ -1,0 +1,88 @@
+"""A file of samples that were drawn elsewhere, in the shapes in which people keep them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from centralized.diverse_failure.answers import bare_answer, extract_answer, extract_mistake
+from centralized.diverse_failure.problems import ANSWERS, golds_in
+from centralized.training.completions import text_of
+from centralized.training.rows import QUESTIONS, grid_of, items_of, questions_in
+from fedlab.data.records import first_column, text_of_cell
+from fedlab.data.tables.grids import Grid, plain
+from fedlab.errors import InputError, listing
+
+_TEXTS = ("solution", "completion", "response", "sample", "output", "generation", "text")
+_NUMBERED = re.compile(rf"(?:{'|'.join(_TEXTS)})(?:s|[ _-]?\d+)?")
+_LONGEST_ANSWER = 40  # characters
+
+
+@dataclass
+class Sampled:
+    question: str
+    gold: str | None
+    answers: list[str | None] = field(default_factory=list)
+    against: list[str | None] = field(default_factory=list)
+
+
+def read_samples(path: Path, keys: Any) -> tuple[list[Sampled], list[str]]:
+    """The questions, and the name of each sample's source if every column is one.
+
+    Rows with the same question are joined.
+    """
+    grid = grid_of(path, names := [keys.text] if keys.text else QUESTIONS, keys.sheet)
+    questions = questions_in(grid, *names)
+    columns = [first_column(grid, [name]) for name in keys.columns] or _sample_columns(grid)
+    label = keys.label or next((n for n in ANSWERS if n in set(grid.columns) - set(columns)), None)
+    golds: Sequence[str | None] = golds_in(grid, label) if label else [None] * len(questions)
+    rows = [
+        [text for name in columns for text in _texts(grid, index, name)]
+        for index in range(len(questions))
+    ]
+    are_answers = all(_is_bare(text) for texts in rows for text in texts)
+    found: dict[str, Sampled] = {}
+    for index, (question, gold, texts) in enumerate(zip(questions, golds, rows)):
+        own = found.setdefault(str(question), Sampled(text_of(question), gold))
+        if own.gold != gold:
+            raise InputError(f"{grid.at(index, label or '')} differs from an earlier row's answer.")
+        own.answers += map(bare_answer if are_answers else extract_answer, texts)
+        own.against += map(extract_mistake, texts)
+    if all(len(own.answers) < 2 for own in found.values()):
+        raise InputError(f"{path} has one sample of each question, and a vote needs several.")
+    are_sources = all(len(own.answers) == len(columns) for own in found.values())
+    return list(found.values()), columns * are_sources
+
+
+def _sample_columns(grid: Grid) -> list[str]:
+    def holds_samples(name: str) -> bool:
+        cell = grid.columns[name][0]
+        is_record = isinstance(cell, dict) and any(plain(key) in _TEXTS for key in cell)
+        return name not in (*QUESTIONS, *ANSWERS) and (is_record or bool(_NUMBERED.fullmatch(name)))
+
+    columns = list(filter(holds_samples, grid.columns))
+    kinds = {re.sub(r"s$|[ _-]?\d+$", "", name) for name in columns if _NUMBERED.fullmatch(name)}
+    if not columns or len(kinds) > 1:  # a column `solution` may be the data set's own
+        raise InputError(
+            f"Name the columns of {grid.path} that hold samples, with data.columns=[first,second]. "
+            f"It has {listing(grid.columns, 20)}."
+        )
+    return columns
+
+
+def _texts(grid: Grid, index: int, column: str) -> list[str]:
+    """An empty cell is a sample without an answer."""
+    texts = []
+    for item in items_of(grid.columns[column][index]) or [""]:
+        if isinstance(item, dict):
+            fields = {plain(key): value for key, value in item.items()}
+            item = next((fields[name] for name in (*_TEXTS, "content") if name in fields), item)
+        if isinstance(item, dict | list | tuple):
+            raise InputError(f"{grid.at(index, column)} should hold a sample, or a list of them.")
+        texts.append("" if item is None else text_of_cell(item))
+    return texts
+
+
+def _is_bare(text: str) -> bool:
+    return len(text) <= _LONGEST_ANSWER and "\n" not in text.strip() and not extract_mistake(text)
