@@ -33,6 +33,7 @@ def pass_at_k(n: int, c: int, k: int) -> float:
 class Evaluation:
     completions: list[list[str]]
     correct: NDArray[np.bool_]  # [problems, samples]
+    ended: NDArray[np.bool_]  # by the model, and not by max_tokens
 
     def pass_at(self, k: int) -> float:
         return float(self.each_at(k).mean())
@@ -50,7 +51,7 @@ def evaluate(
     reward: Reward | None = None,
     db: str | os.PathLike[str] | None = None,
     instruction: str | None = None,
-    schema: bool = True,
+    show_schema: bool = True,
     samples: int = 8,
     max_tokens: int = 256,
     temperature: float = 1,
@@ -60,7 +61,7 @@ def evaluate(
     """Of data as for `train`. A sample is right if its reward is at least 1."""
     require(Count, samples=samples)
     reward = reward_for(reward, db)
-    problems, policy = read_problems(data, reward, instruction, schema), Policy.of(model)
+    problems, policy = read_problems(data, reward, instruction, show_schema), Policy.of(model)
     rows = [problem.row(policy) for problem in problems]
     sampling = {"max_tokens": max_tokens, "temperature": temperature, "batch_size": batch_size}
     return evaluation_of(policy, rows, reward, samples, seed=seed, progress=True, **sampling)
@@ -77,4 +78,5 @@ def evaluation_of(
             f"The reward gave None for {unscored} samples. pass@k needs a score for all."
         )
     texts = [[sample.text for sample in group] for group in groups]
-    return Evaluation(texts, scores.reshape(len(rows), count) >= 1)
+    ended = np.array([[sample.ended for sample in group] for group in groups])
+    return Evaluation(texts, scores.reshape(len(rows), count) >= 1, ended)

@@ -3,20 +3,22 @@
 import os
 import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from centralized.disppo.rewards import MathReward, SQLExecutionReward, expected_answer
+from centralized.disppo.rewards import MathReward, SQLExecutionReward, expected_answer, spelled
 from centralized.language.answers import boxed
 from centralized.training.completions import Reward
 from centralized.training.policy import Policy, Prompt, Row
 from centralized.training.rows import QUESTIONS, Data, grid_of, instructed, questions_in
-from fedlab.data.records import first_column, text_of_cell, texts_in
+from fedlab.data.records import first_column, texts_in
 from fedlab.data.tables.grids import Grid
 from fedlab.errors import InputError, listing
 
 MATHS = r"Work it out, and put the final answer in \boxed{}."
 SQL = "Answer with one SQLite query."
+Key = tuple[dict[str, Any], str] | None  # a problem's columns and solution, unless it is left out
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Problem:
     question: Prompt  # as the file has it
     asked: Prompt  # with the instruction, and any schema
     columns: dict[str, Any]  # that the reward reads
-    solution: str = ""  # a completion that earns the reward
+    solution: str  # a completion that earns the reward, where one is known
 
     def row(self, policy: Policy) -> Row:
         return self.columns | {"prompt": policy.prompt(self.asked)}
@@ -44,7 +46,7 @@ def read_problems(
     data: Data,
     reward: Reward,
     instruction: str | None = None,
-    schema: bool = True,
+    show_schema: bool = True,
     *,
     text: str | None = None,
     label: str | None = None,
@@ -55,15 +57,27 @@ def read_problems(
     grid = grid_of(data, names, sheet)
     questions = questions_in(grid, *names)
     if isinstance(reward, SQLExecutionReward):
-        instruction = SQL if instruction is None else instruction
-        return _of_sql(grid, questions, reward, instruction, schema, label)
-    if isinstance(reward, MathReward):
-        instruction = MATHS if instruction is None else instruction
-        return _of_maths(grid, questions, reward, instruction, label)
-    return [
-        Problem(question, instructed(question, instruction or ""), record)
-        for question, record in zip(questions, _records(grid))
-    ]
+        keys = _of_sql(grid, reward, label)
+    elif isinstance(reward, MathReward):
+        keys = _of_maths(grid, reward, label)
+    else:
+        keys = [(record, "") for record in _records(grid)]
+    asked = asked_in(grid, questions, reward, instruction, show_schema)
+    return [Problem(own, full, *key) for own, full, key in zip(questions, asked, keys) if key]
+
+
+def asked_in(
+    grid: Grid, questions: list[Prompt], reward: Reward, instruction: str | None, show_schema: bool
+) -> list[Prompt]:
+    """The questions as the model reads them: after any schema, and before the instruction."""
+    schemas, usual = [""] * len(questions), MATHS if isinstance(reward, MathReward) else ""
+    if isinstance(reward, SQLExecutionReward):
+        usual = SQL
+        if show_schema:
+            names = _database_names(grid, reward)
+            schemas = [f"The tables are:\n{reward.database(name).schema}" for name in names]
+    instruction = usual if instruction is None else instruction
+    return [instructed(each, instruction, schema) for each, schema in zip(questions, schemas)]
 
 
 def rows_in(dataset: Data) -> list[Row]:
@@ -88,27 +102,20 @@ def _records(grid: Grid) -> list[dict[str, Any]]:
     return [dict(zip(grid.columns, cells)) for cells in zip(*grid.columns.values())]
 
 
-def _of_maths(
-    grid: Grid, questions: list[Prompt], reward: MathReward, instruction: str, label: str | None
-) -> list[Problem]:
-    if not label and "sql" in grid.columns and reward.column not in grid.columns:
+def _of_maths(grid: Grid, reward: MathReward, label: str | None) -> list[Key]:
+    if not label and {"sql", "query"} & set(grid.columns) and reward.column not in grid.columns:
         raise InputError(f"{grid.path} holds SQL. Name its database with db, or data.db.")
-    column, problems = first_column(grid, [label] if label else [reward.column, "solution"]), []
-    for index, (question, cell) in enumerate(zip(questions, grid.columns[column])):
+    column = first_column(grid, [label] if label else [reward.column, "solution"])
+    for index, cell in enumerate(cells := grid.columns[column]):
         if isinstance(cell, dict | list | tuple) or not (answer := expected_answer(cell)):
             raise InputError(f"{grid.at(index, column)} should hold an answer.")
-        if grid.delimiter and re.fullmatch(r"-?[\d.]+,\d+", str(cell).strip()):
-            is_whole = re.fullmatch(r"-?\d+", answer) and grid.delimiter == ","
-            if not is_whole:
-                raise InputError(
-                    f"{grid.at(index, column)}: {cell!r} may have a decimal comma. Write numbers "
-                    r"with a point and no separators, and a list as \boxed{1,2}."
-                )
-        asked = instructed(question, instruction)
-        problems.append(
-            Problem(question, asked, {reward.column: cell}, _worked(text_of_cell(cell)))
-        )
-    return problems
+        is_grouped = grid.delimiter == "," and "," not in answer  # as 1,234
+        if grid.delimiter and not is_grouped and re.fullmatch(r"-?[\d.]+,\d+", str(cell).strip()):
+            raise InputError(
+                f"{grid.at(index, column)}: {cell!r} may have a decimal comma. Write numbers with "
+                r"a point and no separators, and a list as \boxed{1,2}."
+            )
+    return [({reward.column: spelled(cell)}, _worked(spelled(cell))) for cell in cells]
 
 
 def _worked(solution: str) -> str:
@@ -119,38 +126,29 @@ def _worked(solution: str) -> str:
     return re.sub(r"<<[^<>]*>>", "", steps) + rf"\boxed{{{answer.strip()}}}"
 
 
-def _of_sql(
-    grid: Grid,
-    questions: list[Prompt],
-    reward: SQLExecutionReward,
-    instruction: str,
-    schema: bool,
-    label: str | None,
-) -> list[Problem]:
-    # Spider's `sql` is a parse of its `query`.
-    is_parsed = isinstance(grid.columns.get("sql", [""])[0], dict)
+def _of_sql(grid: Grid, reward: SQLExecutionReward, label: str | None) -> list[Key]:
+    is_parsed = isinstance(grid.columns.get("sql", [""])[0], dict)  # as Spider's, from its `query`
     usual = ["query"] if is_parsed else [reward.column, "query"]
-    column = first_column(grid, [label] if label else usual)
-    names: Any = texts_in(grid, "db_id") if reward.is_folder else [None] * len(questions)
-    problems, empty = [], []
-    for index, (question, query, name) in enumerate(zip(questions, texts_in(grid, column), names)):
+    column, keys = first_column(grid, [label] if label else usual), list[Key]()
+    for index, (query, name) in enumerate(
+        zip(texts_in(grid, column), _database_names(grid, reward))
+    ):
         try:
-            expected = reward.expected(query, name)
+            has_rows = bool(reward.expected(query, name))
         except InputError as error:
             raise InputError(f"{grid.at(index, column)}: {error}") from None
-        if not expected:
-            empty.append(grid.rows[index])
-            continue
-        tables = f"The tables are:\n{reward.database(name).schema}\n" if schema else ""
-        asked = instructed(question, (tables + instruction).strip())
         columns = {reward.column: query} | ({"db_id": name} if name else {})
-        problems.append(Problem(question, asked, columns, query))
-    if not problems:
+        keys.append((columns, query) if has_rows else None)
+    if not any(keys):
         raise InputError(f"No query of {grid.path} gives any rows. Is this its database?")
-    if empty:
+    if empty := [row for row, key in zip(grid.rows, keys) if not key]:
         warnings.warn(
             f"{len(empty):,} of the queries in {grid.path.name} give no rows, as many wrong ones "
             f"would, and are left out: rows {listing(empty)}.",
             stacklevel=4,
         )
-    return problems
+    return keys
+
+
+def _database_names(grid: Grid, reward: SQLExecutionReward) -> Sequence[str | None]:
+    return texts_in(grid, "db_id") if reward.is_folder else [None] * len(grid.rows)

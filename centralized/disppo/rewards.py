@@ -46,9 +46,13 @@ class MathReward:
 
 
 def expected_answer(answer: Any) -> str:
-    if isinstance(answer, float):  # whose own spelling may have an exponent
-        return stated_answer(f"{Decimal(str(answer)):f}") if answer == answer else ""
-    return "" if answer is None else stated_answer(str(answer))
+    """Empty if there is none."""
+    return "" if answer is None or answer != answer else stated_answer(spelled(answer))
+
+
+def spelled(answer: Any) -> str:
+    """A float's own spelling may have an exponent, or a needless zero."""
+    return f"{Decimal(str(answer)).normalize():f}" if isinstance(answer, float) else str(answer)
 
 
 class SQLExecutionReward:

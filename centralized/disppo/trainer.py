@@ -194,14 +194,14 @@ def train(
     reward: Reward | None = None,
     db: str | os.PathLike[str] | None = None,
     instruction: str | None = None,
-    schema: bool = True,
+    show_schema: bool = True,
     **settings: Any,
 ) -> Trained:
     """On questions with an `answer`, or with `sql` for the database `db`, or with the columns that
     `reward` reads. `settings` are those of `DisPPOConfig`.
     """
     config, reward = DisPPOConfig(**settings), reward_for(reward, db)
-    problems = read_problems(data, reward, instruction, schema)
+    problems = read_problems(data, reward, instruction, show_schema)
     policy = Policy.of(model)
     rows = [problem.row(policy) for problem in problems]
     return DisPPOTrainer(policy, None, reward, rows, config).train(out)

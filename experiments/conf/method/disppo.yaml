@@ -1,0 +1,5 @@
+method:
+  about: "one machine: PPO for a language model, with a critic that predicts quantiles"
+  name: disppo
+  recipe: experiments.recipes.disppo.recipe:Comparison
+  claims: experiments.claims.disppo
