@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -70,11 +70,11 @@ class Database:
             return bool(reached)
 
         with closing(self._connect()) as connection:
+            with suppress(sqlite3.OperationalError):  # their first use counts as a write
+                connection.execute("SELECT 1 FROM json_each('[]'), json_tree('[]')")
             connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, limits.max_bytes)
             connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
-            connection.set_authorizer(
-                _authorise
-            )  # mode=ro alone would allow ATTACH and VACUUM INTO
+            connection.set_authorizer(_authorise)  # mode=ro would allow ATTACH and VACUUM INTO
             connection.set_progress_handler(is_over, _STEPS_BETWEEN_CHECKS)
             try:
                 cursor = connection.execute(query)

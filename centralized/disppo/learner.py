@@ -62,7 +62,8 @@ class Learner:
             weights.widen(model)
         self.critic = Critic(policy, config.quantiles if config.critic == "quantile" else 1, chat)
         needs_copy = config.beta and not config.lora
-        self._reference = copy.deepcopy(model).requires_grad_(False) if needs_copy else model
+        # Not frozen: that would pick other kernels, whose rounding would pass for a divergence.
+        self._reference = copy.deepcopy(model) if needs_copy else model
         self.adapters: list[Any] = []  # the policy's, and the critic's
         if config.lora:
             from peft import get_peft_model

@@ -28,7 +28,7 @@ class Problem:
     columns: dict[str, Any]  # that the reward reads
     solution: str  # a completion that earns the reward, where one is known
 
-    def row(self, policy: Policy) -> Row:
+    def row(self, policy: Policy) -> dict[str, Any]:
         return self.columns | {"prompt": policy.prompt(self.asked)}
 
 
@@ -115,6 +115,13 @@ def _of_maths(grid: Grid, reward: MathReward, label: str | None) -> list[Key]:
                 f"{grid.at(index, column)}: {cell!r} may have a decimal comma. Write numbers with "
                 r"a point and no separators, and a list as \boxed{1,2}."
             )
+    answers = zip(grid.rows, map(expected_answer, cells))
+    if texts := [row for row, answer in answers if not re.fullmatch(r"-?\d+(/\d+)?", answer)]:
+        warnings.warn(
+            f"{len(texts):,} of the answers in {grid.path.name} are no numbers, and only a box that "
+            f"spells them alike is right: rows {listing(texts)}.",
+            stacklevel=4,
+        )
     return [({reward.column: spelled(cell)}, _worked(spelled(cell))) for cell in cells]
 
 

@@ -3,6 +3,7 @@ it states is closed: a box, or a block of code.
 """
 
 import os
+import re
 from collections.abc import Sequence
 from decimal import Decimal
 from pathlib import Path
@@ -21,6 +22,8 @@ from fedlab.data.files import visible_files
 from fedlab.errors import InputError, listing, suggest
 
 _DATABASES = (".sqlite", ".sqlite3", ".db")
+_SCIENTIFIC = re.compile(r"\s*-?\d+(\.\d*)?e[+-]?\d{2,3}\s*", re.IGNORECASE)  # 2e+1 is maths
+_MISSING = re.compile(r"\s*(nan|n/a|null|#[a-z/0]+[!?]?)\s*", re.IGNORECASE)  # as tables mark it
 
 
 class MathReward:
@@ -47,12 +50,15 @@ class MathReward:
 
 def expected_answer(answer: Any) -> str:
     """Empty if there is none."""
-    return "" if answer is None or answer != answer else stated_answer(spelled(answer))
+    return (
+        "" if answer is None or _MISSING.fullmatch(str(answer)) else stated_answer(spelled(answer))
+    )
 
 
 def spelled(answer: Any) -> str:
-    """A float's own spelling may have an exponent, or a needless zero."""
-    return f"{Decimal(str(answer)).normalize():f}" if isinstance(answer, float) else str(answer)
+    """A number loses its exponent, and a float its needless zero."""
+    is_rewritten = isinstance(answer, float) or _SCIENTIFIC.fullmatch(str(answer))
+    return f"{Decimal(str(answer)).normalize():f}" if is_rewritten else str(answer)
 
 
 class SQLExecutionReward:

@@ -7,13 +7,13 @@ from typing import Any
 from centralized.disppo.database import Rows
 
 _QUOTED = r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^\]]*\]|--[^\n]*|/\*.*?(?:\*/|\Z)"""
-_FENCED = re.compile(r"```(?:(sql\w*)\b|(\w*)[ \t\r]*\n)?(.*?)```", re.DOTALL | re.IGNORECASE)
+_FENCED = re.compile(r"```(?:\w*sql\w*\b)?(.*?)```", re.DOTALL | re.IGNORECASE)
 _OPENING = re.compile(r"\s*(?:SELECT|WITH|VALUES|--|/\*)", re.IGNORECASE)
 
 
 def fenced_query(text: str) -> str | None:
     """The last closed block of code that holds a query. A later one may show its output."""
-    blocks = (block for _, _, block in reversed(_FENCED.findall(text)))
+    blocks = reversed(_FENCED.findall(text))
     return next((block.strip() for block in blocks if _OPENING.match(block)), None)
 
 

@@ -3,7 +3,7 @@
 import copy
 import tempfile
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import product
 from typing import Any
 
@@ -76,15 +76,15 @@ class _Chain:
         which in an episode changes nothing.
         """
         states, rewards, mask, _ = self.paths
-        given, options = (rewards, theta[states], mask), {"gamma": gamma, "lam": _LAMBDA}
+        of = partial(lambda_targets, rewards, theta[states], mask, gamma=gamma, lam=_LAMBDA)
         if target == "average":
-            found = lambda_targets(*given, **options, target=target)[:, 0]
+            found = of(target=target)[:, 0]
             return found, torch.full_like(found, 1 / _QUANTILES)
         atoms, weights = [], []
         for n in range(_HORIZON):
             draws = torch.zeros(*mask.shape, 2, _QUANTILES)
             draws[:, n, 0], draws[:, :, 1] = 0.999, (torch.arange(_QUANTILES) + 0.5) / _QUANTILES
-            atoms.append(lambda_targets(*given, **options, target=target, draws=draws)[:, 0])
+            atoms.append(of(target=target, draws=draws)[:, 0])
             stops = 1 - _LAMBDA * (n < _HORIZON - 1)
             weights.append(torch.full_like(atoms[-1], stops * _LAMBDA**n / _QUANTILES))
         return torch.cat(atoms, 1), torch.cat(weights, 1)

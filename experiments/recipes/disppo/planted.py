@@ -2,7 +2,7 @@
 
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ SETTINGS = {
 }
 LAWS = {"sure": [0.5], "gamble": [0.0, 1.0]}  # the equally likely returns of each prompt
 _WIDTH, _TESTS, _LESSONS, _LESSON_SIZE, _LESSON_RATE = 32, 250, 250, 64, 1e-2
+_LAW_STEPS = 150
 
 
 def reversals(seed: int) -> tuple[list[Problem], list[Problem]]:
@@ -69,7 +70,7 @@ def gamble(prompts: Sequence[Any], **_: Any) -> list[float]:
 
 def learn_laws(seed: int, **changes: Any) -> dict[str, NDArray[Any]]:
     """What a critic predicts for each prompt, after the trainer's warm-up alone."""
-    policy, steps = word_policy([*LAWS, *DIGITS], _WIDTH, seed), 150
+    policy, steps = word_policy([*LAWS, *DIGITS], _WIDTH, seed), _LAW_STEPS
     own: dict[str, Any] = {
         "steps": steps,
         "warmup": steps,
@@ -86,7 +87,7 @@ def learn_laws(seed: int, **changes: Any) -> dict[str, NDArray[Any]]:
     return {name: trainer.return_quantiles(name)[0].numpy() for name in LAWS}
 
 
-def distances(laws: dict[str, NDArray[Any]]) -> list[float]:
+def distances(laws: Mapping[str, NDArray[Any]]) -> list[float]:
     """In W1, from each prompt's true law."""
     from scipy.stats import wasserstein_distance
 

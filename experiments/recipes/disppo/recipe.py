@@ -191,7 +191,7 @@ class Comparison(shared.TrainingRecipe):
 
     def _tested(self, policy: Policy, seed: int) -> dict[str, Any]:
         rows = [problem.row(policy) for problem in self._problems(seed)[1]]
-        test = partial(evaluation_of, policy, rows, self.reward, **self.sampling(seed, "test"))
+        test: Any = partial(evaluation_of, policy, rows, self.reward, **self.sampling(seed, "test"))
         return {"sampled": vars(test(self.options.samples)), "greedy": vars(test(1, temperature=0))}
 
 

@@ -60,9 +60,7 @@ def outcome(
     charts = {
         "pass@k on the test problems": plots.bands("k", "pass@k", curves, xticks=ks),
         "Reward in training": figures.training_curves(histories, "reward", "reward"),
-        "The critic's error, before it learns from the samples": figures.training_curves(
-            histories, "value_error", "mean of (return - V)²"
-        ),
+        "The critic's error, before it learns from the samples": _errors(histories, settings),
     }
     if laws:
         distances = {
@@ -136,6 +134,16 @@ def _examples(found: Found, test: Sequence[Problem]) -> Table:
     return Table(
         "The first test problems", ["Question", "Solution", *(TITLES[a] for a in arms)], rows
     )
+
+
+def _errors(histories: Mapping[str, Any], settings: DisPPOConfig) -> str:
+    """Beside a critic that reads nothing. A return of 0 or 1 has the variance p (1 - p)."""
+    blind = [
+        [row | {"value_error": row["reward"] * (1 - row["reward"])} for row in history]
+        for history in histories[TITLES["disppo"]]
+    ]
+    more = {"The step's mean as V": blind} if (settings.gamma, settings.beta) == (1, 0) else {}
+    return figures.training_curves({**histories, **more}, "value_error", "mean of (return - V)²")
 
 
 def _cautions(found: Found) -> list[str]:
