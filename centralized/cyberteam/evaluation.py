@@ -1,0 +1,108 @@
+"""The benchmark: one model, one strategy, and each task's metric."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from centralized.cyberteam.chat import ChatModel
+from centralized.cyberteam.dataset import Record, records_from
+from centralized.cyberteam.findings import Hunt
+from centralized.cyberteam.knowledge import KnowledgeBase
+from centralized.cyberteam.labelled import identity
+from centralized.cyberteam.metrics import Scorer, Similarity, Verifier, prediction_of, word_overlap
+from centralized.cyberteam.strategies import SHOTS, STRATEGIES, OpenEnded
+from centralized.cyberteam.workflow import Modules, Workflow
+from centralized.language.progress import shown
+from fedlab.errors import InputError, listing, suggest
+
+Dataset = Iterable[Record | Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A prediction and its scores for each record."""
+
+    records: list[Record]
+    predictions: list[Any]
+    scores: list[dict[str, float]]
+
+    @property
+    def means(self) -> dict[int, dict[str, float]]:
+        """By task, and by the metric's name."""
+        found: dict[int, dict[str, list[float]]] = {}
+        for record, scores in zip(self.records, self.scores):
+            for name, value in scores.items():
+                found.setdefault(record.task, {}).setdefault(name, []).append(value)
+        return {task: {n: fmean(v) for n, v in found[task].items()} for task in sorted(found)}
+
+
+def evaluate(
+    llm: Any,
+    dataset: Dataset,
+    strategy: str = "standard",
+    *,
+    knowledge_base: KnowledgeBase | None = None,
+    modules: Modules | None = None,
+    examples: Dataset = (),
+    similarity: Similarity = word_overlap,
+    verifier: Verifier | None = None,
+    sub_techniques: bool = True,
+    progress: bool = True,
+) -> Evaluation:
+    """A record is a dict with `task`, `input`, `gold` and perhaps `id`. The first of `examples`
+    are the shots. No input of `dataset` is a shot, or among the knowledge base's labelled texts.
+    """
+    if not (records := records_from(dataset)):
+        raise InputError("The dataset has no records.")
+    knowledge = (knowledge_base or KnowledgeBase()).without(each.input for each in records)
+    solver = solver_for(llm, strategy, knowledge, modules, records, records_from(examples))
+    inputs = shown(list(tasks_by_input(records).items()), "Answering", progress)
+    found = {text: solve(solver, text, tasks)[0] for text, tasks in inputs}
+    predictions = [found[each.input][each.task] for each in records]
+    scorer = Scorer(knowledge, similarity, verifier, sub_techniques)
+    return Evaluation(records, predictions, list(map(scorer, records, predictions)))
+
+
+def solver_for(
+    llm: Any,
+    strategy: str,
+    knowledge: KnowledgeBase,
+    modules: Modules | None,
+    records: Sequence[Record],
+    examples: Sequence[Record],
+) -> Workflow | OpenEnded:
+    if strategy not in STRATEGIES:
+        hint = suggest(str(strategy), STRATEGIES)
+        raise InputError(f"strategy should be one of {listing(STRATEGIES)}.{hint}")
+    if strategy == "standard":
+        return Workflow(llm, knowledge, modules)
+    if llm is None:
+        raise InputError(f"The strategy {strategy} needs a model.")
+    tested = {identity(text) for text in {each.input for each in records}}
+    others = [each for each in examples if identity(each.input) not in tested]
+    solver = OpenEnded(ChatModel.of(llm), strategy, others)
+    for task in sorted({each.task for each in records}):
+        if (count := len(solver.shots(task))) < SHOTS.get(strategy, 0):
+            raise InputError(
+                f"{strategy} needs {SHOTS[strategy]} examples of task {task} that are not being "
+                f"scored, and has {count}."
+            )
+    return solver
+
+
+def tasks_by_input(records: Iterable[Record]) -> dict[str, list[int]]:
+    found: dict[str, set[int]] = {}
+    for each in records:
+        found.setdefault(each.input, set()).add(each.task)
+    return {text: sorted(own) for text, own in found.items()}
+
+
+def solve(
+    solver: Workflow | OpenEnded, text: str, tasks: Sequence[int]
+) -> tuple[dict[int, Any], Hunt | None]:
+    """The predictions for one input. No solver sees its gold."""
+    if isinstance(solver, OpenEnded):
+        return {task: solver.answer(text, task) for task in tasks}, None
+    hunt = solver.run(text, tasks)
+    return {task: prediction_of(hunt[task], task) for task in tasks}, hunt

@@ -1,0 +1,1 @@
+"""The nine modules, each offline and by a model."""

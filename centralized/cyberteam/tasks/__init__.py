@@ -1,0 +1,1 @@
+"""The thirty tasks, by stage."""

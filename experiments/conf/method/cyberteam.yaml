@@ -1,0 +1,5 @@
+method:
+  about: "one machine: a defender's workflow on a threat report, and its benchmark"
+  name: cyberteam
+  recipe: experiments.recipes.cyberteam.recipe:Hunting
+  claims: experiments.claims.cyberteam

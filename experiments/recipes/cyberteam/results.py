@@ -1,0 +1,128 @@
+"""The benchmark's tables, with intervals from resampling whole groups."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from centralized.cyberteam import TASKS, Evaluation
+from centralized.cyberteam.dataset import Record
+from centralized.cyberteam.severity import metrics_of
+from fedlab.findings import Table
+from fedlab.ranking import with_interval
+
+_DRAWS, LEAST_GROUPS = 1000, 10
+
+
+@dataclass(frozen=True)
+class Measure:
+    key: str
+    title: str
+    weights: Mapping[int, float]  # by task
+    metric: str | None = None  # by default each task's own
+
+
+def measures_of(tasks: set[int]) -> list[Measure]:
+    """The mean over the tasks, unless they are those of the CVEs or of the techniques."""
+    fields = {task: len(metrics_of(task)) for task in tasks if metrics_of(task)}
+    found = [
+        Measure("field_accuracy", "Field accuracy", fields),
+        Measure("score_error", "Score error", {25: 1}, "MAE"),
+        Measure("top_1", "Technique top-1", {18: 1}, "Top-1"),
+        Measure("technique_f1", "Technique F1", {18: 1}),
+    ]
+    if tasks - {*range(18, 27)}:
+        found.insert(0, Measure("mean_score", "Mean over tasks", dict.fromkeys(tasks, 1)))
+    else:
+        found += [Measure(f"hit_at_{k}", f"Playbook Hit@{k}", {26: 1}, f"Hit@{k}") for k in (1, 10)]
+    return [measure for measure in found if tasks & measure.weights.keys()]
+
+
+class Results:
+    """`arms` are evaluations of the same records, of which a baseline may leave some out."""
+
+    def __init__(self, arms: Mapping[str, Evaluation], rng: np.random.Generator) -> None:
+        self.arms, self._first = arms, next(iter(arms.values()))
+        self.measures = measures_of(set(self._first.means))
+        self._places = {
+            g: n for n, g in enumerate(dict.fromkeys(r.group for r in self._first.records))
+        }
+        self.groups = size = len(self._places)
+        draws = rng.multinomial(size, np.full(size, 1 / size), _DRAWS * (size >= LEAST_GROUPS))
+        self._draws = np.vstack([np.ones(size), draws])
+        self.values = {
+            (arm, m.key): self._resampled(arms[arm], m) for arm in arms for m in self.measures
+        }
+
+    def _resampled(self, arm: Evaluation, measure: Measure) -> Any:
+        """The measure, and then its value in each draw. None if the arm does not do its tasks."""
+        tasks = [task for task in self._first.means if task in measure.weights]
+        if not set(tasks) <= set(arm.means):
+            return None
+        sums, counts = np.zeros((2, self.groups, len(tasks)))
+        for record, scores in zip(arm.records, arm.scores):
+            if record.task in tasks and scores:
+                cell = self._places[record.group], tasks.index(record.task)
+                sums[cell] += scores[measure.metric or next(iter(scores))]
+                counts[cell] += 1
+        sums, counts = self._draws @ sums, self._draws @ counts
+        whole = counts.all(1)  # a draw may miss every record of a rare task
+        return sums[whole] / counts[whole] @ _shares([measure.weights[task] for task in tasks])
+
+    def metrics(self) -> dict[str, float]:
+        first = next(iter(self.arms))
+        return {
+            key if arm == first else f"{arm}/{key}": float(values[0])
+            for (arm, key), values in self.values.items()
+            if values is not None
+        }
+
+    def tables(self) -> list[Table]:
+        (first, *others), titles = self.arms, [measure.title for measure in self.measures]
+
+        def gap(arm: str, key: str) -> Any:
+            values = self.values[arm, key]
+            return None if values is None else values - self.values[first, key]
+
+        rows = [
+            [arm, *(_shown(self.values[arm, m.key]) for m in self.measures), f"{_silent(own):.1%}"]
+            for arm, own in self.arms.items()
+        ]
+        gaps = [[arm, *(_shown(gap(arm, m.key), "+.3f") for m in self.measures)] for arm in others]
+        means = [own.means for own in self.arms.values()]
+        by_task = [
+            [
+                f"{task}. {TASKS[task].name}",
+                name,
+                *(f"{m[task][name]:.3f}" if task in m else "" for m in means),
+            ]
+            for task, own in means[0].items()
+            for name in own
+        ]
+        return [
+            Table("The benchmark", ["", *titles, "No answer"], rows),
+            *[Table(f"Minus “{first}”, on the same inputs", ["", *titles], gaps)] * bool(gaps),
+            Table("By task", ["Task", "Metric", *self.arms], by_task),
+        ]
+
+
+def _shares(weights: Sequence[float]) -> Any:
+    return np.array(weights) / sum(weights)
+
+
+def _shown(values: Any, form: str = ".3f") -> str:
+    if values is None:
+        return ""
+    return with_interval(values, form) if len(values) > 1 else f"{values[0]:{form}}"
+
+
+def _silent(arm: Evaluation) -> float:
+    """The share of records that have an answer and got none, or got only part of a vector."""
+
+    def is_silent(record: Record, predicted: Any) -> bool:
+        if TASKS[record.task].metric == "Acc":
+            return len(predicted or ()) < len(record.gold)
+        return predicted is None or (predicted in ("", []) and bool(record.gold))
+
+    return float(np.mean(list(map(is_silent, arm.records, arm.predictions))))
