@@ -83,8 +83,8 @@ def _fields(task: int, given: Any) -> list[str]:
     items = [part for item in labelled.items_of(given) for part in item.upper().split("/")]
     for place, item in zip(keys, items):
         key, _, label = (part.strip() for part in item.rpartition(":"))
-        labels = METRICS[key or place].labels if (key or place) in keys else ()
-        found |= {key or place: own[0] for own in labels if label in (own.upper(), own[0])}
+        for own in METRICS[key].labels if (key := key or place) in keys else ():
+            found |= {key: own[0]} if label in (own.upper(), own[0]) else {}
     if len(items) != len(keys) or len(found) != len(keys):
         example = "/".join(f"{key}:{METRICS[key].labels[0][0]}" for key in keys)
         raise InputError(f"gold should be like {example}, or a whole vector, not {given!r}.")

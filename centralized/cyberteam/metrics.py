@@ -18,8 +18,16 @@ from centralized.cyberteam.tasks.table import TASKS
 Similarity = Callable[[str, str], float]
 Verifier = Callable[[Record, str], bool]
 _KINDS = {
-    1: ["software"], 2: ["actor"], 4: ["place", "motive"], 5: ["place"], 6: ["sector"],
-    7: ["service"], 8: ["actor"], 9: ["campaign"], 18: ["technique"], 26: ["mitigation"],
+    1: ["software"],
+    2: ["actor"],
+    4: ["place", "motive"],
+    5: ["place"],
+    6: ["sector"],
+    7: ["service"],
+    8: ["actor"],
+    9: ["campaign"],
+    18: ["technique"],
+    26: ["mitigation"],
     29: ["tool"],
 }
 

@@ -73,7 +73,11 @@ class Names:
             return same_words and (kind != "place" or written[0].isupper())
         if any(map(str.isdigit, written)) and any(map(str.isalpha, written)):
             return True
-        if not self.is_ordinary(written) and len(written) > 2:
+        if (
+            not self.is_ordinary(written)
+            and len(written) > 2
+            and (same_words or " " not in written)
+        ):
             is_safe = written.isalpha() and len(written) >= _SAFE_IN_LOWER_CASE
             return written == spelling or is_safe or not written.islower()
         if not written.isalpha():  # several everyday words, as in Black Energy

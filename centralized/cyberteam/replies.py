@@ -6,8 +6,8 @@ from centralized.cyberteam.severity import VECTOR, fields_in, score_of, vector_o
 
 _NOTHING = re.compile(r"(?:none|n/?a|nothing|unknown|there (?:is|are) no(?:ne)?)\b", re.I)
 _NO_SCORE = re.compile(
-    r"CVSS[ :]?v?[234](?:\.\d)?(?![.\d])|\bv(?:ersion )?\d\.\d|CVE-[\d-]+|(?:out of|/) ?10(?:\.0)?\b"
-    r"|\b0(?:\.0)? (?:to|and) 10(?:\.0)?",
+    r"CVSS[ :]?v?[234](?:\.\d)?(?![.\d])|\bv(?:ersion )?\d\.\d|CVE-[\d-]+"
+    r"|(?:out of|/) ?10(?:\.0)?\b|\b0(?:\.0)? (?:to|and) 10(?:\.0)?",
     re.I,
 )
 _NUMBER = r"(?<![\w.-])(10(?:\.0+)?|\d(?:\.\d+)?)(?!\w|\.\d)"

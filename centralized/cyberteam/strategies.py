@@ -22,7 +22,7 @@ _QUESTIONS = {
     4: "Which state sponsors the attackers, or what is their motive?",
     5: "Which countries and regions are involved?",
     6: "Which sectors are the victims in?",
-    7: "Which URLs, domains, IP addresses, emails, hashes and online services do the attackers use?",
+    7: "Which URLs, domains, IP addresses, emails, hashes and online services are used?",
     8: "Which threat actor is responsible?",
     9: "Which known campaigns is this related to?",
     10: "What happens to files?",

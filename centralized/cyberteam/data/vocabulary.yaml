@@ -182,7 +182,7 @@ names:
     - Agriculture, farms, food producers
     - Civil society, NGO, NGOs, activists, dissidents, human rights, think tank, think tanks, charities
     - Defence, defense contractor, defense contractors, defence contractors, defense industry, defense industrial base, defense sector, military, armed forces
-    - Education, university, universities, school, schools, college, colleges, academic, academia, research institutes
+    - Education, university, universities, school, schools, college, colleges, academic, academia, educational, research institutes
     - Energy, utilities, power grid, power plants, oil and gas, petroleum, nuclear, electricity
     - Finance, financial, bank, banks, banking, insurers, insurance, credit unions, cryptocurrency, fintech
     - Gaming, gambling, casinos, video game
@@ -194,7 +194,7 @@ names:
     - Media, journalists, newspapers, broadcasters, entertainment
     - Retail, retailer, retailers, e-commerce, online shops, online stores
     - Technology, high-tech, software vendors, IT services, managed service providers
-    - Telecommunications, telecom, telecoms, telecomms, mobile operators, internet service providers, ISPs
+    - Telecommunications, telecommunication, telecom, telecoms, telecomms, mobile operators, internet service providers, ISPs
     - Transport, transportation, logistics, shipping, maritime, rail, railways, freight
     - Water, wastewater, water utilities, water treatment
   service:

@@ -15,7 +15,7 @@ from centralized.cyberteam.replies import items_in, score_in
 from centralized.cyberteam.severity import METRICS, vector_of
 
 _WINDOW = 4000  # characters of a report in one prompt
-_CANDIDATES = 5
+_CANDIDATES, _NAME_WORDS = 5, 6
 _LIKENESS = {"Unrelated": 0.0, "Related": 0.5, "Same": 1.0}
 
 
@@ -112,8 +112,11 @@ class Prompted:
                 f"{quoted(text[window[0].start : window[-1].end])}\n\nList each {WANTED[kind]} in "
                 "it, one on each line, exactly as it is written. If there is none, reply None."
             )
+            if reply.startswith("<report>"):  # a small model may just repeat its prompt
+                continue
             items.update(items_in(reply, at_commas=kind not in ("command", "time", "count")))
-        spans = {span for item in items for span in places_of(item, text)}
+        names = (item for item in items if kind == "command" or len(item.split()) <= _NAME_WORDS)
+        spans = {span for name in names for span in places_of(name, text)}
         kept: list[Span] = []
         for span in sorted(spans, key=lambda span: (span.start, -span.end)):
             kept += [] if kept and kept[-1].meets(span) else [span]

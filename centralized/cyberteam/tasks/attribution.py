@@ -13,8 +13,8 @@ from centralized.cyberteam.tasks.step import Result, Step, merged
 _SHORTLIST, _NEAR_THE_BEST = 10, 0.8
 _ROLES = {
     "target": "targeted victims attacked against hit affected compromised breached aimed",
-    "origin": "actor group sponsored backed speaking originates operates attributed linked behalf",
-    "infrastructure": "server hosted hosting registered infrastructure address relay provider",
+    "origin": "actor group sponsored backed speaking originates based attributed linked behalf",
+    "infrastructure": "server hosted hosting registered address relay provider",
 }
 _TARGETING = (
     r"\b(target\w*|victims?|attack(s|ed)|against|hit|affect\w+|compromis\w+|breach\w*|aimed"
@@ -119,7 +119,7 @@ def geography(step: Step) -> Result:
         sentence, role = step.sentence(each.span), "mentioned"
         before = lead_in(step.report, each.span).split()
         after = step.report[each.span.end : min(sentence.end, each.span.end + 40)].split()
-        for near in ([*before[-3:], *after[:2]], before[-8:], before):
+        for near in ([*before[-3:], *after[:2]], [*before[-8:], *after], before):
             likeness = step.sim(" ".join([*near, each.value]), [*_ROLES.values()])
             if likeness.count(best := max(likeness)) == 1:
                 role = [*_ROLES][likeness.index(best)]

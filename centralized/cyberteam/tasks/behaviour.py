@@ -181,7 +181,7 @@ def _moment(day: str, time: str) -> datetime | None:
 
 
 def techniques(step: Step) -> Result:
-    """For each sentence the ids that it states, or else the nearest technique. Events come first."""
+    """The ids that each sentence states, or else its nearest technique. Events come first."""
     events, found = [span for event in step[17].findings for span in event.spans], []
     for span in dict.fromkeys([*events, *sentences(step.report)]):
         ids = [Span(*match.span()) for match in TECHNIQUE.finditer(step.report, *span)]

@@ -16,6 +16,7 @@ from centralized.cyberteam.stix import CVE
 from centralized.cyberteam.tasks.step import Result, Step
 
 _FLAW = r"\b(vulnerabilit\w+|vulnerable|flaws?|zero-day|security (bug|hole|issue))\b"
+_PARAGRAPH = 12  # sentences. Of a longer one, only those from each cue on are read.
 _EXPLOITATION = {"T1068", "T1190", "T1203", "T1210", "T1211", "T1212"}
 
 
@@ -24,8 +25,13 @@ def _passage(step: Step) -> list[Span]:
     report = step.report
     cues = [*affirmed(CVE, report), *affirmed(pattern(_FLAW), report), *affirmed(VECTOR, report)]
     cues += [span for _, spans in weaknesses_in(report) for span in spans]
-    if own := [paragraph for paragraph in paragraphs(report) if any(map(paragraph.meets, cues))]:
-        return [span for span in sentences(report) if any(map(span.meets, own))]
+    found: list[Span] = []
+    for paragraph in (each for each in paragraphs(report) if any(map(each.meets, cues))):
+        own = [span for span in sentences(report) if span.meets(paragraph)]
+        near = {n + k for n, span in enumerate(own) if any(map(span.meets, cues)) for k in range(3)}
+        found += [span for n, span in enumerate(own) if n in near or len(own) <= _PARAGRAPH]
+    if found:
+        return sorted(set(found))
     spans = (span for f in step[18].findings if f.value in _EXPLOITATION for span in f.spans)
     return sorted({s for s in map(step.sentence, spans) if affirmed(pattern("exploit"), report, s)})
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -10,9 +9,9 @@ from typing import Any
 from centralized.cyberteam import TASKS, Workflow
 from centralized.cyberteam.dataset import Record
 from centralized.cyberteam.evaluation import solve, tasks_by_input
+from centralized.cyberteam.knowledge import Example
 from centralized.cyberteam.metrics import Scorer
 from centralized.cyberteam.modules.classifiers import LEAST_VECTORS, vectoriser
-from centralized.cyberteam.modules.offline import Offline
 from centralized.cyberteam.modules.retrieval import Index
 from centralized.cyberteam.severity import fields_in, metrics_of, score_of, vector_of
 from experiments.recipes.cyberteam.folds import Fold
@@ -67,7 +66,12 @@ def nearest_sentence(fold: Fold, _: Scorer) -> Predictions:
 
 
 def nearest_description(fold: Fold, _: Scorer) -> Predictions:
-    return _nearest(Offline(replace(fold.given, sentences=())).index("technique"), fold)
+    """Among the techniques that the labels use, which is all that it takes from them."""
+    used = {fold.given.current(each.label) for each in fold.sentences}
+    known = [own for id, own in fold.given.of("technique").items() if id in used]
+    return _nearest(
+        Index([Example(f"{own.name} {own.description}", own.id) for own in known]), fold
+    )
 
 
 def _nearest(index: Index, fold: Fold) -> Predictions:
@@ -111,7 +115,7 @@ def fitting(folds: Sequence[Fold]) -> dict[str, Callable[[Fold, Scorer], Predict
 
 
 def stored_vectors(path: Path, found: Sequence[Record]) -> dict[str, Predictions]:
-    """CTI-Bench's file of responses: a column GT and one for each model, in the order of the CVEs."""
+    """CTI-Bench's responses: a column GT and one for each model, in the order of the CVEs."""
     grid, cves = records.read_records(path, ["GT"]), [each for each in found if each.task == 25]
     truths = [fields_in(str(cell)) for cell in grid.columns["gt"]]
     if [own and score_of(vector_of(own)) for own in truths] != [each.gold for each in cves]:

@@ -1,0 +1,162 @@
+"""Labelled inputs under the workflow, under open-ended prompting and under the baselines."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from centralized.cyberteam import (
+    STRATEGIES,
+    TASKS,
+    ChatModel,
+    Encoder,
+    Evaluation,
+    Hunt,
+    KnowledgeBase,
+    Workflow,
+)
+from centralized.cyberteam.dataset import Record
+from centralized.cyberteam.evaluation import solve, solver_for, tasks_by_input
+from centralized.cyberteam.metrics import Scorer, Similarity, word_overlap
+from centralized.cyberteam.strategies import SHOTS, OpenEnded
+from centralized.cyberteam.workflow import Modules
+from centralized.language import LanguageModel
+from centralized.language.loading import require_fit
+from experiments.recipes.cyberteam import baselines
+from experiments.recipes.cyberteam.baselines import Predictions
+from experiments.recipes.cyberteam.folds import folds_of
+from experiments.recipes.cyberteam.inputs import with_mitigations
+from experiments.recipes.cyberteam.results import Results
+from experiments.recipes.pretrained import chunks
+from fedlab.errors import InputError, listing
+from fedlab.randomness import Stream
+from fedlab.recipes.work import Work
+from fedlab.user_code import load_function
+
+Parts = Callable[[str, Mapping[Any, Callable[[], Any]]], dict[Any, Any]]
+_OFFLINE, _INPUTS_IN_A_PART = "Workflow, offline", 500
+_ARMS = ("Workflow, model", "Zero-shot", "5-shot", "10-shot", "Chain of thought", "Tree of thought")
+
+
+class Benchmark:
+    def __init__(
+        self,
+        config: Any,
+        records: list[Record],
+        tasks: Sequence[int] | None,
+        knowledge: KnowledgeBase,
+        notes: list[str],
+    ) -> None:
+        self._config, self._notes, self._stream = config, notes, Stream.of(config.seed)
+        path, labelled = config.data.responses, {each.task for each in records}
+        self._stored = baselines.stored_vectors(Path(path), records) if path else {}
+        if 26 in (tasks or ()) and 26 not in labelled:
+            records = with_mitigations(records, knowledge)
+            notes.append("Task 26 has weak labels: ATT&CK's mitigations of the gold techniques.")
+        if missing := sorted({*(tasks or ())} - {each.task for each in records}):
+            raise InputError(f"method.tasks names {listing(missing)}, which no label is for.")
+        rng, scored = self._stream.child("folds").generator(), tasks or labelled
+        folds = folds_of(records, knowledge, config.method.folds, config.data.inputs, rng)
+        folds = [replace(f, test=[each for each in f.test if each.task in scored]) for f in folds]
+        self._folds = [fold for fold in folds if fold.test]
+        self.records = [each for fold in self._folds for each in fold.test]
+        self._scorer = self._new_scorer(knowledge, {each.task for each in self.records})
+        self._solvers: dict[str, list[Any]] = {}  # by arm, one for each fold
+
+    def add_model(self, llm: ChatModel, strategies: Sequence[str], modules: Modules) -> None:
+        for name in strategies:
+            try:
+                self._solvers[_ARMS[STRATEGIES.index(name)]] = [
+                    solver_for(llm, name, fold.knowledge, modules, fold.test, fold.train)
+                    for fold in self._folds
+                ]
+            except InputError as error:
+                if name not in SHOTS or "method.strategies" in self._config.changed_keys():
+                    raise
+                self._notes.append(f"{error} It is left out.")
+
+    def require_fit(self, model: LanguageModel) -> None:
+        """The workflow reads a long report in parts, and open-ended prompting reads it whole."""
+        for arm, solvers in self._solvers.items():
+            for solver, fold in zip(solvers, self._folds):
+                if isinstance(solver, OpenEnded):
+                    text = max((solver.context(r.input, r.task) for r in fold.test), key=len)
+                    room = solver.replies_read * self._config.model.max_new_tokens
+                    length = len(model.encode(model.chat(text))) + room
+                    require_fit(model.model, length, f"{arm}: a prompt with its replies")
+
+    def run(
+        self, work: Work, on_the_model: Parts, shown: set[str]
+    ) -> tuple[Results, dict[str, Hunt]]:
+        """Also the first workflow's hunts of the inputs `shown`."""
+        offline = [Workflow(None, fold.knowledge) for fold in self._folds]
+        answers, hunts = {}, dict[str, Hunt]()
+        for arm, solvers in (self._solvers | {_OFFLINE: offline}).items():
+            parts = work.parts_here if arm == _OFFLINE else on_the_model
+            answers[arm], own = self._solve(parts, arm, solvers, shown)
+            hunts = hunts or own
+        for name, baseline in baselines.fitting(self._folds).items():
+            if self._config.method.baselines:
+                jobs = {n: partial(baseline, f, self._scorer) for n, f in enumerate(self._folds)}
+                answers[name] = list(work.parts_here(name, jobs).values())
+        answers |= {name: [own] * len(self._folds) for name, own in self._stored.items()}
+        arms = {arm: found for arm, own in answers.items() if (found := self._scored(own)).records}
+        lines = (
+            {"arm": arm, "id": r.id, "task": r.task, "gold": r.gold, "answer": answer, **scores}
+            for arm, own in arms.items()
+            for r, answer, scores in zip(own.records, own.predictions, own.scores)
+        )
+        work.write("answers.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
+        return Results(arms, self._stream.child("bootstrap").generator()), hunts
+
+    def _new_scorer(self, knowledge: KnowledgeBase, tasks: set[int]) -> Scorer:
+        options, factory = self._config.method, self._config.verifier.factory
+        verifier = load_function("verifier.factory", factory)() if factory else None
+        if factory and not callable(verifier):
+            raise InputError("verifier.factory should return a function (record, patch).")
+        if not tasks:
+            raise InputError("No chosen input has a label for method.tasks. Raise data.inputs.")
+        if 28 in tasks and not verifier:
+            if tasks == {28}:
+                raise InputError("Task 28 can only be scored with verifier.factory.")
+            self._notes.append("Task 28 is not scored: that needs verifier.factory.")
+        similarity: Similarity = word_overlap
+        if options.encoder:
+            encoder = Encoder(options.encoder, options.encoder_layer, self._config.device)
+            similarity = encoder.bertscore
+            self._notes.append(f"Sim is BERTScore with {options.encoder}.")
+        elif any(TASKS[task].metric == "Sim" for task in tasks):
+            self._notes.append("Sim is the overlap of words. For BERTScore, set method.encoder.")
+        return Scorer(knowledge, similarity, verifier, options.sub_techniques)
+
+    def _solve(
+        self, parts: Parts, arm: str, solvers: list[Any], shown: set[str]
+    ) -> tuple[list[Predictions], dict[str, Hunt]]:
+        def job(solver: Any, inputs: Sequence[tuple[str, list[int]]]) -> list[Any]:
+            found = ((text, *solve(solver, text, tasks)) for text, tasks in inputs)
+            return [(t, own, h.as_dict() if h and t in shown else None) for t, own, h in found]
+
+        size = _INPUTS_IN_A_PART if arm == _OFFLINE else 1
+        jobs = {
+            (number, start): partial(job, solver, own)
+            for number, (solver, fold) in enumerate(zip(solvers, self._folds))
+            for start, own in chunks(list(tasks_by_input(fold.test).items()), size).items()
+        }
+        predictions, hunts = [Predictions() for _ in self._folds], dict[str, Hunt]()
+        for (number, _), part in parts(arm, jobs).items():
+            for text, answers, hunt in part:
+                predictions[number] |= {(text, task): answer for task, answer in answers.items()}
+                hunts |= {text: Hunt.from_dict(hunt)} if hunt else {}
+        return predictions, hunts
+
+    def _scored(self, answers: list[Predictions]) -> Evaluation:
+        pairs = [
+            (each, own[each.input, each.task])
+            for fold, own in zip(self._folds, answers)
+            for each in fold.test
+            if (each.input, each.task) in own
+        ]
+        records, predictions = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        return Evaluation(records, predictions, list(map(self._scorer, records, predictions)))
