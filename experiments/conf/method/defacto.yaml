@@ -1,0 +1,5 @@
+method:
+  about: "one machine: a vision-language model that cites its evidence, and abstains without it"
+  name: defacto
+  recipe: experiments.recipes.defacto.recipe:Grounding
+  claims: experiments.claims.defacto

@@ -1,0 +1,1 @@
+"""DeFacto's recipe."""
