@@ -42,11 +42,11 @@ def techniques_in(grid: Grid) -> list[tuple[str, list[str]]] | None:
         return None
     found = []
     for index, text in enumerate(records.texts_in(grid, *TEXTS)):
-        ids = [id.upper() for id in items_of(grid.columns[column][index])]
+        ids = items_of(grid.columns[column][index])
         if wrong := [id for id in ids if not TECHNIQUE.fullmatch(id)]:
             where = grid.at(index, column)
             raise InputError(f"{where}: {wrong[0][:60]!r} is no technique's id, as T1059.001 is.")
-        found.append((text, ids))
+        found.append((text, [id.upper() for id in ids]))
     return found
 
 

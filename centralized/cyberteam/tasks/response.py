@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -36,10 +36,12 @@ def playbook(step: Step) -> Result:
         id: [each for each in seen if {each.value, each.value[:5]} & {*entry.techniques}]
         for id, entry in known.items()
     }
-    scores: dict[str, float] = Counter({id: len(own) for id, own in covered.items() if own})  # type: ignore[assignment]
-    hits = step.rag(" ".join(each.label for each in seen), "mitigation", least=0.1)
+    scores = defaultdict(float, {id: len(own) for id, own in covered.items() if own})
+    bare = [each for each in seen if not any(each in own for own in covered.values())]
+    hits = step.rag(" ".join(each.label for each in bare or seen), "mitigation", least=0.1)
     for rank, hit in enumerate(hits, 2):
-        scores[hit.id] += 1 / rank
+        if bare or hit.id in scores:
+            scores[hit.id] += 1 / rank
     rating = next((each.label for each in step[25].findings), "")
     if rating and _UPDATE in known:
         scores[_UPDATE] += len(seen) + 1 if rating in _URGENCY else 1
