@@ -79,7 +79,7 @@ def _gold(task: int, given: Any) -> Any:
 
 def _fields(task: int, given: Any) -> list[str]:
     """From AV:N, N or Network. Without their names, the impacts stand in the order C, I, A."""
-    keys, found = metrics_of(task), {}
+    keys, found = metrics_of(task), dict[str, str]()
     items = [part for item in labelled.items_of(given) for part in item.upper().split("/")]
     for place, item in zip(keys, items):
         key, _, label = (part.strip() for part in item.rpartition(":"))

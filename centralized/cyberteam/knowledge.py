@@ -45,14 +45,13 @@ class Entry:
     def joined(self, other: "Entry") -> "Entry":
         """With what only `other` knows, and its name as an alias."""
         own, theirs = vars(self), vars(other) | {"aliases": (other.name, *other.aliases)}
-        return Entry(
-            **{
-                name: tuple(dict.fromkeys(value + theirs[name]))
-                if isinstance(value, tuple)
-                else value or theirs[name]
-                for name, value in own.items()
-            }  # type: ignore[arg-type]
-        )
+        fields: Any = {
+            name: tuple(dict.fromkeys(value + theirs[name]))
+            if isinstance(value, tuple)
+            else value or theirs[name]
+            for name, value in own.items()
+        }
+        return Entry(**fields)
 
 
 class Example(NamedTuple):

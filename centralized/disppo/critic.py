@@ -19,7 +19,7 @@ _KIND = "critic of DisPPO"
 class Critic(nn.Module):
     """It has `outputs` quantiles, or one value, and starts at 0. Their mean is V.
 
-    `chat` says whether it learns from prompts that are messages.
+    With `chat`, a prompt that is a text first gets the model's format, as in its training.
     """
 
     def __init__(self, policy: Policy, outputs: int, chat: bool) -> None:

@@ -118,8 +118,8 @@ def _of_maths(grid: Grid, reward: MathReward, label: str | None) -> list[Key]:
     answers = zip(grid.rows, map(expected_answer, cells))
     if texts := [row for row, answer in answers if not re.fullmatch(r"-?\d+(/\d+)?", answer)]:
         warnings.warn(
-            f"{len(texts):,} of the answers in {grid.path.name} are no numbers, and only a box that "
-            f"spells them alike is right: rows {listing(texts)}.",
+            f"{len(texts):,} of the answers in {grid.path.name} are no numbers, and only a box "
+            f"that spells them alike is right: rows {listing(texts)}.",
             stacklevel=4,
         )
     return [({reward.column: spelled(cell)}, _worked(spelled(cell))) for cell in cells]

@@ -204,7 +204,9 @@ def train(
     problems = read_problems(data, reward, instruction, show_schema)
     policy = Policy.of(model)
     rows = [problem.row(policy) for problem in problems]
-    return DisPPOTrainer(policy, None, reward, rows, config).train(out)
+    trainer = DisPPOTrainer(policy, None, reward, rows, config)
+    trainer._chat = True  # also without a chat template, the critic is then asked plain questions
+    return trainer.train(out)
 
 
 def _named(given: Any) -> Mapping[str, Reward]:

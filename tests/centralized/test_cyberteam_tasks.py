@@ -128,7 +128,7 @@ def test_on_the_samples_each_task_calls_exactly_its_own_modules():
         ("The flaw gives a local attacker arbitrary code execution, with no user interaction.",
          "LLLNUHHH"),
         ("The flaw is open on the same subnet, and requires admin rights.", "ALHNUHHH"),
-        ("Scores: CVSS:3.0/AV:P/AC:H/PR:H/UI:R/S:U/C:L/I:N/A:N, av:n/ac:h/pr:l/ui:r/s:c/c:l/i:h/a:n.",
+        ("CVSS:3.0/AV:P/AC:H/PR:H/UI:R/S:U/C:L/I:N/A:N, av:n/ac:h/pr:l/ui:r/s:c/c:l/i:h/a:n.",
          "NHLRCLHN"),
     ],
 )  # fmt: skip

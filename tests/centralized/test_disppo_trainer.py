@@ -262,6 +262,14 @@ def test_it_learns_from_a_file_which_answer_each_question_has():
     ]
 
 
+def test_without_a_chat_template_the_critic_is_asked_as_it_was_trained():
+    (policy := tiny()).tokenizer.chat_template = None
+    train(policy, [{"question": "a"}], "out", reward=noisy, **SMALL | {"steps": 2})
+    critic = Critic.load("out/critic.safetensors", "out/model")
+    expected = critic(Episodes([policy.tokenizer.encode("Q: a\nA:")], [[0]]))
+    assert torch.equal(critic.return_quantiles("a"), expected.sort().values)
+
+
 def test_a_model_in_half_precision_is_trained_in_full():
     for lora in (None, 2):
         (policy := scripted()).model.bfloat16()

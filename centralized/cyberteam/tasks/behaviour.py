@@ -73,7 +73,7 @@ def network_behaviour(step: Step) -> Result:
 
 def credential_access(step: Step) -> Result:
     """Also where software is named that the knowledge base knows only for stealing credentials."""
-    knowledge, leads = step.knowledge, {}
+    knowledge, leads = step.knowledge, dict[Span, str]()
     for each in step[1].findings:
         entry = knowledge.of("software").get(each.value)
         known = [knowledge.of("technique").get(id) for id in entry.techniques] if entry else []

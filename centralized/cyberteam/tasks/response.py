@@ -147,7 +147,9 @@ def patch_tools(step: Step) -> Result:
 def advisories(step: Step) -> Result:
     """Of the CVEs that are named, of those of its campaigns, or else of flaws that read alike."""
     known = step.knowledge.of("advisory")
-    leads = [(id, "named", (span,)) for id, span in _cves(step)]
+    leads: list[tuple[str, str, tuple[Span, ...]]] = [
+        (id, "named", (span,)) for id, span in _cves(step)
+    ]
     is_named = bool(leads)
     for each in step[9].findings:
         campaign = step.knowledge.of("campaign").get(each.value)

@@ -23,7 +23,7 @@ from centralized.training.settings import GroupSettings
 from centralized.training.trainers import grpo
 from experiments.recipes.diverse_failure import report, voting
 from experiments.recipes.diverse_failure.planted import REQUEST, PlantedMisconception
-from experiments.recipes.diverse_failure.report import OURS, PLAIN
+from experiments.recipes.diverse_failure.report import ANTI, OURS, PLAIN
 from experiments.recipes.diverse_failure.samples import read_samples
 from experiments.recipes.post_training import recipe as shared
 from experiments.recipes.post_training.recipe import START, folder_of, start_beside
@@ -34,7 +34,6 @@ from fedlab.recipes.recipe import Outcome, Recipe
 from fedlab.recipes.work import Work
 from fedlab.runs.result import Predictions
 
-_ANTI_VOTING = ("anti_votes", "anti_votes_alone")
 _HOT, _ENTROPY_BONUS = 1.3, 0.05
 
 
@@ -97,7 +96,7 @@ class DiverseFailure(shared.TrainingRecipe):
         if options.samples < options.votes:
             raise InputError(f"method.samples should be at least method.votes, {options.votes}.")
         self.arms = [OURS, PLAIN, *["other_mode", "hot", "entropy"] * options.baselines]
-        self.arms += _ANTI_VOTING[: options.anti_votes * (1 + options.baselines)]
+        self.arms += [ANTI] * options.anti_votes
         for arm in self.arms:
             self._rewards(arm)  # checks their settings
         self.note_unused("there is no data.samples", "data.columns")
@@ -117,7 +116,7 @@ class DiverseFailure(shared.TrainingRecipe):
         if self.config.data.samples:
             weight = self.config.method.anti_weight
             work.write("votes.csv", voting.votes_csv(self.sampled, weight))
-            return voting.outcome(self.sampled, self.sources, self.k, weight)
+            return voting.outcome(self.sampled, self.columns, self.k, weight)
         options, found = self.options, self.each(work, "The start", self._start, [START])
         found |= self.each(work, "Training", self._arm, self.arms)
         work.write("answers.csv", report.answers_csv(found, self.seeds))
@@ -128,9 +127,12 @@ class DiverseFailure(shared.TrainingRecipe):
 
     @classmethod
     def predict(cls, config: Any, folder: Path, file: Path) -> Predictions:
-        grid, questions, policy = cls.asked(config, file, folder_of(folder, OURS, config.seed))
+        asks = bool(config.method.anti_votes)
+        arm = folder_of(folder, ANTI if asks else OURS, config.seed)
+        grid, questions, policy = cls.asked(config, file, arm)
         options = cls.on_a_file | config.method.model_dump(exclude_none=True)
-        rows = rows_of(policy, [Problem(text, "") for text in questions], options["instruction"])
+        instruction = instruction_for(options["instruction"], asks)
+        rows = rows_of(policy, [Problem(text, "") for text in questions], instruction)
         drawn = policy.sample(
             rows,
             options["votes"],
@@ -138,9 +140,9 @@ class DiverseFailure(shared.TrainingRecipe):
             seed=config.seed,
             progress=True,
         )
-        answers = [ballots_of(samples)[0] for samples in drawn]
-        winners = [next(iter(leaders(own)), "") for own in answers]
-        details = {"votes": [own.count(winner) for own, winner in zip(answers, winners)]}
+        ballots = list(map(ballots_of, drawn))
+        winners = [next(iter(leaders(*own, asks * options["anti_weight"])), "") for own in ballots]
+        details = {"votes": [own.count(winner) for (own, _), winner in zip(ballots, winners)]}
         return Predictions(list(grid.rows), np.array(winners), details=details)
 
     def _read_samples(self) -> None:
@@ -151,7 +153,7 @@ class DiverseFailure(shared.TrainingRecipe):
         used |= {"method.votes", "method.anti_weight", "out", "workers"}
         self.note_unused("data.samples are only voted on", *self.config.changed_keys() - used)
         with self.noting_warnings():
-            self.sampled, self.sources = read_samples(Path(keys.samples), keys)
+            self.sampled, self.columns = read_samples(Path(keys.samples), keys)
         counts = [len(each.answers) for each in self.sampled]
         self.k = votes or min(counts)
         if self.k > min(counts):
@@ -170,16 +172,14 @@ class DiverseFailure(shared.TrainingRecipe):
 
     def _mode(self, arm: str) -> Mode:
         is_vote = self.options.mode == "vote"
-        votes = {OURS: is_vote, "anti_votes": is_vote, "other_mode": not is_vote}
+        votes = {OURS: is_vote, ANTI: is_vote, "other_mode": not is_vote}
         return "vote" if votes.get(arm) else "collision"
 
     def _rewards(self, arm: str) -> list[Reward]:
         alpha, size = self.options.alpha, self.options.group_size
         alpha *= arm not in (PLAIN, "hot", "entropy")
         diverse = DiverseFailureReward(alpha=alpha, mode=self._mode(arm), group_size=size)
-        anti = AntiVoteReward(group_size=size)
-        chosen: dict[str, list[Reward]] = dict(zip(_ANTI_VOTING, ([diverse, anti], [anti])))
-        return chosen.get(arm, [diverse])
+        return [diverse, AntiVoteReward(group_size=size)] if arm == ANTI else [diverse]
 
     def _start(self, arm: str, seed: int, folder: Path) -> dict[str, Any]:
         if not self.is_planted:
@@ -191,7 +191,7 @@ class DiverseFailure(shared.TrainingRecipe):
         policy = self.load(
             start_beside(folder, seed) if self.is_planted else self.config.model.source
         )
-        rows = rows_of(policy, self._task(seed).train, self._instruction(arm in _ANTI_VOTING))
+        rows = rows_of(policy, self._task(seed).train, self._instruction(arm == ANTI))
         settings = self.settings(GroupSettings, seed, temperature=_HOT if arm == "hot" else 1)
         more = self.trl | ({"entropy_coef": _ENTROPY_BONUS} if arm == "entropy" else {})
         options = options_for(self._mode(arm), more)
@@ -200,7 +200,7 @@ class DiverseFailure(shared.TrainingRecipe):
 
     def _tested(self, policy: Policy, arm: str, seed: int) -> dict[str, Any]:
         test, options = self._task(seed).test, self.options
-        rows = rows_of(policy, test, self._instruction(arm in _ANTI_VOTING))
+        rows = rows_of(policy, test, self._instruction(arm == ANTI))
         temperature = _HOT if arm == "hot" else 1
         drawn = policy.sample(
             rows, options.samples, temperature=temperature, **self.sampling(seed, "test")
@@ -214,7 +214,7 @@ class DiverseFailure(shared.TrainingRecipe):
             "texts": [[(*pair, count) for pair, count in own.most_common()] for own in counts],
             "tokens": sum(len(sample.tokens) for own in drawn for sample in own),
         }
-        if arm in _ANTI_VOTING:
+        if arm == ANTI:
             return part | {"against": against}
         is_refined = options.rounds and arm in (OURS, PLAIN, START)
         return part | (self._refined(policy, test, seed) if is_refined else {})

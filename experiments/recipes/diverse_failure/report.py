@@ -16,12 +16,11 @@ from fedlab.spreadsheets import csv_text
 
 Parts = Sequence[Mapping[str, Any]]
 Figures = dict[str, Any]
-OURS, PLAIN = "diverse", "grpo"
+OURS, PLAIN, ANTI = "diverse", "grpo", "anti_votes"
 TITLES = {
     OURS: "Diverse failure",
     "other_mode": "Diverse failure, the other mode",
-    "anti_votes": "Diverse failure and anti-votes",
-    "anti_votes_alone": "Anti-votes alone",
+    ANTI: "Diverse failure, trained to anti-vote",
     PLAIN: "GRPO, alpha 0",
     "hot": "GRPO at temperature 1.3",
     "entropy": "GRPO with an entropy bonus",

@@ -28,10 +28,7 @@ class Sampled:
 
 
 def read_samples(path: Path, keys: Any) -> tuple[list[Sampled], list[str]]:
-    """The questions, and the name of each sample's source if every column is one.
-
-    Rows with the same question are joined.
-    """
+    """The questions, and the columns that hold samples. Rows with one question are joined."""
     grid = grid_of(path, names := [keys.text] if keys.text else QUESTIONS, keys.sheet)
     questions = questions_in(grid, *names)
     columns = [first_column(grid, [name]) for name in keys.columns] or _sample_columns(grid)
@@ -51,8 +48,7 @@ def read_samples(path: Path, keys: Any) -> tuple[list[Sampled], list[str]]:
         own.against += map(extract_mistake, texts)
     if all(len(own.answers) < 2 for own in found.values()):
         raise InputError(f"{path} has one sample of each question, and a vote needs several.")
-    are_sources = all(len(own.answers) == len(columns) for own in found.values())
-    return list(found.values()), columns * are_sources
+    return list(found.values()), columns
 
 
 def _sample_columns(grid: Grid) -> list[str]:

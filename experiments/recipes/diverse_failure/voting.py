@@ -9,6 +9,7 @@ from centralized.diverse_failure.voting import leaders
 from experiments.recipes.diverse_failure import report
 from experiments.recipes.diverse_failure.samples import Sampled
 from experiments.recipes.post_training import figures
+from fedlab.errors import listing
 from fedlab.findings import Table
 from fedlab.recipes.recipe import Outcome
 from fedlab.report import plots
@@ -25,9 +26,12 @@ def votes_csv(found: Sequence[Sampled], beta: float) -> str:
     return csv_text(rows)
 
 
-def outcome(found: Sequence[Sampled], sources: list[str], k: int, beta: float) -> Outcome:
+def outcome(found: Sequence[Sampled], columns: list[str], k: int, beta: float) -> Outcome:
     samples = sum(len(each.answers) for each in found)
-    opening = f"{samples:,} samples of {len(found):,} questions; votes.csv has each vote."
+    opening = (
+        f"{samples:,} samples of {len(found):,} questions, from {listing(columns)}; votes.csv has "
+        "each vote."
+    )
     if found[0].gold is None:
         return _without_answers(opening, found)
     part = {key: [getattr(each, key) for each in found] for key in ("answers", "against", "gold")}
@@ -38,7 +42,7 @@ def outcome(found: Sequence[Sampled], sources: list[str], k: int, beta: float) -
         tables.append(report.anti_vote_table({"The samples": [part]}, k, beta))
         metrics["anti_vote"] = report.anti_votes([part], k, beta).mean()
     charts = {"The size of the vote": report.by_size({"The samples": [part]}, k)}
-    if sources:
+    if all(len(each.answers) == len(columns) for each in found):
         hits = np.array([[answer == each.gold for answer in each.answers] for each in found]).T
         rows = [
             [
@@ -46,10 +50,10 @@ def outcome(found: Sequence[Sampled], sources: list[str], k: int, beta: float) -
                 figures.shown(right.astype(float)),
                 figures.shown(own["majority"] - right, "+.3f"),
             ]
-            for name, right in zip(sources, hits)
+            for name, right in zip(columns, hits)
         ]
         tables.append(Table("Each column alone", ["Column", "Right", "The vote minus it"], rows))
-        names, values = [*sources, f"a vote of {k}"], [*hits, own["majority"]]
+        names, values = [*columns, f"a vote of {k}"], [*hits, own["majority"]]
         charts["Each column, and their vote"] = plots.bars(names, values, "accuracy")
     text = f"{opening} {report.TIES} Intervals are 95%, over the questions."
     return Outcome(text, metrics, tables, charts)
