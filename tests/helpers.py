@@ -94,6 +94,10 @@ PRETRAINED = {
     ],
 }
 
+# Their recipes have tests of their own.
+POST_TRAINING = ("truthrl", "diverse_failure", "disppo", "defacto")
+SINGLE_NODE = (*RECIPES, *PRETRAINED, *POST_TRAINING, "cyberteam")
+
 
 def custom(name):
     return ["model=custom", f"model.factory={ZOO}:{name}"]

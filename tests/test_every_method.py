@@ -9,8 +9,7 @@ from fedlab.config import catalog
 from tests.helpers import (
     METHODS,
     OTHER_METHODS,
-    PRETRAINED,
-    RECIPES,
+    SINGLE_NODE,
     VARIANTS,
     assemble,
     blobs,
@@ -30,7 +29,7 @@ UNEQUAL = (23, 3, 9, 40, 1, 16, 17, 8, 30, 5, 12, 33)
 
 def test_the_list_here_is_complete():
     listed = {keys[0].removeprefix("method=") for keys in ALL.values()}
-    assert listed == set(catalog.names("method")) - {"custom", *RECIPES, *PRETRAINED}
+    assert listed == set(catalog.names("method")) - {"custom", *SINGLE_NODE}
 
 
 @pytest.mark.parametrize("method", ALL.values(), ids=ALL)
@@ -40,7 +39,7 @@ def test_keeps_the_contracts_that_we_ship(method):
 
 
 @pytest.mark.parametrize(
-    "name", sorted(set(catalog.names("method")) - {*OTHER_METHODS, *RECIPES, *PRETRAINED, "custom"})
+    "name", sorted(set(catalog.names("method")) - {*OTHER_METHODS, *SINGLE_NODE, "custom"})
 )
 def test_learns_digits_with_no_other_key(name):
     federation = assemble(f"method={name}")

@@ -4,14 +4,11 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from centralized.arguments import require
 from fedlab.config.schema import Count
 from fedlab.errors import InputError, RunError
-
-if TYPE_CHECKING:
-    pass
 
 _THINKING = re.compile(r"<think>.*?(?:</think>|\Z)", re.S)
 

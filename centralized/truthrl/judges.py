@@ -83,7 +83,9 @@ class LLMJudge:
             verdict = self._generate(_REQUEST.format(case=case))
         except TooLongError:
             return None
-        words = re.findall(r"[a-z]+(?:n't)?", without_thinking(verdict).lower())
+        words = re.findall(
+            r"[a-z]+(?:'t)?", without_thinking(verdict).lower().replace("\u2019", "'")
+        )
         named = {_VERDICTS[word] for word in words if word in _VERDICTS}
         is_denied = any(word == "not" or word.endswith("n't") for word in words)
         return named.pop() if len(named) == 1 and not is_denied else None

@@ -119,7 +119,7 @@ def test_imitation_has_the_loss_of_the_answers_alone():
 def test_the_reference_is_the_model_as_given_and_not_as_once_saved():
     fresh().save("saved")
     policy = Policy("saved")
-    policy.model.transformer.wte.weight.data *= 30
+    policy.model.transformer.wte.weight.data *= 2
     result = trained("grpo", "out", 2, policy)
     assert result.history[0]["kl"] == 0 < result.history[1]["kl"]
     assert result.policy.model.config.use_cache

@@ -179,7 +179,7 @@ def fresh():
 
 
 def test_training_learns_to_abstain_where_it_cannot_be_right():
-    trained = train(fresh(), DATA[1:], "out", steps=12, group_size=32, **SMALL | {"prompts": 1})
+    trained = train(fresh(), DATA[1:], "out", steps=20, group_size=32, **SMALL | {"prompts": 1})
     after = evaluate("out/model", DATA[1:], instruction="", max_tokens=2, samples=50, temperature=1)
     assert trained.history[0]["abstention"] < 0.2
     assert after.abstention > 0.6

@@ -91,8 +91,6 @@ class Grounding(shared.TrainingRecipe):
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         self.note_unused("the test is greedy", "method.samples")
-        if self.options.group_size < 2:
-            raise InputError("method.group_size should be at least 2, since samples are compared.")
         if self.is_planted:
             self.note_unused("the task is planted", *_ONLY_ON_A_FILE)
             self.shown = PRESENTATION

@@ -49,6 +49,7 @@ class DataKeys(shared.DataKeys):
 
 class Comparison(shared.TrainingRecipe):
     writes = (*shared.TrainingRecipe.writes, "answers.csv")
+    least_group = 1
     planted: ClassVar = {"repeats": 3, "baselines": True, "samples": 16, **planted.SETTINGS}
     on_a_file: ClassVar = {
         "repeats": 1,

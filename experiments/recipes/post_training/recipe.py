@@ -30,7 +30,7 @@ Kind = TypeVar("Kind", bound=Settings)
 MODELS, START = "models", "start"
 
 
-class TrainingOptions(Section):
+class GroupOptions(Section):
     """What is None takes its value from the recipe's `planted` or `on_a_file`."""
 
     repeats: Count | None = None
@@ -43,9 +43,6 @@ class TrainingOptions(Section):
     samples: Count | None = None  # of each test question
     lora: Count | None = None
     save_every: Whole = 20
-
-
-class GroupOptions(TrainingOptions):
     group_size: Count | None = None
     vllm: bool = False
 
@@ -67,6 +64,7 @@ class TrainingKeys(PretrainedKeys):
 class TrainingRecipe(Recipe):
     writes: ClassVar[tuple[str, ...]] = (MODELS,)
     vision: ClassVar[bool] = False
+    least_group: ClassVar[int] = 2
     planted: ClassVar[Mapping[str, Any]]  # defaults of method.*
     on_a_file: ClassVar[Mapping[str, Any]]
 
@@ -83,13 +81,18 @@ class TrainingRecipe(Recipe):
         defaults = self.planted if self.is_planted else self.on_a_file
         missing = {key: v for key, v in defaults.items() if getattr(config.method, key) is None}
         self.options = config.method.model_copy(update=missing)
+        if self.options.group_size < self.least_group:
+            raise InputError(
+                f"method.group_size should be at least {self.least_group}, since samples are "
+                "compared."
+            )
         self.seeds = [config.seed + repeat for repeat in range(self.options.repeats)]
         self._mark = ""
         if self.is_planted:
             unused = [f"data.{key}" for key in DataKeys.model_fields]
             unused += ["model.source", "device", "dtype", "method.vllm"]
             self.note_unused("without data.path the task and its model are planted", *unused)
-        elif getattr(self.options, "vllm", False):
+        elif self.options.vllm:
             try:
                 import vllm  # type: ignore[import-not-found]  # noqa: F401
             except ModuleNotFoundError:
@@ -132,7 +135,7 @@ class TrainingRecipe(Recipe):
     @property
     def trl(self) -> dict[str, Any]:
         """Further fields of `GRPOConfig`."""
-        uses_vllm = getattr(self.options, "vllm", False) and not self.is_planted
+        uses_vllm = self.options.vllm and not self.is_planted
         return {"use_vllm": True, "vllm_mode": "colocate"} if uses_vllm else {}
 
     def split(self, questions: Sequence[Any]) -> tuple[list[int], list[int]]:

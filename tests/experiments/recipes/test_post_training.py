@@ -36,7 +36,7 @@ def write_lines(name, records):
 
 def on_a_file(method, *keys):
     word_policy(["unknown", *"01"], 8, 0, context=128).save("tiny")
-    records = [{"question": f"=1+{n} <b>", "answer": n % 2} for n in [*range(10), 3]]
+    records = [{"question": f"=1+{n} <blink>", "answer": n % 2} for n in [*range(10), 3]]
     files = (f"data.path={write_lines('data.jsonl', records)}", "model.source=tiny")
     return (f"method={method}", *files, *SMALL, "method.max_tokens=4", *keys)
 
@@ -97,7 +97,7 @@ def test_truthrl_on_a_file_resumes_to_the_same_and_predicts(monkeypatch):
     assert fedlab.resume("resumed").metrics == straight.metrics
     assert contents("resumed", "model.safetensors") == contents("straight", "model.safetensors")
     assert {row["question"][0] for row in rows_in("resumed/answers.csv")} == {"'"}
-    assert "<b>" not in Path("resumed/report.html").read_text()
+    assert "<blink>" not in Path("resumed/report.html").read_text()
     assert len(fedlab.predict("resumed", write_lines("new.jsonl", [{"question": "1"}])).values) == 1
 
 
@@ -117,7 +117,7 @@ def test_diverse_failure_reports_what_its_answers_say_for_every_baseline():
 
 
 def test_diverse_failure_on_a_file_trains_on_no_test_question_and_predicts():
-    test = write_lines("test.jsonl", [{"question": "=1+3 <b>", "answer": 1}])
+    test = write_lines("test.jsonl", [{"question": "=1+3 <blink>", "answer": 1}])
     keys = (f"data.test={test}", "method.anti_votes=true", "method.mode=vote", "method.lora=1")
     result = fedlab.run(*on_a_file("diverse_failure", *keys), "out=run")
     assert "2 rows of data.path are in data.test, and not trained on." in result.summary["notes"]
