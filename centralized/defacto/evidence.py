@@ -124,8 +124,7 @@ class Locator:
         others = [each.box for each in found if not touches(each.box, evidence)]
         if not evidence:
             return Located([], others, [], "the detector finds nothing that the question names")
-        skipped = None if others else "the detector finds nothing apart from the evidence"
-        return Located(evidence, others, labels, skipped)
+        return Located(evidence, others, labels)
 
 
 def locate_evidence(

@@ -15,7 +15,7 @@ from centralized.defacto.variants import (
     wanted_response,
 )
 from centralized.training import Policy, Trained, trainers
-from centralized.training.order import batches_of
+from centralized.training.rows import Changed
 from centralized.training.settings import GroupSettings, Settings
 from fedlab.config.schema import Count, Positive
 from fedlab.errors import InputError
@@ -65,9 +65,7 @@ def warm_start(
     """
     own = Imitation.of(_without_presentation(settings))
     policy, rows = _prepared(model, data, variants, own.seed, settings)
-    if own.steps * own.prompts < len(rows):  # imitation holds its images in memory
-        rows = [rows[n] for n in next(batches_of(len(rows), own.steps * own.prompts, own.seed))]
-    examples = [{**row, "completion": wanted_response(row)} for row in rows]
+    examples = [Changed(row, trainers.INPUTS, completion=wanted_response(row)) for row in rows]
     return trainers.imitate(policy, examples, out, own, trl)
 
 

@@ -4,7 +4,7 @@ import logging
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -206,17 +206,20 @@ class Policy:
 
 
 @contextmanager
-def masks_trusted() -> Iterator[None]:
-    """`generate` drops a mask of ones, and GPT-2 then warns that none was passed."""
+def without_message(module: str, phrase: str) -> Iterator[None]:
+    def is_kept(record: logging.LogRecord) -> bool:
+        return phrase not in str(record.msg)
 
-    def is_real(record: logging.LogRecord) -> bool:
-        return "passing in an `attention_mask`" not in str(record.msg)
-
-    (logger := logging.getLogger("transformers.modeling_utils")).addFilter(is_real)
+    (logger := logging.getLogger(module)).addFilter(is_kept)
     try:
         yield
     finally:
-        logger.removeFilter(is_real)
+        logger.removeFilter(is_kept)
+
+
+def masks_trusted() -> AbstractContextManager[None]:
+    """`generate` drops a mask of ones, and GPT-2 then warns that none was passed."""
+    return without_message("transformers.modeling_utils", "passing in an `attention_mask`")
 
 
 def _with_image(row: Row) -> Messages:

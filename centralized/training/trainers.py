@@ -8,10 +8,12 @@ from typing import Any
 from centralized.training.checkpoints import described
 from centralized.training.completions import Reward
 from centralized.training.policy import Policy, Row
+from centralized.training.rows import Changed
 from centralized.training.settings import GroupSettings, Settings, Trained
 from fedlab.errors import InputError
 
 Folder = str | os.PathLike[str]
+INPUTS = ("prompt", "image")
 
 
 def require_extra(*modules: str) -> None:
@@ -95,9 +97,7 @@ def _from_examples(
     policy.require_room(rows, len(policy.tokenizer.tokenize(longest)) + 1)
     shared = {"chat_template_kwargs": policy.template_options} if policy.template_options else {}
     examples = [
-        {name: row[name] for name in ("prompt", "image") if name in row}
-        | {name: policy.completion(row[name]) for name in columns}
-        | shared
+        Changed(row, INPUTS, **{name: policy.completion(row[name]) for name in columns}, **shared)
         for row in rows
     ]
     job = _bridge().Job(policy, examples, out, settings, options or {})

@@ -18,7 +18,7 @@ import trl
 from centralized.language.loading import fingerprint
 from centralized.training import trl_private, weights
 from centralized.training.checkpoints import Checkpoints, described, digest
-from centralized.training.policy import Policy, Row, masks_trusted
+from centralized.training.policy import Policy, Row, masks_trusted, without_message
 from centralized.training.settings import Settings, Trained
 from fedlab.errors import InputError, RunError, describe, suggest
 from fedlab.models import global_rng
@@ -220,7 +220,8 @@ def _quietly() -> Iterator[None]:
     if hidden:
         datasets.disable_progress_bars()
     try:
-        with bars_on_a_terminal_only(), masks_trusted():
+        aligned = without_message("transformers.trainer_utils", "has new PAD/BOS/EOS tokens")
+        with bars_on_a_terminal_only(), masks_trusted(), aligned:
             yield
     finally:
         if hidden:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import torch
 import trl
 
 from centralized.training.checkpoints import Checkpoints
@@ -56,10 +57,17 @@ class _Ours:
         size = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
         return _Order(len(dataset), size, 1, 1, size * args.max_steps, args.seed)
 
-    def _issue_warnings_after_load(self: Any, result: Any) -> None:
-        tied = getattr(self.model, "all_tied_weights_keys", {})  # which are saved only once
-        missing = [name for name in result.missing_keys if name not in tied]
-        super()._issue_warnings_after_load(result._replace(missing_keys=missing))  # type: ignore[misc]
+    def _load_from_checkpoint(self: Any, folder: str, *more: Any) -> None:
+        """The trainer's own would pass over all weights that are saved under other names than
+        they have in memory, as LLaVA's and those of mixtures of experts are.
+        """
+        model = self.accelerator.unwrap_model(self.model)
+        if hasattr(model, "peft_config") or self.is_deepspeed_enabled or self.is_fsdp_enabled:
+            super()._load_from_checkpoint(folder, *more)  # type: ignore[misc]
+        else:
+            dtype = torch.promote_types(model.dtype, torch.float32)
+            saved = type(model).from_pretrained(folder, dtype=dtype, use_safetensors=True)
+            model.load_state_dict(saved.state_dict())
 
     def _save_rng_state(self, *_: Any) -> None:
         """Each step seeds the generators anew."""
