@@ -1,11 +1,12 @@
 """Dates, times of day and rhythms, in ISO 8601 where the text leaves no doubt."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import date
 
 from centralized.cyberteam.findings import Mention, Span
-from centralized.cyberteam.prose import tidy
+from centralized.cyberteam.paperwork import is_a_dateline
+from centralized.cyberteam.prose import sentence_at, tidy
 
 KINDS = ("date", "ambiguous date", "time", "rhythm")
 _MONTHS = "January February March April May June July August September October November December"
@@ -42,6 +43,31 @@ def times_in(text: str) -> list[Mention]:
         Mention("rhythm", tidy(m[0]).lower(), Span(*m.span())) for m in _RHYTHM.finditer(text)
     ]
     return sorted(found, key=lambda mention: mention.span)
+
+
+def with_years(text: str, times: Sequence[Mention]) -> list[Mention]:
+    """A date without a year comes before a later one in its sentence. Otherwise it is near the last
+    date that was told, or else before the report's own, or else near the next.
+    """
+    whole = [each for each in times if each.kind == "date" and each.value[0] != "-"]
+    own = [each for each in whole if is_a_dateline(text, each.span)]
+    told = [each for each in whole if each not in own]
+
+    def dated(mention: Mention) -> Mention:
+        if not (whole and mention.value.startswith("--")):
+            return mention
+        later = [each for each in told if each.span > mention.span]
+        ends = [each for each in later if each.span.meets(sentence_at(text, mention.span))]
+        earlier = [each for each in told if each.span < mention.span]
+        anchor = (ends or earlier[::-1] or own or later)[0]
+        year, months = int(anchor.value[:4]), int(mention.value[2:4]) - int(anchor.value[5:7])
+        if ends or anchor in own:
+            year -= mention.value[2:] > f"{anchor.value}-31"[5:10]
+        else:
+            year -= round(months / 12)
+        return mention._replace(value=f"{year}{mention.value[1:]}")
+
+    return list(map(dated, times))
 
 
 def _dates(text: str) -> Iterator[Mention]:

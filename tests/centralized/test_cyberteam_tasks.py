@@ -338,3 +338,54 @@ def test_the_page_marks_exactly_the_evidence_and_keeps_text_as_text():
     assert {n for n, is_marked in enumerate(page.marked) if is_marked} == evidence != set()
     assert not page.tags & {"script", "img", "i"}
     assert set() < set(page.links) <= page.ids
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("See https://vendor.example/kb/1 for details. Contact soc@clinic.example.", []),
+        ("It is listed at https://www.cisa.gov/kev and on notcisa.gov.", ["notcisa.gov"]),
+        ("Indicators\na.example\n\n## References\n- https://blog.example/post", ["a.example"]),
+        (
+            "References\nhxxps://b[.]example/x\n\nHosts\n1. c.example",
+            ["https://b.example/x", "c.example"],
+        ),
+        (
+            "The implants report back to d.example, and contact e.example.",
+            ["d.example", "e.example"],
+        ),
+    ],
+)
+def test_references_and_contacts_are_no_infrastructure(text, kept):
+    assert answer(text, 7).values == kept
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "last"),
+    [
+        (
+            "Published 14 May 2024\nIt ran from February 12 to March 3, 2024.",
+            "2024-02-12",
+            "2024-03-03",
+        ),
+        ("It ran from June 1 to March 3, 2024.", "2023-06-01", "2024-03-03"),
+        ("It began on 30 December 2023. It ended on January 2.", "2023-12-30", "2024-01-02"),
+        ("Date: 2024-01-10\nIt began on May 5. It ended on January 4.", "2023-05-05", "2024-01-04"),
+    ],
+)
+def test_the_activity_has_its_years_and_not_the_reports_own_date(text, first, last):
+    assert answer(text, 3).summary == f"Active from {first} to {last}."
+
+
+def test_an_alias_that_is_shared_goes_to_the_one_that_is_meant():
+    entries = (
+        Entry("actor", "G9101", "APT91", aliases=("Warm Otter", "Late Frost")),
+        Entry("actor", "G9102", "APT92", aliases=("Late Frost", "Zorbanak")),
+        Entry("software", "S9101", "WarmCar", aliases=("WarmOtter",)),
+        Entry("software", "S9102", "Zorbanak"),
+    )
+    workflow = Workflow(None, KnowledgeBase(entries))
+    hunt = workflow.run("The group APT91, or Warm Otter, or Late Frost, came back.", 8)
+    assert (hunt[8].values, hunt[1].values) == (["G9101"], [])
+    assert answer("The group Late Frost came back.", 8, workflow).values == ["G9101", "G9102"]
+    assert answer("They ran Zorbanak.", 1, workflow).values == ["S9102"]

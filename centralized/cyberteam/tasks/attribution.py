@@ -1,14 +1,16 @@
 """Tasks 1 to 9: who did it, with what, to whom, when and from where."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from centralized.cyberteam.cues import pattern
 from centralized.cyberteam.findings import Finding, Mention, Span
 from centralized.cyberteam.indicators import host_of
 from centralized.cyberteam.knowledge import Entry
-from centralized.cyberteam.prose import affirmed, lead_in
+from centralized.cyberteam.paperwork import is_a_dateline, is_a_reference
+from centralized.cyberteam.prose import affirmed, key_of, lead_in
 from centralized.cyberteam.tasks.step import Result, Step, merged
+from centralized.cyberteam.times import with_years
 
 _SHORTLIST, _NEAR_THE_BEST = 10, 0.8
 _ROLES = {
@@ -33,11 +35,13 @@ _SPONSOR_AFTER = re.compile(
 
 
 def malware(step: Step) -> Result:
-    found = merged(
-        finding
-        for each in step.ner("software")
-        for finding in _linked(each, step.knowledge.find(each.value, "software"))
-    )
+    """An actor's name counts only if it is the software's first name too, as Carbanak is."""
+    groups, linked = {each.span for each in step.names.find(step.report, "actor")}, []
+    for each in step.ner("software"):
+        entries = step.knowledge.find(each.value, "software")
+        if each.span not in groups or any(key_of(e.name) == key_of(each.value) for e in entries):
+            linked.append((each, entries))
+    found = _linked(linked)
     return found, step.sum_of((s for each in found for s in each.spans), "the malware that is used")
 
 
@@ -78,7 +82,20 @@ def signatures(step: Step) -> Result:
 
 
 def times(step: Step) -> Result:
-    found = merged(Finding(each.value, each.kind, spans=(each.span,)) for each in step.rex("time"))
+    """The report's own date is no date of the activity."""
+    written = step.rex("time")
+    found = merged(
+        Finding(
+            dated.value,
+            "publication" if is_a_dateline(step.report, each.span) else each.kind,
+            "" if dated == each else "its year is inferred",
+            (each.span,),
+        )
+        for each, dated in sorted(
+            zip(written, with_years(step.report, written)),
+            key=lambda pair: is_a_dateline(step.report, pair[0].span),
+        )
+    )
 
     def of(kind: str) -> list[str]:
         return sorted(each.value for each in found if each.label == kind)
@@ -146,6 +163,7 @@ def victims(step: Step) -> Result:
 def infrastructure(step: Step) -> Result:
     mentions = step.rex("indicator")
     taken = [each.span for each in mentions]
+    mentions = [each for each in mentions if not is_a_reference(step.report, each)]
     mentions = mentions + [m for m in step.ner("service") if not any(map(m.span.meets, taken))]
     found = merged(Finding(each.value, each.kind, spans=(each.span,)) for each in mentions)
     return found, step.sum_of((each.span for each in mentions), "the attackers' infrastructure")
@@ -153,9 +171,8 @@ def infrastructure(step: Step) -> Result:
 
 def actors(step: Step) -> Result:
     """Those that are named. If none is, the one whose tools and one more thing fit the best."""
-    named = [f for m in step.ner("actor") for f in _linked(m, step.map(m.value, "actor"))]
-    if named:
-        return merged(named), ""
+    if named := _linked([(m, step.map(m.value, "actor")) for m in step.ner("actor")]):
+        return named, ""
     profile = " ".join(
         each.value if n > 3 else each.label for n in (1, 4, 5, 6, 7) for each in step[n].findings
     )
@@ -190,7 +207,7 @@ def _fit(step: Step, actor: Entry) -> Iterator[tuple[str, list[Finding]]]:
 
 def campaigns(step: Step) -> Result:
     """Those that are named, that share an indicator, or that share an actor and software."""
-    found = [f for m in step.ner("campaign") for f in _linked(m, step.map(m.value, "campaign"))]
+    found = _linked([(m, step.map(m.value, "campaign")) for m in step.ner("campaign")])
     known = step.knowledge.of("campaign").values()
     tools: list[tuple[Entry, Span]] = []
     if any({*step[8].values} & {*campaign.actors} for campaign in known):
@@ -209,9 +226,12 @@ def campaigns(step: Step) -> Result:
     return merged(found), ""
 
 
-def _linked(mention: Mention, entries: list[Entry]) -> list[Finding]:
-    spans = (mention.span,)
-    if not entries:
-        return [Finding(mention.value, mention.value, "not in the knowledge base", spans)]
-    detail = f"{mention.value} names {len(entries)} entries" if entries[1:] else ""
-    return [Finding(entry.id, entry.name, detail, spans) for entry in entries]
+def _linked(mentions: Sequence[tuple[Mention, list[Entry]]]) -> list[Finding]:
+    """An alias of several entries stands for those that the report also names beyond doubt."""
+    certain, found = {entries[0].id for _, entries in mentions if len(entries) == 1}, []
+    for (_, name, span), entries in mentions:
+        meant = [entry for entry in entries if entry.id in certain] or entries
+        detail = f"{name} names {len(meant)} entries" if meant[1:] else ""
+        found += [Finding(entry.id, entry.name, detail, (span,)) for entry in meant]
+        found += [Finding(name, name, "not in the knowledge base", (span,))] * (not meant)
+    return merged(found)

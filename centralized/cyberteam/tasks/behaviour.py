@@ -151,13 +151,11 @@ def event_sequence(step: Step) -> Result:
         for span in each.spans:
             labels.setdefault(step.sentence(span), []).extend(each.label.split(", "))
     stamps = sorted((s, each.label, each.value) for each in step[3].findings for s in each.spans)
-    year = next((v[:4] for _, kind, v in stamps if kind == "date" and v[0] != "-"), "2000")
     day, now, rank, events = "0001-01-02", datetime.min, 0.0, []
     for place, span in enumerate(sentences(step.report)):
         own = {kind: value for at, kind, value in reversed(stamps) if at.meets(span)}
         if date := own.get("date"):
-            year = year if date[0] == "-" else date[:4]
-            day = f"{year}{date[1:]}" if date[0] == "-" else f"{date}-01"[:10]
+            day = f"2000{date[1:]}" if date[0] == "-" else f"{date}-01"[:10]
         if date or "time" in own:
             now, rank = _moment(day, own.get("time", "00:00")) or now, place
         else:
