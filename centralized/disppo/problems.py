@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from centralized.disppo.rewards import MathReward, SQLExecutionReward, expected_answer, spelled
-from centralized.language.answers import boxed
+from centralized.disppo.rewards import MathReward, SQLExecutionReward
+from centralized.language.answers import boxed, spelled, stated_answer
 from centralized.training.completions import Reward
+from centralized.training.golds import golds_in
 from centralized.training.policy import Policy, Prompt, Row
 from centralized.training.rows import QUESTIONS, Data, grid_of, instructed, questions_in
 from fedlab.data.records import first_column, texts_in
@@ -106,23 +107,9 @@ def _of_maths(grid: Grid, reward: MathReward, label: str | None) -> list[Key]:
     if not label and {"sql", "query"} & set(grid.columns) and reward.column not in grid.columns:
         raise InputError(f"{grid.path} holds SQL. Name its database with db, or data.db.")
     column = first_column(grid, [label] if label else [reward.column, "solution"])
-    for index, cell in enumerate(cells := grid.columns[column]):
-        if isinstance(cell, dict | list | tuple) or not (answer := expected_answer(cell)):
-            raise InputError(f"{grid.at(index, column)} should hold an answer.")
-        is_grouped = grid.delimiter == "," and "," not in answer  # as 1,234
-        if grid.delimiter and not is_grouped and re.fullmatch(r"-?[\d.]+,\d+", str(cell).strip()):
-            raise InputError(
-                f"{grid.at(index, column)}: {cell!r} may have a decimal comma. Write numbers with "
-                r"a point and no separators, and a list as \boxed{1,2}."
-            )
-    answers = zip(grid.rows, map(expected_answer, cells))
-    if texts := [row for row, answer in answers if not re.fullmatch(r"-?\d+(/\d+)?", answer)]:
-        warnings.warn(
-            f"{len(texts):,} of the answers in {grid.path.name} are no numbers, and only a box "
-            f"that spells them alike is right: rows {listing(texts)}.",
-            stacklevel=4,
-        )
-    return [({reward.column: spelled(cell)}, _worked(spelled(cell))) for cell in cells]
+    golds_in(grid, column, stated_answer)
+    cells = map(spelled, grid.columns[column])
+    return [({reward.column: cell}, _worked(cell)) for cell in cells]
 
 
 def _worked(solution: str) -> str:
@@ -130,6 +117,8 @@ def _worked(solution: str) -> str:
     if "####" not in solution and boxed(solution):
         return solution
     steps, _, answer = solution.rpartition("####")
+    if not steps and re.search("answer is", solution, re.IGNORECASE):
+        steps, answer = f"{solution} ", stated_answer(solution)
     return re.sub(r"<<[^<>]*>>", "", steps) + rf"\boxed{{{answer.strip()}}}"
 
 

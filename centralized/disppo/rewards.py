@@ -3,9 +3,7 @@ it states is closed: a box, or a block of code.
 """
 
 import os
-import re
 from collections.abc import Sequence
-from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,8 +20,6 @@ from fedlab.data.files import visible_files
 from fedlab.errors import InputError, listing, suggest
 
 _DATABASES = (".sqlite", ".sqlite3", ".db")
-_SCIENTIFIC = re.compile(r"\s*-?\d+(\.\d*)?e[+-]?\d{2,3}\s*", re.IGNORECASE)  # 2e+1 is maths
-_MISSING = re.compile(r"\s*(nan|n/a|null|#[a-z/0]+[!?]?)\s*", re.IGNORECASE)  # as tables mark it
 
 
 class MathReward:
@@ -38,27 +34,14 @@ class MathReward:
         self, prompts: Any, completions: Sequence[Any], **columns: Any
     ) -> list[float | None]:
         return [
-            float((ended or bool(boxed(text))) and final_answer(text) == expected_answer(answer))
+            float((ended or bool(boxed(text))) and final_answer(text) == stated_answer(answer))
             for text, ended, answer in _cases(completions, columns, self.column)
         ]
 
     def require_fit(self, rows: Sequence[Row]) -> None:
         for number, row in enumerate(rows, 1):
-            if not expected_answer(row.get(self.column)):
+            if not stated_answer(row.get(self.column)):
                 raise InputError(f"Row {number} has no answer in the column {self.column}.")
-
-
-def expected_answer(answer: Any) -> str:
-    """Empty if there is none."""
-    return (
-        "" if answer is None or _MISSING.fullmatch(str(answer)) else stated_answer(spelled(answer))
-    )
-
-
-def spelled(answer: Any) -> str:
-    """A number loses its exponent, and a float its needless zero."""
-    is_rewritten = isinstance(answer, float) or _SCIENTIFIC.fullmatch(str(answer))
-    return f"{Decimal(str(answer)).normalize():f}" if is_rewritten else str(answer)
 
 
 class SQLExecutionReward:

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from centralized.diverse_failure.answers import ANTI_VOTE_REQUEST, gold_answer
 from centralized.training import Policy
+from centralized.training.golds import golds_in
 from centralized.training.policy import Prompt
 from centralized.training.rows import QUESTIONS, Data, grid_of, instructed, questions_in
-from fedlab.data.records import first_column, texts_in
+from fedlab.data.records import first_column
 from fedlab.data.tables.grids import Grid
-from fedlab.errors import InputError
 
 ANSWERS = ("answer", "ground_truth", "gold", "target")
 
@@ -24,15 +24,11 @@ def read_problems(
 ) -> list[Problem]:
     """`text` and `label` are other names of the columns."""
     grid = grid_of(data, names := [text] if text else QUESTIONS, sheet)
-    return list(map(Problem, questions_in(grid, *names), golds_in(grid, label)))
+    return list(map(Problem, questions_in(grid, *names), answers_in(grid, label)))
 
 
-def golds_in(grid: Grid, label: str | None) -> list[str]:
-    column = first_column(grid, [label] if label else ANSWERS)
-    golds = [gold_answer(text) for text in texts_in(grid, column)]
-    if "" in golds:
-        raise InputError(f"{grid.at(golds.index(''), column)} should hold an answer.")
-    return golds
+def answers_in(grid: Grid, label: str | None) -> list[str]:
+    return golds_in(grid, first_column(grid, [label] if label else ANSWERS), gold_answer)
 
 
 def instruction_for(instruction: str, anti_votes: bool) -> str:

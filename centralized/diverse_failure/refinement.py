@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from centralized.arguments import require
-from centralized.diverse_failure.answers import Extract, counted, extract_answer
+from centralized.diverse_failure.answers import Extract, counted, extract_answer, require_extract
 from centralized.training.policy import Prompt
 from centralized.training.rows import instructed
 from fedlab.config.schema import Whole
@@ -43,6 +43,7 @@ def refine_all(
 ) -> list[Refined]:
     """`generate` is called once in a round, with the prompts that are still open."""
     require(Whole, rounds=rounds)
+    require_extract(extract)
     attempts = [[text] for text in generate(list(prompts))]
     answers = [[counted(extract(own[0]))] for own in attempts]
     for _ in range(rounds):

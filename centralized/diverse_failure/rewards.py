@@ -23,8 +23,7 @@ class _GroupReward(ABC):
 
     def __init__(self, extract: Extract, group_size: int) -> None:
         require(Count, group_size=group_size)
-        if not callable(extract):
-            raise InputError("extract should be a function from a solution to its answer.")
+        parsing.require_extract(extract)
         self.extract, self.group_size = extract, int(group_size)
 
     def __call__(

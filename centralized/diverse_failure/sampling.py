@@ -10,6 +10,7 @@ from centralized.diverse_failure.answers import (
     counted,
     extract_answer,
     extract_mistake,
+    require_extract,
 )
 from centralized.diverse_failure.metrics import Scores, score_answers
 from centralized.diverse_failure.problems import Problem, instruction_for, read_problems, rows_of
@@ -39,6 +40,7 @@ def solve(
     """The answer that a vote of `k` samples gives, or None if none has an answer."""
     require(Count, k=k)
     require(NonNegative, beta=beta)
+    require_extract(extract)
     policy = Policy.of(model)
     rows = rows_of(policy, [Problem(question, "")], instruction_for(instruction, anti_votes))
     (samples,) = policy.sample(rows, k, max_tokens=max_tokens, temperature=temperature, seed=seed)
@@ -63,6 +65,7 @@ def evaluate(
     """More `samples` of each question than `k` make the figures less noisy."""
     require(Count, k=k, samples=(samples := k if samples is None else samples))
     require(NonNegative, beta=beta)
+    require_extract(extract)
     if samples < k:
         raise InputError(f"samples should be at least k, {k}.")
     problems, policy = read_problems(data), Policy.of(model)

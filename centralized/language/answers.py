@@ -1,7 +1,9 @@
 """The final answer in a worked solution, in a form that can be compared."""
 
 import re
+from decimal import Decimal
 from fractions import Fraction
+from typing import Any
 
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
 # A dash after a digit or a bracket is a subtraction.
@@ -18,8 +20,14 @@ _SPELLINGS = (
     (r"\\ |~", " "),
     ("\N{MINUS SIGN}", "-"),
 )
-_DECORATION = re.compile(r"\\[,!;]|\\left|\\right|\^\{?\\circ\}?|\\?[$%]|[€£°]")
+_DECORATION = re.compile(
+    r"\\[,!;()\[\]]|\\left|\\right|\^\{?\\circ\}?|\\?[$%]|[€£°]"
+    r"|(?<![\w)])\*\*|\*\*(?![\w(])"  # bold, and no power
+)
 _NO_UNIT = re.compile(r"hundred|thousand|illion|\b(?:[ap]\.?m|i|e|pi)\b", re.IGNORECASE)
+_SCIENTIFIC = re.compile(r"\s*-?\d+(\.\d*)?e[+-]?\d{2,3}\s*", re.IGNORECASE)  # 2e+1 is maths
+_MISSING = re.compile(r"\s*(nan|n/a|null|#[a-z/0]+[!?]?)\s*", re.IGNORECASE)  # as tables mark it
+_CONCLUSION = re.compile(r"\banswer is:?\s*(\S.*)\s*\Z", re.IGNORECASE)
 _LONGEST_NUMBER = 200  # characters
 
 
@@ -53,13 +61,27 @@ def final_answer(text: str) -> str | None:
     """What is boxed, or else the last number that does not name a step."""
     if found := boxed(text):
         return canonical(found)
+    text = re.sub(r"(-?)\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r" \1\2/\3", text)
     numbers = _NUMBER.findall(re.sub(r"\bStep \d+", "", text.replace("\N{MINUS SIGN}", "-")))
     return canonical(numbers[-1]) if numbers else None
 
 
-def stated_answer(text: str) -> str:
-    """Of a data set: what follows ####, or what is boxed, or else all of it."""
-    return canonical(text.rpartition("####")[2] if "####" in text else boxed(text) or text)
+def stated_answer(answer: Any) -> str:
+    """Of a data set: what follows ####, is boxed, or follows "the answer is", or else all of it.
+    Empty if there is none.
+    """
+    if answer is None or _MISSING.fullmatch(text := spelled(answer)):
+        return ""
+    if "####" in text:
+        return canonical(text.rpartition("####")[2])
+    conclusion = _CONCLUSION.search(text)
+    return canonical(boxed(text) or (conclusion[1] if conclusion else text))
+
+
+def spelled(answer: Any) -> str:
+    """A number loses its exponent, and a float its needless zero."""
+    is_rewritten = isinstance(answer, float) or _SCIENTIFIC.fullmatch(str(answer))
+    return f"{Decimal(str(answer)).normalize():f}" if is_rewritten else str(answer)
 
 
 def canonical(answer: str) -> str:

@@ -28,8 +28,9 @@ class Checkpoints:
 
     def latest(self, steps: int) -> tuple[int, list[dict[str, float]]]:
         """The steps done, and their metrics. Refuses a folder that holds anything else."""
-        if self.folder.exists() and not self.folder.is_dir():
-            raise InputError(f"{self.folder} is a file. Name a folder.")
+        for place in (self.folder, *self.folder.parents):
+            if place.is_file():
+                raise InputError(f"{place} is a file. Name a folder.")
         if not (sealed := [step for step in self._steps() if (self.path(step) / _SEAL).exists()]):
             self._require_unused()
             return 0, []
@@ -73,7 +74,9 @@ class Checkpoints:
         names = sorted(path.name for path in self.folder.glob("*") if path.name[0] != ".")
         is_ours = any(self.folder.glob("tensorboard/*.fedlab")) and "model" not in names
         taken = [name for name in names if not (is_ours and _OWN.fullmatch(name))]
-        if taken and set(names) - {"metrics.jsonl", "tensorboard"}:
+        sizes = (path.stat().st_size for path in self.folder.rglob("[!.]*") if path.is_file())
+        is_begun = {*names} <= {"metrics.jsonl", "tensorboard"} and not any(sizes)
+        if taken and not is_begun:
             raise InputError(
                 f"{self.folder} already holds {taken[0]} and no checkpoint of ours. Name another."
             )

@@ -2,8 +2,11 @@
 
 import json
 import os
+import re
 import warnings
+from ast import literal_eval
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +18,7 @@ from fedlab.errors import InputError
 
 Data = str | os.PathLike[str] | Iterable[Mapping[str, Any]] | Grid
 QUESTIONS = ("question", "prompt", "problem")
+_QUOTED, _NUMERAL = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')""", r"-?\d+(?:\.\d*)?"
 
 
 class Changed(Mapping[str, Any]):
@@ -56,8 +60,7 @@ def grid_of(data: Data, anchors: Sequence[str] = QUESTIONS, sheet: str | None = 
         raise InputError("data should be a file, or a list of dicts that is not empty.")
     names = dict.fromkeys(name for record in records for name in record)
     columns: dict[str, Sequence[Any]] = {
-        plain(name): ["" if _is_missing(cell := record.get(name)) else cell for record in records]
-        for name in names
+        plain(name): [_plain(record.get(name)) for record in records] for name in names
     }
     grid = Grid(Path("data"), columns, range(1, len(records) + 1))
     first_column(grid, anchors)
@@ -91,7 +94,7 @@ def lists_in(grid: Grid, *names: str) -> list[list[str]]:
         items = items_of(cell)
         if not items or any(isinstance(each, dict | list | tuple | None) for each in items):
             raise InputError(f"{grid.at(index, column)} should hold a text, or a list of texts.")
-        found.append([text_of_cell(each) for each in items])
+        found.append([text_of_cell(each).strip() for each in items])
     return found
 
 
@@ -103,21 +106,33 @@ def instructed(question: Prompt, instruction: str, before: str = "") -> Prompt:
     return [*earlier, last | {"content": instructed(last["content"], instruction, before)}]
 
 
-def items_of(cell: Any) -> list[Any]:
-    if isinstance(cell, str) and cell.strip()[:2] in ('["', "['", "[]") and len(cell) < 100_000:
-        import ast
-
-        for parse in (json.loads, ast.literal_eval):
-            try:
-                return list(parse(cell.strip()))
-            except (ValueError, SyntaxError, RecursionError):
-                continue
-    cell = cell.tolist() if hasattr(cell, "tolist") else cell
+def items_of(cell: Any, numbers: bool = True) -> list[Any]:
+    """A text that spells a list is that list, as JSON, Python or numpy write it. Of numbers, only
+    with `numbers`.
+    """
+    if isinstance(cell, str) and re.fullmatch(r"\[.*\]", text := cell.strip(), re.DOTALL):
+        for item in (_QUOTED, *[_NUMERAL] * numbers):
+            if not re.sub(rf"{item}|[\s,]", "", text[1:-1]):
+                with suppress(ValueError, SyntaxError):
+                    return [_literal(each) for each in re.findall(item, text)]
     return list(cell) if isinstance(cell, list | tuple) else [cell] * bool(str(cell).strip())
 
 
-def _is_missing(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, float) and cell != cell)
+def _literal(item: str) -> Any:
+    """JSON first, whose escapes of emoji Python would read as halves."""
+    if item[0] not in "'\"":
+        return item
+    with suppress(ValueError):
+        return json.loads(item)
+    return literal_eval(item)
+
+
+def _plain(cell: Any) -> Any:
+    """A frame holds lists as arrays. One of several axes is an image, or boxes, and stays."""
+    if cell is None or (isinstance(cell, float) and cell != cell):
+        return ""
+    is_list = getattr(cell, "ndim", None) == 1 and hasattr(cell, "tolist")
+    return [_plain(each) for each in cell.tolist()] if is_list else cell
 
 
 def _is_message(item: Any) -> bool:

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from typing import Any
 
 import datasets
@@ -123,7 +124,7 @@ class Job:
             "per_device_train_batch_size": size,
             "gradient_accumulation_steps": share // size,
             "learning_rate": settings.learning_rate,
-            "lr_scheduler_type": "constant",
+            "lr_scheduler_type": "constant" + "_with_warmup" * ("warmup_steps" in self.options),
             "save_steps": settings.save_every or settings.steps,
             "seed": settings.seed % 2**32,
             "use_cpu": self.policy.on_cpu,
@@ -140,6 +141,10 @@ class Job:
             arguments = config(**{**shared, **own, **self.options})
         except ValueError as error:
             raise InputError(f"TRL refuses these settings: {describe(error)}") from error
+        if kind == "GRPO":
+            _require_whole_generations(arguments)
+            if arguments.use_vllm and not find_spec("vllm"):
+                raise InputError("use_vllm needs a GPU and: pip install 'trl[vllm]'")
         trl_private.use_one_device(arguments)
         return arguments
 
@@ -188,6 +193,17 @@ class _Steps(transformers.TrainerCallback):  # type: ignore[misc]
                 name, self._shown = "reward" if "reward" in numbers else "loss", self._clock
                 step = f"step {state.global_step} of {self._settings.steps}"
                 log.info("%s: %s, %s %.3f", self._name, step, name, numbers[name])
+
+
+def _require_whole_generations(arguments: Any) -> None:
+    """A checkpoint holds no samples, so none may fall between two steps that share them."""
+    passes = arguments.steps_per_generation * arguments.num_iterations
+    cycle = passes // math.gcd(passes, arguments.gradient_accumulation_steps)
+    if arguments.max_steps % cycle or arguments.save_steps % cycle:
+        raise InputError(
+            f"These settings sample once in {cycle} steps, so steps and save_every should be "
+            f"multiples of {cycle}."
+        )
 
 
 def _dataset(rows: Sequence[Row]) -> Any:

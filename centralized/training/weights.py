@@ -34,9 +34,12 @@ def lora_config(rank: int, model: Any) -> Any:
 
 
 def merged(adapted: Any) -> Any:
-    """The plain model with its adapter added in. A quantised one could not hold the sum."""
+    """The plain model with its adapter added in. A quantised one could not hold the sum, and
+    half precision would round most of it away.
+    """
     if getattr(adapted, "is_quantized", False):
         return adapted
+    widen(adapted.requires_grad_())
     model = adapted.merge_and_unload().requires_grad_()
     vars(model).pop("peft_config", None)
     return model

@@ -10,7 +10,7 @@ from centralized.arguments import require
 from centralized.training import Policy
 from centralized.training.policy import Row
 from centralized.training.rows import Data
-from centralized.truthrl.judges import AliasJudge, Judge, Label, label_of
+from centralized.truthrl.judges import Judge, Label, judge_or_default, label_of
 from centralized.truthrl.metrics import Scores, truthfulness
 from centralized.truthrl.questions import INSTRUCTION, read_questions, rows_of
 from fedlab.config.schema import Count, Seed
@@ -79,7 +79,7 @@ def probe_knowledge(
 def replies(
     policy: Policy, rows: Sequence[Row], judge: Judge | None, count: int, **sampling: Any
 ) -> list[list[Reply]]:
-    judge = judge or AliasJudge()
+    judge = judge_or_default(judge)
     return [
         [
             (s.text, label_of(judge, row["question"], s.text, row["answers"], s.ended), s.ended)

@@ -7,7 +7,15 @@ from typing import Any
 from centralized.training import Policy
 from centralized.training.completions import text_of
 from centralized.training.policy import Prompt
-from centralized.training.rows import QUESTIONS, Data, grid_of, instructed, lists_in, questions_in
+from centralized.training.rows import (
+    QUESTIONS,
+    Data,
+    grid_of,
+    instructed,
+    items_of,
+    lists_in,
+    questions_in,
+)
 from centralized.truthrl.judges import ABSTENTION
 from fedlab.data.records import text_of_cell, truths_in
 from fedlab.data.tables.grids import Grid
@@ -34,14 +42,19 @@ def read_questions(
     known: Sequence[bool | None] = (
         truths_in(grid, "known") if "known" in grid.columns else [None] * len(texts)
     )
-    return list(map(Question, texts, lists_in(grid, *answers), contexts_in(grid), known))
+    accepted = lists_in(grid, *answers)
+    for column in [name for name in _ANSWERS if name in grid.columns and not label][1:]:
+        for own, cell in zip(accepted, grid.columns[column]):
+            more = (text_of_cell(each).strip() for each in items_of(cell) if each is not None)
+            own += [alias for alias in dict.fromkeys(more) if alias and alias not in own]
+    return list(map(Question, texts, accepted, contexts_in(grid), known))
 
 
 def contexts_in(grid: Grid) -> list[str]:
     """A cell is a text, a list of passages, or empty."""
     found = []
     for index, cell in enumerate(grid.columns.get("context", [""] * len(grid.rows))):
-        passages = cell if isinstance(cell, list | tuple) else [cell]
+        passages = items_of(cell, numbers=False)
         if any(isinstance(each, dict | list | tuple) for each in passages):
             raise InputError(f"{grid.at(index, 'context')} should hold a text, or a list of texts.")
         found.append("\n\n".join(map(text_of_cell, passages)).strip())

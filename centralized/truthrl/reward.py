@@ -6,7 +6,7 @@ from typing import Any
 
 from centralized.arguments import require
 from centralized.training.completions import text_of
-from centralized.truthrl.judges import AliasJudge, Judge, label_of
+from centralized.truthrl.judges import Judge, judge_or_default, label_of
 from centralized.truthrl.metrics import FIGURES, truthfulness
 from fedlab.errors import InputError
 
@@ -33,9 +33,7 @@ class TernaryReward:
                 f"The rewards should be in the order wrong <= abstain <= correct, and not all "
                 f"equal: they are {wrong}, {abstain} and {correct}."
             )
-        if judge is not None and not callable(judge):
-            raise InputError("judge should be a function, or a judge such as LLMJudge(name).")
-        self.judge, self.abstain_unknown = judge or AliasJudge(), abstain_unknown
+        self.judge, self.abstain_unknown = judge_or_default(judge), abstain_unknown
         self.correct, self.abstain, self.wrong = float(correct), float(abstain), float(wrong)
         self.__name__ = "ternary_reward"
 

@@ -24,6 +24,7 @@ def normal(answer: str) -> str:
     """Without case, Latin accents, punctuation and articles, unless nothing else is left."""
     text = unicodedata.normalize("NFKD", answer).casefold().replace("\N{MINUS SIGN}", "-")
     text = unicodedata.normalize("NFC", re.sub(r"(?<=[a-z])[\u0300-\u036f]+", "", text))
+    text = re.sub(r"(?<=\b[a-z])\. (?=[a-z]\b)", "", text)  # initials
     text = re.sub(r"(?<=\d),(?=\d{3}(?!\d))|['\u2019*]|(?<=[a-z])\.(?=[a-z]\b)", "", text)
     # \w lacks the vowel signs of scripts such as Devanagari.
     text = "".join(f"m{ord(c)}" if unicodedata.category(c)[0] == "M" else c for c in text)

@@ -28,7 +28,7 @@ def read_records(path: Path, anchors: Sequence[str], sheet: str | None = None) -
         raise InputError(f"{path} should be a file that ends in {listing(SUFFIXES, 12)}.")
     if suffix in grids.TEXT or suffix in grids.WORKBOOKS:
         return _table(path, names, sheet)
-    grid = _json(path) if suffix in JSON else grids.read_parquet(path)
+    grid = _json(path) if suffix in JSON else grids.read_parquet(path, nested=True)
     first_column(grid, names)
     if not grid.rows:
         raise InputError(f"{path} has no rows.")

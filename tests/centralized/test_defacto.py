@@ -256,3 +256,13 @@ def test_average_precision_follows_scikit_learns_curve(cases):
     recall = np.round(recall * sum(hits)) / len(cases)
     expected = [precision[recall >= level / 100].max(initial=0) for level in range(101)]
     assert average_precision(pairs, 0.5) == pytest.approx(np.mean(expected))
+
+
+def test_a_parquet_file_gives_its_images_and_its_boxes():
+    Image.fromarray(photo()).save("a.png")
+    image = {"bytes": Path("a.png").read_bytes(), "path": None}
+    row = {"image": image, "question": "The dog?", "answer": ["red"], "evidence": [CAR]}
+    pd.DataFrame([row]).to_parquet("q.parquet")
+    for data in ("q.parquet", pd.read_parquet("q.parquet")):
+        (found,) = read_examples(data, detector, WORDS_ALONE)
+        assert (found.evidence, found.photo.size) == ([tuple(CAR)], SIZE)

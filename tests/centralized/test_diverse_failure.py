@@ -1,6 +1,7 @@
 import math
 from collections import Counter
 from itertools import combinations, product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -60,6 +61,19 @@ def paid(reward, texts, **columns):
         ("A: 0.5", "1/2", None),
         ("<answer>New York</answer> in 1990", "newyork", None),
         ("<think>5, or 6", None, None),
+        ("2 * 9\n**Final Answer:**\n\\[\n18\n\\]", "18", None),
+        ("Answer: \\(18\\)\nCommon mistake: 26 (forgetting the 4 muffins)", "18", "26"),
+        ("Answer: **18** eggs\nCommon mistake: 26, from adding 4", "18", "26"),
+        ("Answer: 18 (9 eggs x 2)", "18", None),
+        ("Answer: 9 and 9 make 18", "18", None),
+        ("Answer: 2**3", "2**3", None),
+        ("The answer is $-\\frac{3}{4}$.", "-3/4", None),
+        ("<answer>The answer is 18</answer>", "18", None),
+        ("<answer>Apollo 11</answer>", "apollo11", None),
+        ("Here is the answer:\n1. She has 16 eggs\nShe makes 18 dollars.", "18", None),
+        ("\\boxed{18}\nCommon mistake:\n\\[\n\\boxed{26}\n\\]", "18", "26"),
+        ("\\boxed{18}\nA common mistake is \\boxed{26}", "18", "26"),
+        ("A common mistake is to add 4, but it is \\boxed{18}", "18", None),
         ("No idea.\nCommon mistake: 4", None, "4"),
     ],
 )
@@ -68,10 +82,34 @@ def test_the_answer_and_the_anti_vote_are_told_apart(solution, answer, mistake):
 
 
 @pytest.mark.parametrize(
-    "gold", [18, 18.0, "$18", "9 * 2\n#### 18", "16 - 7\nA: 18", r"\boxed{18}"]
+    "gold",
+    [
+        18,
+        18.0,
+        "$18",
+        "1.8e+01",
+        "So 9*2 = 18. The answer is 18.",
+        "9 * 2\n#### 18",
+        "16 - 7\nA: 18",
+        r"\boxed{18}",
+    ],
 )
 def test_a_data_sets_answer_may_be_a_solution(gold):
     assert gold_answer(gold) == "18"
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("#DIV/0!", "should hold an answer"),
+        ("2,5", "decimal comma"),
+        ("She sells nine eggs at two dollars, and so she makes 18.", "looks like a solution"),
+    ],
+)
+def test_a_right_answer_that_nothing_could_match_is_refused(cell, message):
+    Path("sums.csv").write_text(f"question;answer\nOne?;1\nTwo?;{cell}\n")
+    with pytest.raises(InputError, match=f"row 3.*{message}"):
+        evaluate(None, "sums.csv")
 
 
 def test_votes_count_canonical_answers_and_a_tie_goes_to_the_first():

@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from centralized.training import Policy, trl_private
 from centralized.training.order import batches_of
-from centralized.training.rows import grid_of, instructed, lists_in, questions_in
+from centralized.training.rows import grid_of, instructed, items_of, lists_in, questions_in
 from centralized.training.settings import GroupSettings, Settings
 from centralized.training.trainers import grpo, imitate, prefer
 from experiments.claims import tiny_models
@@ -87,6 +87,8 @@ def test_a_crash_goes_on_from_the_last_sealed_checkpoint():
 def test_a_folder_of_anything_else_is_refused_and_kept():
     trained("sft", "out", 2)
     shutil.copytree("out/model", "mine")
+    Path("notes").mkdir()
+    Path("notes/metrics.jsonl").write_text("{}")
     before = contents(".")
     for out, steps, changes, message in [
         ("out", 3, {"seed": 1}, "differs in: seed"),
@@ -95,6 +97,8 @@ def test_a_folder_of_anything_else_is_refused_and_kept():
         ("mine", 1, {}, "no checkpoint of ours"),
         ("mine/config.json", 1, {}, "is a file"),
         ("new", 1, {"step": 1}, "no setting step. Did you mean steps"),
+        ("mine/config.json/below", 1, {}, "is a file"),
+        ("notes", 1, {}, "already holds metrics.jsonl"),
         ("new", 0, {}, "Bad value for steps"),
         ("new", 1, {"options": {"max_steps": 3}}, "Set steps"),
         ("new", 1, {"options": {"warmup_step": 3}}, "has no field warmup_step"),
@@ -161,6 +165,41 @@ def test_samples_follow_the_whole_distribution_despite_the_models_own_settings()
     assert policy.model.generation_config.top_k == 1
     with pytest.raises(InputError, match="Prompt 3 with an answer of 30 tokens"):
         policy.sample(rows, max_tokens=30)
+
+
+def test_no_checkpoint_falls_between_steps_that_share_their_samples():
+    twice = {"options": {"num_iterations": 2}}
+    with pytest.raises(InputError, match="multiples of 2"):
+        trained("grpo", "out", 3, **twice)
+    _, resumed, straight = (
+        trained("grpo", *run, **twice) for run in (("a", 2), ("a", 4), ("b", 4))
+    )
+    assert gap(weights(resumed), weights(straight)) == 0
+
+
+def test_the_rate_can_warm_up():
+    history = trained("sft", "out", 3, options={"warmup_steps": 2}).history
+    assert [row["learning_rate"] for row in history] == pytest.approx([0, 0.005, 0.01])
+
+
+def test_an_adapter_is_not_rounded_away_in_half_precision():
+    (policy := fresh()).model.bfloat16()
+    name = "transformer.h.0.mlp.c_fc.weight"
+    before = policy.model.state_dict()[name].float()
+    trained("sft", "out", 2, policy, lora=2, learning_rate=1e-5)
+    assert (Policy("out/model").model.state_dict()[name] != before).float().mean() > 0.95
+
+
+@given(st.lists(st.text(), max_size=3))
+def test_a_list_is_read_back_from_any_of_its_spellings(texts):
+    for spelled in (json.dumps(texts), repr(texts), f"[{' '.join(map(repr, texts))}]"):
+        assert items_of(spelled) == texts
+
+
+def test_what_only_looks_like_a_list_stays_a_text():
+    assert items_of("[1969, 1970]") == items_of("[1969 1970]") == ["1969", "1970"]
+    assert items_of("[0, 1]", numbers=False) == ["[0, 1]"]
+    assert items_of("[sic]") == ["[sic]"]
 
 
 def test_divergence_stops_the_training():

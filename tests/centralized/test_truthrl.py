@@ -17,6 +17,7 @@ from centralized.truthrl import (
     train,
     truthfulness,
 )
+from centralized.truthrl.questions import Question, read_questions
 from centralized.truthrl.short_answers import normal
 from experiments.recipes.post_training.words import word_policy
 from fedlab import InputError, RunError
@@ -39,6 +40,7 @@ REPLIES = ["Paris", "I don't know", "Rome"]
         ("Jean Paul & Sons", "Jean-Paul and\N{NO-BREAK SPACE}Sons", "correct"),
         ("May 5, 1990", "May 5 , 1990", "correct"),
         ("a", "A", "correct"),
+        ("A.A. Milne", "A. A. Milne", "correct"),
         ("---", "---", "correct"),
         ("東京。", "東京", "correct"),
         ("I don\N{RIGHT SINGLE QUOTATION MARK}t know.", "Paris", "abstain"),
@@ -74,6 +76,9 @@ def test_no_answer_is_spelled_as_nothing(text):
         ("**Correct**.", "correct"),
         ("incorrect", "wrong"),
         ("<think>wrong?</think> abstain", "abstain"),
+        ("Verdict: wrong. The correct answer", "wrong"),
+        ("No, the correct answer is Paris.", None),
+        ("Correct answer: Paris", None),
         ("not correct", None),
         ("It isn't wrong", None),
         ("correct or wrong", None),
@@ -102,6 +107,20 @@ def test_the_model_judge_asks_a_server_once_and_only_where_aliases_fail():
     assert case == {"question": "Where?", "accepted": ["Paris"], "reply": sly}
     with server(lambda _: (401, "no key")) as (url, _), pytest.raises(RunError, match="401"):
         LLMJudge("big", url=url)("Where?", "Rome", ["Paris"])
+
+
+@pytest.mark.parametrize("form", ["frame", "parquet", "csv"])
+def test_lists_survive_the_ways_in_which_a_data_set_is_saved(form):
+    from datasets import Dataset
+
+    row = {"question": "Who?", "answer": "Jane Austen", "aliases": ["Austen", "J's"]}
+    table = Dataset.from_list([row | {"context": ["One.", "Two."]}])
+    data = table.to_pandas() if form == "frame" else f"data.{form}"
+    if form != "frame":
+        getattr(table, f"to_{form}")(data)
+    assert read_questions(data) == [
+        Question("Who?", ["Jane Austen", "Austen", "J's"], "One.\n\nTwo.")
+    ]
 
 
 def test_a_local_model_can_judge(monkeypatch):

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from centralized.diverse_failure.answers import bare_answer, extract_answer, extract_mistake
-from centralized.diverse_failure.problems import ANSWERS, golds_in
+from centralized.diverse_failure.problems import ANSWERS, answers_in
 from centralized.training.completions import text_of
 from centralized.training.rows import QUESTIONS, grid_of, items_of, questions_in
 from fedlab.data.records import first_column, text_of_cell
@@ -33,18 +35,24 @@ def read_samples(path: Path, keys: Any) -> tuple[list[Sampled], list[str]]:
     questions = questions_in(grid, *names)
     columns = [first_column(grid, [name]) for name in keys.columns] or _sample_columns(grid)
     label = keys.label or next((n for n in ANSWERS if n in set(grid.columns) - set(columns)), None)
-    golds: Sequence[str | None] = golds_in(grid, label) if label else [None] * len(questions)
+    golds: Sequence[str | None] = answers_in(grid, label) if label else [None] * len(questions)
     rows = [
         [text for name in columns for text in _texts(grid, index, name)]
         for index in range(len(questions))
     ]
-    are_answers = all(_is_bare(text) for texts in rows for text in texts)
+    are_answers = np.mean([_is_bare(text) for texts in rows for text in texts]) > 0.5
+
+    def answer_of(text: str) -> str | None:
+        """Among solutions, a few words without a number are a refusal, and no answer."""
+        is_answer = _is_bare(text) and (are_answers or len(text.split()) == 1)
+        return bare_answer(text) if is_answer else extract_answer(text)
+
     found: dict[str, Sampled] = {}
     for index, (question, gold, texts) in enumerate(zip(questions, golds, rows)):
         own = found.setdefault(str(question), Sampled(text_of(question), gold))
         if own.gold != gold:
             raise InputError(f"{grid.at(index, label or '')} differs from an earlier row's answer.")
-        own.answers += map(bare_answer if are_answers else extract_answer, texts)
+        own.answers += map(answer_of, texts)
         own.against += map(extract_mistake, texts)
     if all(len(own.answers) < 2 for own in found.values()):
         raise InputError(f"{path} has one sample of each question, and a vote needs several.")
@@ -69,8 +77,8 @@ def _sample_columns(grid: Grid) -> list[str]:
 
 def _texts(grid: Grid, index: int, column: str) -> list[str]:
     """An empty cell is a sample without an answer."""
-    texts = []
-    for item in items_of(grid.columns[column][index]) or [""]:
+    texts, cell = [], grid.columns[column][index]
+    for item in items_of(cell, numbers=column.endswith("s")) or [""]:  # or [0, 1] is an interval
         if isinstance(item, dict):
             fields = {plain(key): value for key, value in item.items()}
             item = next((fields[name] for name in (*_TEXTS, "content") if name in fields), item)

@@ -139,7 +139,7 @@ def _sheets(path: Path, wanted: str | None, keep_gaps: bool) -> dict[str, Iterat
         raise InputError(f"Cannot read the workbook {path}: {describe(error)}") from None
 
 
-def read_parquet(path: Path) -> Grid:
+def read_parquet(path: Path, nested: bool = False) -> Grid:
     import pyarrow
     from pyarrow import parquet
 
@@ -153,7 +153,7 @@ def read_parquet(path: Path) -> Grid:
     _require_distinct(path, names)
     columns: dict[str, Sequence[Any]] = {
         name: [()] * len(column)  # lists and structs, which are refused unless ignored
-        if pyarrow.types.is_nested(column.type)
+        if pyarrow.types.is_nested(column.type) and not nested
         else ["" if cell is None else cell for cell in column.to_pylist()]
         for name, column in zip(names, table.columns)
         if not name.startswith("__index_level_")  # pandas' row numbers

@@ -178,3 +178,10 @@ def test_a_vote_on_bare_answers_without_the_right_ones():
     result = fedlab.run(*keys, "data.columns=[x,y,z]")
     assert result.metrics == pytest.approx({"agreement": 1 / 2, "tied": 1 / 2, "unparsed": 1 / 6})
     assert [row["vote"] for row in rows_in("run/votes.csv")] == ["paris", "b"]
+
+
+def test_one_long_sample_does_not_change_how_the_others_are_read():
+    refusal = "I am sorry, I cannot work this one out from the text."
+    records = [{"question": "Which?", "answer": "B", "samples": ["B", "B", "C", refusal]}]
+    result = fedlab.run("method=diverse_failure", f"data.samples={write_lines('s.jsonl', records)}")
+    assert (result.metrics["majority"], result.metrics["pass_at_1"]) == (1, 0.5)
