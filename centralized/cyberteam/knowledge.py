@@ -39,7 +39,7 @@ class Entry:
 
     @classmethod
     def of(cls, kind: str, fields: Mapping[str, Any]) -> "Entry":
-        own = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
+        own: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
         return cls(kind, **{k: v for k, v in own.items() if k in cls.__dataclass_fields__})
 
     def joined(self, other: "Entry") -> "Entry":

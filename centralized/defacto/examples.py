@@ -93,7 +93,7 @@ def _rows(grid: Grid, locate: Locator, text: str | None, label: str | None) -> I
         image, question = images[index], questions[index].strip()
         photo = photo_at(image) if isinstance(image, Path) else Photo.of(image)
         evidence, others = (
-            _boxes(grid.columns[name][index]) if name in grid.columns else []
+            _boxes(grid.columns[name][index] if name in grid.columns else "")
             for name in ("evidence", "others")
         )
         if not checked(evidence, photo.size):
@@ -125,7 +125,7 @@ def _folder(folder: Path) -> Example:
         for name in ("question", "answer", "sboxes")
     )
     others, drawn = (
-        _boxes(read_text(path, guessed)) if path.exists() else []
+        _boxes(read_text(path, guessed) if path.exists() else "")
         for path in (folder / "outside_boxes.txt", folder / "random_boxes.txt")
     )
     for note in encoding_note(guessed):

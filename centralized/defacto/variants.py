@@ -140,11 +140,11 @@ def checked(boxes: Any, size: tuple[int, int]) -> list[Box]:
     if corners.max() <= 1 < min(size) and (corners % 1).any():
         raise InputError("The boxes look like shares of the image. Give them in pixels.")
     found = []
-    for box, cut in zip(corners, corners.clip(0, limits)):
+    for box, cut in zip(corners.tolist(), corners.clip(0, limits)):
         name = f"The box [{', '.join(f'{value:g}' for value in box)}]"
         if not area(box):
             raise InputError(f"{name} should give two corners, not a width and a height.")
-        if not area(cut) or (np.abs(box - cut) > 1 + _SLACK * limits).any():
+        if not area(cut.tolist()) or (np.abs(box - cut) > 1 + _SLACK * limits).any():
             raise InputError(f"{name} leaves the image of {size[0]} by {size[1]} pixels.")
         found.append(tuple(cut.tolist()))
     return list(dict.fromkeys(found))

@@ -158,7 +158,7 @@ def random_mask_spares_the_evidence(seed: Seed = 0, scenes: Count = 20) -> Evide
         image = build_variants(pixels, "?", "red", evidence, others, rng)[2]["image"]
         is_masked = (np.asarray(image) == FILL).all(2)
         hidden += (is_masked & _inside(evidence)).sum()
-        naive += (_inside(rng.permutation(others)[:2]) & _inside(evidence)).sum()
+        naive += (_inside(rng.permutation(others)[:2].tolist()) & _inside(evidence)).sum()
         ratios.append(is_masked.sum() / sum(map(area, evidence)))
     return Evidence(
         "error",
@@ -180,7 +180,7 @@ def _reinforced(seed: int) -> tuple[Evaluation, Evaluation]:
     """Before and after GRPO, with the recipe's defaults."""
     before = _tested(policy := planted.start(seed), seed)
     names = ("steps", "prompts", "group_size", "batch_size", "learning_rate", "max_tokens")
-    settings = {name: Grounding.planted[name] for name in names} | {"beta": Options().beta}
+    settings: Any = {name: Grounding.planted[name] for name in names} | {"beta": Options().beta}
     count = settings["steps"] * settings["prompts"] // len(VARIANTS)
     scenes = Scenes.draw(count, Stream.of(seed).child("train").generator()).examples()
     with tempfile.TemporaryDirectory() as folder:

@@ -36,7 +36,7 @@ def playbook(step: Step) -> Result:
         id: [each for each in seen if {each.value, each.value[:5]} & {*entry.techniques}]
         for id, entry in known.items()
     }
-    scores = defaultdict(float, {id: len(own) for id, own in covered.items() if own})
+    scores = defaultdict(float, {id: float(len(own)) for id, own in covered.items() if own})
     bare = [each for each in seen if not any(each in own for own in covered.values())]
     hits = step.rag(" ".join(each.label for each in bare or seen), "mitigation", least=0.1)
     for rank, hit in enumerate(hits, 2):

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -98,7 +99,7 @@ class Grounding(shared.TrainingRecipe):
         self.note_unused("the task is not planted", "method.scenes")
         self.shown = Presentation(**self.options.model_dump(include=set(Presentation.model_fields)))
         policy, keys, models = self.pretrained(), config.data, config.model
-        self._read = partial(
+        read: Any = partial(
             read_examples,
             detector=Detector(
                 models.detector or DETECTOR, threshold=models.threshold, device=config.device
@@ -106,8 +107,9 @@ class Grounding(shared.TrainingRecipe):
             matcher=Matcher(models.encoder, models.similarity),
             **keys.model_dump(include={"text", "label", "sheet"}),
         )
-        self.train, self.test = self.train_and_test(self._examples_in, lambda e: e.photo.checksum)
-        del self._read  # and with it the detector
+        self.train, self.test = self.train_and_test(
+            partial(self._examples_in, read), lambda example: example.photo.checksum
+        )
         rows = rows_of([*self.train, *self.test], self.shown, config.seed, [POSITIVE])
         self._mark += digest(rows)  # the file only names its images
         policy.require_room(rows, most := self.options.max_tokens)
@@ -156,8 +158,8 @@ class Grounding(shared.TrainingRecipe):
         answers = np.array([each.answer for each in found])
         return Predictions(list(grid.rows), answers, details=details)
 
-    def _examples_in(self, path: Path) -> list[Example]:
-        examples = self._read(path)
+    def _examples_in(self, read: Callable[[Path], list[Example]], path: Path) -> list[Example]:
+        examples = read(path)
         if not self.config.data.test and len({each.photo for each in examples}) < 2:
             raise InputError(f"{path} needs usable questions on two images, to test on one.")
         return examples

@@ -53,7 +53,9 @@ class Scenes:
     def masked(self, cells: Any) -> Any:
         """The pixels with one cell of each scene masked, or none where it is -1."""
         y, x = np.indices((SIDE, SIDE)) // CELL
-        return np.where((2 * y + x == cells[:, None, None])[..., None], np.uint8(FILL), self.pixels)
+        return np.where(
+            (2 * y + x == cells[:, None, None])[..., None], np.array(FILL, np.uint8), self.pixels
+        )
 
     def examples(self) -> list[Example]:
         names, cells = list(COLOURS), (self.textures == self.asked[:, None]).argmax(1)
