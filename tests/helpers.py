@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 from fedlab.config.compose import compose
@@ -35,6 +36,8 @@ METHODS = {
         *("attack.steps=2", "attack.norm=l2", "eval.attack.steps=3"),
     ],
 }
+
+ATTACK_VARIANTS = ("fgsm_l2", "moreau_accurate", "zo_random")
 
 # FedAvg with another step on one side. The contracts and their own tests cover them.
 VARIANTS = {name: [f"method={name}"] for name in ("fedprox", "fedavgm", "fedadam", "fedyogi")}
@@ -97,6 +100,18 @@ PRETRAINED = {
 # Their recipes have tests of their own.
 POST_TRAINING = ("truthrl", "diverse_failure", "disppo", "defacto")
 SINGLE_NODE = (*RECIPES, *PRETRAINED, *POST_TRAINING, "cyberteam")
+
+
+def cases(named, *rare):
+    """For `parametrize`. Those in `rare` repeat a path that the others take, so they are left to
+    `make matrix`.
+    """
+    named = named if isinstance(named, dict) else {name: name for name in named}
+    assert set(rare) < set(named)
+    return [
+        pytest.param(value, id=name, marks=[pytest.mark.matrix] * (name in rare))
+        for name, value in named.items()
+    ]
 
 
 def custom(name):

@@ -7,12 +7,14 @@ import torch
 import fedlab
 from fedlab.config import catalog
 from tests.helpers import (
+    ATTACK_VARIANTS,
     METHODS,
     OTHER_METHODS,
     SINGLE_NODE,
     VARIANTS,
     assemble,
     blobs,
+    cases,
     contents,
     custom,
     gap,
@@ -32,7 +34,7 @@ def test_the_list_here_is_complete():
     assert listed == set(catalog.names("method")) - {"custom", *SINGLE_NODE}
 
 
-@pytest.mark.parametrize("method", ALL.values(), ids=ALL)
+@pytest.mark.parametrize("method", cases(ALL, *ATTACK_VARIANTS))
 def test_keeps_the_contracts_that_we_ship(method):
     data = [] if method in OTHER_METHODS.values() else saved(blobs(UNEQUAL, shape=(1, 4, 4)))
     assert set(fedlab.check(*method, *data).values()) == {None}
@@ -63,7 +65,9 @@ def assert_engines_agree(*keys):
 
 
 @every_method
-@pytest.mark.parametrize("model", ["FunctionalDropout", "fancy_sequential"])
+@pytest.mark.parametrize(
+    "model", cases(["FunctionalDropout", "fancy_sequential"], "fancy_sequential")
+)
 def test_agreement_holds_for_stacked_user_models_with_dropout(method, model):
     batched = assert_engines_agree(*method, *custom(model), *saved(blobs(UNEQUAL)))
     assert batched.engine.paths[0].startswith("batched")

@@ -276,7 +276,7 @@ def test_a_model_in_half_precision_is_trained_in_full():
         start = copy.deepcopy(policy.model.state_dict())
         trainer = trained(policy, f"out{lora}", lora=lora, learning_rate=0.01 if lora else 1e-6)
         assert gap(start, policy.model.state_dict()) > 0
-        assert policy.model.dtype == (torch.bfloat16 if lora else torch.float32)
+        assert policy.model.dtype == torch.float32
         critic = Critic.load(f"out{lora}/critic.safetensors", tiny())
         assert torch.equal(critic.return_quantiles("a"), trainer.return_quantiles("a"))
 

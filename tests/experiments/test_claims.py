@@ -29,6 +29,7 @@ SMALLER = {
 COSTLY = {
     *("converges_at_the_rate", "says_when_it_is_not_identified", "total_mass", "error_rate"),
     *("slope_in_samples", "stability", "class_gating", "primal_dual_nears_the_saddle"),
+    *("stability_bound", "generalisation_bound", "local_least_squares", "solves_the_convex_case"),
 }
 
 

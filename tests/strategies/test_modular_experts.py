@@ -13,7 +13,15 @@ from experiments.claims.planted_text import as_text
 from fedlab.config.compose import compose
 from fedlab.federation import Federation
 from fedlab.models.experts.gate import TRAINED, log_gate
-from tests.helpers import OTHER_METHODS, assemble, gap, samples_of, tiny_language_model, trained
+from tests.helpers import (
+    OTHER_METHODS,
+    assemble,
+    cases,
+    gap,
+    samples_of,
+    tiny_language_model,
+    trained,
+)
 
 SMALL = (*OTHER_METHODS["modular_experts"], "dtype=float64")
 
@@ -124,7 +132,7 @@ def test_a_users_folder_gives_a_mixture_that_loads_scores_and_writes(model):
     assert "<b>lower" not in page
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
+@pytest.mark.parametrize("architecture", cases(["gpt2", "llama"], "gpt2"))
 def test_clients_fine_tune_a_hugging_face_model(architecture):
     tiny_language_model("base", architecture)
     keys = (

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 import fedlab
 from fedlab.flower import node, post, roster
 from fedlab.flower.folding import fold, unfold
-from tests.helpers import METHODS, OTHER_METHODS, assemble, gap, rows_of
+from tests.helpers import ATTACK_VARIANTS, METHODS, OTHER_METHODS, assemble, cases, gap, rows_of
 from tests.nodes import Network, is_training, own_files, require_same_run
 
 pytestmark = pytest.mark.usefixtures("no_charts")
@@ -51,7 +51,7 @@ def log_text():
     return Path("served/run.log").read_text()
 
 
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+@pytest.mark.parametrize("case", cases(CASES, *ATTACK_VARIANTS, "neural"))
 def test_nodes_with_their_own_files_give_the_simulations_result(case):
     kind, *keys = case
     local = fedlab.run(*keys, *own_files(kind), "out=local")

@@ -11,7 +11,17 @@ from flwr.serverapp import strategy as stock
 from fedlab.errors import InputError
 from fedlab.flower import client_app, codec, strategy
 from fedlab.flower.grid import InProcessGrid
-from tests.helpers import METHODS, OTHER_METHODS, assemble, blobs, gap, saved, trained
+from tests.helpers import (
+    ATTACK_VARIANTS,
+    METHODS,
+    OTHER_METHODS,
+    assemble,
+    blobs,
+    cases,
+    gap,
+    saved,
+    trained,
+)
 
 SIZES = [9, 30, 4, 17]
 
@@ -26,7 +36,7 @@ class Shuffling(InProcessGrid):
         return super().send_and_receive(messages)[::-1]
 
 
-@pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
+@pytest.mark.parametrize("method", cases(METHODS, *ATTACK_VARIANTS, "fml", "fedproto", "local"))
 def test_flowers_own_loop_runs_our_strategies_in_a_server_app(method):
     keys = (*method, *saved(blobs(SIZES)), "fraction=0.75", "dtype=float64")
     server, results = ServerApp(), []
@@ -46,7 +56,7 @@ def test_flowers_own_loop_runs_our_strategies_in_a_server_app(method):
         assert gap(codec.unpack(results[0].arrays, "cpu"), batched.strategy.model) < 1e-8
 
 
-@pytest.mark.parametrize("method", OTHER_METHODS.values(), ids=OTHER_METHODS)
+@pytest.mark.parametrize("method", cases(OTHER_METHODS, "neural_experts", "modular_experts"))
 def test_flowers_own_loop_runs_the_methods_that_train_no_classifier(method):
     keys = (*method, "dtype=float64", "rounds=4")
     halves = assemble(*keys)

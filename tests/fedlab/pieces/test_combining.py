@@ -67,7 +67,7 @@ def test_dropouts_come_at_their_rate_and_an_empty_round_changes_nothing():
     ("method", "pieces"),
     [
         (METHODS["moreau"], "aggregator=krum compression=topk faults.clients=1"),
-        (METHODS["fml"], "privacy=dp compression=quantise"),
+        pytest.param(METHODS["fml"], "privacy=dp compression=quantise", marks=pytest.mark.matrix),
         (METHODS["fedrep"], "aggregator=trimmed_mean faults.clients=2 faults.kind=noise"),
         (["method=fedyogi"], "privacy=dp compression=topk faults.dropout=0.3"),
         (["method=scaffold"], "faults.dropout=0.5 train.momentum=0.5"),

@@ -12,7 +12,7 @@ import pytest
 
 import fedlab
 from fedlab.runs.checkpointing import CheckpointWriter
-from tests.helpers import COMMAND, ZOO, blobs, command, contents, rows_of, saved
+from tests.helpers import COMMAND, ZOO, blobs, cases, command, contents, rows_of, saved
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 STATEFUL = ("method=rfl", "method.server_steps=3", "train.momentum=0.5", "fraction=0.5")
@@ -91,7 +91,7 @@ def test_rows_after_the_checkpoint_are_replaced_even_if_torn():
     assert_same_run("run", "straight")
 
 
-@pytest.mark.parametrize("kind", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("kind", cases({"int": signal.SIGINT, "term": signal.SIGTERM}, "term"))
 def test_ctrl_c_keeps_the_round_in_progress_even_without_checkpoints(kind):
     keys = (*STATEFUL, *saved(blobs([40] * 6)), "checkpoint.every=0")
     process = start_and_wait("run", *keys, "rounds=100000", "out=my run", folder="my run", rounds=2)

@@ -12,6 +12,7 @@ from fedlab.training.schedules import scheduled
 from tests.helpers import (
     assemble,
     blobs,
+    cases,
     custom,
     gap,
     module_of,
@@ -94,7 +95,7 @@ def test_an_optimizer_that_cannot_work_is_refused(name, message):
         assemble(f"train.optimizer={name}")
 
 
-@pytest.mark.parametrize("method", ["scaffold", "fedrep", "rfl"])
+@pytest.mark.parametrize("method", cases(["scaffold", "fedrep", "rfl"], "fedrep", "rfl"))
 def test_a_model_of_tokens_keeps_the_contracts(method):
     rng = np.random.default_rng(0)
     data = saved({"x": rng.integers(7, size=(60, 2)), "y": rng.integers(3, size=60)})

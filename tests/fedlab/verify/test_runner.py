@@ -86,6 +86,7 @@ def test_settings_reach_the_claims_that_take_them():
     assert verify("mine.py:good", "radii=2")[0]["measured"] == [2, 2]
 
 
+@pytest.mark.matrix
 def test_a_file_of_claims_is_a_script():
     statuses = [
         subprocess.run([sys.executable, "mine.py", "good", size], timeout=240).returncode
@@ -94,6 +95,7 @@ def test_a_file_of_claims_is_a_script():
     assert statuses == [0, 1]
 
 
+@pytest.mark.matrix
 def test_workers_give_the_same_records():
     Path("other.py").write_text(CLAIMS)
     one, two = (
