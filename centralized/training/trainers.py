@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from centralized.training.checkpoints import described
@@ -24,6 +25,11 @@ def require_extra(*modules: str) -> None:
             raise InputError(
                 f"Training needs {name}. In the clone: pip install -e '.[post-training]'"
             ) from None
+
+
+def require_vllm(setting: str) -> None:
+    if not find_spec("vllm"):
+        raise InputError(f"{setting} needs a GPU and: pip install 'trl[vllm]'")
 
 
 def grpo(

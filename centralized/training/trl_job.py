@@ -8,7 +8,6 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from importlib.util import find_spec
 from typing import Any
 
 import datasets
@@ -21,6 +20,7 @@ from centralized.training import trl_private, weights
 from centralized.training.checkpoints import Checkpoints, described, digest
 from centralized.training.policy import Policy, Row, masks_trusted, without_message
 from centralized.training.settings import Settings, Trained
+from centralized.training.trainers import require_vllm
 from fedlab.errors import InputError, RunError, describe, suggest
 from fedlab.models import global_rng
 from fedlab.models.hub import bars_on_a_terminal_only
@@ -143,8 +143,8 @@ class Job:
             raise InputError(f"TRL refuses these settings: {describe(error)}") from error
         if kind == "GRPO":
             _require_whole_generations(arguments)
-            if arguments.use_vllm and not find_spec("vllm"):
-                raise InputError("use_vllm needs a GPU and: pip install 'trl[vllm]'")
+            if arguments.use_vllm:
+                require_vllm("use_vllm")
         trl_private.use_one_device(arguments)
         return arguments
 

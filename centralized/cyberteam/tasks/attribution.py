@@ -83,19 +83,13 @@ def signatures(step: Step) -> Result:
 
 def times(step: Step) -> Result:
     """The report's own date is no date of the activity."""
-    written = step.rex("time")
-    found = merged(
-        Finding(
-            dated.value,
-            "publication" if is_a_dateline(step.report, each.span) else each.kind,
-            "" if dated == each else "its year is inferred",
-            (each.span,),
-        )
-        for each, dated in sorted(
-            zip(written, with_years(step.report, written)),
-            key=lambda pair: is_a_dateline(step.report, pair[0].span),
-        )
-    )
+    written, told = step.rex("time"), []
+    for each, dated in zip(written, with_years(step.report, written)):
+        label = "publication" if is_a_dateline(step.report, each.span) else each.kind
+        detail = "" if dated == each else "its year is inferred"
+        told.append(Finding(dated.value, label, detail, (each.span,)))
+    # Datelines go last, so that a day that is also told of keeps the label of a date.
+    found = merged(sorted(told, key=lambda each: each.label == "publication"))
 
     def of(kind: str) -> list[str]:
         return sorted(each.value for each in found if each.label == kind)

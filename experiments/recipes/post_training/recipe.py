@@ -14,7 +14,7 @@ from centralized.training import Policy
 from centralized.training.policy import Prompt
 from centralized.training.rows import QUESTIONS, grid_of, questions_in
 from centralized.training.settings import Settings
-from centralized.training.trainers import require_extra
+from centralized.training.trainers import require_extra, require_vllm
 from centralized.training.weights import replacing_folder
 from experiments.recipes.pretrained import ModelKeys, PretrainedKeys, source_of
 from fedlab.config.schema import Count, Inside, Positive, Section, Whole
@@ -93,10 +93,7 @@ class TrainingRecipe(Recipe):
             unused += ["model.source", "device", "dtype", "method.vllm"]
             self.note_unused("without data.path the task and its model are planted", *unused)
         elif self.options.vllm:
-            try:
-                import vllm  # type: ignore[import-not-found]  # noqa: F401
-            except ModuleNotFoundError:
-                raise InputError("method.vllm needs a GPU and: pip install 'trl[vllm]'") from None
+            require_vllm("method.vllm")
 
     def pretrained(self) -> Policy:
         """`model.source`, loaded anew. Call it in `__init__`, so that it is checked."""

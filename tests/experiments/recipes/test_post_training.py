@@ -132,6 +132,7 @@ def test_diverse_failure_on_a_file_trains_on_no_test_question_and_predicts():
         ("truthrl", "method.max_tokens=500", "with an answer of 500 tokens"),
         ("truthrl", "method.judge_server=http://127.0.0.1/v1", "should name the model"),
         ("truthrl", "method.group_size=1", "group_size"),
+        ("truthrl", "method.vllm=true", "method.vllm needs a GPU"),
         ("truthrl", "data.label=gold", "no column gold"),
         ("diverse_failure", "method.group_size=2", "at least 3"),
         ("diverse_failure", "method.votes=99", "at least method.votes"),
