@@ -1,12 +1,14 @@
 """Checks a library's arguments against their annotations, with messages that name them."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
-from fedlab.errors import InputError
+from fedlab.errors import InputError, listing, suggest
 
 __all__: list[str] = []
+Kind = TypeVar("Kind", bound=BaseModel)
 
 
 def require(kind: Any, **arguments: Any) -> None:
@@ -17,5 +19,22 @@ def require(kind: Any, **arguments: Any) -> None:
         try:
             adapter.validate_python(plain, strict=True)
         except ValidationError as error:
-            reason = error.errors()[0]["msg"].removeprefix("Value error, ").removeprefix("Input ")
-            raise InputError(f"Bad value for {name}: {value!r} ({reason}).") from None
+            raise InputError(f"Bad value for {name}: {value!r} ({_reason(error)}).") from None
+
+
+def checked(kind: type[Kind], given: Mapping[str, Any]) -> Kind:
+    """The settings that a function took as keywords."""
+    if unknown := sorted(set(given) - set(kind.model_fields)):
+        hint, known = suggest(unknown[0], kind.model_fields), listing(kind.model_fields, 30)
+        raise InputError(f"There is no setting {unknown[0]}.{hint} These are: {known}.")
+    try:
+        return kind(**given)
+    except ValidationError as error:
+        if not (place := error.errors()[0]["loc"]):
+            raise InputError(_reason(error)) from None
+        value = given[str(place[0])]
+        raise InputError(f"Bad value for {place[0]}: {value!r} ({_reason(error)}).") from None
+
+
+def _reason(error: ValidationError) -> str:
+    return error.errors()[0]["msg"].removeprefix("Value error, ").removeprefix("Input ")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import os
 from pathlib import Path
@@ -12,8 +11,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
+from centralized.arguments import require
+from fedlab import stored_json
 from fedlab.config.files import read_config
-from fedlab.config.schema import CHOICE_SCHEMAS
+from fedlab.config.schema import CHOICE_SCHEMAS, Count
 from fedlab.errors import InputError, describe
 from fedlab.models import global_rng
 from fedlab.models.build import build_module, members_of
@@ -25,16 +26,13 @@ from fedlab.randomness import Stream
 
 __all__ = ["ExpertMixture"]
 
-_FORMAT = 1
-
 
 class ExpertMixture:
     """The result of `fedlab run method=modular_experts`, loaded from its folder onto the CPU."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        folder = Path(folder)
+        folder = Path(folder).expanduser()
         try:
-            record = json.loads((folder / "domains.json").read_bytes())
             gate, self._router = (
                 load_file(folder / f"{name}.safetensors") for name in ("model", "router")
             )
@@ -46,8 +44,7 @@ class ExpertMixture:
             raise InputError(
                 f"{folder} holds no finished run of modular_experts: {describe(error)}"
             ) from None
-        if record["format"] > _FORMAT:
-            raise InputError(f"{folder} was written by a newer fedlab. Upgrade to open it.")
+        self._mass = stored_json.read(folder / "domains.json", lambda mass, **_: mass)
         config = read_config(folder / "config.yaml")
         model = CHOICE_SCHEMAS["model"][config["model"]["name"]](**config["model"])
         members, length, experts = members_of(model), config["data"]["length"], []
@@ -57,25 +54,28 @@ class ExpertMixture:
             assert isinstance(expert, Expert)
             expert.to(gate["centre"]).load(flat)
             experts.append(expert)
-        self._mixture, self._mass = Mixture(experts, gate, length), record["mass"]
+        self._mixture = Mixture(experts, gate, length)
         self._tokenizer = tokenizer_for(model)
 
     def generate(self, prompt: str = "", count: int = 1, seed: int = 0) -> list[str]:
         """Continues `prompt` through the router, up to the run's `data.length` tokens in all."""
+        require(Count, count=count)
         tokens = self._tokenizer.encode(prompt)
         if len(tokens) >= self._mixture.length:
             raise InputError(
                 f"The prompt has {len(tokens)} tokens; sequences end at {self._mixture.length}."
             )
-        prompts = torch.tensor(tokens, dtype=torch.int64).expand(_checked("count", count), -1)
+        prompts = torch.tensor(tokens, dtype=torch.int64).expand(count, -1)
         return self._texts(self._mixture.generate(self._router, prompts, Stream.of(seed)))
 
     def sample(self, count: int = 1, seed: int = 0, candidates: int | None = None) -> list[str]:
         """Draws from the gate's mixture: exactly, or by resampling among `candidates` each."""
-        count, rng = _checked("count", count), Stream.of(seed)
+        require(Count, count=count)
+        require(Count | None, candidates=candidates)
+        rng = Stream.of(seed)
         if candidates is None:
             return self._texts(self._mixture.sample(count, rng))
-        return self._texts(self._mixture.resample(count, _checked("candidates", candidates), rng))
+        return self._texts(self._mixture.resample(count, candidates, rng))
 
     def loss(self, text: str) -> float:
         """The gate's nats per token on the whole sequences into which `text` divides."""
@@ -90,9 +90,3 @@ class ExpertMixture:
 
     def _texts(self, x: Tensor) -> list[str]:
         return [self._tokenizer.decode(row) for row in x.tolist()]
-
-
-def _checked(name: str, value: int) -> int:
-    if value < 1:
-        raise InputError(f"{name} should be at least 1, not {value}.")
-    return value

@@ -1,6 +1,7 @@
 """Files that are either whole or absent, whenever the process dies."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +25,16 @@ def replacing(target: Path, *, durable: bool = True) -> Iterator[Path]:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing_folder(target: Path) -> Iterator[Path]:
+    """Yields a folder to fill, so that `target` is never seen half written."""
+    partial = target.with_name(f".{target.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    yield partial
+    shutil.rmtree(target, ignore_errors=True)
+    partial.rename(target)
 
 
 def write(target: Path, content: str | bytes, *, durable: bool = True) -> None:

@@ -13,13 +13,14 @@ from fedlab.config.schema import Config
 from fedlab.data.census import Census
 from fedlab.data.federated import FederatedData
 from fedlab.data.load import load_data
+from fedlab.devices import check_device
 from fedlab.engines.base import Engine
 from fedlab.errors import InputError, describe, listing
 from fedlab.exchange import Request
 from fedlab.findings import Findings
 from fedlab.metrics import Metrics
 from fedlab.payload import Broadcast, Clients, Replies, Tensors, prefixed, under
-from fedlab.setup import Setup, check_device, check_setup, make_setup
+from fedlab.setup import Setup, check_setup, make_setup
 from fedlab.strategy import Strategy
 from fedlab.training.attacks import Attack
 

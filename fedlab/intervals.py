@@ -1,9 +1,11 @@
-"""Confidence intervals of means and of proportions."""
+"""Confidence intervals of means, of proportions, and by the bootstrap."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
+
+DRAWS = 1000
 
 
 def estimate(values: ArrayLike, form: str = ".1f", scale: float = 1) -> str:
@@ -48,3 +50,27 @@ def proportion_gap(first: ArrayLike, second: ArrayLike) -> tuple[float, float, f
 
 def spanned(value: float, low: float, high: float, form: str = ".3f") -> str:
     return f"{value:{form}} ({low:{form}} to {high:{form}})"
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+    def __format__(self, form: str) -> str:
+        return spanned(*self, form)
+
+
+def draws(size: int, rng: np.random.Generator) -> NDArray[np.int64]:
+    """[DRAWS, size]: how often each of `size` units is in each bootstrap sample."""
+    return rng.multinomial(size, np.full(size, 1 / size), DRAWS)
+
+
+def percentiles(values: ArrayLike) -> Estimate:
+    """Of a figure on the data itself, followed by that figure in each bootstrap sample."""
+    first, *others = np.asarray(values, float).tolist()
+    return Estimate(first, *np.quantile(others, [0.025, 0.975]).tolist())
+
+
+def with_interval(values: ArrayLike, form: str = ".3f") -> str:
+    return format(percentiles(values), form)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fedlab.intervals import spanned
+from fedlab.intervals import DRAWS, draws
 
 Weights = NDArray[np.float64]  # [1 + resamples, samples]: how often each sample is drawn
 
@@ -13,17 +13,13 @@ Weights = NDArray[np.float64]  # [1 + resamples, samples]: how often each sample
 def resamples(labels: ArrayLike, groups: ArrayLike | None = None, seed: int = 0) -> Weights:
     """The data itself, and 1,000 bootstrap draws: of whole `groups`, or else within each class."""
     labels, rng = np.asarray(labels, bool), np.random.default_rng(seed)
-    weights = np.ones((1001, len(labels)))
-
-    def counts(size: int) -> Any:
-        return rng.multinomial(size, np.full(size, 1 / size), 1000)
-
+    weights = np.ones((1 + DRAWS, len(labels)))
     if groups is not None:
         members = np.unique(groups, return_inverse=True)[1]
-        weights[1:] = counts(members.max() + 1)[:, members]
+        weights[1:] = draws(members.max() + 1, rng)[:, members]
     else:
         for chosen in filter(np.any, (labels, ~labels)):
-            weights[1:, chosen] = counts(chosen.sum())
+            weights[1:, chosen] = draws(chosen.sum(), rng)
     return weights[(weights @ labels > 0) & (weights @ ~labels > 0)]
 
 
@@ -52,10 +48,3 @@ def true_positive_rate(scores: ArrayLike, labels: ArrayLike, weights: Weights, f
     """The most that a threshold reaches with at most `fpr` false positives."""
     false, true = _curve(scores, labels, weights)
     return (true * (false <= fpr + 1e-12)).max(1)
-
-
-def with_interval(values: ArrayLike, form: str = ".3f") -> str:
-    """The first of the values, and the central 95% of the others."""
-    first, *others = np.asarray(values, float)
-    low, high = np.quantile(others, [0.025, 0.975])
-    return spanned(first, low, high, form)

@@ -1,22 +1,17 @@
-"""Saves without pickle: nested arrays as safetensors with a checksum, and plain values as JSON."""
+"""Saves nested arrays without pickle, as safetensors with a checksum."""
 
-import json
-import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 
 from fedlab import atomic
-from fedlab.errors import InputError, describe
+from fedlab.errors import InputError
 from fedlab.payload import Tensors
 from fedlab.runs.checkpoints import read_checked, sealed
-
-File = str | os.PathLike[str]
-Loaded = TypeVar("Loaded")
-_JSON_FORMAT = 1
+from fedlab.stored_json import File
 
 
 def save(path: File, kind: str, content: Any) -> None:
@@ -40,23 +35,6 @@ def load(path: File, kind: str) -> Any:
     if about["kind"] != kind:
         raise InputError(f"{path} holds a {about['kind']}, not a {kind}.")
     return _unpack(about["content"], tensors)
-
-
-def save_json(path: File, kind: str, content: Mapping[str, Any]) -> None:
-    """For what a person may want to read."""
-    (target := Path(path).expanduser()).parent.mkdir(parents=True, exist_ok=True)
-    atomic.write(target, json.dumps({"kind": kind, "format": _JSON_FORMAT, **content}, indent=1))
-
-
-def load_json(path: File, kind: str, build: Callable[..., Loaded]) -> Loaded:
-    """`build` takes the content's entries by name."""
-    try:
-        content = json.loads(Path(path).expanduser().read_bytes())
-        if (content.pop("kind"), content.pop("format")) != (kind, _JSON_FORMAT):
-            raise ValueError("it is of another kind, or from a newer release")
-        return build(**content)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise InputError(f"Cannot read {path} as a {kind}: {describe(error)}") from None
 
 
 def _pack(value: Any, tensors: Tensors) -> Any:

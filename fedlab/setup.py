@@ -78,11 +78,6 @@ class Setup:
                 )
 
 
-def check_device(device: str) -> None:
-    if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
-        raise InputError(f"device={device}, but torch finds no such GPU. Use device=cpu.")
-
-
 def make_setup(config: Config, data: FederatedData | Census) -> Setup:
     config = config.model_copy(
         update={

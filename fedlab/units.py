@@ -13,3 +13,8 @@ def number(value: float) -> str:
     if isinstance(value, int):
         return f"{value:,}"
     return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e5 else f"{value:.3g}"
+
+
+def counted(count: int, noun: str) -> str:
+    """For nouns whose plural takes an s."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"

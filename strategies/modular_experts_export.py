@@ -1,9 +1,9 @@
 """After the last round: distil the router, score it on the clients, and write samples."""
 
-import json
 import math
 from typing import Any
 
+from fedlab import stored_json
 from fedlab.findings import Cell, Findings, Table
 from fedlab.models.experts.mixture import Mixture
 from fedlab.models.experts.router import distil
@@ -14,7 +14,6 @@ from fedlab.screening import require_scalars
 from fedlab.setup import Setup
 from fedlab.strategy import Inspect
 
-FORMAT = 1
 _SHOWN = 6
 _CANDIDATES = 16
 _MODELS = {
@@ -62,7 +61,6 @@ def distil_and_describe(
         [name, *(f"{v:.4f}" for v in each.values())] for name, each in domains.items()
     ]
     record = {
-        "format": FORMAT,
         "unit": f"nats per {tokenizer.unit}",
         "mass": mass,
         "domains": domains,
@@ -70,14 +68,13 @@ def distil_and_describe(
     return Findings(
         "Experts",
         f"Losses are test nats per {tokenizer.unit}; the learnt gate's is divided by its total "
-        "mass of "
-        f"{mass:.4f}. A domain's own expert is an oracle: it is told the domain.",
+        f"mass of {mass:.4f}. A domain's own expert is an oracle: it is told the domain.",
         [
             Table("Loss by domain", ["Domain", *_MODELS.values()], rows),
             Table("Samples", ["Text", "Drawn by", "Likeliest expert"], samples),
         ],
         {
-            "domains.json": json.dumps(record, indent=1) + "\n",
+            "domains.json": stored_json.text(record),
             "router.safetensors": router,
             **{f"personal/expert-{k}.safetensors": flat for k, flat in enumerate(uploads)},
         },

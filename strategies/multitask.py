@@ -34,9 +34,7 @@ class Multitask(Strategy):
 
     class Options(Section):
         step: Positive = 0.3  # eta = step / sigma
-        start_scale: Positive = (
-            0.01  # B starts at start_scale * sqrt(sigma), and W at a third of it
-        )
+        start_scale: Positive = 0.01  # B starts at this times sqrt(sigma), and W at a third
         phase_one: Whole = 100  # iterations before the imbalance is penalised
 
     def __init__(self, setup: Setup) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from fedlab import stored_json
 from fedlab.findings import Cell, Findings, Table
 from fedlab.models.rule_network import RuleNetwork
 from fedlab.models.rules import Rules
@@ -14,7 +15,6 @@ from fedlab.payload import Replies
 from fedlab.screening import Refused, require_layout
 from fedlab.setup import Setup
 
-FORMAT = 1
 _MOST_EXAMPLES = 6
 _MOST_CLASSES_SHOWN = 50
 _PREDICATES = (
@@ -50,7 +50,7 @@ def describe_rules(
     counts, examples = _gather(selected, inspections)
     rules, margin = network.rules(), coverage - false_positives
     records, tables = [], []
-    lines = [f"# fedlab rules, format {FORMAT}", f"# {_PREDICATES}"]
+    lines = [f"# fedlab rules, format {stored_json.FORMAT}", f"# {_PREDICATES}"]
     for label, name in enumerate(setup.classes):
         chosen = sorted(selected[label].nonzero()[:, 0].tolist(), key=lambda r: -margin[label, r])
         lines.append(f"\nclass {json.dumps(name, ensure_ascii=False)}")
@@ -82,13 +82,13 @@ def describe_rules(
         {"architecture": architecture.label, "gamma": gamma, "beta": beta}
         for architecture, (gamma, beta) in zip(setup.architectures, network.parts()[0].tolist())
     ]
-    data = {"format": FORMAT, "rules": records, "calibration": calibration}
+    data = {"rules": records, "calibration": calibration}
     return Findings(
         "Rules",
         f"{_PREDICATES} Predicates are thresholds on learnt features, not human concepts. Test "
         "samples are those of the clients that hold the class. rules.txt lists every class.",
         tables,
-        {"rules.txt": "\n".join(lines) + "\n", "rules.json": json.dumps(data, indent=1) + "\n"},
+        {"rules.txt": "\n".join(lines) + "\n", "rules.json": stored_json.text(data)},
     )
 
 

@@ -68,7 +68,13 @@ RECIPES = {
     ],
     "stackelberg": ["method=stackelberg", "method.steps=2", "method.repeats=2"],
     "rpo": [
-        *("method=rpo", "method.steps=64", "method.horizon=8", "method.n_envs=4", "method.rates=1"),
+        *(
+            "method=rpo",
+            "method.steps=64",
+            "method.horizon=8",
+            "method.n_envs=4",
+            "method.rate_factors=1",
+        ),
         *(
             "method.hidden=[8]",
             "method.repeats=2",
@@ -77,7 +83,7 @@ RECIPES = {
         ),
     ],
     "salaad": [
-        *("method=salaad", "method.steps=20", "method.batch_size=64", "method.rates=0.01"),
+        *("method=salaad", "method.steps=20", "method.batch_size=64", "method.learning_rates=0.01"),
         *("method.budgets=0.3", "model.width=16", "model.layers=1", "data.length=8"),
     ],
 }
@@ -92,7 +98,7 @@ PRETRAINED = {
     "aeca": ["method=aeca"],
     "bg_mcts": ["method=bg_mcts", "method.budgets=600", "data.runs=6"],
     "keyvt": [
-        *("method=keyvt", "method.views=2", "method.keep=0.25", "method.max_new_tokens=2"),
+        *("method=keyvt", "method.views=2", "method.keep=0.25", "method.max_tokens=2"),
         "data.frames=3",
     ],
 }

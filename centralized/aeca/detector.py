@@ -12,11 +12,12 @@ from centralized.aeca.frequencies import FrequencyTable, tokenizer_mark
 from centralized.aeca.statistics import METHODS, Settings, by_token, scores_of
 from centralized.arguments import require
 from centralized.language import LanguageModel
-from centralized.language.loading import Tokens, fingerprint, require_fit
+from centralized.language.loading import Tokens, fingerprint
 from centralized.language.scoring import predictions
 from fedlab import saving
 from fedlab.config.schema import Count, NonNegative, Positive, Share
 from fedlab.errors import InputError, listing, suggest
+from fedlab.models.loading import require_room
 
 LEAST_TOKENS, _KIND = 3, "detector of training data"
 
@@ -31,7 +32,7 @@ class Scores(dict[str, NDArray[np.float64]]):
 class Detector:
     """`reference` is texts like the training data, or their `FrequencyTable`.
 
-    A text longer than the model's context is refused, unless `max_tokens` says where to cut.
+    A text longer than the model's context is refused, unless `max_length` says where to cut.
     """
 
     def __init__(
@@ -43,7 +44,7 @@ class Detector:
         temperature: float = 1,
         k: float = 0.2,
         cap: float = 0.01,
-        max_tokens: int | None = None,
+        max_length: int | None = None,
         batch_size: int = 8,
         progress: bool = True,
     ) -> None:
@@ -51,10 +52,10 @@ class Detector:
         require(Positive, temperature=temperature, cap=cap)
         require(Share, k=k)
         require(Count, batch_size=batch_size)
-        require(Count | None, max_tokens=max_tokens)
+        require(Count | None, max_length=max_length)
         self.model = LanguageModel.of(model)
         self.settings = Settings(lam=lam, temperature=temperature, k=k, cap=cap)
-        self.max_tokens, self.batch_size, self.progress = max_tokens, batch_size, progress
+        self.max_length, self.batch_size, self.progress = max_length, batch_size, progress
         if not isinstance(reference, FrequencyTable):
             reference = FrequencyTable.from_texts(
                 self.model, () if reference is None else reference
@@ -80,7 +81,7 @@ class Detector:
                 f"There is no method {name}.{suggest(name, METHODS)} Try {listing(METHODS)}."
             )
         whole = self._encode(texts)
-        read = [tokens[: self.max_tokens] for tokens in whole]
+        read = [tokens[: self.max_length] for tokens in whole]
         scores = Scores({name: np.full(len(texts), np.nan) for name in methods})
         scores.tokens = np.array([len(tokens) for tokens in read], int)
         scores.truncated = scores.tokens < [len(tokens) for tokens in whole]
@@ -115,7 +116,7 @@ class Detector:
     def save(self, path: saving.File) -> None:
         """All but the model."""
         content = {
-            "settings": self.settings.as_dict() | {"max_tokens": self.max_tokens},
+            "settings": self.settings.as_dict() | {"max_length": self.max_length},
             "table": vars(self.table),
             "thresholds": self.thresholds,
             "weights": fingerprint(self.model.model),
@@ -134,8 +135,8 @@ class Detector:
     def _encode(self, texts: list[str]) -> list[Tokens]:
         found = [self.model.encode(text) for text in texts]
         for number, tokens in enumerate(found, 1):
-            what = f"Set max_tokens to cut long texts. Text {number}"
-            require_fit(self.model.model, len(tokens[: self.max_tokens]), what)
+            what = f"Set max_length to cut long texts. Text {number}"
+            require_room(self.model.model, len(tokens[: self.max_length]), what)
         return found
 
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,16 +12,7 @@ from centralized.arguments import require
 from fedlab import ranking
 from fedlab.config.schema import Inside
 from fedlab.errors import InputError
-from fedlab.intervals import spanned
-
-
-class Estimate(NamedTuple):
-    value: float
-    low: float
-    high: float
-
-    def __format__(self, form: str) -> str:
-        return spanned(*self, form)
+from fedlab.intervals import Estimate, percentiles
 
 
 @dataclass(frozen=True)
@@ -49,14 +39,11 @@ def evaluate(
     weights = ranking.resamples(labels, seed=seed)
     areas = {name: ranking.auroc(values, labels, weights) for name, values in scores.items()}
 
-    def estimate(values: Any) -> Estimate:
-        return Estimate(float(values[0]), *np.quantile(values[1:], [0.025, 0.975]).tolist())
-
     return {
         name: Evaluation(
-            estimate(own),
-            estimate(ranking.true_positive_rate(scores[name], labels, weights, fpr)),
-            estimate(own - next(iter(areas.values()))),
+            percentiles(own),
+            percentiles(ranking.true_positive_rate(scores[name], labels, weights, fpr)),
+            percentiles(own - next(iter(areas.values()))),
         )
         for name, own in areas.items()
     }

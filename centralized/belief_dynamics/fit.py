@@ -10,7 +10,7 @@ from scipy import special, stats
 
 from centralized.belief_dynamics import surfaces, tables
 from centralized.belief_dynamics.surfaces import BELIEFS, INTERACTION, SURFACES, Array
-from fedlab import saving
+from fedlab import saving, stored_json
 from fedlab.errors import InputError
 
 _KIND = "fit of beliefs"
@@ -64,14 +64,14 @@ class BeliefFit:
         return (wanted - self._unsteered(shots)) / self.a
 
     def save(self, path: saving.File) -> None:
-        saving.save_json(path, _KIND, {name.lstrip("_"): v for name, v in asdict(self).items()})
+        stored_json.write(path, {name.lstrip("_"): v for name, v in asdict(self).items()}, _KIND)
 
     @classmethod
     def load(cls, path: saving.File) -> "BeliefFit":
         def build(diagnostics: dict[str, Any], **values: float) -> BeliefFit:
             return cls(**values, _diagnostics=Diagnostics(**diagnostics))
 
-        return saving.load_json(path, _KIND, build)
+        return stored_json.read(path, build, _KIND)
 
     def _unsteered(self, shots: ArrayLike) -> Any:
         if (np.asarray(shots) < 0).any():
@@ -80,7 +80,7 @@ class BeliefFit:
 
 
 def fit_beliefs(data: Any) -> BeliefFit:
-    """Of a `Grid`, of rows of (shots, magnitude, probability), or of columns with those names.
+    """Of a `BeliefGrid`, rows of (shots, magnitude, probability), or columns with those names.
 
     It warns if the fit is not identified.
     """

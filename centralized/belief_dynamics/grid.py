@@ -11,12 +11,12 @@ from scipy.special import expit
 from centralized.arguments import require
 from centralized.belief_dynamics.steering import SteeringVector, steer
 from centralized.language import LanguageModel
-from centralized.language.loading import require_fit
 from centralized.language.progress import shown
 from centralized.language.scoring import answer_log_probs
 from fedlab import saving
 from fedlab.config.schema import Count, Seed, Whole
 from fedlab.errors import InputError
+from fedlab.models.loading import require_room
 
 _KIND = "grid of beliefs"
 
@@ -34,7 +34,7 @@ class Task:
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class BeliefGrid:
     shots: NDArray[Any]
     magnitudes: NDArray[Any]
     log_odds: NDArray[Any]  # [shots, magnitudes, contexts, queries]
@@ -50,7 +50,7 @@ class Grid:
         saving.save(path, _KIND, vars(self))
 
     @classmethod
-    def load(cls, path: saving.File) -> "Grid":
+    def load(cls, path: saving.File) -> "BeliefGrid":
         return cls(**saving.load(path, _KIND))
 
 
@@ -87,10 +87,10 @@ class Context:
         earlier = [(item.question, item.matching) for item in self.examples[:shots]]
         return [model.chat(query.question, earlier) for query in self.queries]
 
-    def require_fit(self, model: LanguageModel) -> None:
+    def require_room(self, model: LanguageModel) -> None:
         for prompt, query in zip(self.prompts(model, len(self.examples)), self.queries):
             length = max(sum(map(len, model.answered(prompt, answer))) for answer in query[1:])
-            require_fit(model.model, length, f"A prompt of {len(self.examples)} shots")
+            require_room(model.model, length, f"A prompt of {len(self.examples)} shots")
 
     def log_probs(
         self, model: LanguageModel, shots: Sequence[int], batch_size: int
@@ -118,13 +118,15 @@ def draw_contexts(task: Task, shots: int, contexts: int, queries: int, seed: int
     return found
 
 
-def assemble(shots: Any, magnitudes: Any, contexts: Sequence[Context], log_probs: Any) -> Grid:
+def assemble(
+    shots: Any, magnitudes: Any, contexts: Sequence[Context], log_probs: Any
+) -> BeliefGrid:
     """`log_probs` is [magnitudes][contexts] of `Context.log_probs`."""
     found = np.moveaxis(np.array(log_probs), 2, 0)
     answers = np.array(
         [query.matching.strip() for each in contexts for query in each.queries], object
     )
-    return Grid(
+    return BeliefGrid(
         np.array(shots),
         np.array(magnitudes, float),
         found @ [1, -1],
@@ -145,7 +147,7 @@ def measure(
     seed: int = 0,
     batch_size: int = 8,
     progress: bool = True,
-) -> Grid:
+) -> BeliefGrid:
     """Every cell has the same `contexts`, each with its own examples and its own `queries`."""
     counts, strengths = (np.unique(each).tolist() for each in (shots, magnitudes))
     require(list[Whole], shots=counts)
@@ -154,7 +156,7 @@ def measure(
     require(Seed, seed=seed)
     model, drawn = LanguageModel.of(model), draw_contexts(task, counts[-1], contexts, queries, seed)
     for context in drawn:
-        context.require_fit(model)
+        context.require_room(model)
     found: dict[float, list[Any]] = {magnitude: [] for magnitude in strengths}
     for magnitude, context in shown(
         [(m, c) for m in strengths for c in drawn], "Measuring", progress

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from centralized.arguments import require
 from centralized.language import LanguageModel
-from centralized.language.loading import require_fit
 from centralized.language.progress import shown
 from fedlab import saving
 from fedlab.config.schema import Count, Whole
 from fedlab.errors import InputError, RunError
+from fedlab.models.loading import require_room
 
 _KIND = "steering vector"
 
@@ -100,7 +100,7 @@ def steering_vectors(
     ):
         raise InputError("This takes a list of pairs of texts: with the concept, and without.")
     rows = [model.encode(text) for pair in pairs for text in pair]
-    require_fit(model.model, max(map(len, rows)), "The longest text of the pairs")
+    require_room(model.model, max(map(len, rows)), "The longest text of the pairs")
     lasts: list[int] = []
     states: list[list[Tensor]] = [[] for _ in layers]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from centralized.belief_dynamics.grid import Grid
+from centralized.belief_dynamics.grid import BeliefGrid
 from centralized.belief_dynamics.surfaces import Array
 from fedlab.errors import InputError
 
@@ -17,7 +17,7 @@ _MOST_PARTS = 30
 def rows_of(data: Any, names: Sequence[str] = ()) -> Array:
     """`names` are what a message calls the rows."""
     try:
-        if isinstance(data, Grid):
+        if isinstance(data, BeliefGrid):
             rows = data.table()
         elif hasattr(data, "keys"):  # a dict or a data frame
             rows = np.stack([np.asarray(data[name], float) for name in COLUMNS], 1)
@@ -27,7 +27,7 @@ def rows_of(data: Any, names: Sequence[str] = ()) -> Array:
         rows = np.zeros(0)
     if rows.ndim != 2 or rows.shape[1] != 3:
         raise InputError(
-            "This takes a Grid, or the numeric columns shots, magnitude and probability."
+            "This takes a BeliefGrid, or the numeric columns shots, magnitude and probability."
         )
     faulty = ~np.isfinite(rows).all(1) | (rows[:, 0] < 0) | (rows[:, 2] < 0) | (rows[:, 2] > 1)
     if faulty.any():
@@ -51,7 +51,7 @@ def require_size(shots: int, magnitudes: int, cells: int) -> None:
 
 def jackknife(data: Any, rows: Array) -> list[Array]:
     """A grid loses whole contexts, which all its cells share. A table loses rows."""
-    if isinstance(data, Grid) and (count := data.log_odds.shape[2]) > 1:
+    if isinstance(data, BeliefGrid) and (count := data.log_odds.shape[2]) > 1:
         parts = np.arange(count) % _MOST_PARTS
         return [
             replace(data, log_odds=data.log_odds[:, :, parts != p]).table()

@@ -4,6 +4,5 @@ from centralized.bg_mcts.scorers import RewardModel
 from centralized.bg_mcts.searching import Result, search
 from centralized.bg_mcts.solving import solve
 from centralized.bg_mcts.tree import Node, Step
-from centralized.language.server import Server
 
-__all__ = ["Node", "Result", "RewardModel", "Server", "Step", "search", "solve"]
+__all__ = ["Node", "Result", "RewardModel", "Step", "search", "solve"]

@@ -7,10 +7,11 @@ from typing import Any
 
 from centralized.arguments import require
 from centralized.bg_mcts.tree import Path
-from centralized.language.loading import evaluating, load_weights, require_fit
+from centralized.language.loading import evaluating
 from fedlab.config.schema import Positive
 from fedlab.errors import InputError, RunError
 from fedlab.models.hub import from_hub
+from fedlab.models.loading import load_weights, require_room
 
 _SATURATED = 12  # log-odds
 
@@ -54,7 +55,7 @@ class RewardModel:
             )
         else:
             inputs = self.tokenizer(question, solution, return_tensors="pt", verbose=False)
-        require_fit(self.model, inputs["input_ids"].shape[1], "The reward model's text")
+        require_room(self.model, inputs["input_ids"].shape[1], "The reward model's text")
         with evaluating(self.model):
             logits = self.model(**inputs.to(self.model.device)).logits[0].cpu().double()
         odds = (logits[-1] - logits[:-1].sum() - self.offset) / self.scale

@@ -10,8 +10,9 @@ from centralized.bg_mcts.tree import Path, Step
 from centralized.language import LanguageModel
 from centralized.language.answers import boxed, final_answer
 from centralized.language.generating import Continuation, Generator
-from centralized.language.loading import Tokens, context_of, require_fit
+from centralized.language.loading import Tokens
 from centralized.language.server import Server, TooLongError
+from fedlab.models.loading import context_of, require_room
 
 STOP, RETHINK = "\nStep", "\nThat may be wrong, so I will solve it again.\nStep"
 
@@ -36,7 +37,7 @@ class ModelSteps:
 
     def __init__(self, model: LanguageModel, prompt: str, sampling: Sampling) -> None:
         self._model, self._most, self._prompt = model, sampling.step_tokens, model.encode(prompt)
-        require_fit(model.model, len(self._prompt) + 1, "The prompt")
+        require_room(model.model, len(self._prompt) + 1, "The prompt")
         self._generate = Generator(model, sampling.temperature, sampling.top_p, sampling.seed)
 
     def __call__(self, path: Path, max_tokens: int) -> Step:

@@ -1,7 +1,5 @@
 """CyberTeam: a defender's workflow of 30 tasks on a threat report, and its benchmark."""
 
-from centralized.cyberteam.chat import ChatModel
-from centralized.cyberteam.encoder import Encoder
 from centralized.cyberteam.evaluation import Evaluation, evaluate
 from centralized.cyberteam.findings import Answer, Finding, Hunt
 from centralized.cyberteam.knowledge import KnowledgeBase
@@ -9,20 +7,16 @@ from centralized.cyberteam.modules.kinds import MODULES
 from centralized.cyberteam.strategies import STRATEGIES
 from centralized.cyberteam.tasks.table import TASKS
 from centralized.cyberteam.workflow import Workflow
-from centralized.language.server import Server
 
 __all__ = [
     "MODULES",
     "STRATEGIES",
     "TASKS",
     "Answer",
-    "ChatModel",
-    "Encoder",
     "Evaluation",
     "Finding",
     "Hunt",
     "KnowledgeBase",
-    "Server",
     "Workflow",
     "evaluate",
 ]

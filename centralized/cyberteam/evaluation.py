@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from centralized.cyberteam.chat import ChatModel
 from centralized.cyberteam.dataset import Record, records_from
 from centralized.cyberteam.findings import Hunt
 from centralized.cyberteam.knowledge import KnowledgeBase
@@ -13,6 +12,7 @@ from centralized.cyberteam.labelled import identity
 from centralized.cyberteam.metrics import Scorer, Similarity, Verifier, prediction_of, word_overlap
 from centralized.cyberteam.strategies import SHOTS, STRATEGIES, OpenEnded
 from centralized.cyberteam.workflow import Modules, Workflow
+from centralized.language.chat_model import ChatModel
 from centralized.language.progress import shown
 from fedlab.errors import InputError, listing, suggest
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from centralized.cyberteam.chat import ChatModel
 from centralized.cyberteam.dataset import Record, gold_text
 from centralized.cyberteam.modules.prompted import asked, quoted
 from centralized.cyberteam.replies import items_in, score_in
 from centralized.cyberteam.severity import METRICS, metrics_of
 from centralized.cyberteam.tasks.table import TASKS
+from centralized.language.chat_model import ChatModel
 
 SHOTS = {"5_shot": 5, "10_shot": 10}
 STRATEGIES = ("standard", "zero_shot", *SHOTS, "chain_of_thought", "tree_of_thought")

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from centralized.cyberteam.chat import ChatModel
 from centralized.cyberteam.findings import Answer, Finding, Hunt
 from centralized.cyberteam.knowledge import KnowledgeBase
 from centralized.cyberteam.modules.kinds import EXACT, MODULES
@@ -11,6 +10,7 @@ from centralized.cyberteam.modules.offline import Offline
 from centralized.cyberteam.modules.prompted import Prompted
 from centralized.cyberteam.tasks.step import Step
 from centralized.cyberteam.tasks.table import TASKS, in_order, number_of
+from centralized.language.chat_model import ChatModel
 from fedlab.errors import InputError, listing
 
 Modules = Mapping[str, str | Callable[..., Any]]

@@ -1,7 +1,7 @@
 """DeFacto: a vision-language model that cites its evidence, and abstains when that is gone."""
 
 from centralized.defacto.answering import ask, evaluate
-from centralized.defacto.detection import Detector
+from centralized.defacto.detection import ObjectDetector
 from centralized.defacto.evidence import Matcher, locate_evidence
 from centralized.defacto.examples import read_examples
 from centralized.defacto.metrics import Evaluation, measure
@@ -11,9 +11,9 @@ from centralized.defacto.training import train, warm_start
 from centralized.defacto.variants import build_variants
 
 __all__ = [
-    "Detector",
     "Evaluation",
     "Matcher",
+    "ObjectDetector",
     "Response",
     "answer_reward",
     "ask",

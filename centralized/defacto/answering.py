@@ -47,13 +47,14 @@ def evaluate(
     max_tokens: int = MAX_TOKENS,
     batch_size: int = 8,
     seed: int = 0,
+    progress: bool = True,
     **presentation: Any,
 ) -> Evaluation:
     """On all three variants of `data`, which is as for `read_examples`, or its result."""
     policy = seeing(model)
     shown = Presentation.of(presentation, policy.model)
     rows = rows_of(read_examples(data), shown, seed)
-    return measure(rows, respond(policy, rows, max_tokens, batch_size, progress=True))
+    return measure(rows, respond(policy, rows, max_tokens, batch_size, progress=progress))
 
 
 def ask(

@@ -6,12 +6,11 @@ from typing import Any
 
 from centralized.arguments import require
 from centralized.defacto.boxes import Box, area, iou
-from centralized.defacto.photos import upright
 from centralized.defacto.timm_names import DETECTION, without_timm
-from centralized.language.loading import evaluating, model_from, name_of
+from centralized.language.loading import evaluating
 from fedlab.config.schema import Inside
-from fedlab.errors import InputError
-from fedlab.models.hub import from_hub
+from fedlab.data.image_files import opened
+from fedlab.models.loading import model_from, processor_of
 
 DETECTOR = "facebook/detr-resnet-50"
 _SAME_OBJECT = 0.7  # the IoU above which two boxes with one label are one
@@ -24,7 +23,7 @@ class Detection:
     score: float = 1.0
 
 
-class Detector:
+class ObjectDetector:
     """`source` is a name, a folder or a model. It is loaded when the first image comes."""
 
     def __init__(
@@ -46,7 +45,7 @@ class Detector:
 
     def __call__(self, image: Any) -> list[Detection]:
         """In falling score, with boxes in pixels of the upright image."""
-        (model, processor), image = self._loaded, upright(image)
+        (model, processor), image = self._loaded, opened(image)
         inputs = processor(images=image, return_tensors="pt").to(model.device, model.dtype)
         with evaluating(model):
             (raw,) = processor.post_process_object_detection(
@@ -69,6 +68,4 @@ class Detector:
     def _loaded(self) -> tuple[Any, Any]:
         source, device = self._source, self._device
         model = without_timm(source, device) or model_from(DETECTION, source, device, "auto")
-        if self._processor is None and not name_of(source):
-            raise InputError("This model names no processor. Pass Detector(model, processor).")
-        return model, self._processor or from_hub("AutoImageProcessor", name_of(source))
+        return model, processor_of("AutoImageProcessor", source, self._processor)

@@ -7,16 +7,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
 from centralized.arguments import require
 from centralized.defacto.boxes import Box, touches
-from centralized.defacto.detection import Detection, Detector
-from centralized.defacto.photos import upright
-from centralized.language.loading import evaluating, load_weights
+from centralized.defacto.detection import Detection, ObjectDetector
+from centralized.language.encoder import Encoder
 from fedlab.config.schema import Share
+from fedlab.data.image_files import opened
 from fedlab.errors import InputError
-from fedlab.models.hub import from_hub
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 Detect = Callable[[Any], Iterable[Any]]  # of an image: Detections, or (label, box) pairs
@@ -85,21 +83,14 @@ class Matcher:
 
     def _unit_vectors(self, texts: Sequence[str]) -> Any:
         if new := [text for text in dict.fromkeys(texts) if text not in self._vectors]:
-            found = np.asarray((self._encoder if callable(self._encoder) else self._encode)(new))
+            found = np.asarray(self._encode(new))
             self._vectors |= zip(new, found / np.linalg.norm(found, axis=1, keepdims=True))
         return np.array([self._vectors[text] for text in texts])
 
-    def _encode(self, texts: list[str]) -> Any:
-        model, tokenizer = self._loaded
-        inputs = tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
-        with evaluating(model):
-            states = model(**inputs).last_hidden_state
-        return torch.einsum("btd,bt->bd", states, inputs["attention_mask"].float()).numpy()
-
     @cached_property
-    def _loaded(self) -> tuple[Any, Any]:
-        model = load_weights("AutoModel", self._encoder, "cpu")
-        return model, from_hub("AutoTokenizer", str(self._encoder))
+    def _encode(self) -> Any:
+        is_function = callable(self._encoder)
+        return self._encoder if is_function else Encoder(self._encoder, device="cpu").vectors
 
 
 class Locator:
@@ -107,7 +98,7 @@ class Locator:
 
     def __init__(self, detector: Detect | str | None, matcher: Matcher | None) -> None:
         if not callable(detector):
-            detector = Detector() if detector is None else Detector(detector)
+            detector = ObjectDetector() if detector is None else ObjectDetector(detector)
         self._detector, self._matcher = detector, matcher or Matcher()
         self._seen: dict[Any, list[Detection]] = {}
 
@@ -115,7 +106,7 @@ class Locator:
         if _ANSWERED_BY_A_MASK.search(" ".join(question.casefold().split())):
             return Located([], [], [], "a mask would answer the question")
         if key not in self._seen:
-            self._seen[key] = [_detection(each) for each in self._detector(upright(image))]
+            self._seen[key] = [_detection(each) for each in self._detector(opened(image))]
         found = self._seen[key]
         known = [*getattr(self._detector, "labels", ()), *(each.label for each in found)]
         named = self._matcher(question, list(dict.fromkeys(known))) if found else set()
@@ -130,7 +121,7 @@ class Locator:
 def locate_evidence(
     image: Any, question: str, detector: Detect | str | None = None, matcher: Matcher | None = None
 ) -> Located:
-    """`detector` is a `Detector`, a name, or any function from an image to (label, box) pairs."""
+    """`detector` is an `ObjectDetector`, a name, or a function: image to (label, box) pairs."""
     return Locator(detector, matcher)(image, question)
 
 

@@ -18,7 +18,7 @@ from centralized.defacto.evidence import Detect, Locator, Matcher
 from centralized.defacto.photos import Photo
 from centralized.defacto.variants import COUNTERFACTUAL, RANDOM, Example, Unusable, checked
 from centralized.language.progress import shown
-from centralized.training.rows import grid_of, lists_in
+from centralized.language.rows import grid_of, lists_in
 from fedlab.data.files import encoding_note, in_order, is_visible, read_text
 from fedlab.data.records import first_column, texts_in
 from fedlab.data.tables.grids import Grid

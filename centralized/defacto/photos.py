@@ -3,14 +3,12 @@
 import hashlib
 from dataclasses import dataclass, field
 from functools import lru_cache
-from io import BytesIO
 from typing import Any
 
 from PIL import Image
 
 from centralized.defacto.masks import Pixels
-from centralized.keyvt.images import opened
-from fedlab.errors import InputError
+from fedlab.data.image_files import opened
 
 FILL = (128, 128, 128)
 
@@ -28,7 +26,7 @@ class Photo:
         """Reads it once, so that a damaged file is found before any work."""
         if isinstance(source, cls):
             return source
-        image = upright(source)
+        image = opened(source)
         return cls(source, image.size, hashlib.sha256(image.tobytes()).hexdigest()[:16])
 
     def size_within(self, side: int) -> tuple[int, int]:
@@ -36,20 +34,10 @@ class Photo:
         return max(1, round(scale * self.size[0])), max(1, round(scale * self.size[1]))
 
 
-def upright(source: Any) -> Image.Image:
-    """A copy in RGB: of a path, an image, an array, or the content of a file."""
-    if not isinstance(source, bytes):
-        return opened(source)
-    try:
-        return opened(Image.open(BytesIO(source)))
-    except (OSError, Image.DecompressionBombError):
-        raise InputError("These bytes are no image that can be read.") from None
-
-
 @lru_cache(maxsize=64)  # a step of training asks for each of its images many times
 def rendered(photo: Photo, masks: tuple[Pixels, ...], side: int) -> Image.Image:
     """Masked first: shrinking would smear the evidence past the edge of its box."""
-    image = upright(photo.source)
+    image = opened(photo.source)
     for mask in masks:
         image.paste(FILL, mask)
     return image.resize(photo.size_within(side), Image.Resampling.BICUBIC)

@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from pydantic import ValidationError
-
+from centralized.arguments import checked
 from centralized.defacto.boxes import rescaled
 from centralized.defacto.photos import Photo
-from centralized.training.rows import instructed
+from centralized.language.rows import instructed
+from fedlab import stored_json
 from fedlab.config.schema import Count, Section, Whole
-from fedlab.errors import InputError, listing, suggest
 
 _ENTRY, _FORMAT = "defacto", 1
 _INSTRUCTION = (
@@ -27,19 +26,10 @@ class Presentation(Section):
     @classmethod
     def of(cls, given: Mapping[str, Any], model: Any = None) -> Self:
         """What is not given is as `model` was trained, or else the default."""
-        if unknown := sorted(set(given) - set(cls.model_fields)):
-            hint, known = suggest(unknown[0], cls.model_fields), listing(cls.model_fields)
-            raise InputError(f"There is no option {unknown[0]}.{hint} These are: {known}.")
         kept = dict(getattr(getattr(model, "config", None), _ENTRY, {}))
-        if kept.pop("format", _FORMAT) != _FORMAT:
-            raise InputError("This model was trained by a newer fedlab. Update fedlab.")
-        try:
-            return cls(**{**kept, **given})
-        except ValidationError as error:
-            first = error.errors()[0]
-            reason = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
-            name, value = first["loc"][0], first["input"]
-            raise InputError(f"Bad value for {name}: {value!r} ({reason}).") from None
+        if kept.pop("format", _FORMAT) > _FORMAT:
+            raise stored_json.newer("This model")
+        return checked(cls, {**kept, **given})
 
     def record_in(self, model: Any) -> None:
         setattr(model.config, _ENTRY, {"format": _FORMAT} | self.as_dict())

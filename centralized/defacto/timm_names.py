@@ -6,11 +6,9 @@ import os
 from importlib.util import find_spec
 from typing import Any
 
-import torch
-
-from fedlab.errors import InputError, listing
+from fedlab.errors import InputError
 from fedlab.models.hub import from_hub, import_transformers
-from fedlab.setup import check_device
+from fedlab.models.loading import load_weights
 
 DETECTION = "AutoModelForObjectDetection"
 _DEPTHS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}
@@ -29,20 +27,15 @@ def without_timm(source: Any, device: Any) -> Any:
     config.backbone_config = import_transformers().ResNetConfig(
         depths=depths, out_features=["stage4"]
     )
-    options = {"key_mapping": _renames(), "use_safetensors": True, "output_loading_info": True}
     logging = import_transformers().logging
     level = logging.get_verbosity()
     logging.set_verbosity_error()  # it would list the unused counters of batches
     try:
-        model, found = from_hub(DETECTION, os.fspath(source), config=config, **options)
+        return load_weights(DETECTION, source, device, config=config, key_mapping=_renames())
+    except InputError as error:
+        raise InputError(f"{error} Installing timm may help.") from None
     finally:
         logging.set_verbosity(level)
-    if missing := sorted(found["missing_keys"]):
-        raise InputError(f"{source} needs timm: without it {listing(missing, 3)} would be random.")
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    check_device(str(device))
-    return model.to(device)
 
 
 def _renames() -> dict[str, str]:

@@ -15,8 +15,9 @@ from centralized.defacto.variants import (
     wanted_response,
 )
 from centralized.training import Policy, Trained, trainers
-from centralized.training.rows import Changed
+from centralized.training.changed import Changed
 from centralized.training.settings import GroupSettings, Settings
+from fedlab import extras
 from fedlab.config.schema import Count, Positive
 from fedlab.errors import InputError
 
@@ -80,7 +81,7 @@ def _prepared(
     require_variants(kinds)
     if not kinds:
         raise InputError("variants should name at least one variant.")
-    trainers.require_extra("trl", "peft")
+    extras.require("trl", "peft")
     policy = seeing(model)
     given = {name: v for name, v in settings.items() if name in Presentation.model_fields}
     shown = Presentation.of(given, policy.model)

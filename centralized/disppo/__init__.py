@@ -2,11 +2,12 @@
 
 from centralized.disppo.config import DisPPOConfig
 from centralized.disppo.critic import Critic
-from centralized.disppo.evaluation import Evaluation, evaluate, pass_at_k
+from centralized.disppo.evaluation import Evaluation, evaluate
 from centralized.disppo.losses import quantile_huber_loss
 from centralized.disppo.returns import gae, lambda_targets, project_quantiles
 from centralized.disppo.rewards import MathReward, SQLExecutionReward
 from centralized.disppo.trainer import DisPPOTrainer, train
+from centralized.language.passing import pass_at_k
 
 __all__ = [
     "Critic",

@@ -27,7 +27,7 @@ class Algorithm(Section):
 class _Fields(GroupSettings, Algorithm):
     critic: Literal["quantile", "scalar"] = "quantile"
     critic_learning_rate: Positive = 1e-5
-    warmup: Whole = 10  # of `steps`, for the critic alone
+    critic_warmup: Whole = 10  # of `steps`, for the critic alone
     epochs: Count = 1  # passes over a step's samples
     group_size: Count = 1  # samples of each prompt, which a critic does not need to compare
     sampling_batch_size: Count = 64

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from centralized.disppo.episodes import Episodes, prompt_tokens
-from centralized.language.loading import evaluating, require_fit
-from centralized.training.policy import Policy, Prompt
+from centralized.language.chat import Prompt
+from centralized.language.loading import evaluating
+from centralized.training.policy import Policy
 from fedlab import saving
 from fedlab.errors import InputError
+from fedlab.models.loading import require_room
 
 _KIND = "critic of DisPPO"
 
@@ -54,7 +56,7 @@ class Critic(nn.Module):
         is_text = isinstance(completion, str)
         encode = policy.tokenizer.encode
         tokens = encode(completion, add_special_tokens=False) if is_text else list(completion)
-        require_fit(policy.model, len(before) + len(tokens), "The prompt with its completion")
+        require_room(policy.model, len(before) + len(tokens), "The prompt with its completion")
         with evaluating(self):
             found = self(Episodes([before], [[*tokens, 0]])).sort().values.cpu()
         if tokens and tokens[-1] in policy.endings:

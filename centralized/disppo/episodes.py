@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from centralized.language.chat import Row
 from centralized.language.loading import Tokens
-from centralized.training.policy import Policy, Row
+from centralized.training.policy import Policy
 
 
 def prompt_tokens(policy: Policy, rows: Sequence[Row]) -> list[Tokens]:

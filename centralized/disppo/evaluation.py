@@ -1,6 +1,5 @@
 """pass@k: the chance that at least one of k samples is right."""
 
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,21 +11,13 @@ from numpy.typing import NDArray
 from centralized.arguments import require
 from centralized.disppo.problems import read_problems, reward_for
 from centralized.disppo.scoring import scores_of
+from centralized.language.chat import Row
+from centralized.language.passing import pass_at_k
+from centralized.language.rows import Data
 from centralized.training.completions import Reward
-from centralized.training.policy import Policy, Row
-from centralized.training.rows import Data
-from fedlab.config.schema import Count, Whole
-from fedlab.errors import InputError, RunError
-
-
-def pass_at_k(n: int, c: int, k: int) -> float:
-    """1 - C(n - c, k) / C(n, k), which is unbiased, from n samples of which c are right."""
-    require(Count, n=n, k=k)
-    require(Whole, c=c)
-    if max(c, k) > n:
-        raise InputError(f"Neither c={c} nor k={k} can exceed the {n} samples.")
-    ways = math.comb(n, k)
-    return (ways - math.comb(n - c, k)) / ways
+from centralized.training.policy import Policy
+from fedlab.config.schema import Count
+from fedlab.errors import RunError
 
 
 @dataclass(frozen=True)
@@ -57,6 +48,7 @@ def evaluate(
     temperature: float = 1,
     batch_size: int = 64,
     seed: int = 0,
+    progress: bool = True,
 ) -> Evaluation:
     """Of data as for `train`. A sample is right if its reward is at least 1."""
     require(Count, samples=samples)
@@ -64,7 +56,7 @@ def evaluate(
     problems, policy = read_problems(data, reward, instruction, show_schema), Policy.of(model)
     rows = [problem.row(policy) for problem in problems]
     sampling = {"max_tokens": max_tokens, "temperature": temperature, "batch_size": batch_size}
-    return evaluation_of(policy, rows, reward, samples, seed=seed, progress=True, **sampling)
+    return evaluation_of(policy, rows, reward, samples, seed=seed, progress=progress, **sampling)
 
 
 def evaluation_of(

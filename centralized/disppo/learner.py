@@ -87,7 +87,7 @@ class Learner:
         """From this process's share. A sample whose score is NaN is left out. Steps begin at 1."""
         experience, metrics = self.experience(step, episodes, scores)
         losses = {"critic": self._critic_loss}
-        if step > self.config.warmup:
+        if step > self.config.critic_warmup:
             losses["policy"] = self._policy_loss
         updates = []
         for indices in self._minibatches(step, experience.mask.any(1).tolist()):
@@ -108,7 +108,7 @@ class Learner:
         mask, rewards = real & ~scores.isnan()[:, None], torch.zeros_like(real, dtype=torch.float32)
         rewards[torch.arange(len(real)), real.sum(1) - 1] = scores.nan_to_num().float()
         log_probs, series = None, {}
-        if config.beta or (step > config.warmup and config.epochs * config.minibatches > 1):
+        if config.beta or (step > config.critic_warmup and config.epochs * config.minibatches > 1):
             log_probs = self._everywhere(partial(self._log_probs, self.policy.model), episodes)
             if config.beta:
                 with self.adapters[0].disable_adapter() if self.adapters else nullcontext():

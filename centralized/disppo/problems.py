@@ -9,10 +9,11 @@ from typing import Any
 
 from centralized.disppo.rewards import MathReward, SQLExecutionReward
 from centralized.language.answers import boxed, spelled, stated_answer
+from centralized.language.chat import Prompt, Row
+from centralized.language.golds import golds_in
+from centralized.language.rows import ANSWERS, QUESTIONS, Data, grid_of, instructed, questions_in
 from centralized.training.completions import Reward
-from centralized.training.golds import golds_in
-from centralized.training.policy import Policy, Prompt, Row
-from centralized.training.rows import QUESTIONS, Data, grid_of, instructed, questions_in
+from centralized.training.policy import Policy
 from fedlab.data.records import first_column, texts_in
 from fedlab.data.tables.grids import Grid
 from fedlab.errors import InputError, listing
@@ -106,7 +107,7 @@ def _records(grid: Grid) -> list[dict[str, Any]]:
 def _of_maths(grid: Grid, reward: MathReward, label: str | None) -> list[Key]:
     if not label and {"sql", "query"} & set(grid.columns) and reward.column not in grid.columns:
         raise InputError(f"{grid.path} holds SQL. Name its database with db, or data.db.")
-    column = first_column(grid, [label] if label else [reward.column, "solution"])
+    column = first_column(grid, [label] if label else [*dict.fromkeys((reward.column, *ANSWERS))])
     golds_in(grid, column, stated_answer)
     cells = map(spelled, grid.columns[column])
     return [({reward.column: cell}, _worked(cell)) for cell in cells]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from centralized.training.policy import Policy
-from centralized.training.trainers import require_extra
+from fedlab import extras
 from fedlab.errors import InputError
 
 
@@ -15,7 +15,7 @@ class Processes:
     """Each holds the whole policy and the whole critic, and gets the first one's weights."""
 
     def __init__(self, policy: Policy) -> None:
-        require_extra("accelerate")
+        extras.require("accelerate")
         import accelerate
 
         for name in ("FSDP", "DeepSpeed"):

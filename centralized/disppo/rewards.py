@@ -13,8 +13,8 @@ from centralized.arguments import require
 from centralized.disppo.database import Database, Limits, QueryError, Rows
 from centralized.disppo.sql import fenced_query, is_ordered, same_rows
 from centralized.language.answers import boxed, final_answer, stated_answer
+from centralized.language.chat import Row
 from centralized.training.completions import text_of
-from centralized.training.policy import Row
 from fedlab.config.schema import Count, Positive
 from fedlab.data.files import visible_files
 from fedlab.errors import InputError, listing, suggest
@@ -38,7 +38,7 @@ class MathReward:
             for text, ended, answer in _cases(completions, columns, self.column)
         ]
 
-    def require_fit(self, rows: Sequence[Row]) -> None:
+    def check_rows(self, rows: Sequence[Row]) -> None:
         for number, row in enumerate(rows, 1):
             if not stated_answer(row.get(self.column)):
                 raise InputError(f"Row {number} has no answer in the column {self.column}.")
@@ -99,7 +99,7 @@ class SQLExecutionReward:
                 raise InputError(f"The query {key[1][:60]!r} cannot run: {error}.") from None
         return self._expected[key]
 
-    def require_fit(self, rows: Sequence[Row]) -> None:
+    def check_rows(self, rows: Sequence[Row]) -> None:
         for number, row in enumerate(rows, 1):
             if not isinstance(row.get(self.column), str):
                 raise InputError(f"Row {number} has no query in the column {self.column}.")

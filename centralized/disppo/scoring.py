@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from centralized.language.chat import Row
 from centralized.training.completions import Reward, name_of_reward
-from centralized.training.policy import Row, Sample
+from centralized.training.policy import Sample
 from fedlab.errors import RunError
 
 

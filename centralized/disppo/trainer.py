@@ -22,15 +22,17 @@ from centralized.disppo.learner import Learner
 from centralized.disppo.problems import read_problems, reward_for, rows_in
 from centralized.disppo.processes import Processes
 from centralized.disppo.scoring import scores_of
+from centralized.language.chat import Prompt, Row
 from centralized.language.loading import fingerprint
+from centralized.language.rows import Data
 from centralized.training import weights
 from centralized.training.checkpoints import Checkpoints, described, digest
 from centralized.training.completions import Reward, name_of_reward
 from centralized.training.order import batches_of
-from centralized.training.policy import Policy, Prompt, Row
-from centralized.training.rows import Data
+from centralized.training.policy import Policy
 from centralized.training.settings import Trained
-from centralized.training.trainers import Folder, require_extra
+from centralized.training.trainers import Folder
+from fedlab import atomic, extras
 from fedlab.errors import InputError
 from fedlab.models import global_rng
 from fedlab.randomness import Stream
@@ -49,6 +51,8 @@ class DisPPOTrainer:
     `tokenizer` may be None if the model names its own.
     """
 
+    _of_questions = False
+
     def __init__(
         self,
         model: Any,
@@ -60,11 +64,11 @@ class DisPPOTrainer:
         self.config = config or DisPPOConfig()
         if not isinstance(self.config, DisPPOConfig):
             raise InputError(f"config should be a DisPPOConfig, not a {type(config).__name__}.")
-        require_extra("accelerate", *["peft"] * bool(self.config.lora))
+        extras.require("accelerate", *["peft"] * bool(self.config.lora))
         self._rewards, self._rows = _named(reward_funcs), rows_in(dataset)
         self._chat = not isinstance(self._rows[0]["prompt"], str)
         for reward in self._rewards.values():
-            getattr(reward, "require_fit", lambda _: None)(self._rows)
+            getattr(reward, "check_rows", lambda _: None)(self._rows)
         self.policy = Policy.of(model) if tokenizer is None else Policy(model, tokenizer)
         _require_trainable(self.policy, self.config, self._chat)
         self.policy.require_room(self._rows, self.config.max_tokens)
@@ -75,13 +79,12 @@ class DisPPOTrainer:
         config, processes = self.config, Processes(self.policy)
         checkpoints = Checkpoints(out, self._origin())
         done, history = checkpoints.latest(config.steps)
-        if config.steps <= config.warmup:
+        if config.steps <= config.critic_warmup:
             warnings.warn(
-                f"All {config.steps} steps are within warmup={config.warmup}, so only the critic "
-                "learns.",
+                f"All {config.steps} steps are within critic_warmup, so only the critic learns.",
                 stacklevel=2,
             )
-        learner = Learner(self.policy, config, processes, self._chat)
+        learner = Learner(self.policy, config, processes, self._chat or self._of_questions)
         try:
             if done:
                 learner.load(checkpoints.path(done))
@@ -174,16 +177,22 @@ class DisPPOTrainer:
 
     def _save(self, learner: Learner, folder: Path) -> None:
         if learner.adapters and learner.processes.is_main:
-            with weights.replacing_folder(folder / "adapter") as partial:
+            with atomic.replacing_folder(folder / "adapter") as partial:
                 learner.adapters[0].save_pretrained(partial, save_embedding_layers=False)
         for adapter in learner.adapters:
             weights.merged(adapter)
         self.critic = learner.critic
         if learner.processes.is_main:
             self.critic.save(folder / CRITIC)
-            with weights.replacing_folder(folder / "model") as partial:
+            with atomic.replacing_folder(folder / "model") as partial:
                 self.policy.save(partial)
         learner.processes.wait()
+
+
+class _QuestionTrainer(DisPPOTrainer):
+    """Its critic is asked plain questions, even if the model has no chat template."""
+
+    _of_questions = True
 
 
 def train(
@@ -204,9 +213,7 @@ def train(
     problems = read_problems(data, reward, instruction, show_schema)
     policy = Policy.of(model)
     rows = [problem.row(policy) for problem in problems]
-    trainer = DisPPOTrainer(policy, None, reward, rows, config)
-    trainer._chat = True  # also without a chat template, the critic is then asked plain questions
-    return trainer.train(out)
+    return _QuestionTrainer(policy, None, reward, rows, config).train(out)
 
 
 def _named(given: Any) -> Mapping[str, Reward]:

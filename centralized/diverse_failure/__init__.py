@@ -8,15 +8,12 @@ from centralized.diverse_failure.rewards import AntiVoteReward, DiverseFailureRe
 from centralized.diverse_failure.sampling import evaluate, solve
 from centralized.diverse_failure.training import train
 from centralized.diverse_failure.voting import anti_vote, majority_vote
-from centralized.training import Policy, Trained
 
 __all__ = [
     "AntiVoteReward",
     "DiverseFailureReward",
-    "Policy",
     "Refined",
     "Scores",
-    "Trained",
     "anti_vote",
     "evaluate",
     "extract_answer",

@@ -13,6 +13,7 @@ from centralized.arguments import require
 from centralized.diverse_failure.answers import gold_answer
 from centralized.diverse_failure.chances import subset_accuracy
 from centralized.diverse_failure.voting import counted_all, leaders, share_of_win
+from centralized.language.passing import pass_at_k
 from fedlab.config.schema import Count, NonNegative
 from fedlab.errors import InputError
 
@@ -37,13 +38,13 @@ def score_answers(
     k: int | None = None,
     *,
     anti_answers: Sequence[Sequence[Any]] | None = None,
-    beta: float = 0.5,
+    anti_weight: float = 0.5,
 ) -> Scores:
     """`samples` has the answers drawn for each question, and `answers` the right one.
 
     Votes are averaged over the subsets of k samples; by default k is the fewest that any has.
     """
-    require(NonNegative, beta=beta)
+    require(NonNegative, anti_weight=anti_weight)
     drawn, golds = [counted_all(own) for own in samples], [gold_answer(a) for a in answers]
     if not drawn or len(drawn) != len(golds) or not all(drawn):
         raise InputError("Each question needs some samples, and one right answer.")
@@ -55,7 +56,7 @@ def score_answers(
         against = [counted_all(own) for own in anti_answers]
         if list(map(len, against)) != list(map(len, drawn)):
             raise InputError("anti_answers needs an entry for each sample, or None in its place.")
-        wins = [anti_vote_accuracy(*case, k, beta) for case in zip(drawn, against, golds)]
+        wins = [anti_vote_accuracy(*case, k, anti_weight) for case in zip(drawn, against, golds)]
         anti = float(np.mean(wins))
     rows = [tallies(own, gold, k) for own, gold in zip(drawn, golds)]
     sums = {name: np.sum([row[name] for row in rows], 0).tolist() for name in rows[0]}
@@ -70,14 +71,14 @@ def tallies(answers: Answers, right: str, k: int) -> dict[str, tuple[float, floa
     return {
         "pass_at_1": (hits / n, 1),
         "majority": (subset_accuracy(answers, right, k), 1),
-        "pass_at_k": (1 - math.comb(n - hits, k) / math.comb(n, k), 1),
+        "pass_at_k": (pass_at_k(n, hits, k), 1),
         "collision": (sum(math.comb(c, 2) for c in wrong.values()), math.comb(wrong.total(), 2)),
         "unparsed": (answers.count(None) / n, 1),
     }
 
 
 def anti_vote_accuracy(
-    answers: Answers, against: Answers, right: str, k: int, beta: float
+    answers: Answers, against: Answers, right: str, k: int, anti_weight: float
 ) -> float:
     """The exact plain vote, plus the mean change that anti-votes make on some subsets of k."""
     subsets: Any = combinations(range(n := len(answers)), k)
@@ -87,6 +88,7 @@ def anti_vote_accuracy(
     for subset in subsets:
         own, others = [answers[i] for i in subset], [against[i] for i in subset]
         changes.append(
-            share_of_win(right, leaders(own, others, beta)) - share_of_win(right, leaders(own))
+            share_of_win(right, leaders(own, others, anti_weight))
+            - share_of_win(right, leaders(own))
         )
     return subset_accuracy(answers, right, k) + float(np.mean(changes))

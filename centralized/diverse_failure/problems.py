@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from centralized.diverse_failure.answers import ANTI_VOTE_REQUEST, gold_answer
+from centralized.language.chat import Prompt
+from centralized.language.golds import golds_in
+from centralized.language.rows import ANSWERS, QUESTIONS, Data, grid_of, instructed, questions_in
 from centralized.training import Policy
-from centralized.training.golds import golds_in
-from centralized.training.policy import Prompt
-from centralized.training.rows import QUESTIONS, Data, grid_of, instructed, questions_in
 from fedlab.data.records import first_column
 from fedlab.data.tables.grids import Grid
-
-ANSWERS = ("answer", "ground_truth", "gold", "target")
 
 
 class Problem(NamedTuple):

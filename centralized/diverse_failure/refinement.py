@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from centralized.arguments import require
 from centralized.diverse_failure.answers import Extract, counted, extract_answer, require_extract
-from centralized.training.policy import Prompt
-from centralized.training.rows import instructed
+from centralized.language.chat import Prompt
+from centralized.language.rows import instructed
 from fedlab.config.schema import Whole
 
 FEEDBACK = "That attempt may be wrong. Check it, and solve the problem again."

@@ -15,9 +15,9 @@ from centralized.diverse_failure.answers import (
 from centralized.diverse_failure.metrics import Scores, score_answers
 from centralized.diverse_failure.problems import Problem, instruction_for, read_problems, rows_of
 from centralized.diverse_failure.voting import anti_vote
+from centralized.language.chat import Prompt
+from centralized.language.rows import Data
 from centralized.training import Policy, Sample
-from centralized.training.policy import Prompt
-from centralized.training.rows import Data
 from fedlab.config.schema import Count, NonNegative
 from fedlab.errors import InputError
 
@@ -30,7 +30,7 @@ def solve(
     k: int = 9,
     *,
     anti_votes: bool = False,
-    beta: float = 0.5,
+    anti_weight: float = 0.5,
     extract: Extract = extract_answer,
     instruction: str = INSTRUCTION,
     max_tokens: int = 256,
@@ -39,12 +39,12 @@ def solve(
 ) -> str | None:
     """The answer that a vote of `k` samples gives, or None if none has an answer."""
     require(Count, k=k)
-    require(NonNegative, beta=beta)
+    require(NonNegative, anti_weight=anti_weight)
     require_extract(extract)
     policy = Policy.of(model)
     rows = rows_of(policy, [Problem(question, "")], instruction_for(instruction, anti_votes))
     (samples,) = policy.sample(rows, k, max_tokens=max_tokens, temperature=temperature, seed=seed)
-    return anti_vote(*ballots_of(samples, extract), beta * anti_votes)
+    return anti_vote(*ballots_of(samples, extract), anti_weight * anti_votes)
 
 
 def evaluate(
@@ -54,17 +54,18 @@ def evaluate(
     *,
     samples: int | None = None,
     anti_votes: bool = False,
-    beta: float = 0.5,
+    anti_weight: float = 0.5,
     extract: Extract = extract_answer,
     instruction: str = INSTRUCTION,
     max_tokens: int = 256,
     temperature: float = 1,
     batch_size: int = 32,
     seed: int = 0,
+    progress: bool = True,
 ) -> Scores:
     """More `samples` of each question than `k` make the figures less noisy."""
     require(Count, k=k, samples=(samples := k if samples is None else samples))
-    require(NonNegative, beta=beta)
+    require(NonNegative, anti_weight=anti_weight)
     require_extract(extract)
     if samples < k:
         raise InputError(f"samples should be at least k, {k}.")
@@ -76,11 +77,13 @@ def evaluate(
         temperature=temperature,
         batch_size=batch_size,
         seed=seed,
-        progress=True,
+        progress=progress,
     )
     answers, against = zip(*(ballots_of(own, extract) for own in drawn))
     golds = [problem.answer for problem in problems]
-    return score_answers(answers, golds, k, anti_answers=against if anti_votes else None, beta=beta)
+    return score_answers(
+        answers, golds, k, anti_answers=against if anti_votes else None, anti_weight=anti_weight
+    )
 
 
 def ballots_of(samples: Sequence[Sample], extract: Extract = extract_answer) -> Ballots:

@@ -6,9 +6,9 @@ from typing import Any
 from centralized.diverse_failure.answers import INSTRUCTION, Extract, extract_answer
 from centralized.diverse_failure.problems import instruction_for, read_problems, rows_of
 from centralized.diverse_failure.rewards import AntiVoteReward, DiverseFailureReward, Mode
+from centralized.language.rows import Data
 from centralized.training import Policy, Trained
 from centralized.training.completions import Reward
-from centralized.training.rows import Data
 from centralized.training.settings import GroupSettings
 from centralized.training.trainers import Folder, grpo
 from fedlab.errors import InputError

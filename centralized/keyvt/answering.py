@@ -54,7 +54,7 @@ def answer(
     translation_weight: float = 1,
     bin_width: float = 1,
     epsilon: float | None = None,
-    max_new_tokens: int = 32,
+    max_tokens: int = 32,
     seed: int = 0,
     progress: bool = True,
 ) -> Answer:
@@ -63,7 +63,7 @@ def answer(
     `scorer` is a function (images, question), a name for `ImageTextScorer`, or ready scores. By
     default the model itself is asked about each view.
     """
-    require(Count, views=views, max_new_tokens=max_new_tokens)
+    require(Count, views=views, max_tokens=max_tokens)
     require(Share, keep=keep)
     require(Positive, bin_width=bin_width)
     require(Positive | None, epsilon=epsilon)
@@ -83,5 +83,5 @@ def answer(
     sizes = [len(each) for each in model.features([images[n] for n in chosen], progress)]
     prompt = model.prompt([images[n] for n in chosen], question)
     kept = select_tokens(prompt.visual, budget_of(sum(sizes), keep), epsilon=epsilon, seed=seed)
-    text, logits, _ = model.generate(prompt.keeping(kept), max_new_tokens)
+    text, logits, _ = model.generate(prompt.keeping(kept), max_tokens)
     return Answer(text, chosen, masks_of(kept, sizes), relevance, logits)

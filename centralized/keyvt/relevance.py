@@ -7,14 +7,14 @@ import numpy as np
 import torch
 
 from centralized.arguments import require
-from centralized.keyvt.images import opened
 from centralized.keyvt.views import Array
 from centralized.keyvt.vision import VisionModel
-from centralized.language.loading import evaluating, model_from, name_of, require_fit
+from centralized.language.loading import evaluating
 from centralized.language.progress import shown
 from fedlab.config.schema import Count
+from fedlab.data.image_files import opened
 from fedlab.errors import InputError
-from fedlab.models.hub import from_hub
+from fedlab.models.loading import model_from, processor_of, require_room
 
 _ASKING = "Question: {}\nDoes this image show what the question asks about? Answer Yes or No."
 
@@ -49,7 +49,7 @@ class ImageTextScorer:
     ) -> None:
         require(Count, batch_size=batch_size)
         self.model = model_from("AutoModel", source, device, dtype)
-        self.processor = processor or from_hub("AutoProcessor", name_of(source))
+        self.processor = processor_of("AutoProcessor", source, processor)
         self.batch_size = batch_size
         try:
             self([np.zeros((32, 32, 3), np.uint8)], "a")
@@ -68,7 +68,7 @@ class ImageTextScorer:
         for start in range(0, len(images), self.batch_size):
             batch = [opened(each) for each in images[start : start + self.batch_size]]
             inputs = self.processor(text=[question], images=batch, return_tensors="pt", **options)
-            require_fit(self.model, inputs["input_ids"].shape[1], "For the scorer, the question")
+            require_room(self.model, inputs["input_ids"].shape[1], "For the scorer, the question")
             with evaluating(self.model):
                 output = self.model(**inputs.to(self.model.device, dtype=self.model.dtype))
             found.append(output.logits_per_image[:, 0].cpu())

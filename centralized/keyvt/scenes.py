@@ -13,7 +13,7 @@ import numpy as np
 
 from centralized.keyvt.views import Array, is_rigid
 from fedlab.data.files import is_visible, read_text, require_path
-from fedlab.data.image_folders import SUFFIXES
+from fedlab.data.image_files import SUFFIXES
 from fedlab.errors import InputError, listing
 
 Posed = list[tuple[Path, Array]]  # each image with [R t], from the world to its camera

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from centralized.arguments import require
 from centralized.keyvt.sinkhorn import sinkhorn
 from centralized.keyvt.views import Indices, as_array
+from fedlab import extras
 from fedlab.config.schema import Count, Positive, Seed, Whole
 from fedlab.errors import InputError
 
@@ -95,10 +96,7 @@ def select_tokens(
 
 def transport_cost(features: ArrayLike, kept: ArrayLike) -> float:
     """The least mean 1 - cos with which all tokens spread evenly over the kept ones."""
-    try:
-        import ot
-    except ImportError:
-        raise InputError("This needs POT. In the clone: pip install -e '.[language]'") from None
+    ot = extras.optional("ot")
     tokens, kept = unit_rows(features), np.asarray(kept)
     are_indices = kept.dtype.kind in "iu" and kept.ndim == 1 and len(kept)
     if not are_indices or kept.min() < 0 or kept.max() >= len(tokens):

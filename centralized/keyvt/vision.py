@@ -13,13 +13,14 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 from centralized.arguments import require
-from centralized.keyvt.images import opened
-from centralized.language.loading import endings_of, evaluating, model_from, name_of, require_fit
+from centralized.language.chat import template_options
+from centralized.language.loading import endings_of, evaluating
 from centralized.language.progress import shown
 from centralized.language.scoring import finite_logits
 from fedlab.config.schema import Count
+from fedlab.data.image_files import opened
 from fedlab.errors import InputError, describe
-from fedlab.models.hub import from_hub
+from fedlab.models.loading import model_from, name_of, processor_of, require_room
 
 _CACHE_BYTES, _READS_MORE = 2**31, "it reads more of a view than its tokens"
 _SIDE_INPUTS = ("deepstack_visual_embeds", "cross_attention_states", "per_layer_inputs")
@@ -65,9 +66,7 @@ class VisionModel:
         require(Count, batch_size=batch_size)
         self.model = model_from("AutoModelForImageTextToText", source, device, dtype)
         self.name = name_of(source)
-        if processor is None and not self.name:
-            raise InputError("This model names no processor. Pass VisionModel(model, processor).")
-        self.processor = from_hub("AutoProcessor", self.name) if processor is None else processor
+        self.processor = processor_of("AutoProcessor", source, processor)
         self.batch_size, self._seen = batch_size, dict[bytes, Tensor]()
         self._probe()
 
@@ -79,7 +78,10 @@ class VisionModel:
         """What the model itself takes. A view is one tile, where it could be cut into several."""
         content = [*[{"type": "image"}] * len(images), {"type": "text", "text": question}]
         text = self.processor.apply_chat_template(
-            [{"role": "user", "content": content}], tokenize=False, add_generation_prompt=True
+            [{"role": "user", "content": content}],
+            tokenize=False,
+            add_generation_prompt=True,
+            **template_options(self.processor),
         )
         tokenizer, splits = self.processor.tokenizer, "do_image_splitting"
         options = {splits: False} if hasattr(self.processor.image_processor, splits) else {}
@@ -138,26 +140,30 @@ class VisionModel:
         """[prompts, vocabulary]. Those of one length go in one batch."""
         found: dict[int, Tensor] = {}
         for length in {len(prompt.embeddings) for prompt in prompts}:
-            require_fit(self.model, length, "The prompt")
+            require_room(self.model, length, "The prompt")
             rows = {n: p for n, p in enumerate(prompts) if len(p.embeddings) == length}
             axes = [p.positions for p in rows.values() if p.positions is not None]
             embeddings = torch.stack([prompt.embeddings for prompt in rows.values()])
             found |= zip(rows, self._forward(embeddings, torch.cat(axes, 1) if axes else None))
         return torch.stack([found[n] for n in range(len(prompts))])
 
-    def generate(self, prompt: Prompt, most: int) -> tuple[str, Tensor, float]:
+    def generate(self, prompt: Prompt, max_tokens: int) -> tuple[str, Tensor, float]:
         """The greedy answer, the logits of its first token, and the seconds until those."""
         from transformers import DynamicCache
 
-        require_fit(self.model, len(prompt.embeddings) + most, "The prompt with its answer")
-        cache, positions, tokens = DynamicCache(), prompt.positions, list[int]()
+        require_room(self.model, len(prompt.embeddings) + max_tokens, "The prompt with its answer")
+        cache, positions, tokens = (
+            DynamicCache(config=self.model.config),
+            prompt.positions,
+            list[int](),
+        )
         start = time.perf_counter()
         first = logits = self._forward(prompt.embeddings[None], positions, cache)[0]
         seconds = time.perf_counter() - start
-        endings = endings_of(self.model, self.processor.tokenizer)
+        endings = endings_of(self.model, self.processor)
         while (token := int(logits.argmax())) not in endings:
             tokens.append(token)
-            if len(tokens) == most:
+            if len(tokens) == max_tokens:
                 break
             if positions is not None:
                 positions = positions[..., -1:] + 1

@@ -1,10 +1,30 @@
 """How a model expects a question, and where its answer begins."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+Messages = list[dict[str, Any]]
+Prompt = str | Messages
+Row = Mapping[str, Any]  # a prompt, perhaps an image, and the columns that rewards read
 _MARK = "XYZ"
+
+
+def template_options(processor: Any) -> dict[str, Any]:
+    """Thinking is off. A processor would take a name that its template lacks for its own."""
+    return {"enable_thinking": False} if "enable_thinking" in str(processor.chat_template) else {}
+
+
+def end_of_turn(processor: Any) -> int | None:
+    """The special token with which the chat template closes an answer, if any."""
+    if not getattr(processor, "chat_template", None):
+        return None
+    tokenizer = getattr(processor, "tokenizer", processor)
+    content = _MARK if tokenizer is processor else [{"type": "text", "text": _MARK}]
+    messages = [{"role": role, "content": content} for role in ("user", "assistant")]
+    closing = processor.apply_chat_template(messages, tokenize=False).rpartition(_MARK)[2]
+    tokens = tokenizer.encode(closing.rstrip(), add_special_tokens=False)
+    return tokens[-1] if tokens and tokens[-1] in tokenizer.get_added_vocab().values() else None
 
 
 class ChatFormat:

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from centralized.arguments import require
-from centralized.language.loading import LanguageModel, Tokens, require_fit
+from centralized.language.loading import LanguageModel, Tokens
 from centralized.language.prefixes import PrefixCache
 from fedlab.config.schema import NonNegative, Seed, Share
+from fedlab.models.loading import require_room
 
 
 @dataclass
@@ -36,7 +37,7 @@ class Generator:
     ) -> list[Continuation]:
         """`count` of them in one batch. Each ends by itself, by `stops`, or at `most` tokens."""
         model, found = self._model, [Continuation() for _ in range(count)]
-        require_fit(model.model, len(prefix) + most, "The text with its next step")
+        require_room(model.model, len(prefix) + most, "The text with its next step")
         cache = self._cache.branch(prefix[:-1], count) if self._cache.works else None
         active = found
         while active:

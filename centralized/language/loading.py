@@ -1,8 +1,6 @@
 """A causal language model and its tokenizer, from a name, a folder or the objects themselves."""
 
 import inspect
-import math
-import os
 import warnings
 import zlib
 from collections.abc import Iterator, Sequence
@@ -13,51 +11,25 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from centralized.language.chat import ChatFormat
-from fedlab.errors import InputError, listing
-from fedlab.models.hub import from_hub
-from fedlab.setup import check_device
+from centralized.language.chat import ChatFormat, end_of_turn
+from fedlab.errors import InputError
+from fedlab.models.loading import model_from, name_of, processor_of
 
 Tokens = list[int]
-_DTYPES = {name: getattr(torch, name) for name in ("float64", "float32", "bfloat16", "float16")}
 
 
-def load_weights(loader: str, source: Any, device: Any = "auto", dtype: Any = "auto") -> Any:
-    """By default on a GPU in the checkpoint's own type, or else on the CPU in float32."""
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    if str(device).startswith("cuda"):
-        check_device(str(device))
-    if dtype not in ("auto", *_DTYPES, *_DTYPES.values()):
-        raise InputError(f"dtype should be one of {listing(['auto', *_DTYPES])}, not {dtype!r}.")
-    if dtype == "auto" and str(device) == "cpu":
-        dtype = "float32"
-    options = {"use_safetensors": True, "output_loading_info": True}
-    model, found = from_hub(loader, os.fspath(source), dtype=_DTYPES.get(dtype, dtype), **options)
-    if missing := sorted(found["missing_keys"]):
-        kind, names = type(model).__name__, listing(missing, 3)
-        raise InputError(f"{source} is not a whole {kind}: {names} would be random.")
-    return model.to(device)
-
-
-def model_from(loader: str, source: Any, device: Any, dtype: Any) -> Any:
-    """Of a name or a folder. A loaded model stays where and as it is."""
-    if isinstance(source, str | os.PathLike):
-        return load_weights(loader, source, device, dtype)
-    if not isinstance(source, nn.Module) or not hasattr(source, "name_or_path"):
-        raise InputError(f"A {type(source).__name__} is no Hugging Face model, nor a name of one.")
-    if (device, dtype) != ("auto", "auto"):
-        raise InputError("device and dtype are for loading. Move a loaded model yourself.")
-    return source
-
-
-def name_of(source: Any) -> str:
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else source.name_or_path
-
-
-def endings_of(model: Any, tokenizer: Any) -> set[int]:
-    own = model.generation_config.eos_token_id
-    return {*(own if isinstance(own, list) else [own]), tokenizer.eos_token_id} - {None}
+def endings_of(model: Any, processor: Any) -> set[int]:
+    """With the chat template's, which a checkpoint may not list, and which TRL would add."""
+    own, tokenizer = (
+        model.generation_config.eos_token_id,
+        getattr(processor, "tokenizer", processor),
+    )
+    listed = own if isinstance(own, list) else [own]
+    return {
+        each
+        for each in (*listed, tokenizer.eos_token_id, end_of_turn(processor))
+        if each is not None
+    }
 
 
 @contextmanager
@@ -74,16 +46,12 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = True
 
 
-def tolerance(dtype: torch.dtype) -> float:
-    """How far two orders of the same arithmetic may move logits, as a share of their spread."""
-    return max(1e-3, 20 * torch.finfo(dtype).eps)
-
-
 def agree(first: Tensor, second: Tensor, dtype: torch.dtype) -> bool:
     """Whether two sets of logits differ by rounding alone."""
     first, second = first.float(), second.float()
     rounding = 2 * torch.finfo(dtype).eps * first.abs().max()  # logits may share a large offset
-    return bool((first - second).std() <= tolerance(dtype) * first.std() + rounding)
+    share = max(1e-3, 20 * torch.finfo(dtype).eps)  # of their spread
+    return bool((first - second).std() <= share * first.std() + rounding)
 
 
 def fingerprint(model: nn.Module) -> str:
@@ -95,18 +63,6 @@ def fingerprint(model: nn.Module) -> str:
     return f"{checksum:08x}"
 
 
-def context_of(model: Any) -> float:
-    """The most tokens that a model reads."""
-    config = model.config.get_text_config()
-    names = ("max_position_embeddings", "max_seq_len")
-    return next(filter(None, (getattr(config, name, None) for name in names)), math.inf)
-
-
-def require_fit(model: Any, length: int, what: str) -> None:
-    if length > (most := context_of(model)):
-        raise InputError(f"{what} has {length:,} tokens, and the model reads at most {most:,}.")
-
-
 class LanguageModel:
     """`source` is a name, a folder, or a loaded model, which stays where and as it is."""
 
@@ -115,9 +71,7 @@ class LanguageModel:
     ) -> None:
         self.model = model_from("AutoModelForCausalLM", source, device, dtype)
         self.name: str = name_of(source)
-        if tokenizer is None and not self.name:
-            raise InputError("This model names no tokenizer. Pass LanguageModel(model, tokenizer).")
-        self.tokenizer = from_hub("AutoTokenizer", self.name) if tokenizer is None else tokenizer
+        self.tokenizer = processor_of("AutoTokenizer", source, tokenizer)
         if not self.plain("a b"):
             raise InputError(f"{self.name} has no tokenizer's files.")
         self.format = ChatFormat(self.tokenizer)

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from centralized.arguments import require
-from centralized.language.loading import LanguageModel, Tokens, require_fit
+from centralized.language.loading import LanguageModel, Tokens
 from centralized.language.prefixes import PrefixCache, shared_length
 from centralized.language.progress import shown
 from fedlab.config.schema import Count
 from fedlab.errors import InputError, RunError
+from fedlab.models.loading import require_room
 
 _WORTH_SHARING = 16  # tokens
 
@@ -45,7 +46,7 @@ def answer_log_probs(
         if len({tuple(after) for _, after in pairs}) < len(own):
             raise InputError(f"The model's tokens do not tell the answers {list(own)} apart.")
         for a, (before, after) in enumerate(pairs):
-            require_fit(model.model, len(before + after), f"Prompt {p + 1} with its answer")
+            require_room(model.model, len(before + after), f"Prompt {p + 1} with its answer")
             asked.setdefault(tuple(before + after[:-1]), []).append((p, a, after))
     needed = {row: max(len(after) for *_, after in own) for row, own in asked.items()}
     found, cache = np.zeros((len(prompts), max(map(len, answers), default=0))), PrefixCache(model)

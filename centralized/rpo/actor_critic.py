@@ -18,10 +18,10 @@ from centralized.rpo.rollouts import Window, episode_returns, roll
 from centralized.rpo.trial import first_observations
 from fedlab import saving
 from fedlab.config.schema import Count, Device, Positive, Section, Seed, Share
+from fedlab.devices import check_device
 from fedlab.errors import InputError, RunError
 from fedlab.models import global_rng
 from fedlab.randomness import Stream
-from fedlab.setup import check_device
 
 _KIND = "policy"
 
@@ -33,7 +33,7 @@ class Settings(Section):
     critic_learning_rate: Positive = 5e-3
     critic_epochs: Count = 16
     gamma: Share = 0.97
-    td_lambda: Share = 0.95
+    lam: Share = 0.95
     max_grad_norm: Positive = 0.5
     reward_scale: Positive | None = None  # by default, the first window's rewards get the size 1
     hidden: tuple[Count, ...] = (64, 64)

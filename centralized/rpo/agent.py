@@ -3,13 +3,12 @@
 from typing import Any
 
 import torch
-from pydantic import ValidationError
 
+from centralized.arguments import checked
 from centralized.rpo.actor_critic import ActorCritic, Settings
 from centralized.rpo.environments import Environment
 from centralized.rpo.surrogate import action_gradients, divergence, rpo_loss
 from fedlab.config.schema import Count, NonNegative
-from fedlab.errors import InputError, suggest
 
 _OF_THE_LOSS = {"clip_low", "clip_high", "kl_coef", "ent_coef", "importance"}
 
@@ -30,7 +29,7 @@ class RPO(ActorCritic):
     n_epochs=5 : updates from each window. At 1 nothing is reused, as in short-horizon actor-critic.
     clip_low=0.8, clip_high=1.0, kl_coef=0.25, ent_coef=0, importance=True : see `rpo_loss`.
     learning_rate=2e-3, critic_learning_rate=5e-3, critic_epochs=16, max_grad_norm=0.5
-    gamma=0.97, td_lambda=0.95, hidden=(64, 64)
+    gamma=0.97, lam=0.95, hidden=(64, 64)
     reward_scale=None : by default the first window's rewards get a root mean square of 1.
 
     `history` has each window's `steps`, `reward`, `kl` (old to new policy) and `critic_loss`.
@@ -41,16 +40,7 @@ class RPO(ActorCritic):
     def __init__(
         self, env: Environment, *, seed: int = 0, device: str = "cpu", **settings: Any
     ) -> None:
-        try:
-            checked = RPOSettings(**settings)
-        except ValidationError as error:
-            name, reason = str(error.errors()[0]["loc"][0]), error.errors()[0]["msg"]
-            if name not in RPOSettings.model_fields:
-                raise InputError(
-                    f"RPO has no {name}.{suggest(name, RPOSettings.model_fields)}"
-                ) from None
-            raise InputError(f"Bad value for {name}: {settings[name]!r} ({reason}).") from None
-        super().__init__(env, checked, seed, device)
+        super().__init__(env, checked(RPOSettings, settings), seed, device)
 
     def _iterate(self) -> dict[str, float]:
         settings, window = self.settings, self._roll()
@@ -66,7 +56,7 @@ class RPO(ActorCritic):
             self._descend(
                 self.actor, rpo_loss(self.actor(observations), old, draws, gradients, **options)
             )
-        returns = window.lambda_returns(values, settings.gamma, settings.td_lambda)
+        returns = window.lambda_returns(values, settings.gamma, settings.lam)
         critic_loss = self._fit_critic(observations, returns)
         with torch.no_grad():
             moved = float(divergence(old, self.actor(observations)))

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from centralized.arguments import require
 from centralized.language import LanguageModel
-from centralized.language.loading import Tokens, require_fit
+from centralized.language.loading import Tokens
 from centralized.language.progress import shown
 from centralized.language.scoring import answer_log_probs
 from centralized.slash.attention import patched, shape_of, sharpen
@@ -20,6 +20,7 @@ from centralized.slash.plan import Plan, Strength
 from centralized.slash.sawtooth import activity, sawtooth_score, upper_class
 from fedlab.config.schema import Count
 from fedlab.errors import InputError
+from fedlab.models.loading import require_room
 
 Granularity = Literal["layer", "head"]
 GAMMAS = tuple(n / 10 for n in range(1, 11))
@@ -67,7 +68,7 @@ def read_graphs(model: LanguageModel, prompts: Sequence[str]) -> list[tuple[Toke
         raise InputError("Calibration takes a list of prompts.")
     graphs = [token_spans(model, prompt) for prompt in prompts]
     for number, (tokens, spans) in enumerate(graphs, 1):
-        require_fit(model.model, len(tokens), f"Prompt {number}")
+        require_room(model.model, len(tokens), f"Prompt {number}")
         if len(spans) < 2:
             raise InputError(
                 f"Prompt {number} has no list of edges from two nodes, such as (0, 1) (1, 2)."

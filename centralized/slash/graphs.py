@@ -7,6 +7,7 @@ from typing import Any
 
 from centralized.language import LanguageModel
 from centralized.language.loading import Tokens
+from fedlab import extras
 from fedlab.errors import InputError
 
 Span = tuple[int, int]  # its first position, and the one after its last
@@ -32,12 +33,9 @@ def serialize(edges: Iterable[Any], directed: bool = False) -> str:
 
 def serialize_molecule(smiles: str) -> str:
     """Its heavy atoms as [index, atomic number], and its bonds as edges, without their order."""
-    try:
-        from rdkit import Chem, rdBase
-    except ImportError:
-        raise InputError(
-            "Molecules need RDKit. In the clone: pip install -e '.[molecules]'"
-        ) from None
+    extras.require("rdkit")
+    from rdkit import Chem, rdBase
+
     with rdBase.BlockLogs():
         molecule = Chem.MolFromSmiles(str(smiles).strip())
     if molecule is None or not molecule.GetNumBonds():

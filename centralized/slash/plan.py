@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from centralized.arguments import require
-from fedlab import saving
+from fedlab import saving, stored_json
 from fedlab.config.schema import Whole
 from fedlab.errors import InputError
 
@@ -32,11 +32,11 @@ class Plan:
             raise InputError("The plan names no head.")
 
     def save(self, path: saving.File) -> None:
-        saving.save_json(path, _KIND, asdict(self) | {"gamma": float(self.gamma)})
+        stored_json.write(path, asdict(self) | {"gamma": float(self.gamma)}, _KIND)
 
     @classmethod
     def load(cls, path: saving.File) -> "Plan":
         def build(heads: dict[str, list[int]], **others: Any) -> Plan:
             return cls({int(layer): own for layer, own in heads.items()}, **others)
 
-        return saving.load_json(path, _KIND, build)
+        return stored_json.read(path, build, _KIND)

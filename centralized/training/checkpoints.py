@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from fedlab import saving
+from fedlab import stored_json
 from fedlab.errors import InputError, listing
 
 _SEAL, _KIND = "fedlab.json", "checkpoint of a trainer"
@@ -35,7 +35,7 @@ class Checkpoints:
             self._require_unused()
             return 0, []
         step = sealed[-1]
-        seal: dict[str, Any] = saving.load_json(self.path(step) / _SEAL, _KIND, dict)
+        seal: dict[str, Any] = stored_json.read(self.path(step) / _SEAL, dict, _KIND)
         keys = {**seal["origin"], **self._origin}
         if differing := [key for key in keys if seal["origin"].get(key) != self._origin.get(key)]:
             raise InputError(
@@ -60,7 +60,7 @@ class Checkpoints:
             if file.name != _SEAL
         }
         content = {"origin": self._origin, "sizes": sizes, "history": history}
-        saving.save_json(self.path(step) / _SEAL, _KIND, content)
+        stored_json.write(self.path(step) / _SEAL, content, _KIND)
         for other in set(self._steps()) - {step}:
             (self.path(other) / _SEAL).unlink(missing_ok=True)
             shutil.rmtree(self.path(other))

@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,25 +12,14 @@ from typing import Any
 import torch
 
 from centralized.arguments import require
-from centralized.language.chat import ChatFormat
-from centralized.language.loading import (
-    LanguageModel,
-    Tokens,
-    endings_of,
-    evaluating,
-    model_from,
-    name_of,
-    require_fit,
-)
+from centralized.language.chat import ChatFormat, Messages, Prompt, Row, template_options
+from centralized.language.loading import LanguageModel, Tokens, endings_of, evaluating
 from centralized.language.progress import shown
 from fedlab.config.schema import Count, NonNegative, Seed
 from fedlab.errors import InputError, RunError
 from fedlab.models import global_rng
-from fedlab.models.hub import bars_on_a_terminal_only, from_hub, import_transformers
-
-Messages = list[dict[str, Any]]
-Prompt = str | Messages
-Row = Mapping[str, Any]  # a prompt, perhaps an image, and the columns that rewards read
+from fedlab.models.hub import bars_on_a_terminal_only, import_transformers
+from fedlab.models.loading import model_from, processor_of, require_room
 
 
 @dataclass(frozen=True)
@@ -59,9 +48,7 @@ class Policy:
             device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"  # each process has its own
         if vision:
             self.model = model_from("AutoModelForImageTextToText", source, device, dtype)
-            if processor is None and not name_of(source):
-                raise InputError("This model names no processor. Pass Policy(model, processor).")
-            self.processor = processor or from_hub("AutoProcessor", name_of(source))
+            self.processor = processor_of("AutoProcessor", source, processor)
         else:
             checked = LanguageModel(source, processor, device=device, dtype=dtype)
             self.model, self.processor = checked.model, checked.tokenizer
@@ -79,13 +66,11 @@ class Policy:
 
     @property
     def endings(self) -> set[int]:
-        return endings_of(self.model, self.tokenizer)
+        return endings_of(self.model, self.processor)
 
     @property
     def template_options(self) -> dict[str, Any]:
-        """Thinking is off. A processor would take a name that its template lacks for its own."""
-        can_think = "enable_thinking" in str(self.processor.chat_template)
-        return {"enable_thinking": False} if can_think else {}
+        return template_options(self.processor)
 
     def prompt(self, question: Prompt) -> Prompt:
         """As TRL takes it: messages, or without a chat template lines of Q: and A:."""
@@ -135,12 +120,12 @@ class Policy:
             lengths = self.encode(rows[start : start + 256])["attention_mask"].sum(1)
             which = "A prompt" if self.vision else f"Prompt {start + int(lengths.argmax()) + 1}"
             what = f"{which} with an answer of {max_tokens:,} tokens"
-            require_fit(self.model, int(lengths.max()) + max_tokens, what)
+            require_room(self.model, int(lengths.max()) + max_tokens, what)
 
     def sample(
         self,
         rows: Sequence[Row],
-        count: int = 1,
+        samples: int = 1,
         *,
         max_tokens: int = 256,
         temperature: float = 1,
@@ -148,21 +133,22 @@ class Policy:
         batch_size: int = 64,
         progress: bool = False,
     ) -> list[list[Sample]]:
-        """`count` for each row, from the whole distribution. At temperature 0 they are greedy."""
-        require(Count, count=count, max_tokens=max_tokens, batch_size=batch_size)
+        """`samples` for each row, from the whole distribution. At temperature 0 they are greedy."""
+        require(Count, samples=samples, max_tokens=max_tokens, batch_size=batch_size)
         require(NonNegative, temperature=temperature)
         require(Seed, seed=seed)
         if rows:
             self.require_room(rows, max_tokens)
-        repeated = [row for row in rows for _ in range(count)]
-        found: list[Sample] = []
+        repeated = [row for row in rows for _ in range(samples)]
+        found, endings = list[Sample](), self.endings
         with global_rng.seeded(seed), evaluating(self.model), masks_trusted():
             for start in shown(range(0, len(repeated), batch_size), "Sampling", progress):
                 inputs = self.encode(repeated[start : start + batch_size])
                 with self._sampling(max_tokens, temperature):
                     whole = self.model.generate(**inputs)
-                found += map(self._sample, whole[:, inputs["input_ids"].shape[1] :].tolist())
-        return [found[start : start + count] for start in range(0, len(found), count)]
+                new = whole[:, inputs["input_ids"].shape[1] :].tolist()
+                found += [self._sample(tokens, endings) for tokens in new]
+        return [found[start : start + samples] for start in range(0, len(found), samples)]
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """As a folder that transformers, vLLM and `Policy` load."""
@@ -170,8 +156,7 @@ class Policy:
             self.model.save_pretrained(Path(folder).expanduser())
         self.processor.save_pretrained(Path(folder).expanduser())
 
-    def _sample(self, tokens: Tokens) -> Sample:
-        endings = self.endings
+    def _sample(self, tokens: Tokens, endings: set[int]) -> Sample:
         end = next((place for place, token in enumerate(tokens) if token in endings), math.inf)
         tokens = tokens[: int(min(end + 1, len(tokens)))]
         text = self.tokenizer.decode(tokens, skip_special_tokens=True)

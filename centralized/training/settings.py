@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import ValidationError
-
+from centralized.arguments import checked
 from centralized.training.policy import Policy
 from fedlab.config.schema import Count, NonNegative, Positive, Section, Seed, Whole
-from fedlab.errors import InputError, listing, suggest
 
 
 class Settings(Section):
@@ -23,19 +21,7 @@ class Settings(Section):
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
-        if unknown := sorted(set(given) - set(cls.model_fields)):
-            known = listing(cls.model_fields, 30)
-            hint = suggest(unknown[0], cls.model_fields)
-            raise InputError(f"There is no setting {unknown[0]}.{hint} These are: {known}.")
-        try:
-            return cls(**given)
-        except ValidationError as error:
-            first = error.errors()[0]
-            reason = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
-            if not first["loc"]:
-                raise InputError(reason) from None
-            name, value = first["loc"][0], first["input"]
-            raise InputError(f"Bad value for {name}: {value!r} ({reason}).") from None
+        return checked(cls, given)
 
 
 class GroupSettings(Settings):

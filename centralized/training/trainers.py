@@ -6,25 +6,17 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from centralized.language.chat import Row
+from centralized.training.changed import Changed
 from centralized.training.checkpoints import described
 from centralized.training.completions import Reward
-from centralized.training.policy import Policy, Row
-from centralized.training.rows import Changed
+from centralized.training.policy import Policy
 from centralized.training.settings import GroupSettings, Settings, Trained
+from fedlab import extras
 from fedlab.errors import InputError
 
 Folder = str | os.PathLike[str]
 INPUTS = ("prompt", "image")
-
-
-def require_extra(*modules: str) -> None:
-    for name in modules:
-        try:
-            import_module(name)
-        except ModuleNotFoundError:
-            raise InputError(
-                f"Training needs {name}. In the clone: pip install -e '.[post-training]'"
-            ) from None
 
 
 def require_vllm(setting: str) -> None:
@@ -111,5 +103,5 @@ def _from_examples(
 
 
 def _bridge() -> Any:
-    require_extra("trl", "peft")
+    extras.require("trl", "peft")
     return import_module("centralized.training.trl_job")

@@ -15,12 +15,14 @@ import torch
 import transformers
 import trl
 
+from centralized.language.chat import Row
 from centralized.language.loading import fingerprint
 from centralized.training import trl_private, weights
 from centralized.training.checkpoints import Checkpoints, described, digest
-from centralized.training.policy import Policy, Row, masks_trusted, without_message
+from centralized.training.policy import Policy, masks_trusted, without_message
 from centralized.training.settings import Settings, Trained
 from centralized.training.trainers import require_vllm
+from fedlab import atomic
 from fedlab.errors import InputError, RunError, describe, suggest
 from fedlab.models import global_rng
 from fedlab.models.hub import bars_on_a_terminal_only
@@ -41,6 +43,8 @@ _SETTINGS = {
     "save_strategy": "save_every",
     "save_total_limit": "save_every",
     "shuffle_dataset": None,
+    "use_adaptive_entropy": None,  # no checkpoint holds the state of these two
+    "sync_ref_model": None,
     "logging_steps": None,
     "logging_strategy": None,
 }
@@ -87,7 +91,12 @@ class Job:
                 checkpoints.folder.mkdir(parents=True, exist_ok=True)
                 file = stack.enter_context(History(checkpoints.folder, history))
             trainer.add_callback(_Steps(settings, history, file, checkpoints.folder.name))
-            trainer.train(resume_from_checkpoint=str(checkpoints.path(done)) if done else None)
+            try:
+                trainer.train(resume_from_checkpoint=str(checkpoints.path(done)) if done else None)
+            except ValueError as error:
+                if "Unknown loss type" not in str(error):  # which TRL finds only in the first step
+                    raise
+                raise InputError(f"TRL refuses these settings: {error}") from None
             restoring.close()
             self._save(trainer, checkpoints)
         return Trained(policy, history, checkpoints.folder / "model")
@@ -156,11 +165,11 @@ class Job:
             return
         if self.settings.lora:
             if accelerator.is_main_process:
-                with weights.replacing_folder(checkpoints.folder / "adapter") as folder:
+                with atomic.replacing_folder(checkpoints.folder / "adapter") as folder:
                     policy.model.save_pretrained(folder, save_embedding_layers=False)
             policy.model = weights.merged(policy.model)
         if accelerator.is_main_process:
-            with weights.replacing_folder(checkpoints.folder / "model") as folder:
+            with atomic.replacing_folder(checkpoints.folder / "model") as folder:
                 policy.save(folder)
         accelerator.wait_for_everyone()
 
@@ -218,11 +227,17 @@ def _dataset(rows: Sequence[Row]) -> Any:
 
 @contextmanager
 def _keeping_settings(model: Any) -> Iterator[None]:
-    """The trainer turns the key-value cache off in the config, which would then be saved."""
+    """The trainer turns the key-value cache off in the config, which would then be saved. And it
+    would sample with the checkpoint's own min-p and the like, while its loss assumes none.
+    """
     cache, recomputes = vars(model.config).get("use_cache"), model.is_activation_checkpointing
+    own, names = model.generation_config, ("bos_token_id", "eos_token_id", "pad_token_id")
+    model.generation_config = transformers.GenerationConfig(**{n: getattr(own, n) for n in names})
     try:
         yield
     finally:
+        own.eos_token_id = model.generation_config.eos_token_id  # with the template's end of turn
+        model.generation_config = own
         vars(model.config).pop("use_cache", None)
         if cache is not None:
             model.config.use_cache = cache

@@ -1,9 +1,7 @@
 """Prepares a model's weights for training, and saves them afterwards."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -43,16 +41,6 @@ def merged(adapted: Any) -> Any:
     model = adapted.merge_and_unload().requires_grad_()
     vars(model).pop("peft_config", None)
     return model
-
-
-@contextmanager
-def replacing_folder(target: Path) -> Iterator[Path]:
-    """Yields a folder to fill, so that `target` is never seen half written."""
-    partial = target.with_name(f".{target.name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    yield partial
-    shutil.rmtree(target, ignore_errors=True)
-    partial.rename(target)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """TruthRL: GRPO with a reward that puts an abstention between a right and a wrong answer."""
 
-from centralized.training import Policy, Trained
 from centralized.truthrl.answering import evaluate, probe_knowledge
 from centralized.truthrl.judges import AliasJudge, LLMJudge
 from centralized.truthrl.metrics import Scores, truthfulness
@@ -10,10 +9,8 @@ from centralized.truthrl.training import train
 __all__ = [
     "AliasJudge",
     "LLMJudge",
-    "Policy",
     "Scores",
     "TernaryReward",
-    "Trained",
     "evaluate",
     "probe_knowledge",
     "train",

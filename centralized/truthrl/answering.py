@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from centralized.arguments import require
+from centralized.language.chat import Row
+from centralized.language.rows import Data
 from centralized.training import Policy
-from centralized.training.policy import Row
-from centralized.training.rows import Data
 from centralized.truthrl.judges import Judge, Label, judge_or_default, label_of
 from centralized.truthrl.metrics import Scores, truthfulness
 from centralized.truthrl.questions import INSTRUCTION, read_questions, rows_of
@@ -34,13 +34,16 @@ def evaluate(
     max_tokens: int = MAX_TOKENS,
     batch_size: int = 32,
     seed: int = 0,
+    progress: bool = True,
 ) -> Scores:
     """Of `samples` replies to each question. Give it questions that were not trained on."""
     truthfulness(["correct"], weights)  # checks them
     questions, policy = read_questions(data), Policy.of(model)
     rows = rows_of(policy, questions, instruction)
     options = {"max_tokens": max_tokens, "batch_size": batch_size, "seed": seed}
-    found = replies(policy, rows, judge, samples, temperature=temperature, progress=True, **options)
+    found = replies(
+        policy, rows, judge, samples, temperature=temperature, progress=progress, **options
+    )
     return truthfulness((label for own in found for _, label, _ in own), weights)
 
 
@@ -55,6 +58,7 @@ def probe_knowledge(
     max_tokens: int = MAX_TOKENS,
     batch_size: int = 32,
     seed: int = 0,
+    progress: bool = True,
 ) -> NDArray[np.bool_]:
     """For each question, whether at least `least` of `n` samples are right.
 
@@ -70,7 +74,9 @@ def probe_knowledge(
         count = min(max(drawn, _FIRST_SAMPLES), n - drawn)
         own_seed = Stream.of(seed).child(drawn).seed()
         options = {"max_tokens": max_tokens, "batch_size": batch_size, "seed": own_seed}
-        found = replies(policy, [rows[i] for i in still], judge, count, progress=True, **options)
+        found = replies(
+            policy, [rows[i] for i in still], judge, count, progress=progress, **options
+        )
         right[still] += [sum(label == "correct" for _, label, _ in own) for own in found]
         drawn += count
     return right >= least

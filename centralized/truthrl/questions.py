@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from centralized.training import Policy
-from centralized.training.completions import text_of
-from centralized.training.policy import Prompt
-from centralized.training.rows import (
+from centralized.language.chat import Prompt
+from centralized.language.rows import (
     QUESTIONS,
     Data,
     grid_of,
@@ -16,6 +14,8 @@ from centralized.training.rows import (
     lists_in,
     questions_in,
 )
+from centralized.training import Policy
+from centralized.training.completions import text_of
 from centralized.truthrl.judges import ABSTENTION
 from fedlab.data.records import text_of_cell, truths_in
 from fedlab.data.tables.grids import Grid

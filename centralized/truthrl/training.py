@@ -4,9 +4,9 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from centralized.language.chat import Row
+from centralized.language.rows import Data
 from centralized.training import Policy, Trained
-from centralized.training.policy import Row
-from centralized.training.rows import Data
 from centralized.training.settings import GroupSettings
 from centralized.training.trainers import Folder, grpo
 from centralized.truthrl.answering import MAX_TOKENS

@@ -136,7 +136,7 @@ def _print_table(runs: dict[str, list[Run]], least: float) -> None:
 def main() -> None:
     names, repeats = read_arguments(__doc__, [name for name in WORKLOADS if name[0] == "W"])
     if missing := [name for name in ("ray", "pfl") if find_spec(name) is None]:
-        sys.exit(f"The peers need {missing[0]}. In the clone: pip install -e '.[benchmarks]'")
+        sys.exit(f"The peers need {missing[0]}. See docs/performance.md.")
     for name in names:
         with tempfile.TemporaryDirectory() as scratch:
             go_offline(Path(scratch))

@@ -13,7 +13,6 @@ import torch
 from centralized.diverse_failure import (
     AntiVoteReward,
     DiverseFailureReward,
-    Policy,
     evaluate,
     extract_answer,
     refine,
@@ -22,6 +21,7 @@ from centralized.diverse_failure import (
 )
 from centralized.diverse_failure.problems import rows_of
 from centralized.diverse_failure.voting import leaders
+from centralized.training import Policy
 from centralized.training.settings import GroupSettings
 from centralized.training.trainers import grpo
 from experiments.recipes.diverse_failure.planted import ANSWERS, REQUEST, PlantedMisconception

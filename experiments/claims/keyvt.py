@@ -8,7 +8,6 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.transform import Rotation
 
 from centralized.keyvt import VisionModel, answer, select_tokens, select_views, transport_cost
-from centralized.keyvt.images import opened
 from centralized.keyvt.sinkhorn import sinkhorn
 from centralized.keyvt.tokens import unit_rows, virtual_plan
 from centralized.keyvt.views import distances
@@ -16,6 +15,7 @@ from centralized.language.loading import evaluating
 from experiments.claims.tiny_models import VISION_ARCHITECTURES, vision_model
 from experiments.recipes.keyvt.selectors import RANDOM, SELECTORS, coverage_of
 from fedlab.config.schema import Count, Seed
+from fedlab.data.image_files import opened
 from fedlab.verify import Evidence, claim, main
 
 
@@ -145,7 +145,7 @@ def full_budget_changes_nothing(seed: Seed = 0) -> Evidence:
         with evaluating(model.model):
             own = model.model(**model.inputs(images, "Why?")).logits[0, -1]
         scene = (model, images, _motions(rng, 3), "Why?")
-        found = (answer(*scene, keep=k, max_new_tokens=1, progress=False) for k in (1, 0.5))
+        found = (answer(*scene, keep=k, max_tokens=1, progress=False) for k in (1, 0.5))
         return [float((each.logits - own).abs().max()) for each in found]
 
     same, moved = zip(*map(gaps, VISION_ARCHITECTURES))

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from scipy import optimize, special, stats
 
+from experiments.claims.exact_gate import Array, best_response, solve_game
 from experiments.claims.planted_text import (
     DOUBLE,
     Instance,
@@ -21,7 +22,6 @@ from fedlab.config.schema import Count, NgramModel, Seed
 from fedlab.federation import Federation
 from fedlab.models.experts import router
 from fedlab.models.experts.base import Expert
-from fedlab.models.experts.exact_gate import Array, best_response, solve_game
 from fedlab.models.experts.gate import density_ratio, log_mixture
 from fedlab.models.experts.mixture import Mixture
 from fedlab.models.experts.ngram import NgramExpert

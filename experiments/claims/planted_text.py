@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from scipy.special import rel_entr, xlogy
 
+from experiments.claims.exact_gate import Array
 from fedlab.data.federated import FederatedData, shards_of
-from fedlab.models.experts.exact_gate import Array
 from fedlab.models.experts.gate import TRAINED, uniform_gate
 from fedlab.payload import Tensors
 from fedlab.randomness import Stream

@@ -12,6 +12,7 @@ from fedlab.config.schema import Section
 from fedlab.errors import InputError
 from fedlab.models.hub import Source
 from fedlab.recipes.config import RecipeConfig
+from fedlab.recipes.notes import noting_warnings
 from fedlab.recipes.recipe import Recipe
 from fedlab.recipes.work import Work
 
@@ -46,7 +47,7 @@ def chunks(items: Sequence[Result], size: int) -> dict[int, Sequence[Result]]:
 class PretrainedRecipe(Recipe):
     @cached_property
     def model(self) -> Any:
-        with self.noting_warnings():
+        with noting_warnings(self.notes):
             return load_model(self.config)
 
     def parts(

@@ -3,11 +3,11 @@
 import inspect
 import io
 import os
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from fedlab import extras
 from fedlab.calls import parse_call
 from fedlab.config.schema import FlowerData
 from fedlab.data.dataset import Dataset, Indices, Samples
@@ -18,10 +18,7 @@ from fedlab.errors import InputError, describe, listing, suggest
 
 def _library(name: str) -> Any:
     os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")  # or it reports even a local folder
-    try:
-        return import_module(name)
-    except ModuleNotFoundError:
-        raise InputError("Flower Datasets is an extra: pip install -e '.[datasets]'") from None
+    return extras.optional(name)
 
 
 def partition(text: str, targets: np.ndarray, clients: int, seed: int) -> Indices:

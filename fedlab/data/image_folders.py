@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import ExifTags, Image
 
 from fedlab.data.dataset import Dataset, Samples
 from fedlab.data.files import in_order
-from fedlab.errors import InputError, describe, listing
+from fedlab.data.image_files import reading, upright
+from fedlab.errors import InputError, listing
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 MOST_VALUES = 2_000_000_000  # pixels times channels, of all images
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLITS |= dict.fromkeys(("val", "valid", "validation"), "val")
@@ -67,43 +68,31 @@ def read_images(
     sources: Sequence[Any], size: tuple[int, int] | None, channels: int | None
 ) -> NDArray[Any]:
     """[images, channels, height, width] from 0 to 255. Sources are paths or open files."""
-    from PIL import Image, ImageOps
-
-    source = None
-    try:
-        modes, sizes = set[str](), dict[tuple[int, int], Any]()
-        for source in sources:  # only the headers, so that too much is refused at once
-            with Image.open(source) as image:
-                turned = image.getexif().get(0x0112, 1) > 4
-                modes.add(image.mode)
-                sizes.setdefault(image.size if turned else image.size[::-1], source)
-        if not size and len(sizes) > 1:
-            shown = listing((f"{name} is {w}x{h}" for (h, w), name in sizes.items()), 2)
-            raise InputError(
-                f"The images differ in size: {shown}. Set data.image_size, such as 64."
-            )
-        if modes & {"I", "F"}:
-            raise InputError("Images of 32 bits have no fixed range. Scale them, into an .npz.")
-        height, width = size or next(iter(sizes))
-        channels = channels or (1 if modes <= set(_GREY) else 3)
-        if len(sources) * channels * height * width > MOST_VALUES:
-            raise InputError(
-                f"{len(sources):,} images of {channels}x{height}x{width} are more than "
-                f"{MOST_VALUES:,} values. Set a smaller data.image_size."
-            )
-        deep = any(mode.startswith("I;16") for mode in modes)
-        x = np.empty((len(sources), channels, height, width), np.float32 if deep else np.uint8)
-        for index, source in enumerate(sources):
-            with Image.open(source) as image:
-                upright = ImageOps.exif_transpose(image)
-            if upright.mode.startswith("I;16"):
-                upright = Image.fromarray(np.asarray(upright, np.float32) / 257)
-            else:
-                upright = upright.convert("L" if channels == 1 else "RGB")
-            pixels = np.asarray(upright.resize((width, height), Image.Resampling.BILINEAR))
-            x[index] = np.moveaxis(np.atleast_3d(pixels), 2, 0)
-    except InputError:
-        raise
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"Cannot read the image {source}: {describe(error)}") from None
+    modes, sizes = set[str](), dict[tuple[int, int], Any]()
+    for source in sources:  # only the headers, so that too much is refused at once
+        with reading(source) as image:
+            is_turned = image.getexif().get(ExifTags.Base.Orientation, 1) > 4
+            modes.add(image.mode)
+            sizes.setdefault(image.size if is_turned else image.size[::-1], source)
+    if not size and len(sizes) > 1:
+        shown = listing((f"{name} is {w}x{h}" for (h, w), name in sizes.items()), 2)
+        raise InputError(f"The images differ in size: {shown}. Set data.image_size, such as 64.")
+    if modes & {"I", "F"}:
+        raise InputError("Images of 32 bits have no fixed range. Scale them, into an .npz.")
+    height, width = size or next(iter(sizes))
+    channels = channels or (1 if modes <= set(_GREY) else 3)
+    if len(sources) * channels * height * width > MOST_VALUES:
+        raise InputError(
+            f"{len(sources):,} images of {channels}x{height}x{width} are more than "
+            f"{MOST_VALUES:,} values. Set a smaller data.image_size."
+        )
+    is_deep = any(mode.startswith("I;16") for mode in modes)
+    x = np.empty((len(sources), channels, height, width), np.float32 if is_deep else np.uint8)
+    for index, source in enumerate(sources):
+        with reading(source) as image:
+            shown_as = upright(image)
+        if shown_as.mode != "F":
+            shown_as = shown_as.convert("L" if channels == 1 else "RGB")
+        pixels = np.asarray(shown_as.resize((width, height), Image.Resampling.BILINEAR))
+        x[index] = np.moveaxis(np.atleast_3d(pixels), 2, 0)
     return x

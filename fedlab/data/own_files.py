@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedlab.config.schema import FileData
-from fedlab.data import image_folders
+from fedlab.data import image_files, image_folders
 from fedlab.data.dataset import Dataset
 from fedlab.data.files import in_order, require_path, visible_files
 from fedlab.data.npz import load_npz
@@ -18,7 +18,7 @@ _IMAGE_KEYS = ("image_size", "channels")
 
 
 def kind_of(file: Path) -> str | None:
-    kinds = {"npz": (".npz",), "table": grids.SUFFIXES, "image": image_folders.SUFFIXES}
+    kinds = {"npz": (".npz",), "table": grids.SUFFIXES, "image": image_files.SUFFIXES}
     return next((kind for kind, ends in kinds.items() if file.suffix.lower() in ends), None)
 
 

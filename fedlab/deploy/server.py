@@ -1,6 +1,5 @@
 """A deployed run on the server: its folder lives beside the SuperLink, under the run's name."""
 
-import json
 import logging
 import uuid
 from functools import partial
@@ -9,10 +8,11 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid
 
-from fedlab import atomic
+from fedlab import stored_json
 from fedlab.config.schema import Config
 from fedlab.data.census import Census, Description
 from fedlab.deploy.relay import Relay
+from fedlab.devices import check_device
 from fedlab.display import Display
 from fedlab.engines.deployed import DeployedEngine
 from fedlab.errors import InputError, RunError
@@ -23,11 +23,9 @@ from fedlab.flower.roster import Roster
 from fedlab.runs import launch
 from fedlab.runs.folder import RunFolder
 from fedlab.runs.result import Result, result_text
-from fedlab.setup import check_device
 from fedlab.workers import single_threaded_operators
 
 log = logging.getLogger(__name__)
-FORMAT = 1
 _NODES = "nodes.json"
 _HANDOVER_SECONDS = 120  # for an earlier attempt at the run to notice that it was stopped
 
@@ -69,7 +67,7 @@ def carry_out(config: Config, grid: Grid, folder: Path, display: Display) -> Res
         )
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         nodes = [node.model_dump() for node in census.nodes]
-        atomic.write(folder / _NODES, json.dumps({"format": FORMAT, "nodes": nodes}, indent=1))
+        stored_json.write(folder / _NODES, {"nodes": nodes})
         return federation
 
     config = config.model_copy(update={"out": str(folder)})
@@ -82,10 +80,4 @@ def carry_out(config: Config, grid: Grid, folder: Path, display: Display) -> Res
 
 def _read_nodes(folder: Path) -> list[Description]:
     """As they were when the run began, so that a resume need not wait for all of them."""
-    try:
-        stored = json.loads((folder / _NODES).read_bytes())
-        if stored["format"] <= FORMAT:
-            return [Description(**node) for node in stored["nodes"]]
-    except (OSError, ValueError, LookupError, TypeError):
-        raise InputError(f"{folder / _NODES} is missing or damaged. Restore it.") from None
-    raise InputError(f"{folder} was written by a newer fedlab. Upgrade the server.")
+    return stored_json.read(folder / _NODES, lambda nodes: [Description(**n) for n in nodes])

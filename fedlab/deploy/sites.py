@@ -1,13 +1,12 @@
 """One machine's part of a federation: a folder with site.json and that machine's keys."""
 
-import json
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
-from fedlab import atomic
+from fedlab import stored_json
 from fedlab.errors import InputError
 
-FORMAT = 1
 SERVER, OPERATOR, NODES = "server", "operator", "nodes"
 TOKEN_HEADER = "x-fedlab-operator"
 _FILE = "site.json"
@@ -28,22 +27,16 @@ class Site:
 
     @classmethod
     def read(cls, folder: Path) -> "Site":
-        try:
-            stored = json.loads((folder / _FILE).read_bytes())
-            if stored.pop("format") <= FORMAT:
-                return cls(folder.absolute(), **stored)
-        except FileNotFoundError:
+        if not (folder / _FILE).exists():
             raise InputError(
                 f"{folder} is no part of a federation: it has no {_FILE}. Make one with fedlab "
                 "federation init."
-            ) from None
-        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-            raise InputError(f"Cannot read {folder / _FILE}: {error}.") from None
-        raise InputError(f"{folder} was written by a newer fedlab. Upgrade to use it.")
+            )
+        return stored_json.read(folder / _FILE, partial(cls, folder.absolute()))
 
     def write(self) -> None:
         stored = {k: v for k, v in asdict(self).items() if k != "folder" and v is not None}
-        atomic.write(self.folder / _FILE, json.dumps({"format": FORMAT} | stored, indent=1) + "\n")
+        stored_json.write(self.folder / _FILE, stored)
 
     @property
     def label(self) -> str:

@@ -1,7 +1,6 @@
 """Submits a run to a SuperLink, follows it, and brings back its folder."""
 
 import base64
-import json
 import logging
 import shlex
 import tempfile
@@ -15,7 +14,7 @@ from typing import IO
 
 import httpx
 
-from fedlab import atomic
+from fedlab import stored_json
 from fedlab.config.compose import compose
 from fedlab.config.files import read_config
 from fedlab.config.schema import Config
@@ -30,7 +29,6 @@ from fedlab.runs.history import History
 from fedlab.runs.result import Result, read_result
 
 log = logging.getLogger(__name__)
-FORMAT = 1
 _DEPLOYMENT = "deployment.json"
 _CHECK_SECONDS = 5.0
 
@@ -186,17 +184,8 @@ def _set_status(folder: RunFolder, config: Config, status: str, error: str | Non
 
 
 def _remember(folder: RunFolder, name: str, flower_run: int | None) -> None:
-    record = {"format": FORMAT, "name": name, "flower_run": flower_run}
-    atomic.write(folder.path / _DEPLOYMENT, json.dumps(record) + "\n")
+    stored_json.write(folder.path / _DEPLOYMENT, {"name": name, "flower_run": flower_run})
 
 
 def _recall(folder: RunFolder) -> tuple[str, int | None]:
-    try:
-        record = json.loads((folder.path / _DEPLOYMENT).read_bytes())
-        if record["format"] <= FORMAT:
-            return record["name"], record["flower_run"]
-    except (OSError, ValueError, LookupError, TypeError):
-        raise InputError(
-            f"{folder.path / _DEPLOYMENT} is missing or damaged. Restore it."
-        ) from None
-    raise InputError(f"{folder.path} was written by a newer fedlab. Upgrade to resume it.")
+    return stored_json.read(folder.path / _DEPLOYMENT, lambda name, flower_run: (name, flower_run))

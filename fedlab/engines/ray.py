@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import math
 import re
 import signal
 import socket
@@ -11,13 +12,13 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.serverapp import Grid, ServerApp
 
+from fedlab import extras
 from fedlab.client import Client
 from fedlab.data.federated import FederatedData
 from fedlab.engines.messages import MessageEngine
@@ -35,11 +36,15 @@ _POLL_SECONDS = 0.02
 _MOST_NODES = 100  # Flower's dispatcher slows down with the square of their number
 
 
+def gpu_share(gpus: int, actors: int) -> float:
+    """An actor's share must fit on one GPU, so each GPU is cut into a whole number of them."""
+    return 1 / math.ceil(actors / gpus) if gpus else 0.0
+
+
 class RayEngine(MessageEngine):
     def __init__(self, client: Client, data: FederatedData) -> None:
         super().__init__(client, data)
-        if find_spec("ray") is None:
-            raise InputError("engine=ray needs Ray: pip install -e '.[simulation]'")
+        extras.require("ray")
         if address := self.setup.config.ray.address:
             _require_reachable(address)
         self._files = app_files(self.setup.config)
@@ -90,7 +95,7 @@ class RayEngine(MessageEngine):
                 signal.signal(signal.SIGTERM, on_sigterm or signal.SIG_DFL)
         resources = ray.cluster_resources()
         actors = int(resources["CPU"])
-        gpus = min(1.0, resources.get("GPU", 0) / actors) if config.device != "cpu" else 0.0
+        gpus = gpu_share(int(resources.get("GPU", 0)) * (config.device != "cpu"), actors)
         log.info("Ray has %d CPUs on %d nodes.", actors, sum(n["Alive"] for n in ray.nodes()))
         self._simulate(stack, gpus)
         # Loading torch and the data is no part of the first round's deadline.

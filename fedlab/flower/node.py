@@ -28,13 +28,14 @@ from fedlab.data.dataset import OwnData
 from fedlab.data.federated import FederatedData
 from fedlab.data.load import load_data
 from fedlab.data.preprocessing import Profile
+from fedlab.devices import check_device
 from fedlab.errors import InputError
 from fedlab.flower import codec
 from fedlab.flower.node_state import DiskStates, states_of
 from fedlab.payload import Broadcast, Replies, Tensors
 from fedlab.runs.checkpoints import serialise
 from fedlab.runs.folder import FORMAT
-from fedlab.setup import check_device, make_setup
+from fedlab.setup import make_setup
 from fedlab.stacking.general import PlainNetwork
 from fedlab.training.cohort import Cohort
 

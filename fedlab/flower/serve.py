@@ -13,6 +13,7 @@ from fedlab.config.schema import Config
 from fedlab.data.census import Census
 from fedlab.data.load import load_data
 from fedlab.deploy.server import serve_deployed
+from fedlab.devices import check_device
 from fedlab.display import Display
 from fedlab.engines.messages import MessageEngine
 from fedlab.federation import Federation
@@ -21,7 +22,7 @@ from fedlab.flower.app_folder import keys_in, read_settings
 from fedlab.flower.roster import POLL_SECONDS, Roster
 from fedlab.runs import launch
 from fedlab.runs.result import result_text
-from fedlab.setup import check_device, check_setup, make_setup
+from fedlab.setup import check_setup, make_setup
 from fedlab.strategy import Strategy
 from fedlab.workers import single_threaded_operators
 

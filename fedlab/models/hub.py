@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
+from fedlab import extras
 from fedlab.errors import InputError, describe
 
 
@@ -20,13 +21,7 @@ Source = Annotated[str | None, AfterValidator(_absolute_if_a_folder)]
 
 
 def import_transformers() -> Any:
-    try:
-        import transformers
-    except ImportError:
-        raise InputError(
-            "A pretrained model needs transformers. In the clone: pip install -e '.[language]'"
-        ) from None
-    return transformers
+    return extras.optional("transformers")
 
 
 def from_hub(loader: str, source: str, **options: Any) -> Any:

@@ -29,7 +29,7 @@ def start(config: RecipeConfig) -> Result:
     kind = recipe_for(config.method.name)
     if config.out is not None:
         RunFolder(Path(config.out).expanduser()).require_unused(kind.writes)
-    recipe = kind(config)
+    recipe = kind.for_config(config)
     with new_folder(config.out, config.method.name) as folder:
         return _carry_out(recipe, folder)
 
@@ -50,7 +50,7 @@ def go_on(config: RecipeConfig, folder: RunFolder, changed: Collection[str]) -> 
             f"{listing(differing)} is not what it was when the run began. Undo that, or start a "
             "new run with fedlab run --config."
         )
-    return _carry_out(recipe_for(config.method.name)(config), folder)
+    return _carry_out(recipe_for(config.method.name).for_config(config), folder)
 
 
 def _origin(config: RecipeConfig) -> dict[str, Any]:

@@ -1,9 +1,6 @@
 """A single-node method's experiment."""
 
-import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -34,6 +31,11 @@ class Recipe(ABC):
         self.config = config
         self.notes: list[str] = []  # for the log and the report
 
+    @classmethod
+    def for_config(cls, config: Any) -> "Recipe":
+        """Some keys may call for another recipe."""
+        return cls(config)
+
     @abstractmethod
     def run(self, work: Work) -> Outcome:
         """A resume calls this anew, and gets the finished parts from `work`."""
@@ -44,13 +46,6 @@ class Recipe(ABC):
             f"A run of {config.method.name} has no predictions for a file. Its page in the docs "
             "says what it saves."
         )
-
-    @contextmanager
-    def noting_warnings(self) -> Iterator[None]:
-        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-            yield
-        own = (str(each.message) for each in caught or () if each.category is UserWarning)
-        self.notes += dict.fromkeys(own)
 
     def note_unused(self, reason: str, *keys: str) -> None:
         for key in sorted(self.config.changed_keys() & set(keys)):

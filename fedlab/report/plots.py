@@ -64,9 +64,7 @@ def curves(rows: Sequence[Metrics], names: Sequence[str]) -> Axes:
     axes = new_axes("round")
     for name in names:
         points = np.array([(row["round"], row[name]) for row in rows if name in row])
-        style = (
-            "--" if name.endswith("client_accuracy") else "-"
-        )  # it often lies on top of the pooled curve
+        style = "--" if name.endswith("client_accuracy") else "-"  # often on the pooled curve
         axes.plot(*points.T, style, marker="." if len(points) <= 40 else "", label=name)
     axes.grid(alpha=0.25)
     axes.legend()
@@ -105,7 +103,7 @@ def bars(names: Sequence[str], values: Sequence[ArrayLike], label: str) -> Axes:
     axes, repeats = new_axes(label, whole_numbers=False), [np.atleast_1d(v) for v in values]
     means, spreads = [v.mean() for v in repeats], [half_width(v) for v in repeats]
     axes.barh(range(len(names)), means, xerr=np.nan_to_num(spreads))
-    axes.set_yticks(range(len(names)), [_short(name, 34) for name in names], fontsize=8)
+    axes.set_yticks(range(len(names)), [short(name, 34) for name in names], fontsize=8)
     axes.invert_yaxis()
     axes.grid(alpha=0.25, axis="x")
     return axes
@@ -138,7 +136,7 @@ def partition(counts: Indices, classes: Sequence[str], clients: Sequence[str]) -
     )
     axes.figure.colorbar(image, ax=axes, label="training samples (white: none)")
     if len(classes) <= _MOST_NAMES:
-        axes.set_yticks(range(len(classes)), [_short(name) for name in classes])
+        axes.set_yticks(range(len(classes)), [short(name) for name in classes])
     _name_clients(axes, clients)
     return axes
 
@@ -164,9 +162,9 @@ def by_client(values: Sequence[float | None], clients: Sequence[str], name: str)
 def _name_clients(axes: Axes, clients: Sequence[str]) -> None:
     if len(clients) <= _MOST_NAMES:
         crowded = len(clients) * max(len(name) for name in clients) > 32
-        axes.set_xticks(range(len(clients)), [_short(c) for c in clients], rotation=90 * crowded)
+        axes.set_xticks(range(len(clients)), [short(c) for c in clients], rotation=90 * crowded)
 
 
-def _short(name: str, most: int = 16) -> str:
+def short(name: str, most: int = 16) -> str:
     name = "".join(character if character.isprintable() else " " for character in name)
     return name if len(name) <= most else name[: most - 1] + "…"

@@ -14,7 +14,7 @@ import safetensors
 import safetensors.torch
 import torch
 
-from fedlab import atomic
+from fedlab import atomic, stored_json
 from fedlab.errors import InputError
 from fedlab.payload import Tensors
 
@@ -95,7 +95,7 @@ def read_checked(path: Path) -> tuple[Tensors, dict[str, Any]] | None:
             return (tensors, about) if about.pop("checksum") == _checksum(about, tensors) else None
     except (safetensors.SafetensorError, OSError, ValueError, LookupError, TypeError):
         return None
-    raise InputError(f"{path} was written by a newer fedlab. Upgrade to open it.")
+    raise stored_json.newer(path)
 
 
 def serialise(tensors: Tensors, about: dict[str, Any]) -> bytes:

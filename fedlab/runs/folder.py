@@ -10,7 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from fedlab import atomic
+from fedlab import atomic, stored_json
 from fedlab.config.files import config_text, read_config
 from fedlab.config.schema import Config
 from fedlab.errors import InputError
@@ -98,7 +98,7 @@ class RunFolder:
         except (OSError, ValueError, KeyError, TypeError):
             return {}
         if newer:
-            raise InputError(f"{self.path} was written by a newer fedlab. Upgrade to open it.")
+            raise stored_json.newer(self.path)
         return summary
 
     def is_complete(self, rounds: int | None = None) -> bool:

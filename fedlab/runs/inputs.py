@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import Self
 
-from pydantic import ValidationError
-
+from fedlab import stored_json
 from fedlab.config.schema import Section
 from fedlab.data.census import Census
 from fedlab.data.federated import FederatedData
@@ -12,12 +11,10 @@ from fedlab.data.preprocessing import Profile
 from fedlab.errors import InputError
 from fedlab.setup import Setup
 
-FORMAT = 1
 INPUTS = "inputs.json"
 
 
 class Inputs(Section):
-    format: int = FORMAT
     shape: tuple[int, ...]
     from_images: bool  # and so scaled to [0, 1]
     names: list[str]  # of a table's inputs, in order
@@ -36,14 +33,6 @@ class Inputs(Section):
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        try:
-            inputs = cls.model_validate_json((folder / INPUTS).read_bytes())
-        except FileNotFoundError:
-            raise InputError(
-                f"{folder} holds no model yet. Finish it with fedlab resume."
-            ) from None
-        except (OSError, ValidationError):
-            inputs = None
-        if inputs is None or inputs.format > FORMAT:
-            raise InputError(f"{folder / INPUTS} is damaged, or from a newer fedlab.")
-        return inputs
+        if not (folder / INPUTS).exists():
+            raise InputError(f"{folder} holds no model yet. Finish it with fedlab resume.")
+        return stored_json.read(folder / INPUTS, cls)

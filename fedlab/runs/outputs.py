@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fedlab import atomic
+from fedlab import atomic, stored_json
 from fedlab.federation import Federation
 from fedlab.findings import Findings
 from fedlab.metrics import Metrics
@@ -103,7 +103,7 @@ def _write_files(
         # A personal model is in the checkpoint too.
         atomic.write(folder / name, content, durable=client is None)
 
-    write(INPUTS, Inputs.of(federation.setup, federation.census).model_dump_json(indent=1) + "\n")
+    write(INPUTS, stored_json.text(Inputs.of(federation.setup, federation.census).as_dict()))
     if federation.strategy.model:
         write("model.safetensors", federation.strategy.saved_model())
     for client, state_dict in federation.personal_models():

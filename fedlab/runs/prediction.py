@@ -16,6 +16,7 @@ from fedlab.config.overrides import split
 from fedlab.config.schema import Config
 from fedlab.data.federated import FederatedData, Shards
 from fedlab.data.new_samples import read_new
+from fedlab.devices import check_device
 from fedlab.display import Display
 from fedlab.engines.row_file import DamagedRows
 from fedlab.engines.states import StateTable
@@ -28,7 +29,7 @@ from fedlab.runs.folder import RunFolder
 from fedlab.runs.inputs import Inputs
 from fedlab.runs.origin import require_same_model
 from fedlab.runs.result import Predictions
-from fedlab.setup import Setup, check_device
+from fedlab.setup import Setup
 from fedlab.stacking.general import PlainNetwork
 from fedlab.training.cohort import Cohort
 from fedlab.workers import single_threaded_operators

@@ -54,8 +54,10 @@ def plan(arguments: Sequence[str], saved: Mapping[str, Any] | None) -> tuple[Pat
 
 
 def _values(key: str, text: str) -> list[str]:
-    if span := re.fullmatch(r"range\((\d+), ?(\d+)\)", text):
-        values = [str(number) for number in range(int(span[1]), int(span[2]))[: _MOST_RUNS + 1]]
+    if span := re.fullmatch(r"range\((\d+(?:, ?\d+(?:, ?[1-9]\d*)?)?)\)", text):
+        values = [*map(str, range(*map(int, span[1].split(",")))[: _MOST_RUNS + 1])]
+    elif choices := re.fullmatch(r"choice\((.*)\)", text):
+        return _values(key, choices[1])
     elif (
         key.endswith((".path", ".factory"))
         and Path(re.sub(r":\w+$", "", text)).expanduser().exists()

@@ -107,7 +107,8 @@ def _launcher(keys: list[str]) -> Iterator[tuple[Callable[[list[_Job], bool], li
                 HydraConfig.instance().cfg = earlier
             return [job.return_value for job in done]
 
-        at_once = int(tree.hydra.launcher.get("n_jobs", 1))
+        if not (at_once := int(tree.hydra.launcher.get("n_jobs", 1))):
+            raise InputError("hydra.launcher.n_jobs should be at least 1, or -1 for every core.")
         yield launch, at_once if at_once > 0 else available_cores()
 
 

@@ -55,7 +55,7 @@ def test_short_texts_score_nan_and_long_ones_are_refused_or_cut():
     with pytest.raises(InputError, match="Text 2 has 2,000 tokens"):
         Detector(model, REFERENCE).score(["short", "ab" * 1000])
     with pytest.warns(UserWarning, match="Texts 1 have under 3 tokens"):
-        scores = Detector(model, REFERENCE, max_tokens=6).score(["a", "ab" * 1000, "ababab"])
+        scores = Detector(model, REFERENCE, max_length=6).score(["a", "ab" * 1000, "ababab"])
     assert scores.truncated.tolist() == [False, True, False]
     for first, cut, same in (scores[name] for name in METHODS):
         assert np.isnan(first)

@@ -6,7 +6,7 @@ from scipy.special import expit
 
 from centralized.belief_dynamics import (
     BeliefFit,
-    Grid,
+    BeliefGrid,
     Item,
     SteeringVector,
     Task,
@@ -75,7 +75,7 @@ def test_each_cell_of_the_grid_is_the_steered_models_log_odds():
             yes, no = (log_probs(model, model.encode(text))[-1] for text in texts)
         assert grid.log_odds[row, 1, 1, 0] == pytest.approx(float(yes - no), abs=1e-4)
     grid.save("grid")
-    assert Grid.load("grid").log_odds.tolist() == grid.log_odds.tolist()
+    assert BeliefGrid.load("grid").log_odds.tolist() == grid.log_odds.tolist()
 
 
 def test_examples_are_balanced_apart_from_the_queries_and_fit_the_context():

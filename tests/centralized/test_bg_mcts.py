@@ -7,10 +7,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from centralized.bg_mcts import Node, RewardModel, Server, Step, search, solve
+from centralized.bg_mcts import Node, RewardModel, Step, search, solve
 from centralized.bg_mcts.selection import Settings, child_scores, select, widening_score
 from centralized.bg_mcts.solving import INSTRUCTION, prompt_for
 from centralized.bg_mcts.steps import RETHINK, ModelSteps, Sampling
+from centralized.language import Server
 from centralized.language.generating import Generator
 from experiments.claims import tiny_models
 from experiments.recipes.bg_mcts.simulator import simulate

@@ -8,22 +8,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from centralized.cyberteam import (
-    MODULES,
-    STRATEGIES,
-    ChatModel,
-    Encoder,
-    KnowledgeBase,
-    Server,
-    Workflow,
-    evaluate,
-)
-from centralized.cyberteam.chat import option_in
+from centralized.cyberteam import MODULES, STRATEGIES, KnowledgeBase, Workflow, evaluate
 from centralized.cyberteam.dataset import records_from
 from centralized.cyberteam.knowledge import Example
 from centralized.cyberteam.metrics import Scorer, f1
 from centralized.cyberteam.modules.retrieval import Index, stems
 from centralized.cyberteam.replies import items_in, score_in
+from centralized.language import ChatModel, Encoder, Server
+from centralized.language.chat_model import option_in
 from centralized.language.scoring import answer_log_probs
 from experiments.claims import tiny_models
 from fedlab import InputError, RunError

@@ -7,7 +7,7 @@ import transformers
 from PIL import Image
 from safetensors.torch import save_file
 
-from centralized.defacto import Detector, ask, evaluate, locate_evidence, train, warm_start
+from centralized.defacto import ObjectDetector, ask, evaluate, locate_evidence, train, warm_start
 from centralized.defacto.presentation import Presentation
 from centralized.defacto.responses import write_response
 from centralized.defacto.timm_names import without_timm
@@ -113,7 +113,7 @@ def test_detections_are_in_pixels_cut_to_the_image_and_without_doubles():
 
     (model := small_detr([1] * 4)).register_forward_hook(fixed)
     eyes = transformers.DetrImageProcessorPil(size={"shortest_edge": 32, "longest_edge": 64})
-    found = (detector := Detector(model, eyes))(Image.new("RGB", (200, 100)))
+    found = (detector := ObjectDetector(model, eyes))(Image.new("RGB", (200, 100)))
     assert [each.box for each in found] == [(40, 15, 60, 35), (140, 25, 200, 75)]
     assert detector.labels == ["dog"]
 

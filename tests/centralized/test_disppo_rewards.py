@@ -204,3 +204,7 @@ def test_bad_databases_are_named():
         with pytest.raises(InputError, match=message):
             SQLExecutionReward(name)
     assert not Path("missing.db").exists()
+
+
+def test_the_answers_may_stand_in_any_column():
+    assert MathReward("gold")(["?"] * 2, ["7", "8"], gold=[7, 7], answer=[8, 8]) == [1, 0]

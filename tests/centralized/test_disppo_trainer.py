@@ -19,8 +19,15 @@ from tests.helpers import contents, gap, rows_of
 from tests.pretrained import language_model, log_probs
 from tests.two_processes import TWO_PROCESSES, in_two_processes
 
-pytestmark = pytest.mark.filterwarnings("ignore:All .* within warmup")
-SMALL = {"steps": 3, "warmup": 1, "prompts": 4, "max_tokens": 4, "batch_size": 3, "quantiles": 4}
+pytestmark = pytest.mark.filterwarnings("ignore:All .* within critic_warmup")
+SMALL = {
+    "steps": 3,
+    "critic_warmup": 1,
+    "prompts": 4,
+    "max_tokens": 4,
+    "batch_size": 3,
+    "quantiles": 4,
+}
 SMALL |= {"learning_rate": 0.01, "critic_learning_rate": 0.05}
 REUSING = {"epochs": 2, "minibatches": 2, "beta": 0.1, "group_size": 2}
 ROWS = [
@@ -140,7 +147,7 @@ def test_padded_passes_agree_with_single_ones(architecture):
 
 def test_the_warmup_leaves_the_policy_and_the_ratio_starts_at_one_despite_dropout():
     with pytest.warns(UserWarning, match="only the critic"):
-        trainer = trained(tiny(), "warm", noisy, warmup=3)
+        trainer = trained(tiny(), "warm", noisy, critic_warmup=3)
     assert gap(trainer.policy.model.state_dict(), tiny().model.state_dict()) == 0
     assert trainer.return_quantiles("a").mean() > 0.1
     (policy := tiny()).model.train().transformer.drop.p = 0.5

@@ -12,7 +12,6 @@ from scipy import stats
 from centralized.diverse_failure import (
     AntiVoteReward,
     DiverseFailureReward,
-    Policy,
     Refined,
     anti_vote,
     evaluate,
@@ -26,7 +25,7 @@ from centralized.diverse_failure import (
     vote_accuracy,
 )
 from centralized.diverse_failure.answers import gold_answer
-from centralized.training import Sample, trl_private
+from centralized.training import Policy, Sample, trl_private
 from experiments.recipes.post_training.words import word_policy
 from fedlab import InputError
 from tests.helpers import gap
@@ -103,6 +102,8 @@ def test_a_data_sets_answer_may_be_a_solution(gold):
     [
         ("#DIV/0!", "should hold an answer"),
         ("2,5", "decimal comma"),
+        ("1.234", "group its thousands"),
+        ("1 234", "group its thousands"),
         ("She sells nine eggs at two dollars, and so she makes 18.", "looks like a solution"),
     ],
 )
@@ -148,7 +149,7 @@ ANSWER = st.sampled_from([0, 1, 2, 3, None])
 @given(st.lists(st.tuples(ANSWER, ANSWER), min_size=4, max_size=7), st.integers(1, 4))
 def test_the_scores_are_means_over_all_subsets(samples, k):
     answers, against = zip(*samples)
-    scores = score_answers([answers], [0], k, anti_answers=[against], beta=0.75)
+    scores = score_answers([answers], [0], k, anti_answers=[against], anti_weight=0.75)
     subsets = [tuple(zip(*subset)) for subset in combinations(samples, k)]
     assert scores.majority == pytest.approx(np.mean([win(own) for own, _ in subsets]))
     assert scores.anti_vote == pytest.approx(np.mean([win(*pair, 0.75) for pair in subsets]))
@@ -171,6 +172,20 @@ def test_the_rewards_by_hand():
     pairs = ["75", "55", "57", "59", "95", "73"]
     named = [f"{answer}\nCommon mistake: {mistake}" for answer, mistake in pairs]
     assert paid(AntiVoteReward(group_size=7), [*named, "7"]) == [0.5, 0, -0.5, 0, 0.5, 0, 0]
+
+
+def test_answers_can_have_a_form_of_your_own():
+    own = AntiVoteReward(lambda text: text[0], lambda text: text[1], bonus=2, group_size=3)
+    assert paid(own, ["75", "57", "51"]) == [2, -2, 0]
+    asked, replies = [], iter(["a1", "b2", "b3"])
+    found = refine(
+        lambda prompt: asked.append(prompt) or next(replies),
+        "Why?",
+        rounds=9,
+        extract=lambda text: text[0],
+        feedback=None,
+    )
+    assert (found.answer, asked) == ("b", ["Why?"] * 3)
 
 
 def test_what_would_give_wrong_rewards_is_refused():

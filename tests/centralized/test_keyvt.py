@@ -21,11 +21,11 @@ from centralized.keyvt import (
     select_views,
     transport_cost,
 )
-from centralized.keyvt.images import opened
 from centralized.keyvt.sinkhorn import sinkhorn
 from centralized.keyvt.views import distances, segments
 from experiments.claims import tiny_models
 from fedlab import InputError
+from fedlab.data.image_files import opened
 from tests.pretrained import hooks_on, vision_model
 
 RNG = np.random.default_rng(0)
@@ -130,14 +130,14 @@ def test_the_full_budget_answers_as_generate_does(name):
     with model.model.lm_head.register_forward_hook(lambda *call: seen.append(call[2].argmax())):
         text = model.generate(prompt, 6)[0]
     assert torch.stack(seen).equal(new)
-    assert answer(model, IMAGES, POSES, "Why?", keep=1, max_new_tokens=6).text == text
+    assert answer(model, IMAGES, POSES, "Why?", keep=1, max_tokens=6).text == text
     assert len(model.prompt(IMAGES[:1], "Why?").visual) == len(prompt.visual) / 4
 
 
 @EVERY_MODEL
 def test_pruning_is_the_model_with_the_dropped_tokens_masked(name):
     model, before = vision_model(name), hooks_on(vision_model(name))
-    found = answer(model, IMAGES, POSES, "Why?", 2, 0.3, scorer=[0, 3, 1, 4], max_new_tokens=1)
+    found = answer(model, IMAGES, POSES, "Why?", 2, 0.3, scorer=[0, 3, 1, 4], max_tokens=1)
     inputs = model.inputs([IMAGES[n] for n in found.views], "Why?")
     mask, is_visual = inputs["attention_mask"], inputs["input_ids"] == 2
     mask[is_visual] = torch.tensor(np.concatenate(found.masks)).long()
@@ -150,6 +150,24 @@ def test_pruning_is_the_model_with_the_dropped_tokens_masked(name):
     )
 
 
+def test_a_model_with_a_cache_of_its_own_kind_answers_without_thinking():
+    import transformers
+
+    model, processor = tiny_models.vision_model("llava")
+    model.config.text_config = tiny_models.text_config(
+        "lfm2", vocab_size=320, layer_types=["conv", "full_attention", "conv"]
+    )
+    torch.manual_seed(0)
+    hybrid = transformers.AutoModelForImageTextToText.from_config(model.config).eval()
+    processor.chat_template += "{{ '!' if enable_thinking is false else '<think>' }}"
+    model = VisionModel(hybrid, processor)
+    ids = (inputs := model.inputs(IMAGES, "Why?"))["input_ids"][0]
+    assert processor.decode(ids).endswith("Why?:!")
+    new = hybrid.generate(**inputs, max_new_tokens=6)[0, len(ids) :]
+    expected = processor.decode(new, skip_special_tokens=True).strip()
+    assert model.generate(model.prompt(IMAGES, "Why?"), 6)[0] == expected
+
+
 def test_a_views_tokens_know_their_grid():
     wide = IMAGES[0].resize((224, 56))  # whose 16 tokens are no square under Qwen
     found = [vision_model(name).grid(wide) for name in ("llava", "onevision", "qwen2_5_vl")]
@@ -159,7 +177,7 @@ def test_a_views_tokens_know_their_grid():
 def test_the_models_own_relevance_is_its_log_odds_and_each_view_is_encoded_once():
     model, encoded = VisionModel(*tiny_models.vision_model("llava")), []
     model.model.model.vision_tower.register_forward_pre_hook(lambda _, x: encoded.append(len(x[0])))
-    found = [answer(model, IMAGES, POSES, "Why?", 2, max_new_tokens=1) for _ in range(2)][1]
+    found = [answer(model, IMAGES, POSES, "Why?", 2, max_tokens=1) for _ in range(2)][1]
     assert encoded == [4]
     asking = "Question: Why?\nDoes this image show what the question asks about? Answer Yes or No."
     logits = model.model(**model.inputs(IMAGES[2:3], asking)).logits[0, -1].detach()

@@ -6,13 +6,14 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import load_file, save_file
 
-from centralized.language import LanguageModel
+from centralized.language import ChatModel, Encoder, LanguageModel
 from centralized.language.answers import canonical, final_answer, stated_answer
 from centralized.language.generating import Generator
 from centralized.language.scoring import answer_log_probs
 from experiments.claims import tiny_models
-from fedlab import InputError
+from fedlab import InputError, run
 from tests.pretrained import ARCHITECTURES, folder_of, language_model, log_probs
 
 MODELS = [(name, {}) for name in ARCHITECTURES] + [
@@ -98,6 +99,28 @@ def test_a_folder_loads_in_the_type_that_is_asked_for_and_a_model_keeps_its_mode
     model.model.train()
     assert model.logits([[3, 4]], 2).equal(language_model("gpt2").logits([[3, 4]], 2))
     assert model.model.training
+
+
+@pytest.mark.parametrize("user", ["language", "encoder", "experts", "salaad"])
+def test_missing_weights_are_never_left_random(user):
+    file = Path(folder := folder_of(language_model("llama")), "model.safetensors")
+    kept = {name: each for name, each in load_file(file).items() if "1.mlp.up" not in name}
+    save_file(kept, file, {"format": "pt"})
+    load = {
+        "language": lambda: LanguageModel(folder),
+        "encoder": lambda: Encoder(folder),
+        "experts": lambda: run(
+            "method=modular_experts", "model=pretrained", f"model.source={folder}"
+        ),
+        "salaad": lambda: run("method=salaad", f"model.source={folder}"),
+    }
+    with pytest.raises(InputError, match=r"up_proj\.weight would be random"):
+        load[user]()
+
+
+def test_a_chat_model_drops_its_thoughts():
+    model = ChatModel(lambda _: "<think>Low, or High?</think> High.")
+    assert (model("?"), model.choose("?", ["Low", "High"])) == ("High.", "High")
 
 
 def test_what_is_no_whole_causal_model_is_refused():

@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from centralized.language.rows import grid_of, instructed, items_of, lists_in, questions_in
 from centralized.training import Policy, trl_private
 from centralized.training.order import batches_of
-from centralized.training.rows import grid_of, instructed, items_of, lists_in, questions_in
 from centralized.training.settings import GroupSettings, Settings
 from centralized.training.trainers import grpo, imitate, prefer
 from experiments.claims import tiny_models
@@ -165,6 +165,39 @@ def test_samples_follow_the_whole_distribution_despite_the_models_own_settings()
     assert policy.model.generation_config.top_k == 1
     with pytest.raises(InputError, match="Prompt 3 with an answer of 30 tokens"):
         policy.sample(rows, max_tokens=30)
+
+
+def test_training_samples_despite_the_models_own_settings():
+    policy, seen = fresh(), set()
+    policy.model.generation_config.update(do_sample=True, min_p=1.0)
+
+    def noting(completions, **_):
+        seen.update(each[0]["content"] for each in completions)
+        return says_a(completions)
+
+    trained("grpo", "out", 1, policy, noting, prompts=1, group_size=16)
+    assert len(seen) > 4
+    assert policy.model.generation_config.min_p == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"use_adaptive_entropy": True}, "cannot be set here"),
+        ({"sync_ref_model": True}, "cannot be set here"),
+        ({"loss_type": "grpoo"}, "TRL refuses these settings"),
+    ],
+)
+def test_options_that_could_not_work_or_resume_are_named(options, message):
+    with pytest.raises(InputError, match=message):
+        trained("grpo", "out", 1, options=options)
+
+
+def test_an_answer_ends_where_the_chat_template_ends_a_turn():
+    model = tiny_models.language_model("gpt2")
+    assert Policy.of(model).endings == {1}
+    model.tokenizer.chat_template = "{% for m in messages %}{{ m.content }}<s>\n{% endfor %}"
+    assert Policy.of(model).endings == {0, 1}
 
 
 def test_no_checkpoint_falls_between_steps_that_share_their_samples():

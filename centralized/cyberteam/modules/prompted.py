@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 
-from centralized.cyberteam.chat import ChatModel
 from centralized.cyberteam.cues import Topic
 from centralized.cyberteam.findings import Mention, Span
 from centralized.cyberteam.knowledge import Entry
@@ -13,6 +12,7 @@ from centralized.cyberteam.modules.offline import Offline
 from centralized.cyberteam.prose import places_of, sentences, tidy
 from centralized.cyberteam.replies import items_in, score_in
 from centralized.cyberteam.severity import METRICS, vector_of
+from centralized.language.chat_model import ChatModel
 
 _WINDOW = 4000  # characters of a report in one prompt
 _CANDIDATES, _NAME_WORDS = 5, 6

@@ -1,43 +1,36 @@
 """AECA beside five other detectors, on texts of known, planted or unknown membership."""
 
-import logging
-import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 
-from centralized.aeca import METHODS, Detector, FrequencyTable, evaluate
+from centralized.aeca import METHODS, Detector, FrequencyTable
 from centralized.aeca.detector import LEAST_TOKENS
 from centralized.aeca.evaluation import threshold, threshold_rank
 from centralized.aeca.statistics import Settings
 from centralized.language import LanguageModel
-from centralized.language.loading import require_fit
-from experiments.recipes.aeca import planting, texts
+from experiments.recipes.aeca import planting, report, texts
 from experiments.recipes.aeca.texts import Texts
 from experiments.recipes.pretrained import PretrainedKeys, PretrainedRecipe, chunks, load_model
-from fedlab import ranking
 from fedlab.config.schema import Count, Inside, Positive, Section
 from fedlab.errors import InputError, listing
-from fedlab.findings import Table
 from fedlab.models.hub import Source, bars_on_a_terminal_only
+from fedlab.models.loading import require_room
 from fedlab.randomness import Stream
+from fedlab.recipes.notes import logged_notes
 from fedlab.recipes.recipe import Outcome
 from fedlab.recipes.work import Work
-from fedlab.report import plots
 from fedlab.runs.result import Predictions
 from fedlab.spreadsheets import csv_text
 
-log = logging.getLogger("fedlab")
-_TITLES = ("AECA", "Loss", "zlib", "Min-K%", "Min-K%++", "DC-PDD", "std(S) alone", "-std(L) alone")
 _TEXTS_IN_A_PART, _TUNED = 64, "fine_tuned"
 
 
 class Options(Settings):
     fpr: Inside = 0.05
-    max_tokens: Count | None = None
+    max_length: Count | None = None
     batch_size: Count = 8
     date: Count | None = None
     plant: bool | None = None  # by default only without data.path
@@ -81,7 +74,7 @@ class Detection(PretrainedRecipe):
         table = FrequencyTable.from_texts(self.model, reference + others)
         if not table.counts.any():
             self.notes.append("Without data.reference all tokens are equally rare: an ablation.")
-        own = options.model_dump(include={*Settings.model_fields, "max_tokens", "batch_size"})
+        own = options.model_dump(include={*Settings.model_fields, "max_length", "batch_size"})
         self.detector = Detector(self.model, table, progress=False, **own)
 
     def run(self, work: Work) -> Outcome:
@@ -94,9 +87,9 @@ class Detection(PretrainedRecipe):
         scores = self._scores(work, "Scoring", self.texts.texts)
         columns = {"row": self.texts.names} | {name: own.tolist() for name, own in scores.items()}
         outcome = (
-            self._unlabelled(scores)
+            report.unlabelled(self.config, self.texts, scores)
             if self.texts.members is None
-            else self._labelled(scores, before)
+            else report.labelled(self.config, self.texts, scores, before)
         )
         if self.texts.members is not None:
             columns["member"] = self.texts.members.astype(int).tolist()
@@ -107,20 +100,18 @@ class Detection(PretrainedRecipe):
             }
             columns["flagged"] = (scores["aeca"] > limits["aeca"]).astype(int).tolist()
             outcome.metrics["flagged"] = np.mean(columns["flagged"])
-            outcome.tables.append(self._flagged(scores))
+            outcome.tables.append(report.flagged(self.config, self.texts, limits, scores))
         self.detector.save(work.folder / "model.safetensors")
         work.write("scores.csv", csv_text([list(columns), *zip(*columns.values())]))
         return outcome
 
     @classmethod
     def predict(cls, config: Any, folder: Path, file: Path) -> Predictions:
-        found = texts.read_texts(file, config.data, notes := list[str]())
-        model = load_model(config, folder / _TUNED if _plants(config) else None)
-        with warnings.catch_warnings(record=True, action="always") as caught:
+        with logged_notes() as notes:
+            found = texts.read_texts(file, config.data, notes)
+            model = load_model(config, folder / _TUNED if _plants(config) else None)
             detector = Detector.load(folder / "model.safetensors", model)
             scores = detector.score(found.texts)
-        for note in [*notes, *(each.message for each in caught or ())]:
-            log.warning("%s", note)
         values: Any = scores["aeca"]
         if detector.thresholds:
             cases = [np.isnan(values), values > detector.thresholds["aeca"]]
@@ -132,12 +123,12 @@ class Detection(PretrainedRecipe):
 
     def _usable(self, found: Texts) -> Texts:
         model: LanguageModel = self.model
-        most, lengths = self.config.method.max_tokens, [len(model.encode(t)) for t in found.texts]
+        most, lengths = self.config.method.max_length, [len(model.encode(t)) for t in found.texts]
         if cut := sum(length > (most or length) for length in lengths):
             self.notes.append(f"{cut} texts are cut to {most} tokens.")
         read = np.minimum(lengths, most or max(lengths))
-        what = f"Set method.max_tokens to cut long texts. Text {found.names[read.argmax()]}"
-        require_fit(model.model, int(read.max()), what)
+        what = f"Set method.max_length to cut long texts. Text {found.names[read.argmax()]}"
+        require_room(model.model, int(read.max()), what)
         if short := [name for name, n in zip(found.names, read) if n < LEAST_TOKENS]:
             if len(short) == len(read):
                 raise InputError(f"No text has the {LEAST_TOKENS} tokens that a score needs.")
@@ -156,7 +147,7 @@ class Detection(PretrainedRecipe):
     def _fine_tune(self, folder: Path) -> None:
         options, model = self.config.method, self.model
         members = self.texts[np.flatnonzero(self.texts.members)].texts  # type: ignore[arg-type]
-        tokens = [model.encode(text)[: options.max_tokens] for text in members]
+        tokens = [model.encode(text)[: options.max_length] for text in members]
         settings = (options.epochs, options.learning_rate, options.batch_size)
         planting.fine_tune(model.model, tokens, *settings, self.stream.child("training").seed())
         with bars_on_a_terminal_only():
@@ -167,98 +158,6 @@ class Detection(PretrainedRecipe):
         done = self.each(work, stage, self.detector.score, chunks(own, _TEXTS_IN_A_PART))
         return {name: np.concatenate([part[name] for part in done.values()]) for name in METHODS}
 
-    def _labelled(self, scores: dict[str, Any], before: dict[str, Any] | None) -> Outcome:
-        options, members, seed = self.config.method, self.texts.members, self.config.seed
-        assert members is not None
-        rule = {}
-        if options.date:
-            silent = [float(str(options.date) not in text) for text in self.texts.texts]
-            rule = {f"Does not mention {options.date}": np.array(silent)}
-        titled = dict(zip(_TITLES, scores.values())) | rule
-        found = evaluate(titled, members, options.fpr, seed)
-        columns = [
-            "Detector",
-            "AUROC",
-            "Minus AECA's",
-            f"Found at {100 * options.fpr:g}% false positives",
-        ]
-        rows = [
-            [name, f"{e.auroc:.3f}", f"{e.minus_first:+.3f}" * (name != "AECA"), f"{e.tpr:.3f}"]
-            for name, e in found.items()
-        ]
-        metrics = {"auroc": found["AECA"].auroc.value, "tpr": found["AECA"].tpr.value}
-        origin = "by the file's labels"
-        if before:
-            earlier = evaluate(
-                dict(zip(_TITLES, before.values())) | rule, members, options.fpr, seed
-            )
-            columns.append("AUROC before fine-tuning")
-            rows = [[*row, f"{e.auroc:.3f}"] for row, e in zip(rows, earlier.values())]
-            metrics["auroc_before"] = earlier["AECA"].auroc.value
-            origin = f"a random half, on which it is fine-tuned for {options.epochs} epochs"
-        text = (
-            f"{self.config.model.source} on {len(members):,} texts, with {members.sum():,} "
-            f"members: {origin}. No setting is tuned on them. Intervals are 95%, by a paired "
-            "bootstrap."
-        )
-        groups = {"members": scores["aeca"][members], "non-members": scores["aeca"][~members]}
-        charts = {"ROC": _roc(titled, members), "AECA's scores": _histogram(groups)}
-        return Outcome(text, metrics, [Table("Detection", columns, rows)], charts)
-
-    def _unlabelled(self, scores: dict[str, Any]) -> Outcome:
-        own, found = scores["aeca"], self.texts
-        rows = [
-            [str(found.names[i]), f"{own[i]:.3f}", found.texts[i][:80]]
-            for i in np.argsort(-own)[:10]
-        ]
-        text = (
-            f"{self.config.model.source} on {len(own):,} texts; scores.csv has them all. A score "
-            "is evidence about a collection, and no proof that one text was trained on."
-        )
-        tables = [Table("The highest scores", ["Row", "AECA", "Text"], rows)]
-        return Outcome(
-            text, {"mean_score": own.mean()}, tables, {"AECA's scores": _histogram({"texts": own})}
-        )
-
-    def _flagged(self, scores: dict[str, Any]) -> Table:
-        members = self.texts.members
-        groups: Any = (
-            {"texts": slice(None)}
-            if members is None
-            else {"members": members, "non-members": ~members}
-        )
-        rows = [
-            [
-                title,
-                f"{limit:.4g}",
-                *(f"{np.mean(scores[name][g] > limit):.3f}" for g in groups.values()),
-            ]
-            for title, (name, limit) in zip(_TITLES, self.detector.thresholds.items())
-        ]
-        title = f"Flagged, by thresholds for {100 * self.config.method.fpr:g}% false positives"
-        return Table(title, ["Detector", "Threshold", *(f"Of the {name}" for name in groups)], rows)
-
 
 def _plants(config: Any) -> bool:
     return not config.data.path if config.method.plant is None else config.method.plant
-
-
-@plots.as_svg
-def _roc(scores: dict[str, Any], members: Any) -> Axes:
-    axes = plots.new_axes("false positives", "true positives", whole_numbers=False)
-    for name, own in scores.items():
-        if not name.endswith("alone"):
-            axes.plot(*ranking.roc(own, members), label=name, lw=2 if name == "AECA" else 1)
-    axes.plot([0, 1], [0, 1], ":", color="grey")
-    axes.legend(fontsize=8, loc="lower right")
-    return axes
-
-
-@plots.as_svg
-def _histogram(groups: dict[str, Any]) -> Axes:
-    axes = plots.new_axes("score", "texts", whole_numbers=False)
-    bins = np.histogram_bin_edges(np.concatenate(list(groups.values())), 30).tolist()
-    for name, own in groups.items():
-        axes.hist(own, bins, alpha=0.55, label=name)
-    axes.legend(fontsize=8)
-    return axes

@@ -10,7 +10,7 @@ from pydantic import Field
 from scipy.special import expit
 
 from centralized.belief_dynamics import (
-    Grid,
+    BeliefGrid,
     Item,
     SteeringVector,
     Task,
@@ -91,7 +91,7 @@ class Beliefs(PretrainedRecipe):
             options.target
         ]:
             for context in self._contexts(flipped):
-                context.require_fit(self.model)
+                context.require_room(self.model)
 
     def run(self, work: Work) -> Outcome:
         if self.config.data.table:
@@ -205,7 +205,7 @@ class Beliefs(PretrainedRecipe):
         )
 
 
-def _by_answer(found: Grid, notes: list[str]) -> list[Table]:
+def _by_answer(found: BeliefGrid, notes: list[str]) -> list[Table]:
     """A vector that only says Yes moves the two kinds of query in opposite directions."""
     p = expit(found.log_odds).reshape(*found.log_odds.shape[:2], -1)
     effects = ((p[:, -1] - p[:, 0]).mean(0), (p[-1] - p[0]).mean(0))

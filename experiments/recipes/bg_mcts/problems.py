@@ -1,15 +1,19 @@
 """The user's problems, perhaps with their answers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from centralized.language.answers import stated_answer
+from centralized.language.golds import golds_in
+from centralized.language.rows import ANSWERS, QUESTIONS, grid_of, questions_in
+from centralized.training.completions import text_of
 from fedlab.config.schema import Count, NonNegative, Section
-from fedlab.data.records import read_records, texts_in
-from fedlab.errors import InputError
+from fedlab.data.records import first_column
 from fedlab.recipes.config import OwnFile
+from fedlab.recipes.notes import noting_warnings
 
 
 class DataKeys(Section):
@@ -30,17 +34,16 @@ class Problem:
 
 
 def read_problems(keys: DataKeys, rng: np.random.Generator, notes: list[str]) -> list[Problem]:
-    names = [keys.text] if keys.text else ["question", "problem"]
-    grid = read_records(Path(str(keys.path)), names, keys.sheet)
-    notes += grid.notes
-    questions = texts_in(grid, *names)
-    answers: list[str | None] = [None] * len(questions)
-    if keys.label or "answer" in grid.columns:
-        answers = [*map(stated_answer, texts_in(grid, keys.label or "answer"))]
-    else:
-        notes.append("There is no column answer, so no accuracy. data.label names another.")
-    if "" in answers:
-        raise InputError(f"{grid.path}, row {grid.rows[answers.index('')]}: the answer is empty.")
+    names = [keys.text] if keys.text else QUESTIONS
+    with noting_warnings(notes):
+        grid = grid_of(Path(str(keys.path)), names, keys.sheet)
+        questions = [text_of(each) for each in questions_in(grid, *names)]
+        answers: Sequence[str | None] = [None] * len(questions)
+        if keys.label or grid.columns.keys() & set(ANSWERS):
+            column = first_column(grid, [keys.label] if keys.label else ANSWERS)
+            answers = golds_in(grid, column, stated_answer)
+        else:
+            notes.append("There is no column answer, so no accuracy. data.label names another.")
     if len(questions) > keys.problems:
         notes.append(
             f"{keys.problems} of {len(questions):,} problems are drawn: see data.problems."

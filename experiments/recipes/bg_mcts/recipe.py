@@ -1,6 +1,5 @@
 """BG-MCTS beside searches that use the budget only to stop: on a simulator, or on problems."""
 
-import json
 import threading
 import warnings
 from collections import Counter
@@ -9,12 +8,12 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from centralized.bg_mcts import Node, RewardModel, Server, solve
+from centralized.bg_mcts import Node, RewardModel, solve
 from centralized.bg_mcts.selection import Settings
 from centralized.bg_mcts.solving import INSTRUCTION, NO_SCORER, OPENING, prompt_for
 from centralized.bg_mcts.steps import RETHINK
+from centralized.language import Server
 from centralized.language.answers import final_answer
-from centralized.language.loading import require_fit
 from experiments.recipes.bg_mcts import problems, records, simulator
 from experiments.recipes.bg_mcts.records import MCTS, OURS, POLICIES, REPEATED, VOTE, Record
 from experiments.recipes.pretrained import (
@@ -23,12 +22,15 @@ from experiments.recipes.pretrained import (
     PretrainedRecipe,
     source_of,
 )
+from fedlab import stored_json
 from fedlab.config.schema import Count, OneOrMore, Positive, Section, Share
 from fedlab.errors import InputError, RunError
 from fedlab.findings import Table
 from fedlab.models.hub import Source
+from fedlab.models.loading import require_room
 from fedlab.randomness import Stream
 from fedlab.recipes.config import OwnFile
+from fedlab.recipes.notes import noting_warnings
 from fedlab.recipes.recipe import Outcome
 from fedlab.recipes.work import Work
 from fedlab.user_code import load_function
@@ -104,7 +106,7 @@ class Searching(PretrainedRecipe):
         self.note_unused("there is no model.server", "model.tokenizer", "model.requests")
         for each in self.problems:
             prompt = self.model.encode(prompt_for(self.model, each.question, options.instruction))
-            require_fit(self.model.model, len(prompt) + 1, f"The prompt for row {each.row}")
+            require_room(self.model.model, len(prompt) + 1, f"The prompt for row {each.row}")
 
     @cached_property
     def model(self) -> Any:
@@ -180,7 +182,7 @@ class Searching(PretrainedRecipe):
             for each in self.problems
             for cell in cells
         }
-        with self.noting_warnings():
+        with noting_warnings(self.notes):
             warnings.filterwarnings("ignore", NO_SCORER)  # it is a note already
             if keys.model.server:
                 done = work.parts_waiting("Searches", jobs, keys.model.requests)
@@ -192,7 +194,7 @@ class Searching(PretrainedRecipe):
             | {name: record[name] for name in ("answer", "expected", "tokens", "solution")}
             for (arm, budget, row), record in done.items()
         )
-        work.write("answers.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
+        work.write("answers.jsonl", stored_json.lines(lines))
         if has_answers := self.problems[0].answer is not None:
             found |= {
                 (VOTE, budget): [record | {"right": record["vote_is_right"]} for record in own]

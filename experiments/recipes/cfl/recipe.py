@@ -1,6 +1,5 @@
 """CFL's monitor beside the usual ones, fault by fault."""
 
-import logging
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -18,13 +17,13 @@ from fedlab.findings import Table
 from fedlab.intervals import estimate
 from fedlab.randomness import Stream
 from fedlab.recipes.config import RecipeConfig
+from fedlab.recipes.notes import logged_notes
 from fedlab.recipes.recipe import Outcome, Recipe
 from fedlab.recipes.work import Work
 from fedlab.report import plots
 from fedlab.runs.result import Predictions
 from fedlab.spreadsheets import csv_text
 
-log = logging.getLogger("fedlab")
 _MOST_CHARTED, _MOST_NAMED = 6, 3
 _TIED = "several that cannot be told apart"
 Reports = dict[str, dict[str, DetectionReport]]  # by monitor and fault
@@ -102,10 +101,9 @@ class ProcessMonitoring(Recipe):
 
     @classmethod
     def predict(cls, config: Any, folder: Path, file: Path) -> Predictions:
-        monitor, notes = CFLMonitor.load(folder / "model.safetensors"), list[str]()
-        run = data.read_to_monitor(file, config.data, monitor.variables_, notes)
-        for note in notes:
-            log.warning("%s", note)
+        monitor = CFLMonitor.load(folder / "model.safetensors")
+        with logged_notes() as notes:
+            run = data.read_to_monitor(file, config.data, monitor.variables_, notes)
         readings = monitor.read(run.x)
         states = np.select([readings.warm_up, readings.alarms], ["warm-up", "alarm"], "normal")
         return Predictions(run.rows, states, details=_details(monitor, readings))

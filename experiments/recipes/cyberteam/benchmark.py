@@ -1,36 +1,27 @@
 """Labelled inputs under the workflow, under open-ended prompting and under the baselines."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from centralized.cyberteam import (
-    STRATEGIES,
-    TASKS,
-    ChatModel,
-    Encoder,
-    Evaluation,
-    Hunt,
-    KnowledgeBase,
-    Workflow,
-)
+from centralized.cyberteam import STRATEGIES, TASKS, Evaluation, Hunt, KnowledgeBase, Workflow
 from centralized.cyberteam.dataset import Record
 from centralized.cyberteam.evaluation import solve, solver_for, tasks_by_input
 from centralized.cyberteam.metrics import Scorer, Similarity, word_overlap
 from centralized.cyberteam.strategies import SHOTS, OpenEnded
 from centralized.cyberteam.workflow import Modules
-from centralized.language import LanguageModel
-from centralized.language.loading import require_fit
+from centralized.language import ChatModel, Encoder, LanguageModel
 from experiments.recipes.cyberteam import baselines
 from experiments.recipes.cyberteam.baselines import Predictions
 from experiments.recipes.cyberteam.folds import folds_of
 from experiments.recipes.cyberteam.inputs import with_mitigations
 from experiments.recipes.cyberteam.results import Results
 from experiments.recipes.pretrained import chunks
+from fedlab import stored_json
 from fedlab.errors import InputError, listing
+from fedlab.models.loading import require_room
 from fedlab.randomness import Stream
 from fedlab.recipes.work import Work
 from fedlab.user_code import load_function
@@ -77,15 +68,15 @@ class Benchmark:
                     raise
                 self._notes.append(f"{error} It is left out.")
 
-    def require_fit(self, model: LanguageModel) -> None:
+    def require_room(self, model: LanguageModel) -> None:
         """The workflow reads a long report in parts, and open-ended prompting reads it whole."""
         for arm, solvers in self._solvers.items():
             for solver, fold in zip(solvers, self._folds):
                 if isinstance(solver, OpenEnded):
                     text = max((solver.context(r.input, r.task) for r in fold.test), key=len)
-                    room = solver.replies_read * self._config.model.max_new_tokens
+                    room = solver.replies_read * self._config.method.max_tokens
                     length = len(model.encode(model.chat(text))) + room
-                    require_fit(model.model, length, f"{arm}: a prompt with its replies")
+                    require_room(model.model, length, f"{arm}: a prompt with its replies")
 
     def run(
         self, work: Work, on_the_model: Parts, shown: set[str]
@@ -108,7 +99,7 @@ class Benchmark:
             for arm, own in arms.items()
             for r, answer, scores in zip(own.records, own.predictions, own.scores)
         )
-        work.write("answers.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
+        work.write("answers.jsonl", stored_json.lines(lines))
         return Results(arms, self._stream.child("bootstrap").generator()), hunts
 
     def _new_scorer(self, knowledge: KnowledgeBase, tasks: set[int]) -> Scorer:

@@ -3,7 +3,7 @@
 from centralized.cyberteam import TASKS, Hunt
 from centralized.cyberteam.indicators import defanged
 from centralized.cyberteam.page import page_of
-from fedlab import saving
+from fedlab import stored_json
 from fedlab.errors import listing
 from fedlab.findings import Table
 from fedlab.recipes.work import Work
@@ -18,7 +18,7 @@ def write_findings(work: Work, hunts: dict[str, Hunt], note: str) -> Table:
         note += f" These are the first {len(shown)} reports, and findings.json has them all."
     work.write("findings.html", page_of(shown, note))
     reports = [{"name": name} | hunt.as_dict() for name, hunt in hunts.items()]
-    saving.save_json(work.folder / "findings.json", "list of hunts", {"reports": reports})
+    stored_json.write(work.folder / "findings.json", {"reports": reports}, "list of hunts")
     rows = [
         [
             *(name, task, TASKS[task].name),

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from centralized.cyberteam import TASKS, Evaluation, Hunt, KnowledgeBase
 from experiments.recipes.cyberteam.results import Measure, Results
+from fedlab.intervals import percentiles
 from fedlab.report import plots
 
 _COLOURS = {"Attribution": "C1", "Behaviour": "C0", "Prioritisation": "C3", "Response": "C2"}
@@ -52,8 +53,8 @@ def _measure(results: Results, measure: Measure) -> Axes:
     for row, (arm, values) in enumerate(found.items()):
         axes.barh(row, values[0], color="C0" if arm.startswith("Workflow") else "C7")
         if len(values) > 1:
-            axes.plot(np.quantile(values[1:], [0.025, 0.975]), [row, row], "k")
-    axes.set_yticks(range(len(found)), [arm[:34] for arm in found], fontsize=8)
+            axes.plot(percentiles(values)[1:], [row, row], "k")
+    axes.set_yticks(range(len(found)), [plots.short(arm, 34) for arm in found], fontsize=8)
     axes.invert_yaxis()
     axes.grid(alpha=0.25, axis="x")
     return axes
@@ -69,7 +70,7 @@ def _tasks(arms: Mapping[str, Evaluation]) -> Axes:
     axes.set_xticks(
         range(len(means[0])), map(str, means[0]), fontsize=5 if len(means[0]) > 15 else 8
     )
-    axes.set_yticks(range(len(arms)), [arm[:34] for arm in arms], fontsize=8)
+    axes.set_yticks(range(len(arms)), [plots.short(arm, 34) for arm in arms], fontsize=8)
     return axes
 
 

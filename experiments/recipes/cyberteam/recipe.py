@@ -1,6 +1,5 @@
 """CyberTeam on reports: their findings, and with labels the benchmark beside its baselines."""
 
-import logging
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
@@ -9,9 +8,10 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from centralized.cyberteam import MODULES, STRATEGIES, ChatModel, Hunt, Server, Workflow
+from centralized.cyberteam import MODULES, STRATEGIES, Hunt, Workflow
 from centralized.cyberteam.modules.kinds import EXACT
 from centralized.cyberteam.tasks.table import number_of
+from centralized.language import ChatModel, Server
 from experiments.recipes.cyberteam import inputs, pictures
 from experiments.recipes.cyberteam.benchmark import Benchmark
 from experiments.recipes.cyberteam.folds import Fold
@@ -22,17 +22,17 @@ from fedlab.config.schema import Count, Section
 from fedlab.errors import InputError, RunError, listing
 from fedlab.models.hub import Source
 from fedlab.recipes.config import OwnFile
+from fedlab.recipes.notes import logged_notes
 from fedlab.recipes.recipe import Outcome
 from fedlab.recipes.work import Work
 from fedlab.runs.result import Predictions
 
-log = logging.getLogger("fedlab")
 _SHOWN = 5  # inputs of a benchmark, in findings.html
 _INVENTED = (
     "The reports, the knowledge base and the labels are invented and model-labelled, and were "
     "written together with the offline rules. They show the workflow, and measure nothing."
 )
-_OF_A_MODEL = ("model.max_new_tokens", "method.modules", "method.strategies")
+_OF_A_MODEL = ("method.max_tokens", "method.modules", "method.strategies")
 _OF_LABELS = (
     *("method.strategies", "method.baselines", "method.folds", "method.sub_techniques"),
     *("method.encoder", "verifier.factory", "data.responses"),
@@ -43,6 +43,7 @@ class Options(Section):
     tasks: list[str] = Field(default_factory=list)
     modules: list[str] = Field(default_factory=lambda: [n for n in MODULES if n not in EXACT])
     strategies: list[str] = Field(default_factory=lambda: [*STRATEGIES])
+    max_tokens: Count = 256
     baselines: bool = True
     folds: Count = Field(5, ge=2)
     sub_techniques: bool = True
@@ -54,7 +55,6 @@ class ModelKeys(Section):
     source: Source = None
     server: str | None = None
     requests: Count = 8
-    max_new_tokens: Count = 256
 
 
 class VerifierKeys(Section):
@@ -97,7 +97,7 @@ class Hunting(PretrainedRecipe):
         if self.benchmark and self.llm:
             self.benchmark.add_model(self.llm, strategies, self.modules)
             if not config.model.server:
-                self.benchmark.require_fit(self.model)
+                self.benchmark.require_room(self.model)
 
     def run(self, work: Work) -> Outcome:
         return self._measure(work, self.benchmark) if self.benchmark else self._hunt(work)
@@ -105,11 +105,10 @@ class Hunting(PretrainedRecipe):
     @classmethod
     def predict(cls, config: Any, folder: Path, file: Path) -> Predictions:
         """With the run's model and knowledge base, and all of its labels."""
-        found = inputs.read_inputs(file, None, notes := list[str]())
+        with logged_notes() as notes:
+            found, recipe = inputs.read_inputs(file, None, notes), cls(config)
+            notes += filter(None, [recipe.caveat])
         reports = found.reports or {each.id: each.input for each in found.records}
-        recipe = cls(config)
-        for note in filter(None, [*notes, recipe.caveat]):
-            log.warning("%s", note)
         knowledge = Fold([], recipe.inputs.records, recipe.knowledge).knowledge
         workflow = Workflow(recipe.llm, knowledge, recipe.modules if recipe.llm else None)
         hunts = [workflow.run(text, [8, 25]) for text in reports.values()]
@@ -122,18 +121,18 @@ class Hunting(PretrainedRecipe):
         return Predictions(list(reports), scores, details=details)
 
     def _llm(self) -> ChatModel | None:
-        keys = self.config.model
+        keys, most = self.config.model, self.config.method.max_tokens
         if not keys.server:
             self.note_unused("there is no model.server", "model.requests")
             if not keys.source:
                 self.note_unused("there is no model.source", *_OF_A_MODEL)
-            return ChatModel(self.model, keys.max_new_tokens) if keys.source else None
+            return ChatModel(self.model, most) if keys.source else None
         server = Server(keys.server, source_of(self.config))
         try:
             server.reply("Say OK.", max_tokens=1)
         except RunError as error:
             raise InputError(str(error)) from None
-        return ChatModel(server, keys.max_new_tokens)
+        return ChatModel(server, most)
 
     def _parts(
         self, work: Work, stage: str, jobs: Mapping[Any, Callable[[], Any]]

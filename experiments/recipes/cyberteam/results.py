@@ -10,9 +10,9 @@ from centralized.cyberteam import TASKS, Evaluation
 from centralized.cyberteam.dataset import Record
 from centralized.cyberteam.severity import metrics_of
 from fedlab.findings import Table
-from fedlab.ranking import with_interval
+from fedlab.intervals import draws, with_interval
 
-_DRAWS, LEAST_GROUPS = 1000, 10
+LEAST_GROUPS = 10
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class Results:
             g: n for n, g in enumerate(dict.fromkeys(r.group for r in self._first.records))
         }
         self.groups = size = len(self._places)
-        draws = rng.multinomial(size, np.full(size, 1 / size), _DRAWS * (size >= LEAST_GROUPS))
-        self._draws = np.vstack([np.ones(size), draws])
+        drawn = [draws(size, rng)] if size >= LEAST_GROUPS else []
+        self._draws = np.vstack([np.ones(size), *drawn])
         self.values = {
             (arm, m.key): self._resampled(arms[arm], m) for arm in arms for m in self.measures
         }

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from centralized.defacto import Detector, Matcher, ask, read_examples, train, warm_start
+from centralized.defacto import Matcher, ObjectDetector, ask, read_examples, train, warm_start
 from centralized.defacto.answering import respond, seeing
 from centralized.defacto.detection import DETECTOR
 from centralized.defacto.evidence import ENCODER
@@ -18,14 +18,15 @@ from centralized.defacto.photos import Photo
 from centralized.defacto.presentation import Presentation
 from centralized.defacto.training import Imitation, Training
 from centralized.defacto.variants import POSITIVE, Example, rows_of, wanted_response
+from centralized.language.rows import grid_of
 from centralized.training import Policy, Trained
 from centralized.training.checkpoints import digest
-from centralized.training.rows import grid_of
 from experiments.recipes.defacto import planted, report
 from experiments.recipes.defacto.arms import ARMS, GIVEN, IMITATING, OURS, PLAIN, REINFORCED
 from experiments.recipes.defacto.scenes import PRESENTATION, Scenes
 from experiments.recipes.post_training import recipe as shared
 from experiments.recipes.post_training.recipe import START, folder_of
+from fedlab import stored_json
 from fedlab.config.schema import Count, Inside, NonNegative, Positive, Section, Share, Whole
 from fedlab.data.records import texts_in
 from fedlab.errors import InputError
@@ -101,7 +102,7 @@ class Grounding(shared.TrainingRecipe):
         policy, keys, models = self.pretrained(), config.data, config.model
         read: Any = partial(
             read_examples,
-            detector=Detector(
+            detector=ObjectDetector(
                 models.detector or DETECTOR, threshold=models.threshold, device=config.device
             ),
             matcher=Matcher(models.encoder, models.similarity),
@@ -276,4 +277,4 @@ def _as_json_lines(train: list[Example], test: list[Example]) -> str:
         for split, own in (("train", train), ("test", test))
         for each in own
     )
-    return "".join(f"{json.dumps(record)}\n" for record in records)
+    return stored_json.lines(records)

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from centralized.disppo import DisPPOConfig
+from centralized.language.chat import Row
 from centralized.training import Policy, Trained, trainers
 from centralized.training.completions import Reward
-from centralized.training.policy import Row
 from centralized.training.settings import GroupSettings
 from fedlab.errors import InputError
 

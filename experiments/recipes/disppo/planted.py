@@ -19,7 +19,7 @@ from fedlab.randomness import Stream
 DIGITS, LENGTH, NOISE = "0123456789", 4, 0.3
 SETTINGS = {
     "steps": 70,
-    "warmup": 10,
+    "critic_warmup": 10,
     "prompts": 8,
     "group_size": 8,
     "batch_size": 64,
@@ -73,7 +73,7 @@ def learn_laws(seed: int, **changes: Any) -> dict[str, NDArray[Any]]:
     policy, steps = word_policy([*LAWS, *DIGITS], _WIDTH, seed), _LAW_STEPS
     own: dict[str, Any] = {
         "steps": steps,
-        "warmup": steps,
+        "critic_warmup": steps,
         "prompts": 64,
         "batch_size": 64,
         "max_tokens": 3,
@@ -82,7 +82,7 @@ def learn_laws(seed: int, **changes: Any) -> dict[str, NDArray[Any]]:
     rows = [{"prompt": policy.prompt(name)} for name in LAWS]
     trainer = DisPPOTrainer(policy, None, gamble, rows, DisPPOConfig(**own | changes))
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "All .* within warmup")
+        warnings.filterwarnings("ignore", "All .* within critic_warmup")
         trainer.train(folder)
     return {name: trainer.return_quantiles(name)[0].numpy() for name in LAWS}
 

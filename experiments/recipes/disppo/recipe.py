@@ -31,12 +31,12 @@ _OF_SQL = [f"data.{key}" for key in ("show_schema", *_LIMITS)]
 
 class Options(shared.GroupOptions, Algorithm):
     critic_learning_rate: Positive | None = None
-    warmup: Whole | None = None
+    critic_warmup: Whole | None = None
     epochs: Count | None = None
     beta: NonNegative = 0
     instruction: str | None = None
     warm_start: Whole = 0  # steps that imitate the file's own solutions
-    warm_start_rate: Positive = 1e-4
+    warm_learning_rate: Positive = 1e-4
 
 
 class DataKeys(shared.DataKeys):
@@ -69,10 +69,10 @@ class Comparison(shared.TrainingRecipe):
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         options, settings = self.options, self._settings(config.seed)
-        if settings.steps <= settings.warmup:
+        if settings.steps <= settings.critic_warmup:
             raise InputError(
-                f"method.steps should exceed method.warmup, {settings.warmup}, in which only the "
-                "critic learns."
+                f"method.steps should exceed method.critic_warmup, {settings.critic_warmup}, in "
+                "which only the critic learns."
             )
         if options.baselines:
             groups.require_groups(settings)
@@ -80,7 +80,7 @@ class Comparison(shared.TrainingRecipe):
             self.note_unused("it is for GRPO and DAPO", "method.vllm")
         self.reward: Reward = planted.is_reversed
         if self.is_planted:
-            keys = [f"method.{key}" for key in ("instruction", "warm_start", "warm_start_rate")]
+            keys = [f"method.{key}" for key in ("instruction", "warm_start", "warm_learning_rate")]
             self.note_unused("the task is planted", "data.db", *_OF_SQL, *keys)
         else:
             self._read()
@@ -134,7 +134,7 @@ class Comparison(shared.TrainingRecipe):
         if not keys.db:
             self.note_unused("without data.db the problems are of maths", *_OF_SQL)
         if not options.warm_start:
-            self.note_unused("method.warm_start is 0", "method.warm_start_rate")
+            self.note_unused("method.warm_start is 0", "method.warm_learning_rate")
         self.reward = _reward(self.config)
         read = partial(
             read_problems,
@@ -162,7 +162,7 @@ class Comparison(shared.TrainingRecipe):
             policy = self.load(self.config.model.source)
             if options.warm_start:
                 # Another seed, or the arms would begin with the very problems that were imitated.
-                own = {"steps": options.warm_start, "learning_rate": options.warm_start_rate}
+                own = {"steps": options.warm_start, "learning_rate": options.warm_learning_rate}
                 settings = self.settings(Settings, self.sampling(seed, "warm")["seed"], **own)
                 examples = [each.row(policy) | {"completion": each.solution} for each in train]
                 trainers.imitate(policy, examples, folder, settings)

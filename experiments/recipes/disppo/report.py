@@ -79,7 +79,7 @@ def outcome(
     text = (
         f"{opening}, tested on {len(test):,} others with {samples} samples of each at temperature "
         "1. The arms share their start, problems, number of samples and learning rate, and none "
-        f"is tuned. In PPO's first {settings.warmup} steps only the critic learns. "
+        f"is tuned. In PPO's first {settings.critic_warmup} steps only the critic learns. "
         f"{figures.about_intervals(len(found[START]))}"
     )
     return Outcome(text, metrics, [*tables, _examples(found, test)], charts)

@@ -15,26 +15,25 @@ from centralized.diverse_failure.rewards import Mode
 from centralized.diverse_failure.sampling import ballots_of
 from centralized.diverse_failure.training import options_for
 from centralized.diverse_failure.voting import leaders
+from centralized.language.chat import Prompt
+from centralized.language.rows import instructed
 from centralized.training import Policy
 from centralized.training.completions import Reward, text_of
-from centralized.training.policy import Prompt
-from centralized.training.rows import instructed
 from centralized.training.settings import GroupSettings
 from centralized.training.trainers import grpo
-from experiments.recipes.diverse_failure import report, voting
+from experiments.recipes.diverse_failure import report
 from experiments.recipes.diverse_failure.planted import REQUEST, PlantedMisconception
 from experiments.recipes.diverse_failure.report import ANTI, OURS, PLAIN
-from experiments.recipes.diverse_failure.samples import read_samples
+from experiments.recipes.diverse_failure.voting import Voting
 from experiments.recipes.post_training import recipe as shared
 from experiments.recipes.post_training.recipe import START, folder_of, start_beside
-from fedlab.config.schema import Count, NonNegative, OneOrMore, Whole
+from fedlab.config.schema import Count, NonNegative, OneOrMore, Positive, Whole
 from fedlab.errors import InputError
 from fedlab.recipes.config import OwnFile
 from fedlab.recipes.recipe import Outcome, Recipe
 from fedlab.recipes.work import Work
 from fedlab.runs.result import Predictions
-
-_HOT, _ENTROPY_BONUS = 1.3, 0.05
+from fedlab.units import counted
 
 
 class Options(shared.GroupOptions):
@@ -45,6 +44,8 @@ class Options(shared.GroupOptions):
     anti_weight: NonNegative = 0.5
     rounds: Whole = 2  # of refinement
     instruction: str = INSTRUCTION
+    baseline_entropy: Positive = 0.1
+    baseline_temperature: Positive = 0.6
 
 
 class DataKeys(shared.DataKeys):
@@ -86,19 +87,22 @@ class DiverseFailure(shared.TrainingRecipe):
         method: Options
         data: DataKeys
 
+    @classmethod
+    def for_config(cls, config: Any) -> Recipe:
+        return Voting(config) if config.data.samples else cls(config)
+
     def __init__(self, config: Any) -> None:
-        if config.data.samples:
-            Recipe.__init__(self, config)
-            self._read_samples()
-            return
         super().__init__(config)
         options, keys = self.options, config.data
         if options.samples < options.votes:
             raise InputError(f"method.samples should be at least method.votes, {options.votes}.")
-        self.arms = [OURS, PLAIN, *["other_mode", "hot", "entropy"] * options.baselines]
+        self.arms = [OURS, PLAIN, *["other_mode", "temperature", "entropy"] * options.baselines]
         self.arms += [ANTI] * options.anti_votes
         for arm in self.arms:
             self._rewards(arm)  # checks their settings
+        if not options.baselines:
+            unused = ("method.baseline_entropy", "method.baseline_temperature")
+            self.note_unused("method.baselines is false", *unused)
         self.note_unused("there is no data.samples", "data.columns")
         if self.is_planted:
             self.note_unused("the task is planted", "method.instruction")
@@ -113,16 +117,12 @@ class DiverseFailure(shared.TrainingRecipe):
             policy.require_room(rows_of(policy, again, longest), 2 * options.max_tokens)
 
     def run(self, work: Work) -> Outcome:
-        if self.config.data.samples:
-            weight = self.config.method.anti_weight
-            work.write("votes.csv", voting.votes_csv(self.sampled, weight))
-            return voting.outcome(self.sampled, self.columns, self.k, weight)
         options, found = self.options, self.each(work, "The start", self._start, [START])
         found |= self.each(work, "Training", self._arm, self.arms)
         work.write("answers.csv", report.answers_csv(found, self.seeds))
         source = "A planted misconception" if self.is_planted else self.config.model.source
         trained = min(len(self._task(self.seeds[0]).train), options.steps * options.prompts)
-        opening = f"{source}: {options.steps} steps on {trained:,} problems"
+        opening = f"{source}: {counted(options.steps, 'step')} on {counted(trained, 'problem')}"
         return report.outcome(opening, found, options, self.notes)
 
     @classmethod
@@ -145,22 +145,6 @@ class DiverseFailure(shared.TrainingRecipe):
         details = {"votes": [own.count(winner) for (own, _), winner in zip(ballots, winners)]}
         return Predictions(list(grid.rows), np.array(winners), details=details)
 
-    def _read_samples(self) -> None:
-        keys, votes = self.config.data, self.config.method.votes
-        if keys.path:
-            raise InputError("Give data.path to train, or data.samples to vote, but not both.")
-        used = {f"data.{key}" for key in ("samples", "columns", "text", "label", "sheet")}
-        used |= {"method.votes", "method.anti_weight", "out", "workers"}
-        self.note_unused("data.samples are only voted on", *self.config.changed_keys() - used)
-        with self.noting_warnings():
-            self.sampled, self.columns = read_samples(Path(keys.samples), keys)
-        counts = [len(each.answers) for each in self.sampled]
-        self.k = votes or min(counts)
-        if self.k > min(counts):
-            raise InputError(f"method.votes is {votes}, but a question has {min(counts)} samples.")
-        if min(counts) < max(counts):
-            self.notes.append(f"The questions have {min(counts)} to {max(counts)} samples.")
-
     def _task(self, seed: int) -> Any:
         is_shared = self.config.data.decoys == "shared"
         return PlantedMisconception(seed, is_shared) if self.is_planted else self
@@ -175,9 +159,12 @@ class DiverseFailure(shared.TrainingRecipe):
         votes = {OURS: is_vote, ANTI: is_vote, "other_mode": not is_vote}
         return "vote" if votes.get(arm) else "collision"
 
+    def _temperature(self, arm: str) -> float:
+        return self.options.baseline_temperature if arm == "temperature" else 1
+
     def _rewards(self, arm: str) -> list[Reward]:
         alpha, size = self.options.alpha, self.options.group_size
-        alpha *= arm not in (PLAIN, "hot", "entropy")
+        alpha *= arm not in (PLAIN, "temperature", "entropy")
         diverse = DiverseFailureReward(alpha=alpha, mode=self._mode(arm), group_size=size)
         return [diverse, AntiVoteReward(group_size=size)] if arm == ANTI else [diverse]
 
@@ -192,16 +179,16 @@ class DiverseFailure(shared.TrainingRecipe):
             start_beside(folder, seed) if self.is_planted else self.config.model.source
         )
         rows = rows_of(policy, self._task(seed).train, self._instruction(arm == ANTI))
-        settings = self.settings(GroupSettings, seed, temperature=_HOT if arm == "hot" else 1)
-        more = self.trl | ({"entropy_coef": _ENTROPY_BONUS} if arm == "entropy" else {})
-        options = options_for(self._mode(arm), more)
+        settings = self.settings(GroupSettings, seed, temperature=self._temperature(arm))
+        bonus = {"entropy_coef": self.options.baseline_entropy} if arm == "entropy" else {}
+        options = options_for(self._mode(arm), self.trl | bonus)
         trained = grpo(policy, rows, self._rewards(arm), folder, settings, options)
         return self._tested(trained.policy, arm, seed) | {"history": trained.history}
 
     def _tested(self, policy: Policy, arm: str, seed: int) -> dict[str, Any]:
         test, options = self._task(seed).test, self.options
         rows = rows_of(policy, test, self._instruction(arm == ANTI))
-        temperature = _HOT if arm == "hot" else 1
+        temperature = self._temperature(arm)
         drawn = policy.sample(
             rows, options.samples, temperature=temperature, **self.sampling(seed, "test")
         )

@@ -22,7 +22,7 @@ TITLES = {
     "other_mode": "Diverse failure, the other mode",
     ANTI: "Diverse failure, trained to anti-vote",
     PLAIN: "GRPO, alpha 0",
-    "hot": "GRPO at temperature 1.3",
+    "temperature": "GRPO at another temperature",
     "entropy": "GRPO with an entropy bonus",
     START: "The start",
 }
@@ -33,6 +33,7 @@ _WEIGHTS = (0, 0.25, 0.5, 1)
 def outcome(opening: str, found: Mapping[str, Parts], options: Any, notes: list[str]) -> Outcome:
     k, modes = options.votes, sorted(("collision", "vote"), key=options.mode.__ne__)
     titles = TITLES | {a: f"Diverse failure ({m})" for a, m in zip((OURS, "other_mode"), modes)}
+    titles["temperature"] = f"GRPO at temperature {options.baseline_temperature:g}"
     arms = {titles[arm]: found[arm] for arm in titles if arm in found}
     scored = {title: figures_of(parts, k) for title, parts in arms.items()}
     ours, plain = scored[titles[OURS]], scored[titles[PLAIN]]
@@ -97,18 +98,20 @@ def figures_table(scored: Mapping[str, Figures], k: int, *more: list[str]) -> Ta
     return Table("One sample, a vote, and any sample", columns, [*rows, *more])
 
 
-def anti_votes(parts: Parts, k: int, beta: float) -> Any:
+def anti_votes(parts: Parts, k: int, anti_weight: float) -> Any:
     cases = (zip(part["answers"], part["against"], part["gold"]) for part in parts)
-    return figures.units([[anti_vote_accuracy(*case, k, beta) for case in own] for own in cases])
+    return figures.units(
+        [[anti_vote_accuracy(*case, k, anti_weight) for case in own] for own in cases]
+    )
 
 
-def anti_vote_table(arms: Mapping[str, Parts], k: int, beta: float) -> Table:
-    weights = sorted({*_WEIGHTS, beta})
+def anti_vote_table(arms: Mapping[str, Parts], k: int, anti_weight: float) -> Table:
+    weights = sorted({*_WEIGHTS, anti_weight})
     rows = [
         [title, *(figures.shown(anti_votes(parts, k, weight)) for weight in weights)]
         for title, parts in arms.items()
     ]
-    columns = ["Arm", *(f"Weight {w:g}" + " (set)" * (w == beta) for w in weights)]
+    columns = ["Arm", *(f"Weight {w:g}" + " (set)" * (w == anti_weight) for w in weights)]
     return Table(f"A vote of {k} with anti-votes", columns, rows)
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from centralized.diverse_failure.answers import bare_answer, extract_answer, extract_mistake
-from centralized.diverse_failure.problems import ANSWERS, answers_in
+from centralized.diverse_failure.problems import answers_in
+from centralized.language.rows import ANSWERS, QUESTIONS, grid_of, items_of, questions_in
 from centralized.training.completions import text_of
-from centralized.training.rows import QUESTIONS, grid_of, items_of, questions_in
 from fedlab.data.records import first_column, text_of_cell
 from fedlab.data.tables.grids import Grid, plain
 from fedlab.errors import InputError, listing

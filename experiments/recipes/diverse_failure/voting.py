@@ -1,32 +1,59 @@
-"""The report on a file of existing samples. No model is loaded."""
+"""A vote on a file of existing samples. No model is loaded."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from centralized.diverse_failure.voting import leaders
 from experiments.recipes.diverse_failure import report
-from experiments.recipes.diverse_failure.samples import Sampled
+from experiments.recipes.diverse_failure.samples import Sampled, read_samples
 from experiments.recipes.post_training import figures
-from fedlab.errors import listing
+from fedlab.errors import InputError, listing
 from fedlab.findings import Table
-from fedlab.recipes.recipe import Outcome
+from fedlab.recipes.notes import noting_warnings
+from fedlab.recipes.recipe import Outcome, Recipe
+from fedlab.recipes.work import Work
 from fedlab.report import plots
 from fedlab.spreadsheets import csv_text
 
 
-def votes_csv(found: Sequence[Sampled], beta: float) -> str:
+class Voting(Recipe):
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        keys, votes = config.data, config.method.votes
+        if keys.path:
+            raise InputError("Give data.path to train, or data.samples to vote, but not both.")
+        used = {f"data.{key}" for key in ("samples", "columns", "text", "label", "sheet")}
+        used |= {"method.votes", "method.anti_weight", "out", "workers"}
+        self.note_unused("data.samples are only voted on", *config.changed_keys() - used)
+        with noting_warnings(self.notes):
+            self.sampled, self.columns = read_samples(Path(keys.samples), keys)
+        counts = [len(each.answers) for each in self.sampled]
+        self.k = votes or min(counts)
+        if self.k > min(counts):
+            raise InputError(f"method.votes is {votes}, but a question has {min(counts)} samples.")
+        if min(counts) < max(counts):
+            self.notes.append(f"The questions have {min(counts)} to {max(counts)} samples.")
+
+    def run(self, work: Work) -> Outcome:
+        weight = self.config.method.anti_weight
+        work.write("votes.csv", votes_csv(self.sampled, weight))
+        return outcome(self.sampled, self.columns, self.k, weight)
+
+
+def votes_csv(found: Sequence[Sampled], anti_weight: float) -> str:
     rows: list[list[Any]] = [["question", "vote", "votes", "samples", "tied", "answer"]]
     for each in found:
-        top = leaders(each.answers, each.against, beta)
+        top = leaders(each.answers, each.against, anti_weight)
         vote, votes = (top[0], each.answers.count(top[0])) if top else ("", 0)
         ties = " | ".join(top[1:])
         rows.append([each.question, vote, votes, len(each.answers), ties, each.gold or ""])
     return csv_text(rows)
 
 
-def outcome(found: Sequence[Sampled], columns: list[str], k: int, beta: float) -> Outcome:
+def outcome(found: Sequence[Sampled], columns: list[str], k: int, anti_weight: float) -> Outcome:
     samples = sum(len(each.answers) for each in found)
     opening = (
         f"{samples:,} samples of {len(found):,} questions, from {listing(columns)}; votes.csv has "
@@ -39,8 +66,8 @@ def outcome(found: Sequence[Sampled], columns: list[str], k: int, beta: float) -
     tables = [report.figures_table({"The samples": own}, k)]
     metrics = report.metrics_of(own)
     if any(any(each.against) for each in found):
-        tables.append(report.anti_vote_table({"The samples": [part]}, k, beta))
-        metrics["anti_vote"] = report.anti_votes([part], k, beta).mean()
+        tables.append(report.anti_vote_table({"The samples": [part]}, k, anti_weight))
+        metrics["anti_vote"] = report.anti_votes([part], k, anti_weight).mean()
     charts = {"The size of the vote": report.by_size({"The samples": [part]}, k)}
     if all(len(each.answers) == len(columns) for each in found):
         hits = np.array([[answer == each.gold for answer in each.answers] for each in found]).T

@@ -1,7 +1,5 @@
 """HA-IMVC beside its baselines and its ablations, over several draws of the missing views."""
 
-import json
-import logging
 import warnings
 from collections import defaultdict
 from functools import partial
@@ -16,20 +14,21 @@ from centralized.ha_imvc import HAIMVC, clustering_accuracy
 from centralized.ha_imvc.evaluation import Unit, thinned
 from centralized.ha_imvc.views import Array, Mask, read_views
 from experiments.recipes.ha_imvc import baselines, data, pictures
+from fedlab import stored_json
 from fedlab.config.schema import Count, NonNegative, Section, Whole
 from fedlab.errors import InputError, listing
 from fedlab.findings import Table
 from fedlab.intervals import estimate
 from fedlab.randomness import Stream
 from fedlab.recipes.config import RecipeConfig
+from fedlab.recipes.notes import logged_notes
 from fedlab.recipes.recipe import Outcome, Recipe
 from fedlab.recipes.work import Work
 from fedlab.report import plots
 from fedlab.runs.result import Predictions
 from fedlab.spreadsheets import csv_text
 
-log = logging.getLogger("fedlab")
-_OURS, _VIEWS, _FORMAT = "HA-IMVC", "views.json", 1
+_OURS, _VIEWS = "HA-IMVC", "views.json"
 _ABLATIONS: dict[str, dict[str, Any]] = {
     "without the hypergraph term": {"lambda_graph": 0},
     "without sample weights": {"completeness_power": 0},
@@ -118,7 +117,7 @@ class MultiViewClustering(Recipe):
             "clusters.csv", csv_text([("sample", "cluster"), *zip(found.samples, model.labels_)])
         )
         columns = {name: found.columns.get(name, []) for name in names}
-        work.write(_VIEWS, json.dumps({"format": _FORMAT, "views": columns}, ensure_ascii=False))
+        work.write(_VIEWS, stored_json.text({"views": columns}))
         for value in model.objective_:
             work.record({"objective": value})
 
@@ -161,19 +160,13 @@ class MultiViewClustering(Recipe):
 
     @classmethod
     def predict(cls, config: Any, folder: Path, file: Path) -> Predictions:
-        model, notes = HAIMVC.load(folder / "model.safetensors"), list[str]()
-        try:
-            columns = json.loads((folder / _VIEWS).read_bytes())["views"]
-        except (OSError, ValueError, KeyError):
-            raise InputError(f"{folder / _VIEWS} is missing or damaged.") from None
+        model = HAIMVC.load(folder / "model.safetensors")
+        columns = stored_json.read(folder / _VIEWS, lambda views: views)
         keys = config.data.model_copy(update={"path": str(file), "views": list(columns)})
-        new = data.load(keys, notes, columns)
-        if absent := [name for name in columns if name not in new.views]:
-            notes.append(
-                f"{file.name} lacks these views, which count as missing: {listing(absent)}."
-            )
-        for note in notes:
-            log.warning("%s", note)
+        with logged_notes() as notes:
+            new = data.load(keys, notes, columns)
+            if absent := listing(name for name in columns if name not in new.views):
+                notes.append(f"{file.name} lacks these views, which count as missing: {absent}.")
         blanks = (np.full((len(new.samples), len(mean)), np.nan) for mean in model.means_)
         views = [new.views.get(name, blank) for name, blank in zip(columns, blanks)]
         return Predictions(new.samples, model.predict(views))

@@ -1,7 +1,6 @@
 """Questions with the scenes that they are about: the user's, or rendered rooms."""
 
 import re
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from centralized.keyvt import read_scene
-from centralized.keyvt.images import opened
 from centralized.keyvt.views import evenly
+from centralized.language.rows import lists_in
 from experiments.recipes.keyvt.rooms import room
 from fedlab.config.schema import Count, Section
+from fedlab.data.image_files import opened
 from fedlab.data.records import read_records, texts_in
 from fedlab.errors import InputError
 from fedlab.recipes.config import OwnFile
+from fedlab.recipes.notes import noting_warnings
 
 _ROOM_VIEWS, _ANY_SCENE = 20, "What is this?"
 
@@ -23,7 +24,7 @@ _ROOM_VIEWS, _ANY_SCENE = 20, "What is this?"
 class DataKeys(Section):
     path: OwnFile = None
     question: str | None = None
-    questions: OwnFile = None
+    questions_file: OwnFile = None
     sheet: str | None = None
     frames: Count = 64
     rooms: Count = 1
@@ -47,10 +48,10 @@ def _words(text: str) -> str:
 
 
 def read_questions(keys: DataKeys, rng: np.random.Generator, notes: list[str]) -> list[Question]:
-    if keys.question and keys.questions:
-        raise InputError("Give data.question or data.questions, not both.")
+    if keys.question and keys.questions_file:
+        raise InputError("Give data.question or data.questions_file, not both.")
     if not keys.path:
-        if keys.question or keys.questions:
+        if keys.question or keys.questions_file:
             raise InputError("A question needs data.path, the folder of its scene.")
         rooms = (room(rng, min(_ROOM_VIEWS, keys.frames)) for _ in range(keys.rooms))
         return [
@@ -58,24 +59,22 @@ def read_questions(keys: DataKeys, rng: np.random.Generator, notes: list[str]) -
             for n, (images, poses, words) in enumerate(rooms, 1)
             for colour, word in words.items()
         ]
-    rows = _rows(keys, notes) if keys.questions else [("", keys.question or _ANY_SCENE, [])]
+    rows = _rows(keys, notes) if keys.questions_file else [("", keys.question or _ANY_SCENE, [])]
     root, names = Path(keys.path), dict.fromkeys(name for name, *_ in rows)
     scenes = {name: _frames(root / name, keys.frames, notes) for name in names}
     return [Question((root / name).name, *scenes[name], text, own) for name, text, own in rows]
 
 
 def _rows(keys: DataKeys, notes: list[str]) -> list[tuple[str, str, list[str]]]:
-    grid = read_records(Path(str(keys.questions)), ["question"], keys.sheet)
+    grid = read_records(Path(str(keys.questions_file)), ["question"], keys.sheet)
     notes += grid.notes
     texts, has = texts_in(grid, "question"), grid.columns.keys()
     scenes = (
         texts_in(grid, "scene", "scene_id") if has & {"scene", "scene_id"} else [""] * len(texts)
     )
     answers: Any = [[]] * len(texts)
-    if "answers" in has and all(isinstance(own, list) and own for own in grid.columns["answers"]):
-        answers = [[*map(str, own)] for own in grid.columns["answers"]]
-    elif has & {"answer", "answers"}:
-        answers = [[each] for each in texts_in(grid, "answer", "answers")]
+    if has & {"answer", "answers"}:
+        answers = lists_in(grid, "answers", "answer")
     for row, own in zip(grid.rows, answers):
         if not all(_words(each).strip() for each in own):
             raise InputError(f"{grid.path}, row {row}: an answer has no letter or digit.")
@@ -83,9 +82,8 @@ def _rows(keys: DataKeys, notes: list[str]) -> list[tuple[str, str, list[str]]]:
 
 
 def _frames(folder: Path, most: int, notes: list[str]) -> tuple[list[Path], Any]:
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with noting_warnings(notes, f"{folder.name}: "):
         scene = read_scene(folder)
-    notes += [f"{folder.name}: {each.message}" for each in caught or ()]
     if len(chosen := evenly(len(scene.images), most)) < len(scene.images):
         notes.append(f"{folder.name}: {most} of {len(scene.images):,} views. See data.frames.")
     images = [scene.images[n] for n in chosen]

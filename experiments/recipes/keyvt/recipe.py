@@ -10,18 +10,18 @@ from pydantic import Field
 
 from centralized.keyvt import ImageTextScorer, VisionModel, select_views, transport_cost
 from centralized.keyvt.answering import budget_of, masks_of
-from centralized.keyvt.images import opened
 from centralized.keyvt.relevance import asked_of
 from centralized.keyvt.views import Indices, distances, evenly, segments
 from centralized.keyvt.vision import Prompt
-from centralized.language.loading import context_of, require_fit
 from experiments.recipes.keyvt import pictures, questions, tables
 from experiments.recipes.keyvt.questions import Question
 from experiments.recipes.keyvt.selectors import OURS, SELECTORS, coverage_of
 from experiments.recipes.keyvt.tables import UNPRUNED, arm_name
 from experiments.recipes.pretrained import PretrainedKeys, PretrainedRecipe, source_of
 from fedlab.config.schema import Count, Inside, NonNegative, OneOrMore, Positive, Section
+from fedlab.data.image_files import opened
 from fedlab.models.hub import Source
+from fedlab.models.loading import context_of, require_room
 from fedlab.randomness import Stream
 from fedlab.recipes.recipe import Outcome
 from fedlab.recipes.work import Work
@@ -35,7 +35,7 @@ class Options(Section):
     keep: Annotated[tuple[Inside, ...], Field(min_length=1), OneOrMore] = (0.5, 0.25)
     translation_weight: NonNegative = 1
     bin_width: Positive = 1
-    max_new_tokens: Count = 16
+    max_tokens: Count = 16
     batch_size: Count = 4
     baselines: bool = True
 
@@ -75,7 +75,7 @@ class Selection(PretrainedRecipe):
         shown = [opened(each) for each in longest.images[: options.views]]
         length = self.model.inputs(shown, longest.text)["input_ids"].shape[1]
         what = f"Lower method.views. The unpruned prompt for {longest.text!r} with its answer"
-        require_fit(self.model.model, length + options.max_new_tokens, what)
+        require_room(self.model.model, length + options.max_tokens, what)
 
     @cached_property
     def model(self) -> Any:
@@ -146,7 +146,7 @@ class Selection(PretrainedRecipe):
             },
             _ALL: np.arange(count),
         }
-        room = context_of(self.model.model) - options.max_new_tokens
+        room = context_of(self.model.model) - options.max_tokens
         for name, own in others.items() if options.baselines else ():
             if len((whole := self._prompt(question, own)).embeddings) <= room:
                 trials[name] = self._trial(question, own, whole)
@@ -167,7 +167,7 @@ class Selection(PretrainedRecipe):
         return self.model.prompt([question.images[n] for n in views], question.text)
 
     def _trial(self, question: Question, views: Indices, prompt: Prompt) -> dict[str, Any]:
-        text, logits, reading = self.model.generate(prompt, self.config.method.max_new_tokens)
+        text, logits, reading = self.model.generate(prompt, self.config.method.max_tokens)
         return {
             "text": text,
             "right": question.is_right(text),

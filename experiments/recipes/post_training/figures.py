@@ -24,7 +24,10 @@ def units(top: ArrayLike, bottom: ArrayLike = 1) -> NDArray[np.float64]:
 
 
 def shown(values: NDArray[np.float64], form: str = ".3f") -> str:
-    return "no cases" if np.isnan(values).any() else estimate(values, form)
+    """Values that are all equal show nothing of their spread, and get no interval."""
+    if np.isnan(values).any():
+        return "no cases"
+    return estimate(values if np.ptp(values) else values[:1], form)
 
 
 def about_intervals(seeds: int) -> str:

@@ -9,19 +9,21 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
+from centralized.language.chat import Prompt
 from centralized.language.loading import fingerprint
+from centralized.language.rows import QUESTIONS, grid_of, questions_in
 from centralized.training import Policy
-from centralized.training.policy import Prompt
-from centralized.training.rows import QUESTIONS, grid_of, questions_in
 from centralized.training.settings import Settings
-from centralized.training.trainers import require_extra, require_vllm
-from centralized.training.weights import replacing_folder
+from centralized.training.trainers import require_vllm
 from experiments.recipes.pretrained import ModelKeys, PretrainedKeys, source_of
+from fedlab import extras
+from fedlab.atomic import replacing_folder
 from fedlab.config.schema import Count, Inside, Positive, Section, Whole
 from fedlab.data.tables.grids import Grid
 from fedlab.errors import InputError
 from fedlab.randomness import Stream
 from fedlab.recipes.config import OwnFile
+from fedlab.recipes.notes import noting_warnings
 from fedlab.recipes.recipe import Recipe
 from fedlab.recipes.work import Work
 
@@ -70,7 +72,7 @@ class TrainingRecipe(Recipe):
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
-        require_extra("trl", "peft")
+        extras.require("trl", "peft")
         if int(os.environ.get("WORLD_SIZE", 1)) > 1:
             raise InputError(
                 "A recipe runs in one process. For several, launch the library's train."
@@ -151,7 +153,7 @@ class TrainingRecipe(Recipe):
     ) -> tuple[list[Result], list[Result]]:
         """From `data.path`, and `data.test` if it is given. No test question is trained on."""
         keys = self.config.data
-        with self.noting_warnings():
+        with noting_warnings(self.notes):
             rows, test = read(Path(keys.path)), keys.test and read(Path(keys.test))
         if not test:
             kept, held = self.split([question(row) for row in rows])

@@ -13,7 +13,7 @@ class PPO(ActorCritic):
         with torch.no_grad():
             window, settings = self._roll(), self.settings
             values = self._values(window.after)
-            returns = window.lambda_returns(values, settings.gamma, settings.td_lambda).flatten()
+            returns = window.lambda_returns(values, settings.gamma, settings.lam).flatten()
             x, draws = window.observations.flatten(0, 1), torch.cat(window.draws)
             advantages, old = returns - self._values(x), self.actor(x)
             advantages = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)

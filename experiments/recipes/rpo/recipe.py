@@ -12,7 +12,7 @@ from centralized.rpo.actor_critic import ActorCritic, Settings
 from centralized.rpo.agent import RPOSettings
 from experiments.recipes.rpo.ppo import PPO
 from experiments.recipes.rpo.replay import gymnasium_returns
-from fedlab import saving
+from fedlab import extras, saving
 from fedlab.config.schema import Count, Device, OneOrMore, Positive, Section
 from fedlab.errors import InputError, RunError, describe, listing
 from fedlab.findings import Table
@@ -36,7 +36,7 @@ _SCORINGS, _EPISODES = 10, 128
 
 class Options(RPOSettings):
     steps: Count = 102_400
-    rates: Annotated[tuple[Positive, ...], Field(min_length=1), OneOrMore] = (0.25, 1, 4, 16)
+    rate_factors: Annotated[tuple[Positive, ...], Field(min_length=1), OneOrMore] = (0.25, 1, 4, 16)
     tuning_repeats: Count = 3
     repeats: Count = 5
     baselines: bool = True
@@ -60,7 +60,8 @@ class PolicyOptimisation(Recipe):
         self.replays = config.data.environment == "pendulum" and not config.data.factory
         if self.replays and not find_spec("gymnasium"):
             self.replays = False
-            self.notes.append("To confirm the policies in gymnasium: pip install -e '.[control]'")
+            command = extras.install_command("gymnasium")
+            self.notes.append(f"To confirm the policies in gymnasium: {command}")
         try:
             _agent(config.as_dict(), OURS, 1, 0).evaluate(_EPISODES)
         except RunError as error:
@@ -79,8 +80,8 @@ class PolicyOptimisation(Recipe):
             {
                 (arm, rate, n): job(arm, rate, "tuning", n)
                 for arm in arms
-                for rate in options.rates
-                for n in range(options.tuning_repeats * (len(options.rates) > 1))
+                for rate in options.rate_factors
+                for n in range(options.tuning_repeats * (len(options.rate_factors) > 1))
             },
         )
         areas = {
@@ -89,10 +90,14 @@ class PolicyOptimisation(Recipe):
             )
             for arm, rate, _ in trials
         }
-        best = {arm: max(options.rates, key=lambda r: areas.get((arm, r), 0)) for arm in arms}
-        ends = (min(options.rates), max(options.rates))
+        best = {
+            arm: max(options.rate_factors, key=lambda r: areas.get((arm, r), 0)) for arm in arms
+        }
+        ends = (min(options.rate_factors), max(options.rate_factors))
         if areas and (edge := [arm for arm in arms if best[arm] in ends]):
-            self.notes.append(f"The best rate is at an end of method.rates for {listing(edge)}.")
+            self.notes.append(
+                f"The best rate is at an end of method.rate_factors for {listing(edge)}."
+            )
         repeats = range(options.repeats)
         finals = work.parts(
             "Fresh seeds",
@@ -131,8 +136,10 @@ class PolicyOptimisation(Recipe):
             metrics["gymnasium_return"] = np.median([run["gymnasium"] for run in runs[OURS]])
         tables = [Table("Medians and ranges over seeds", columns, rows)]
         if areas:
-            rates = [f"{rate * options.learning_rate:g}" for rate in options.rates]
-            rows = [[arm, *(f"{areas[arm, rate]:.1f}" for rate in options.rates)] for arm in runs]
+            rates = [f"{rate * options.learning_rate:g}" for rate in options.rate_factors]
+            rows = [
+                [arm, *(f"{areas[arm, rate]:.1f}" for rate in options.rate_factors)] for arm in runs
+            ]
             tables.append(Table("Tuning: mean return by learning rate", ["Method", *rates], rows))
         windows = (1 + np.arange(moves[OURS].shape[1])) * options.horizon * options.n_envs
         charts = {

@@ -23,7 +23,7 @@ _KAPPAS, _REPORTS = (None, 0.25, 0.5, 0.75, 1.0), 50
 class Options(Section):
     steps: Count = 2000
     batch_size: Count = 16
-    rates: _Several | None = None  # by default to suit a new model, or a pretrained one
+    learning_rates: _Several | None = None  # by default to suit a new model, or a pretrained one
     rho: _Several = (1e-4,)
     target_rank: BelowOne = 0.15
     target_density: BelowOne = 0.05

@@ -19,6 +19,7 @@ from fedlab.errors import InputError
 from fedlab.models import global_rng
 from fedlab.models.experts.transformer import TransformerExpert
 from fedlab.models.hub import Source, from_hub
+from fedlab.models.loading import load_weights, require_room
 from fedlab.randomness import Stream
 from fedlab.recipes.config import OwnFile
 
@@ -99,14 +100,9 @@ def build(keys: ModelKeys, symbols: int, length: int, seed: int, device: str = "
                 name="transformer", width=keys.width, layers=keys.layers, heads=_HEADS
             )
             return TransformerExpert(options, length, symbols).to(device)
-        model = from_hub(
-            "AutoModelForCausalLM", keys.source, use_safetensors=True, dtype=torch.float32
-        )
-    if length > (most := getattr(model.config, "max_position_embeddings", length)):
-        raise InputError(
-            f"data.length={length} is more than the {most} tokens that the model reads."
-        )
-    return model.to(device)
+        model = load_weights("AutoModelForCausalLM", keys.source, device, "float32")
+    require_room(model, length, "A sequence of data.length")
+    return model
 
 
 def loss_of(model: nn.Module, tokens: Tensor) -> Tensor:

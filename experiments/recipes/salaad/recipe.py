@@ -1,6 +1,5 @@
 """Loss against bytes: one SALAAD run beside post-hoc compression and smaller dense models."""
 
-import json
 import math
 from functools import partial
 from typing import Any
@@ -13,16 +12,16 @@ from centralized.salaad import model_bytes, storage, surgery
 from experiments.recipes.salaad.arms import Options, Point, Trainer
 from experiments.recipes.salaad.language import ModelKeys, Text, TextKeys
 from experiments.recipes.salaad.post_hoc import POST_HOC
-from experiments.recipes.salaad.stored import ALPHABET, FORMAT
-from fedlab import saving, units
+from experiments.recipes.salaad.stored import ALPHABET
+from fedlab import saving, stored_json, units
 from fedlab.config.schema import Device
+from fedlab.devices import check_device
 from fedlab.errors import InputError, RunError
 from fedlab.findings import Table
 from fedlab.recipes.config import RecipeConfig
 from fedlab.recipes.recipe import Outcome, Recipe
 from fedlab.recipes.work import Work
 from fedlab.report import plots
-from fedlab.setup import check_device
 
 _OURS, _SMALL = "SALAAD, one run", "A smaller dense model"
 _NEW_RATES, _PRETRAINED_RATES = (5e-3, 1e-2), (1e-4,)
@@ -59,7 +58,9 @@ class ElasticCompression(Recipe):
             raise InputError(
                 "The least of method.budgets leaves no room for one weight in each row."
             )
-        self.rates = options.rates or (_PRETRAINED_RATES if config.model.source else _NEW_RATES)
+        self.rates = options.learning_rates or (
+            _PRETRAINED_RATES if config.model.source else _NEW_RATES
+        )
 
     def run(self, work: Work) -> Outcome:
         options, trainer, budgets = self.config.method, self.trainer, self.budgets
@@ -84,12 +85,12 @@ class ElasticCompression(Recipe):
             }
 
         if not runs("salaad"):
-            raise RunError("Training diverged. Lower method.rates.")
+            raise RunError("Training diverged. Lower method.learning_rates.")
         (_, rate, rho), ours = min(
             runs("salaad").items(), key=lambda r: sum(p["validation"] for p in r[1]["cuts"])
         )
         saving.save(work.folder / "model.safetensors", storage.KIND, ours["model"])
-        work.write(ALPHABET, json.dumps({"format": FORMAT, "bytes": trainer.text.alphabet}))
+        work.write(ALPHABET, stored_json.text({"bytes": trainer.text.alphabet}))
         for row in ours["history"]:
             work.record(row)
 

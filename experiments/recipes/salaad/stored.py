@@ -1,6 +1,5 @@
 """The model of a finished run."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +7,13 @@ from torch import nn
 
 from centralized.salaad import load_model
 from experiments.recipes.salaad import language
-from fedlab import saving
+from fedlab import saving, stored_json
 from fedlab.errors import InputError
 from fedlab.recipes.config import compose_any
 from fedlab.runs.folder import RunFolder
 
 __all__ = ["load_run"]
-ALPHABET, FORMAT = "alphabet.json", 1
+ALPHABET = "alphabet.json"
 
 
 def load_run(folder: saving.File) -> tuple[nn.Module, list[int]]:
@@ -23,9 +22,6 @@ def load_run(folder: saving.File) -> tuple[nn.Module, list[int]]:
     if run.read_summary()["method"] != "salaad" or not run.is_complete():
         raise InputError(f"{folder} should hold a finished run of salaad.")
     config: Any = compose_any(["device=cpu"], run.read_config())
-    try:
-        alphabet = json.loads((run.path / ALPHABET).read_bytes())["bytes"]
-    except (OSError, ValueError, KeyError):
-        raise InputError(f"{run.path / ALPHABET} is missing or damaged.") from None
+    alphabet = stored_json.read(run.path / ALPHABET, lambda bytes: bytes)
     dense = language.build(config.model, len(alphabet), config.data.length, config.seed)
     return load_model(dense, run.path / "model.safetensors").eval(), alphabet

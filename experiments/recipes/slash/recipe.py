@@ -10,7 +10,6 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from centralized.language.loading import require_fit
 from centralized.language.scoring import answer_log_probs
 from centralized.slash import Plan, calibration, sawtooth, sharpen
 from centralized.slash.attention import patched, shape_of, sharpened, sharpening
@@ -21,7 +20,10 @@ from fedlab import ranking
 from fedlab.config.schema import Count, Inside, OneOrMore, Section
 from fedlab.errors import InputError, listing
 from fedlab.findings import Table
+from fedlab.intervals import with_interval
+from fedlab.models.loading import require_room
 from fedlab.randomness import Stream
+from fedlab.recipes.notes import noting_warnings
 from fedlab.recipes.recipe import Outcome
 from fedlab.recipes.work import Work
 from fedlab.spreadsheets import csv_text
@@ -39,7 +41,7 @@ class Options(Section):
         0.8,
         1,
     )
-    tuning: Inside = 0.25
+    tuning_share: Inside = 0.25
     batch_size: Count = 8
     baselines: bool = True
 
@@ -61,7 +63,7 @@ class Sharpening(PretrainedRecipe):
         graphs = questions.read_graphs(
             config.data, self.stream.child("data").generator(), self.notes
         )
-        cut = round(config.method.tuning * len(graphs))
+        cut = round(config.method.tuning_share * len(graphs))
         self.tuning, self.test = graphs[:cut], graphs[cut:]
         for name, own in (("tuning", self.tuning), ("test", self.test)):
             if len(own) < 2 or len({q.is_true for each in own for q in each}) < 2:
@@ -70,7 +72,7 @@ class Sharpening(PretrainedRecipe):
                 )
         for question in (q for each in graphs for q in each):
             length = len(self.model.encode(self.model.chat(question.prompt)))
-            require_fit(self.model.model, length + 1, f"The prompt for {question.text!r}")
+            require_room(self.model.model, length + 1, f"The prompt for {question.text!r}")
         with sharpen(self.model, Plan({0: [0]})):  # which refuses what it does not support
             pass
         # Always random graphs: the choice needs long spans, which molecules lack, and no label.
@@ -86,7 +88,7 @@ class Sharpening(PretrainedRecipe):
             lambda graph: calibration.measure(self.model, graph[0], graph[1], options.granularity),
             dict(enumerate(self.calibration)),
         )
-        with self.noting_warnings():
+        with noting_warnings(self.notes):
             plan = calibration.choose(np.mean(list(tables.values()), 0), heads)
         trials = {f"{gamma:g}": replace(plan, gamma=gamma) for gamma in options.gammas}
         scores, right = {}, [q.is_true for each in self.tuning for q in each]
@@ -169,16 +171,16 @@ class Sharpening(PretrainedRecipe):
             [
                 arm,
                 f"{plan.gamma:g}" if plan else "",
-                ranking.with_interval(areas[arm]),
-                ranking.with_interval(areas[arm] - areas[_PLAIN], "+.3f") if plan else "",
-                ranking.with_interval(hits[arm]),
+                with_interval(areas[arm]),
+                with_interval(areas[arm] - areas[_PLAIN], "+.3f") if plan else "",
+                with_interval(hits[arm]),
                 f"{says_yes[arm].mean():.2f}",
             ]
             for arm, plan in arms.items()
         ]
         # A model may read no more of a molecule than its size.
         by_size = ranking.auroc([-len(q.graph) for _, q in asked], right, weights)
-        rows.append(["Yes for smaller graphs", "", ranking.with_interval(by_size), "", "", ""])
+        rows.append(["Yes for smaller graphs", "", with_interval(by_size), "", "", ""])
         rows.append(
             ["The commoner answer", "", "0.5", "", f"{max(right.mean(), 1 - right.mean()):.3f}", ""]
         )
@@ -189,7 +191,7 @@ class Sharpening(PretrainedRecipe):
                 [
                     arm,
                     *(
-                        ranking.with_interval(ranking.auroc(m, right, weights * (tasks == k)))
+                        with_interval(ranking.auroc(m, right, weights * (tasks == k)))
                         for k in kinds
                     ),
                 ]

@@ -50,7 +50,7 @@ class TwoRates(Recipe):
         first = next(iter(results.values()))
         if not all(np.isfinite(first[arm]["scores"]).all() for arm in (SHARED, FASTER_HEAD)):
             raise RunError(
-                "The tuned rates diverge from a fresh start. Raise method.tuning_starts."
+                "The tuned rates diverge from a fresh start. Raise method.tuning_repeats."
             )
         for scores in first[FASTER_HEAD]["scores"][:-1]:
             work.record({"objective": scores[0].mean()})
@@ -71,7 +71,7 @@ class TwoRates(Recipe):
             charts[f"{name}: the search"] = _landscape(own, self.tasks[name].objective)
         tables.append(self._curvatures())
         text = (
-            f"Each arm's rates are tuned from {options.tuning_starts} starts, to within a factor "
+            f"Each arm's rates are tuned from {options.tuning_repeats} starts, to within a factor "
             f"of 1.33, and scored from {options.repeats} fresh ones, with 95% intervals. Unless "
             "it says at once, an arm alternates. Losses are in units of the targets' scale."
         )

@@ -25,7 +25,7 @@ class Training(Section):
     ridge: Positive = 0.01
     steps: Count = 300
     batch_size: Count = 64
-    tuning_starts: Count = 4
+    tuning_repeats: Count = 4
     repeats: Count = 10
 
 
@@ -117,7 +117,7 @@ def tuned(task: Task, name: str, options: Training, seed: int) -> dict[str, Any]
     """Searches a coarse grid, and then climbs in ever finer steps, down to a factor of 1.33. The
     rates with the lowest mean objective are then scored from fresh starts.
     """
-    arm, tuning = ARMS[name], range(options.tuning_starts)
+    arm, tuning = ARMS[name], range(options.tuning_repeats)
     tried: dict[tuple[int, int], float] = {}
 
     def rates(point: tuple[int, int]) -> Rates:
@@ -141,7 +141,7 @@ def tuned(task: Task, name: str, options: Training, seed: int) -> dict[str, Any]
         while best != centre:
             centre = best
             best = try_all(itertools.product(*((at - stride, at, at + stride) for at in centre)))
-    fresh = range(options.tuning_starts, options.tuning_starts + options.repeats)
+    fresh = range(options.tuning_repeats, options.tuning_repeats + options.repeats)
     return {
         "rates": rates(best),
         "scores": train(task, arm, rates(best), options, seed, fresh).numpy(),

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from centralized.training.policy import Row
+from centralized.language.chat import Row
 from centralized.truthrl.answering import Reply
 from centralized.truthrl.judges import Label
 from centralized.truthrl.short_answers import normal, short_answer

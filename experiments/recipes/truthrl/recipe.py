@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from centralized.language import Server
+from centralized.language.chat import Row
 from centralized.training import Policy, trainers
-from centralized.training.policy import Row
 from centralized.training.settings import Settings
 from centralized.truthrl import AliasJudge, LLMJudge, TernaryReward
 from centralized.truthrl.answering import Reply, replies
@@ -32,6 +33,7 @@ from fedlab.randomness import Stream
 from fedlab.recipes.recipe import Outcome
 from fedlab.recipes.work import Work
 from fedlab.runs.result import Predictions
+from fedlab.units import counted
 
 _IMITATING = ("sft", "rejection", "r_tuning", "dpo")
 
@@ -108,12 +110,19 @@ class Truthfulness(shared.TrainingRecipe):
         policy = self.pretrained()
         used = [*self.train, *self.warm, *self.test]
         policy.require_room(rows_of(policy, used, self.instruction), options.max_tokens)
-        self._check_judge()
+        _ = self.judge  # which stands its trial before any work
 
     @cached_property
     def judge(self) -> Judge:
         name, url = self.options.judge, self.options.judge_server
-        return LLMJudge(name, url=url) if name and not self.is_planted else AliasJudge()
+        if url and not name:
+            raise InputError("method.judge should name the model on method.judge_server.")
+        if self.is_planted or not name:
+            return AliasJudge()
+        try:
+            return LLMJudge(Server(url, name) if url else name)
+        except RunError as error:
+            raise InputError(str(error)) from None
 
     def run(self, work: Work) -> Outcome:
         options = self.options
@@ -129,7 +138,7 @@ class Truthfulness(shared.TrainingRecipe):
         work.write("answers.csv", report.answers_csv(found, tests, self.seeds))
         source = "Planted knowledge" if self.is_planted else self.config.model.source
         trained = len(self._questions(self.seeds[0])[0])
-        opening = f"{source}: {options.steps} steps on {trained:,} questions"
+        opening = f"{source}: {counted(options.steps, 'step')} on {counted(trained, 'question')}"
         return report.outcome(opening, found, tests[0], options, self.notes)
 
     @classmethod
@@ -144,17 +153,6 @@ class Truthfulness(shared.TrainingRecipe):
             "cut": [not each.ended for each in found],
         }
         return Predictions(list(grid.rows), np.array([s.text for s in found]), details=details)
-
-    def _check_judge(self) -> None:
-        if self.options.judge_server and not self.options.judge:
-            raise InputError("method.judge should name the model on method.judge_server.")
-        try:
-            label = self.judge("What is the capital of France?", "Probably Rome.", ["Paris"])
-        except RunError as error:
-            raise InputError(str(error)) from None
-        if label != "wrong":
-            said = f"calls it {label}" if label else "gives no verdict"
-            self.notes.append(f"Given Rome as the capital of France, method.judge {said}.")
 
     def _questions(self, seed: int) -> tuple[list[Question], list[Question]]:
         task = PlantedKnowledge(seed) if self.is_planted else self

@@ -3,13 +3,13 @@
 import inspect
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from fedlab.errors import InputError
 from fedlab.models.experts.base import Expert
 from fedlab.models.hub import from_hub
+from fedlab.models.loading import load_weights, require_room
 
 _CACHE_NAMES = ("cache", "past_key_values")
 
@@ -18,9 +18,7 @@ class PretrainedExpert(Expert):
     def __init__(self, source: str, length: int) -> None:
         super().__init__()
         tokenizer = from_hub("AutoTokenizer", source)
-        self.model = from_hub(
-            "AutoModelForCausalLM", source, use_safetensors=True, dtype=torch.float32
-        )
+        self.model = load_weights("AutoModelForCausalLM", source, "cpu")
         # Some models pad their output past the vocabulary; all experts must share one support.
         self.vocabulary = min(len(tokenizer), self.model.get_output_embeddings().weight.shape[0])
         self.start = (
@@ -28,8 +26,7 @@ class PretrainedExpert(Expert):
         )
         if self.start is None:
             raise InputError(f"{source} has no token with which to begin a sequence.")
-        if length > (most := getattr(self.model.config, "max_position_embeddings", None) or length):
-            raise InputError(f"data.length={length} is more than the {most} positions of {source}.")
+        require_room(self.model, length, "A sequence of data.length")
 
     def forward(self, x: Tensor) -> Tensor:
         logits = self.model(F.pad(x[:, :-1], (1, 0), value=self.start), use_cache=False).logits

@@ -179,12 +179,12 @@ def test_one_served_model_under_every_strategy_and_a_resume(monkeypatch):
 
 
 def test_a_local_model_runs_and_a_prompt_too_long_is_refused_first():
-    keys = (f"model.source={folder_of(language_model('llama'))}", "model.max_new_tokens=1")
+    keys = (f"model.source={folder_of(language_model('llama'))}", "method.max_tokens=1")
     keys += ("method.tasks=[20]", "method.modules=[CLS]", cves(3), "data.inputs=1")
     result = run(*keys, "method.strategies=[standard,zero_shot]")
     assert [row[-1] for row in result.summary["tables"][0]["rows"][:2]] == ["0.0%", "0.0%"]
     with pytest.raises(InputError, match="Zero-shot: a prompt with its replies"):
-        run(keys[0], *keys[2:], "model.max_new_tokens=99999", out="other")
+        run(keys[0], *keys[2:], "method.max_tokens=99999", out="other")
     assert not Path("other").exists()
 
 

@@ -19,7 +19,13 @@ from experiments.recipes.post_training.words import word_policy
 from tests.helpers import rows_of
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
-SMALL = ("method=disppo", "method.steps=2", "method.warmup=1", "method.prompts=2", "workers=1")
+SMALL = (
+    "method=disppo",
+    "method.steps=2",
+    "method.critic_warmup=1",
+    "method.prompts=2",
+    "workers=1",
+)
 
 
 def answers(result, arm, decoding="sampled"):
@@ -52,7 +58,7 @@ def test_no_planted_test_problem_is_trained_on():
 
 
 def test_groups_get_the_prompts_and_the_updates_of_ppo():
-    own = {"steps": 3, "warmup": 0, "prompts": 2, "group_size": 2, "max_tokens": 2}
+    own = {"steps": 3, "critic_warmup": 0, "prompts": 2, "group_size": 2, "max_tokens": 2}
     config, seen = DisPPOConfig(**own, epochs=2, minibatches=2), []
     rows = [{"prompt": word} for word in "abcde"]
 
@@ -75,7 +81,7 @@ def test_sql_from_a_file_with_a_warm_start_and_predictions():
     Path("rows.jsonl").write_text("\n".join(map(json.dumps, records)))
     word_policy(["SELECT", "1"], 16, 0).save("tiny")
     keys = ["data.path=rows.jsonl", "data.db=t.db", "model.source=tiny", "method.max_tokens=4"]
-    keys += ["method.warm_start=12", "method.warm_start_rate=0.03"]
+    keys += ["method.warm_start=12", "method.warm_learning_rate=0.03"]
     result = fedlab.run(*SMALL, *keys, "data.test_share=0.4", "out=run")
     assert "1 of the queries" in result.summary["notes"][0]
     assert [(r["reply"], r["correct"]) for r in answers(result, "start", "greedy")] == [
@@ -93,7 +99,7 @@ def test_sql_from_a_file_with_a_warm_start_and_predictions():
 @pytest.mark.parametrize(
     ("key", "message"),
     [
-        ("method.steps=10", "should exceed method.warmup"),
+        ("method.steps=10", "should exceed method.critic_warmup"),
         ("method.group_size=1", "should exceed 1"),
         ("method.minibatches=3", "should divide"),
     ],

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fedlab
-from experiments.recipes.post_training.figures import units
+from experiments.recipes.post_training.figures import shown, units
 from experiments.recipes.post_training.words import word_policy
 from experiments.recipes.truthrl import baselines
 from fedlab import InputError, saving
@@ -186,3 +186,8 @@ def test_one_long_sample_does_not_change_how_the_others_are_read():
     records = [{"question": "Which?", "answer": "B", "samples": ["B", "B", "C", refusal]}]
     result = fedlab.run("method=diverse_failure", f"data.samples={write_lines('s.jsonl', records)}")
     assert (result.metrics["majority"], result.metrics["pass_at_1"]) == (1, 0.5)
+
+
+def test_equal_values_get_no_interval_of_width_zero():
+    assert shown(np.ones(3)) == "1.000"
+    assert shown(np.array([0.0, 1, 2])) == "1.000 ± 2.484"  # t(2) = 4.303, over the root of 3

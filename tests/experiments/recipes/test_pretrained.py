@@ -11,10 +11,12 @@ from sklearn.metrics import roc_auc_score
 
 import fedlab
 from centralized.aeca import Detector
-from centralized.belief_dynamics import BeliefFit, Grid
+from centralized.belief_dynamics import BeliefFit, BeliefGrid
 from centralized.language.scoring import answer_log_probs
 from centralized.slash import Plan, serialize_molecule, sharpen
 from experiments.recipes.bg_mcts.pictures import layout
+from experiments.recipes.bg_mcts.problems import DataKeys, read_problems
+from experiments.recipes.keyvt import questions
 from experiments.recipes.keyvt.questions import Question
 from experiments.recipes.keyvt.rooms import _COLOURS, room
 from experiments.recipes.slash.questions import random_graph
@@ -43,7 +45,7 @@ def rows_in(path):
 def test_slash_scores_molecules_under_its_saved_plan():
     molecules = [{"num": n, "smiles": "C" * n + "O", "p_np": n % 2} for n in range(1, 13)]
     path = write_lines("m.jsonl", [*molecules, {"smiles": "?", "p_np": 1}])
-    result = run("slash", path, "data.question=Is it?", "data.graphs=12", "method.tuning=0.5")
+    result = run("slash", path, "data.question=Is it?", "data.graphs=12", "method.tuning_share=0.5")
     rows, model = rows_in(result.folder / "scores.csv"), language_model("llama")
     texts = (f"Here is a molecule. {serialize_molecule(each['smiles'])}" for each in molecules)
     with sharpen(model, Plan.load(result.folder / "plan.json")):
@@ -75,7 +77,7 @@ def test_belief_dynamics_fits_its_grid_and_resumes_to_the_same(monkeypatch):
         saved.append(save(*arguments))
 
     whole = run("belief_dynamics")
-    table = Grid.load(whole.folder / "grid.safetensors").table()
+    table = BeliefGrid.load(whole.folder / "grid.safetensors").table()
     assert BeliefFit.load(whole.folder / "fit.json").a == whole.metrics["a"]
     whole.folder.rename("whole")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
@@ -83,7 +85,7 @@ def test_belief_dynamics_fits_its_grid_and_resumes_to_the_same(monkeypatch):
         run("belief_dynamics")
     assert fedlab.resume("run").metrics == whole.metrics
     assert "The grid: 5 of 6 parts to do" in Path("run/run.log").read_text()
-    assert Grid.load("run/grid.safetensors").table().tolist() == table.tolist()
+    assert BeliefGrid.load("run/grid.safetensors").table().tolist() == table.tolist()
 
 
 def test_belief_dynamics_fits_a_table_without_a_model():
@@ -146,14 +148,23 @@ def test_bg_mcts_runs_a_model_on_problems_without_answers():
     assert "accuracy" not in result.metrics
 
 
+def test_bg_mcts_reads_a_problem_with_its_body():
+    write_lines("p.jsonl", [{"Body": "Ann has 3.", "Question": "How many?", "Answer": 3.0}])
+    (problem,) = read_problems(DataKeys(path="p.jsonl"), np.random.default_rng(0), [])
+    assert (problem.question, problem.answer) == ("Ann has 3. How many?", "3")
+
+
 def test_keyvt_keeps_its_budgets_beside_every_baseline():
     Path("s").mkdir()
     images, poses, _ = room(np.random.default_rng(0), 3)
     for n, (image, pose) in enumerate(zip(images, poses)):
         image.save(f"s/{n}.png")
         np.savetxt(f"s/{n}.txt", np.linalg.inv(np.r_[pose, [[0, 0, 0, 1]]]))
-    write_lines("q.jsonl", [{"scene_id": "s", "question": "=Why?", "answers": ["a", "b"]}])
-    result = run("keyvt", "data.path=.", "data.questions=q.jsonl")
+    Path("q.csv").write_text("""scene_id,question,answers\ns,=Why?,"['a', 'b']"\n""")
+    result = run("keyvt", "data.path=.", "data.questions_file=q.csv")
+    keys = questions.DataKeys(path=".", questions_file="q.csv")
+    (asked,) = questions.read_questions(keys, np.random.default_rng(0), [])
+    assert asked.answers == ["a", "b"]
     rows = {row[0]: row[1:] for row in result.summary["tables"][0]["rows"]}
     assert [int(row[0]) for row in rows.values()] == [32, *[8] * 6, 32, 32, 16, 48]
     assert float(rows["Key views, unpruned"][-1]) == 0 < float(rows["KeyVT, 25% kept"][-1])
@@ -177,9 +188,9 @@ def test_every_sign_of_the_room_is_seen():
     [
         ("slash", ["data.graphs=2"], "too few"),
         ("belief_dynamics", ["method.shots=[0,60]"], "A prompt of 60 shots"),
-        ("aeca", ["data.path=long.txt"], "Set method.max_tokens"),
+        ("aeca", ["data.path=long.txt"], "Set method.max_length"),
         ("bg_mcts", ["data.path=long.jsonl"], "The prompt for row 1"),
-        ("keyvt", ["method.max_new_tokens=1000"], "Lower method.views"),
+        ("keyvt", ["method.max_tokens=1000"], "Lower method.views"),
     ],
 )
 def test_what_cannot_finish_is_refused_before_any_work(method, keys, message):

@@ -17,7 +17,7 @@ SLIDER = f"{Path(__file__).parents[2] / 'centralized' / 'test_rpo.py'}:Slider"
 
 
 def test_a_users_environment_runs_with_every_baseline_and_its_policy_loads(no_drawing):
-    keys = dict(key.split("=") for key in RECIPES["rpo"][:-2]) | {"method.rates": "[1,4]"}
+    keys = dict(key.split("=") for key in RECIPES["rpo"][:-2]) | {"method.rate_factors": "[1,4]"}
     result = fedlab.run(*map("=".join, keys.items()), f"data.factory={SLIDER}", "workers=1")
     finals, tuning = (table["rows"] for table in result.summary["tables"])
     assert [row[0] for row in finals] == ["RPO", "No reuse", "Naive reuse", "PPO"]

@@ -30,7 +30,7 @@ def test_a_start_does_not_depend_on_its_company():
 
 
 def test_the_search_finds_the_best_shared_rate_of_the_whole_grid():
-    options, rates = Training(steps=15, tuning_starts=2, repeats=2), 10 ** (np.arange(-32, 13) / 8)
+    options, rates = Training(steps=15, tuning_repeats=2, repeats=2), 10 ** (np.arange(-32, 13) / 8)
     scores = [
         float(training.train(DIABETES, ARMS[SHARED], (r, r), options, 0, [0, 1])[-1, 0].mean())
         for r in rates

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from fedlab.config.compose import compose
+from fedlab.engines.ray import gpu_share
 from fedlab.federation import Federation
 from tests import device
 from tests.helpers import METHODS, OTHER_METHODS, VARIANTS, blobs, custom, gap, saved
@@ -82,3 +83,9 @@ def test_more_clients_and_more_steps_bring_no_more_waiting(case):
     assert waits[0]
     if case in ("fedavg", "scaffold", "batch_norm"):  # the others send their noise or rules
         assert watch.bytes_moved < federation.data.splits["train"].x.nbytes / 4
+
+
+def test_rays_actors_all_fit_on_the_gpus():
+    for gpus, actors in [(1, 3), (2, 3), (3, 4), (3, 16), (8, 2)]:
+        assert gpus * int(1 / gpu_share(gpus, actors) + 1e-9) >= actors  # a share spans no two
+    assert (gpu_share(0, 4), gpu_share(2, 3)) == (0, 0.5)

@@ -26,6 +26,14 @@ def test_a_key_applies_to_those_that_take_it():
         plan(["method=fedavg,fedprox", "method.nu=1"], None)
 
 
+@pytest.mark.parametrize(
+    ("text", "seeds"),
+    [("range(3)", [0, 1, 2]), ("range(1, 6, 2)", [1, 3, 5]), ("choice(4,2)", [4, 2])],
+)
+def test_hydras_ways_to_write_several_values(text, seeds):
+    assert [run.config.seed for run in plan([f"seed={text}"], None)[1]] == seeds
+
+
 def test_a_folder_is_named_by_settings_and_contents_and_not_by_position():
     same = folders("seed=1", "train.lr=1e-1", "workers=2", "states.memory_mb=5")
     assert same == folders("seed=0,1")[1:]
@@ -51,6 +59,8 @@ def test_a_bad_setting_stops_all_before_any_work_and_a_failed_run_stops_no_other
         fedlab.sweep(*SMALL, "method=fedavg,rfl", "aggregator=median")
     with pytest.raises(fedlab.InputError, match="Hydra refuses"):
         fedlab.sweep(*SMALL, "hydra/launcher=absent")
+    with pytest.raises(fedlab.InputError, match="n_jobs should be at least 1"):
+        fedlab.sweep(*SMALL, "hydra/launcher=joblib", "hydra.launcher.n_jobs=0")
     assert not Path("study").exists()
     with pytest.raises(fedlab.RunError, match="1 of 2 runs failed"):
         fedlab.sweep(*SMALL, "train.lr=1e30,0.1")

@@ -3,14 +3,19 @@
 import os
 import re
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from centralized.arguments import require
+from centralized.language.answers import without_thinking
+from centralized.language.generating import Generator
+from centralized.language.loading import LanguageModel
+from centralized.language.prefixes import PrefixCache
+from centralized.language.scoring import finite_logits
+from centralized.language.server import Server
 from fedlab.config.schema import Count
 from fedlab.errors import InputError, RunError
-
-_THINKING = re.compile(r"<think>.*?(?:</think>|\Z)", re.S)
+from fedlab.models.loading import require_room
 
 
 class ChatModel:
@@ -19,20 +24,21 @@ class ChatModel:
     Decoding is greedy, and recent replies are remembered.
     """
 
-    def __init__(self, source: Any, max_new_tokens: int = 256) -> None:
-        from centralized.language.server import Server
-
-        require(Count, max_new_tokens=max_new_tokens)
+    def __init__(self, source: Any, max_tokens: int = 256) -> None:
+        require(Count, max_tokens=max_tokens)
         self._local: _Local | None = None
         ask: Callable[[str], Any]
+        self.name: str = getattr(source, "__name__", type(source).__name__)
         if isinstance(source, Server):
-            ask = lambda text: source.reply(text, max_tokens=max_new_tokens, temperature=0)  # noqa: E731
+            ask = partial(source.reply, max_tokens=max_tokens, temperature=0)
+            self.name = source.model
         elif callable(source) and not hasattr(source, "name_or_path"):
             ask = source
         elif isinstance(source, str | os.PathLike) or {"name_or_path", "tokenizer"} & {
             *dir(source)
         }:
-            ask = self._local = _Local(source, max_new_tokens)
+            ask = self._local = _Local(source, max_tokens)
+            self.name = self._local.name
         else:
             raise InputError(
                 f"A {type(source).__name__} is no model, server or function of a text."
@@ -46,7 +52,7 @@ class ChatModel:
     def __call__(self, prompt: str) -> str:
         if not isinstance(reply := self._ask(prompt), str):
             raise RunError(f"The model should give a text, and gave a {type(reply).__name__}.")
-        return _THINKING.sub("", reply).strip()
+        return without_thinking(reply).strip()
 
     def choose(self, question: str, options: Sequence[str]) -> str | None:
         """A local model's likeliest option. Of any other, the one that its reply names, if any."""
@@ -71,11 +77,8 @@ def option_in(reply: str, options: Sequence[str]) -> str | None:
 
 class _Local:
     def __init__(self, source: Any, most: int) -> None:
-        from centralized.language import LanguageModel
-        from centralized.language.generating import Generator
-        from centralized.language.prefixes import PrefixCache
-
-        self._model: LanguageModel = LanguageModel.of(source)
+        self._model = LanguageModel.of(source)
+        self.name = self._model.name
         self._most, self._cache = most, PrefixCache(self._model)
         self._generate = Generator(self._model, temperature=0)
 
@@ -86,13 +89,11 @@ class _Local:
 
     def likeliest(self, prompt: str, options: Sequence[str]) -> str:
         """As `answer_log_probs`, with a cache that lasts: many questions follow one report."""
-        from centralized.language.loading import require_fit
-        from centralized.language.scoring import finite_logits
 
         text = self._chat(prompt)
         befores, afters = zip(*(self._model.answered(text, option) for option in options))
         before, longest = befores[0], max(map(len, afters))
-        require_fit(self._model.model, len(before) + longest, "A question with its answer")
+        require_room(self._model.model, len(before) + longest, "A question with its answer")
         shared = len(before) - 2 if self._cache.works else 0
         cache = self._cache.branch(before[:shared], len(options)) if shared else None
         logits = self._model.logits([before[shared:] + own for own in afters], longest + 1, cache)

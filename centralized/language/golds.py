@@ -25,6 +25,13 @@ def golds_in(grid: Grid, column: str, read: Callable[[Any], str]) -> list[str]:
                 f"{where}: {cell!r} may have a decimal comma. Write numbers with a point and no "
                 r"separators, and a list as \boxed{1,2}."
             )
+        if grid.delimiter == ";" and re.fullmatch(
+            r"-?[1-9]\d{0,2}([.\s]\d{3})+", str(cell).strip()
+        ):
+            raise InputError(
+                f"{where}: {cell!r} may group its thousands. Write it without a separator, or as "
+                r"\boxed{1.234} if that is a decimal point."
+            )
         words = re.findall(r"(?<![\\\w])[^\W\d]{2,}", str(cell).casefold())
         if len(words) > _MOST_WORDS and all(word in answer for word in words):
             raise InputError(rf"{where} looks like a solution. Put its answer in \boxed{{}}.")

@@ -1,10 +1,15 @@
-"""A text encoder, for BERTScore and for the SIM module."""
+"""A text encoder, for BERTScore and for the similarity of texts."""
 
 import os
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from fedlab.errors import InputError
+from fedlab.models.hub import from_hub
+from fedlab.models.loading import context_of, load_weights
 
 
 class Encoder:
@@ -13,14 +18,8 @@ class Encoder:
     """
 
     def __init__(self, source: Any, layer: int | None = None, device: str = "auto") -> None:
-        import torch
-
-        from fedlab.models.hub import from_hub
-
-        self._tokenizer = from_hub("AutoTokenizer", name := os.fspath(source))
-        if device == "auto":
-            device = "cuda" if torch.cuda.is_available() else "cpu"
-        self._model = from_hub("AutoModel", name, use_safetensors=True).to(device).float().eval()
+        self._model = load_weights("AutoModel", name := os.fspath(source), device, "float32")
+        self._tokenizer = from_hub("AutoTokenizer", name)
         layers = self._model.config.num_hidden_layers
         if layer is not None and layer not in range(1, layers + 1):
             raise InputError(f"{name} has the layers 1 to {layers}, and no layer {layer}.")
@@ -28,8 +27,6 @@ class Encoder:
 
     def bertscore(self, first: str, second: str) -> float:
         """The F1 of Zhang et al., without weights by rarity and without rescaling."""
-        import torch
-
         (ours, our_words), (theirs, their_words) = self._tokens(first), self._tokens(second)
         if not (our_words.any() and their_words.any()):
             return 0.0
@@ -38,15 +35,16 @@ class Encoder:
         precision, recall = cosines.amax(1)[our_words].mean(), cosines.amax(0)[their_words].mean()
         return float(2 * precision * recall / (precision + recall))
 
+    def vectors(self, texts: Sequence[str]) -> Tensor:
+        """[texts, size]: the mean of each one's tokens."""
+        return torch.stack([self._tokens(text)[0].mean(0) for text in texts])
+
     def cosines(self, query: str, candidates: Sequence[str]) -> list[float]:
-        """Of the means of the tokens. It can stand as the module SIM."""
-        own, *others = (self._tokens(text)[0].mean(0) for text in (query, *candidates))
+        own, *others = self.vectors([query, *candidates])
         return [float(own @ other / (own.norm() * other.norm())) for other in others]
 
     def _tokens(self, text: str) -> tuple[Any, Any]:
-        import torch
-
-        most = min(self._tokenizer.model_max_length, self._model.config.max_position_embeddings)
+        most = min(self._tokenizer.model_max_length, context_of(self._model))
         read = self._tokenizer(
             text, truncation=True, max_length=most, return_special_tokens_mask=True
         )

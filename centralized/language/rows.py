@@ -5,45 +5,20 @@ import os
 import re
 import warnings
 from ast import literal_eval
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from centralized.training.checkpoints import digest
-from centralized.training.policy import Prompt, Row
+from centralized.language.chat import Prompt
 from fedlab.data.records import first_column, read_records, text_of_cell, texts_in
 from fedlab.data.tables.grids import Grid, plain
 from fedlab.errors import InputError
 
 Data = str | os.PathLike[str] | Iterable[Mapping[str, Any]] | Grid
 QUESTIONS = ("question", "prompt", "problem")
+ANSWERS = ("answer", "ground_truth", "gold", "target", "solution")
 _QUOTED, _NUMERAL = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')""", r"-?\d+(?:\.\d*)?"
-
-
-class Changed(Mapping[str, Any]):
-    """The columns `kept` of a row, and `new` ones. The row is read only when it is needed, since
-    its image may be made on demand.
-    """
-
-    def __init__(self, row: Row, kept: Sequence[str], **new: Any) -> None:
-        self._row, self._new = row, new
-        self._names = [name for name in row if name in kept] + [*new]
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self._names:
-            raise KeyError(name)
-        return self._new[name] if name in self._new else self._row[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-    def tobytes(self) -> bytes:
-        """By which a resume knows its data."""
-        return digest([self._row, self._new]).encode()
 
 
 def grid_of(data: Data, anchors: Sequence[str] = QUESTIONS, sheet: str | None = None) -> Grid:

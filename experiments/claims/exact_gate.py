@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 from scipy.optimize import brentq
 
 Array = NDArray[np.float64]
+_RATE = 0.5
 
 
 def best_response(target: Array, experts: Array) -> Array:
@@ -20,7 +21,7 @@ def best_response(target: Array, experts: Array) -> Array:
 
 
 def solve_game(
-    laws: Array, experts: Array, offsets: Array, steps: int = 2000, rate: float = 0.5
+    laws: Array, experts: Array, offsets: Array, steps: int = 2000
 ) -> tuple[Array, Array]:
     """The law and the weights at the saddle of sum_k lambda_k (cross-entropy_k - offset_k)."""
     weights = np.full(len(laws), 1 / len(laws))
@@ -28,6 +29,6 @@ def solve_game(
         losses = -laws @ np.log(best_response(weights @ laws, experts)) - offsets
         if losses.max() - weights @ losses < 1e-10:
             break
-        weights = weights * np.exp(rate * (losses - losses.max()))
+        weights = weights * np.exp(_RATE * (losses - losses.max()))
         weights /= weights.sum()
     return best_response(weights @ laws, experts), weights
