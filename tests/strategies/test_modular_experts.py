@@ -168,7 +168,7 @@ def test_each_client_may_bring_its_own_model_if_they_share_a_vocabulary():
         (["model.source=one,other"], "one vocabulary"),
         (["model.source=one,two,one"], "one for each of 2 clients"),
         (["model.source=empty"], "Cannot load"),
-        (["model.source=one", "data.length=17"], "more than the 16 positions"),
+        (["model.source=one", "data.length=17"], "reads at most 16"),
     ):
         with pytest.raises(fedlab.InputError, match=message):
             fedlab.run(*keys, *source)
