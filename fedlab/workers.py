@@ -1,6 +1,9 @@
 """Threads that spread clients over the cores. Results never depend on how many there are."""
 
+import ast
+import functools
 import os
+import sys
 import threading
 import time
 from collections import deque
@@ -36,6 +39,25 @@ def operator_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@functools.cache
+def _parse_in_one_thread_at_a_time() -> None:
+    """Some Pythons share the parser's depth between threads, and raise SystemError at random
+    (CPython issue 106905). numpy parses the header of each array in a message.
+    """
+    if not (
+        (3, 11, 5) <= sys.version_info < (3, 11, 8) or (3, 12) <= sys.version_info < (3, 12, 2)
+    ):
+        return
+    parse, lock = ast.parse, threading.RLock()
+
+    @functools.wraps(parse)
+    def locked(*args: Any, **options: Any) -> Any:
+        with lock:
+            return parse(*args, **options)
+
+    ast.parse = locked
 
 
 class Workers:
@@ -86,6 +108,7 @@ class Workers:
         self._jobs, self._threads = SimpleQueue(), []
 
     def _start(self) -> None:
+        _parse_in_one_thread_at_a_time()
         for _ in range(self._count):
             self._threads.append(threading.Thread(target=_work, args=[self._jobs], daemon=True))
             self._threads[-1].start()
