@@ -92,6 +92,21 @@ class FederatedData:
                 checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
         return f"{checksum:08x}"
 
+    def sketch(self) -> list[float]:
+        """Sums of order 1 over some hundred rows, which follow their values, signs and order."""
+        sums = []
+        for shards in self.splits.values():
+            step = len(shards.x) // 200 + 1
+            for rows in (
+                shards.x[::step].cpu().numpy(),
+                shards.y[::step].cpu().numpy(),
+                shards.sizes,
+            ):
+                values = np.nan_to_num(rows.astype(np.float64)).ravel()
+                weights = np.cos(np.arange(len(values)))
+                sums.append(float(values @ weights / (np.linalg.norm(values) or 1)))
+        return sums
+
 
 def shards_of(inputs: list[Tensor], targets: list[Tensor]) -> Shards:
     """From one block of samples per client."""

@@ -5,16 +5,19 @@ from typing import Any
 import numpy as np
 
 from fedlab.config.deciding import deciding_settings
+from fedlab.data.federated import FederatedData
 from fedlab.errors import InputError, listing
 from fedlab.federation import Federation
 from fedlab.payload import Tensors
 from fedlab.runs.checkpoints import Checkpoint
+from fedlab.runs.sources import checksums
 
 
 def origin_of(federation: Federation) -> dict[str, Any]:
     settings = deciding_settings(federation.setup.config)
     signature = federation.setup.signature
-    return {"data": federation.census.fingerprint(), "models": signature, "settings": settings}
+    data = {"data": federation.census.fingerprint(), "sketch": _sketch(federation)}
+    return data | {"models": signature, "settings": settings}
 
 
 def require_same_origin(checkpoint: Checkpoint, federation: Federation) -> None:
@@ -29,7 +32,7 @@ def require_same_origin(checkpoint: Checkpoint, federation: Federation) -> None:
             f"config.yaml was changed after the run began ({listing(changed)}). Undo that, or "
             "start a new run from it with fedlab run --config."
         )
-    if then["data"] != now["data"]:
+    if then["data"] != now["data"] and not _differ_by_rounding(then["sketch"], now["sketch"]):
         raise InputError(
             "The data is not the same as when the run began. Name the original with data.path."
         )
@@ -47,6 +50,26 @@ def require_same_model(then: list[float], now: list[float]) -> None:
             "The model no longer computes what it did when the run began. Name the original file "
             "with model.factory."
         )
+
+
+def _sketch(federation: Federation) -> dict[str, Any] | None:
+    """Generated, whitened or scaled data has other last bits on another processor. Where its
+    source is known to be the same, a few sums tell that from other data.
+    """
+    config, data = federation.setup.config, federation.census
+    if not isinstance(data, FederatedData) or config.data.name == "flower":
+        return None
+    source = checksums(config).get("data.path", "").rpartition("@")[2]
+    if not source and getattr(config.data, "path", None):
+        return None
+    return {"source": source, "sums": data.sketch()}
+
+
+def _differ_by_rounding(then: dict[str, Any] | None, now: dict[str, Any] | None) -> bool:
+    if not (then and now and then["source"] == now["source"]):
+        return False
+    sums = then["sums"], now["sums"]
+    return len(sums[0]) == len(sums[1]) and np.allclose(*sums, rtol=1e-4, atol=1e-4)
 
 
 def _layout(tensors: Tensors) -> dict[str, object]:

@@ -56,6 +56,16 @@ def test_sample_weights_follow_completeness(model):
     assert model.view_weights_.sum() == pytest.approx(1)
 
 
+def test_a_view_of_noise_weighs_least_unless_the_weights_are_fixed():
+    views = [*gaussians(widths=(8, 8)), np.random.default_rng(1).standard_normal((400, 8))]
+    adaptive, fixed = (
+        HAIMVC(4, n_anchors=8, max_iter=2, adaptive_views=on, random_state=0).fit(views)
+        for on in (True, False)
+    )
+    assert adaptive.view_weights_[2] < 0.9 * adaptive.view_weights_[:2].min()
+    np.testing.assert_allclose(fixed.view_weights_, 1 / 3)
+
+
 def test_the_steps_reach_the_minimum_of_the_objective_as_written_out():
     arrays = [x[:14] for x in VIEWS]
     fitted = HAIMVC(

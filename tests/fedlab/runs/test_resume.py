@@ -11,8 +11,19 @@ import numpy as np
 import pytest
 
 import fedlab
+from fedlab.data import tasks
 from fedlab.runs.checkpointing import CheckpointWriter
-from tests.helpers import COMMAND, ZOO, blobs, cases, command, contents, rows_of, saved
+from tests.helpers import (
+    COMMAND,
+    OTHER_METHODS,
+    ZOO,
+    blobs,
+    cases,
+    command,
+    contents,
+    rows_of,
+    saved,
+)
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 STATEFUL = ("method=rfl", "method.server_steps=3", "train.momentum=0.5", "fraction=0.5")
@@ -208,3 +219,24 @@ def test_resuming_a_complete_run_changes_nothing():
     assert fedlab.resume("run") == first
     assert command("resume", "run").returncode == 0
     assert contents("run") == before
+
+
+def test_generated_data_may_differ_by_rounding_and_by_no_more(monkeypatch):
+    fedlab.run(*OTHER_METHODS["multitask"], "dtype=float64", "rounds=2", "out=run")
+    truth = tasks.planted_coefficients
+    monkeypatch.setattr(
+        tasks, "planted_coefficients", lambda config: truth(config) * [[1.1], *[[1]] * 5]
+    )
+    with pytest.raises(fedlab.InputError, match="data is not the same"):
+        fedlab.resume("run", "rounds=3")
+    monkeypatch.setattr(tasks, "planted_coefficients", lambda config: truth(config) * (1 + 1e-14))
+    assert len(fedlab.resume("run", "rounds=3").history) == 3
+
+
+def test_the_least_edit_of_a_users_file_is_other_data():
+    arrays = blobs([9, 9])
+    fedlab.run(*saved(arrays), "dtype=float64", "rounds=1", "out=run")
+    arrays["x"][0, 0] += 1e-12
+    saved(arrays)
+    with pytest.raises(fedlab.InputError, match="data is not the same"):
+        fedlab.resume("run", "rounds=2")

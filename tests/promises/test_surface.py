@@ -1,0 +1,7 @@
+from tests.promises.surface import LISTS, PAGE, lists
+
+
+def test_the_page_lists_the_commands_keys_and_names_that_there_are():
+    """An addition needs `python -m tests.promises.surface`. A removal breaks users' programs."""
+    for listed, found in zip(LISTS.findall(PAGE.read_text()), lists(), strict=True):
+        assert listed.splitlines() == found.splitlines()
