@@ -1,6 +1,7 @@
 """What the recipes on pretrained models share: their keys, their model, and parts that resume."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -8,8 +9,8 @@ from pydantic import Field
 
 from centralized.language import LanguageModel
 from centralized.language.loading import fingerprint
-from fedlab.config.schema import Section
-from fedlab.errors import InputError
+from fedlab.config.schema import Count, Section
+from fedlab.errors import InputError, RunError
 from fedlab.models.hub import Source
 from fedlab.recipes.config import RecipeConfig
 from fedlab.recipes.notes import noting_warnings
@@ -23,6 +24,11 @@ SMALL_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 class ModelKeys(Section):
     source: Source = SMALL_CHAT_MODEL
+
+
+class ServedKeys(ModelKeys):
+    server: str | None = None
+    requests: Count = 8
 
 
 class PretrainedKeys(RecipeConfig):
@@ -40,6 +46,15 @@ def load_model(config: Any, source: Any = None) -> LanguageModel:
     return LanguageModel(source or source_of(config), device=config.device, dtype=config.dtype)
 
 
+@contextmanager
+def first_request() -> Iterator[None]:
+    """A server that fails before any work is bad input."""
+    try:
+        yield
+    except RunError as error:
+        raise InputError(str(error)) from None
+
+
 def chunks(items: Sequence[Result], size: int) -> dict[int, Sequence[Result]]:
     return {start: items[start : start + size] for start in range(0, len(items), size)}
 
@@ -54,6 +69,8 @@ class PretrainedRecipe(Recipe):
         self, work: Work, stage: str, jobs: Mapping[Name, Callable[[], Result]]
     ) -> dict[Name, Result]:
         """In this process, which holds the model. Parts from other weights are not reused."""
+        if getattr(self.config.model, "server", None):
+            return work.parts_waiting(stage, jobs, self.config.model.requests)
         mark = fingerprint(self.model.model)
         done = work.parts_here(stage, {(mark, name): job for name, job in jobs.items()})
         return {name: result for (_, name), result in done.items()}

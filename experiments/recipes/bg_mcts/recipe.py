@@ -17,14 +17,15 @@ from centralized.language.answers import final_answer
 from experiments.recipes.bg_mcts import problems, records, simulator
 from experiments.recipes.bg_mcts.records import MCTS, OURS, POLICIES, REPEATED, VOTE, Record
 from experiments.recipes.pretrained import (
-    ModelKeys,
     PretrainedKeys,
     PretrainedRecipe,
+    ServedKeys,
+    first_request,
     source_of,
 )
 from fedlab import stored_json
 from fedlab.config.schema import Count, OneOrMore, Positive, Section, Share
-from fedlab.errors import InputError, RunError
+from fedlab.errors import InputError
 from fedlab.findings import Table
 from fedlab.models.hub import Source
 from fedlab.models.loading import require_room
@@ -56,10 +57,8 @@ class Options(Settings, Sampling):
     baselines: bool = True
 
 
-class ServedKeys(ModelKeys):
-    server: str | None = None
+class ModelKeys(ServedKeys):
     tokenizer: Source = None
-    requests: Count = 8
 
 
 class ScorerKeys(Section):
@@ -75,7 +74,7 @@ class Searching(PretrainedRecipe):
     class Keys(PretrainedKeys):
         method: Options
         data: problems.DataKeys
-        model: ServedKeys
+        model: ModelKeys
         scorer: ScorerKeys
 
     def __init__(self, config: Any) -> None:
@@ -90,7 +89,7 @@ class Searching(PretrainedRecipe):
             if options.baselines or arm == OURS
         }
         if not config.data.path:
-            sections: Any = {"method": Sampling, "model": ServedKeys, "scorer": ScorerKeys}
+            sections: Any = {"method": Sampling, "model": ModelKeys, "scorer": ScorerKeys}
             unused = [f"{name}.{key}" for name, own in sections.items() for key in own.model_fields]
             self.note_unused("the simulator runs, without data.path", "data.problems", *unused)
             if options.reconsider:
@@ -135,10 +134,8 @@ class Searching(PretrainedRecipe):
     def _ask_the_server(self) -> None:
         if not self.config.model.tokenizer:
             self.notes.append("Without model.tokenizer the prompts have no chat template.")
-        try:
+        with first_request():
             self.model.complete(OPENING, max_tokens=1)
-        except RunError as error:
-            raise InputError(str(error)) from None
 
     def _simulate_all(self, work: Work) -> Outcome:
         data, tables = self.config.data, []
@@ -184,10 +181,7 @@ class Searching(PretrainedRecipe):
         }
         with noting_warnings(self.notes):
             warnings.filterwarnings("ignore", NO_SCORER)  # it is a note already
-            if keys.model.server:
-                done = work.parts_waiting("Searches", jobs, keys.model.requests)
-            else:
-                done = self.parts(work, "Searches", jobs)
+            done = self.parts(work, "Searches", jobs)
         found = {cell: [done[*cell, each.row] for each in self.problems] for cell in cells}
         lines = (
             {"row": row, "search": arm, "budget": budget}

@@ -17,9 +17,15 @@ from experiments.recipes.cyberteam.benchmark import Benchmark
 from experiments.recipes.cyberteam.folds import Fold
 from experiments.recipes.cyberteam.outputs import write_findings
 from experiments.recipes.cyberteam.results import LEAST_GROUPS
-from experiments.recipes.pretrained import PretrainedKeys, PretrainedRecipe, source_of
+from experiments.recipes.pretrained import (
+    PretrainedKeys,
+    PretrainedRecipe,
+    ServedKeys,
+    first_request,
+    source_of,
+)
 from fedlab.config.schema import Count, Section
-from fedlab.errors import InputError, RunError, listing
+from fedlab.errors import InputError, listing
 from fedlab.models.hub import Source
 from fedlab.recipes.config import OwnFile
 from fedlab.recipes.notes import logged_notes
@@ -51,10 +57,8 @@ class Options(Section):
     encoder_layer: Count | None = None
 
 
-class ModelKeys(Section):
+class ModelKeys(ServedKeys):
     source: Source = None
-    server: str | None = None
-    requests: Count = 8
 
 
 class VerifierKeys(Section):
@@ -128,17 +132,13 @@ class Hunting(PretrainedRecipe):
                 self.note_unused("there is no model.source", *_OF_A_MODEL)
             return ChatModel(self.model, most) if keys.source else None
         server = Server(keys.server, source_of(self.config))
-        try:
+        with first_request():
             server.reply("Say OK.", max_tokens=1)
-        except RunError as error:
-            raise InputError(str(error)) from None
         return ChatModel(server, most)
 
     def _parts(
         self, work: Work, stage: str, jobs: Mapping[Any, Callable[[], Any]]
     ) -> dict[Any, Any]:
-        if self.config.model.server:
-            return work.parts_waiting(stage, jobs, self.config.model.requests)
         return self.parts(work, stage, jobs) if self.llm else work.parts_here(stage, jobs)
 
     def _by(self) -> str:

@@ -24,10 +24,11 @@ from centralized.truthrl.questions import (
 from centralized.truthrl.training import TruthSettings, train_on
 from experiments.recipes.post_training import recipe as shared
 from experiments.recipes.post_training.recipe import START, folder_of, start_beside
+from experiments.recipes.pretrained import first_request
 from experiments.recipes.truthrl import baselines, report
 from experiments.recipes.truthrl.planted import ABSTAINING, SILENT, PlantedKnowledge
 from fedlab.config.schema import BelowOne, Count, Positive, Whole
-from fedlab.errors import InputError, RunError
+from fedlab.errors import InputError
 from fedlab.models.hub import Source
 from fedlab.randomness import Stream
 from fedlab.recipes.recipe import Outcome
@@ -119,10 +120,8 @@ class Truthfulness(shared.TrainingRecipe):
             raise InputError("method.judge should name the model on method.judge_server.")
         if self.is_planted or not name:
             return AliasJudge()
-        try:
+        with first_request():
             return LLMJudge(Server(url, name) if url else name)
-        except RunError as error:
-            raise InputError(str(error)) from None
 
     def run(self, work: Work) -> Outcome:
         options = self.options
