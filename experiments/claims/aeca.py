@@ -85,6 +85,7 @@ def loss_is_the_models_own(seed: Seed = 0) -> Evidence:
     def gaps(architecture: str) -> tuple[float, float]:
         model, texts = language_model(architecture, seed), _texts(seed, 6)
         scores, own, unshifted = _detector(model, k=1).score(texts), [], []
+        model.model.loss_type = "ForCausalLM"  # or transformers warns that GPT-2 names none
         for ids in (torch.tensor([model.encode(text)]) for text in texts):
             output = model.model(ids, labels=ids)
             own.append(output.loss.item())
