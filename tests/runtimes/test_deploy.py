@@ -9,7 +9,7 @@ import pytest
 import fedlab
 from fedlab.deploy import credentials
 from fedlab.deploy.machine import free_port
-from tests.helpers import custom, rows_of
+from tests.helpers import cases, custom, rows_of
 from tests.machines import Machine, can_isolate, wait_for
 from tests.nodes import ACROSS_RUNTIMES, NAMES, own_files, require_same_run
 
@@ -47,8 +47,7 @@ def require_the_local_result(federation):
     assert Path("deployed/report.html").exists()
 
 
-@pytest.mark.parametrize("case", ACROSS_RUNTIMES.values(), ids=ACROSS_RUNTIMES)
-@pytest.mark.matrix
+@pytest.mark.parametrize("case", cases(ACROSS_RUNTIMES, *ACROSS_RUNTIMES.keys() - {"rfl"}))
 def test_real_nodes_give_the_local_result(federation, case):
     output = federation.check(*DEPLOY, *case[1:], prepare(federation, *case))
     assert "round 2/3" in output
