@@ -3,7 +3,7 @@
 from fedlab.client import Client, PersonalClient, Update
 from fedlab.config.methods import Method
 from fedlab.config.schema import Section as Options
-from fedlab.payload import Broadcast, Replies
+from fedlab.payload import Broadcast, Ragged, Replies
 from fedlab.stacking.model import Model
 from fedlab.strategy import Strategy
 from fedlab.training.cohort import Batch, Cohort
@@ -18,6 +18,7 @@ __all__ = [
     "Model",
     "Options",
     "PersonalClient",
+    "Ragged",
     "Replies",
     "Strategy",
     "Update",

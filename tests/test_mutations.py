@@ -133,7 +133,7 @@ MUTATIONS = {
     ),
     "diverse_failure:anti_votes": (
         "centralized/diverse_failure/voting.py",
-        *("count - beta * anti[answer]", "count"),
+        *("count - anti_weight * anti[answer]", "count"),
         "centralized/test_diverse_failure.py",
     ),
     "disppo:quantile_levels": (

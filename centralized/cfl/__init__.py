@@ -4,6 +4,13 @@ environments, from one generalised eigenproblem; and a process monitor on them.
 
 from centralized.cfl.detection import DetectionReport, detection_report
 from centralized.cfl.learner import CausalFeatureLearner
-from centralized.cfl.monitor import CFLMonitor
+from centralized.cfl.monitor import CFLMonitor, Readings, Stream
 
-__all__ = ["CFLMonitor", "CausalFeatureLearner", "DetectionReport", "detection_report"]
+__all__ = [
+    "CFLMonitor",
+    "CausalFeatureLearner",
+    "DetectionReport",
+    "Readings",
+    "Stream",
+    "detection_report",
+]

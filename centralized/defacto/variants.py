@@ -88,7 +88,7 @@ def build_variants(
     answer: str | Sequence[str],
     evidence: Any,
     others: Any = (),
-    rng: np.random.Generator | int = 0,
+    seed: int = 0,
     **presentation: Any,
 ) -> list[dict[str, Any]]:
     """The positive, the counterfactual and the random row, each with `image`, `prompt`, `variant`,
@@ -98,7 +98,7 @@ def build_variants(
         example = Example.of(image, question, answer, evidence, others)
     except Unusable as reason:
         raise InputError(f"This example has no variants: {reason}.") from None
-    rows = _variants(example, VARIANTS, Presentation.of(presentation), np.random.default_rng(rng))
+    rows = _variants(example, VARIANTS, Presentation.of(presentation), np.random.default_rng(seed))
     return [dict(row) for row in rows]
 
 

@@ -17,28 +17,32 @@ def majority_vote(answers: Iterable[Any]) -> str | None:
     return next(iter(leaders(counted_all(answers))), None)
 
 
-def anti_vote(answers: Iterable[Any], anti_answers: Iterable[Any], beta: float = 0.5) -> str | None:
-    """Of the answers given, the one with the highest votes - `beta` anti-votes.
+def anti_vote(
+    answers: Iterable[Any], anti_answers: Iterable[Any], anti_weight: float = 0.5
+) -> str | None:
+    """Of the answers given, the one with the highest votes - `anti_weight` anti-votes.
 
     A sample's anti-vote against its own answer does not count.
     """
-    require(NonNegative, beta=beta)
+    require(NonNegative, anti_weight=anti_weight)
     votes, against = counted_all(answers), counted_all(anti_answers)
     if len(votes) != len(against):
         raise InputError(
             f"There are {len(votes)} answers and {len(against)} anti-votes. Give None where a "
             "sample has none."
         )
-    return next(iter(leaders(votes, against, beta)), None)
+    return next(iter(leaders(votes, against, anti_weight)), None)
 
 
 def leaders(
-    answers: Sequence[Answer | None], against: Sequence[Answer | None] = (), beta: float = 0
+    answers: Sequence[Answer | None], against: Sequence[Answer | None] = (), anti_weight: float = 0
 ) -> list[Answer]:
     """All that share the top score, in the order in which they were first given."""
     votes = Counter(answer for answer in answers if answer is not None)
     anti = Counter(other for own, other in zip(answers, against) if other != own)
-    scores = {answer: round(count - beta * anti[answer], 9) for answer, count in votes.items()}
+    scores = {
+        answer: round(count - anti_weight * anti[answer], 9) for answer, count in votes.items()
+    }
     top = max(scores.values(), default=0)
     return [answer for answer, score in scores.items() if score == top]
 

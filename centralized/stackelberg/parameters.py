@@ -37,12 +37,12 @@ def split_parameters(model: nn.Module, head: nn.Module | str) -> tuple[list[Tens
 
 
 def stackelberg_param_groups(
-    model: nn.Module, head: nn.Module | str, lr: float, head_lr_ratio: float = 3.0
+    model: nn.Module, head: nn.Module | str, lr: float, head_ratio: float = 3.0
 ) -> list[dict[str, Any]]:
     """For any torch optimizer, which then moves both at once, from one gradient."""
-    require(Positive, lr=lr, head_lr_ratio=head_lr_ratio)
+    require(Positive, lr=lr, head_ratio=head_ratio)
     body, follower = split_parameters(model, head)
     return [
         {"params": body, "lr": lr, "role": "body"},
-        {"params": follower, "lr": lr * head_lr_ratio, "role": "head"},
+        {"params": follower, "lr": lr * head_ratio, "role": "head"},
     ]

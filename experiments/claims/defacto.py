@@ -44,7 +44,7 @@ def _scene(rng: np.random.Generator) -> tuple[Any, list[list[int]], list[list[in
 
 def _rows(rng: np.random.Generator) -> list[dict[str, Any]]:
     pixels, evidence, others = _scene(rng)
-    return build_variants(pixels, "Which?", "red", evidence, others, rng)
+    return build_variants(pixels, "Which?", "red", evidence, others, int(rng.integers(2**31)))
 
 
 def _inside(boxes: Sequence[Sequence[int]]) -> Any:
@@ -155,7 +155,9 @@ def random_mask_spares_the_evidence(seed: Seed = 0, scenes: Count = 20) -> Evide
     rng, hidden, naive, ratios = np.random.default_rng(seed), 0, 0, []
     for pixels, evidence, others in (_scene(rng) for _ in range(scenes)):
         others.append(np.clip(np.add(evidence[0], 3), 0, _SIDE).tolist())
-        image = build_variants(pixels, "?", "red", evidence, others, rng)[2]["image"]
+        image = build_variants(pixels, "?", "red", evidence, others, int(rng.integers(2**31)))[2][
+            "image"
+        ]
         is_masked = (np.asarray(image) == FILL).all(2)
         hidden += (is_masked & _inside(evidence)).sum()
         naive += (_inside(rng.permutation(others)[:2].tolist()) & _inside(evidence)).sum()

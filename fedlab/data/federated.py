@@ -84,28 +84,33 @@ class FederatedData:
         ends = [shards.x.aminmax() for shards in self.splits.values() if len(shards.x)]
         return min(float(low) for low, _ in ends), max(float(high) for _, high in ends)
 
-    def fingerprint(self) -> str:
-        """Changes if any sample, label or owner does."""
+    def fingerprint(self, *, floats: bool = True) -> str:
+        """Changes if any sample, label or owner does. Without `floats`, it leaves those out."""
         checksum = zlib.crc32(repr((self.classes, self.raw_columns)).encode())
         for shards in self.splits.values():
             for array in (shards.x.cpu().numpy(), shards.y.cpu().numpy(), shards.sizes):
-                checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+                counted = array if floats or array.dtype.kind != "f" else np.array(array.shape)
+                checksum = zlib.crc32(np.ascontiguousarray(counted).data, checksum)
         return f"{checksum:08x}"
 
-    def sketch(self) -> list[float]:
-        """Sums of order 1 over some hundred rows, which follow their values, signs and order."""
-        sums = []
-        for shards in self.splits.values():
-            step = len(shards.x) // 200 + 1
-            for rows in (
-                shards.x[::step].cpu().numpy(),
-                shards.y[::step].cpu().numpy(),
-                shards.sizes,
-            ):
-                values = np.nan_to_num(rows.astype(np.float64)).ravel()
-                weights = np.cos(np.arange(len(values)))
-                sums.append(float(values @ weights / (np.linalg.norm(values) or 1)))
-        return sums
+    def sketch(self) -> list[list[float]]:
+        """For each array of floats, its norm and a few projections, in which every entry counts."""
+        arrays = (each for shards in self.splits.values() for each in (shards.x, shards.y))
+        return [_sketch(each) for each in arrays if each.is_floating_point() and each.numel()]
+
+
+def _sketch(array: Tensor) -> list[float]:
+    def waves(count: int) -> Tensor:
+        return (torch.arange(count).double()[:, None] * torch.tensor([1, 2**0.5, 3**0.5])).cos()
+
+    rows = array.reshape(len(array), -1)
+    across, size = waves(rows.shape[1]), 2**18 // rows.shape[1] + 1
+    squares, sums = 0.0, torch.zeros(3, dtype=torch.float64)
+    for block, down in zip(rows.split(size), waves(len(rows)).split(size)):
+        values = block.cpu().double().nan_to_num()
+        squares += float(values.square().sum())
+        sums += (values @ across * down).sum(0)
+    return [squares**0.5, *sums.tolist()]
 
 
 def shards_of(inputs: list[Tensor], targets: list[Tensor]) -> Shards:

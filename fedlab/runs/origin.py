@@ -12,6 +12,9 @@ from fedlab.payload import Tensors
 from fedlab.runs.checkpoints import Checkpoint
 from fedlab.runs.sources import checksums
 
+_FROM_ELSEWHERE = "Resume it with the same files, Python and libraries as then."
+_ROUNDING = 1e-5  # of an array's norm, since whitening amplifies float32's
+
 
 def origin_of(federation: Federation) -> dict[str, Any]:
     settings = deciding_settings(federation.setup.config)
@@ -32,10 +35,12 @@ def require_same_origin(checkpoint: Checkpoint, federation: Federation) -> None:
             f"config.yaml was changed after the run began ({listing(changed)}). Undo that, or "
             "start a new run from it with fedlab run --config."
         )
-    if then["data"] != now["data"] and not _differ_by_rounding(then["sketch"], now["sketch"]):
-        raise InputError(
-            "The data is not the same as when the run began. Name the original with data.path."
-        )
+    if then["data"] != now["data"]:
+        if not _differ_by_rounding(then["sketch"], now["sketch"]):
+            has_path = getattr(federation.setup.config.data, "path", None)
+            hint = "Name the original with data.path." if has_path else _FROM_ELSEWHERE
+            raise InputError(f"The data is not the same as when the run began. {hint}")
+        federation.setup.notes.append("The data differs by rounding from that of the run's start.")
     if _layout(federation.for_checkpoint()) != _layout(checkpoint.tensors):
         raise InputError(
             "The model's weights have other names or shapes than in the checkpoint. Name the "
@@ -62,14 +67,14 @@ def _sketch(federation: Federation) -> dict[str, Any] | None:
     source = checksums(config).get("data.path", "").rpartition("@")[2]
     if not source and getattr(config.data, "path", None):
         return None
-    return {"source": source, "sums": data.sketch()}
+    return {"source": source, "exact": data.fingerprint(floats=False), "floats": data.sketch()}
 
 
 def _differ_by_rounding(then: dict[str, Any] | None, now: dict[str, Any] | None) -> bool:
-    if not (then and now and then["source"] == now["source"]):
+    if not (then and now and all(then[key] == now[key] for key in ("source", "exact"))):
         return False
-    sums = then["sums"], now["sums"]
-    return len(sums[0]) == len(sums[1]) and np.allclose(*sums, rtol=1e-4, atol=1e-4)
+    pairs = zip(then["floats"], now["floats"])
+    return all(np.allclose(old, new, rtol=0, atol=_ROUNDING * old[0]) for old, new in pairs)
 
 
 def _layout(tensors: Tensors) -> dict[str, object]:

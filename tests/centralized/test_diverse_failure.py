@@ -121,9 +121,9 @@ def test_votes_count_canonical_answers_and_a_tie_goes_to_the_first():
         None,
         None,
     ]
-    assert anti_vote([5, 5, 5, 7, 7], [None, 5, 9, 5, "5.0"], beta=0.75) == "7"
-    assert anti_vote([5, 5, 7], [5, 5, None], beta=9) == "5"
-    assert anti_vote([5, 7], [7, 5], beta=9) == "5"  # and never an answer that no one gave
+    assert anti_vote([5, 5, 5, 7, 7], [None, 5, 9, 5, "5.0"], anti_weight=0.75) == "7"
+    assert anti_vote([5, 5, 7], [5, 5, None], anti_weight=9) == "5"
+    assert anti_vote([5, 7], [7, 5], anti_weight=9) == "5"  # and never an answer that no one gave
     with pytest.raises(InputError, match="2 answers and 1 anti-votes"):
         anti_vote([5, 7], [7])
 

@@ -8,7 +8,6 @@ import json
 import tarfile
 import tempfile
 from contextlib import chdir, suppress
-from importlib.metadata import version
 from pathlib import Path
 from unittest.mock import patch
 
@@ -34,22 +33,28 @@ RUNS = {
     ),
     "digits": ("model=linear", "partition=dirichlet", "clients=3", "data.max_train=90"),
     "multitask": OTHER_METHODS["multitask"],
-    "experts": (*OTHER_METHODS["modular_experts"], "model.order=2", "method.hidden=4"),
+    "experts": (
+        *OTHER_METHODS["modular_experts"],
+        *("data=text", "data.path=texts", "model.order=2", "method.hidden=4"),
+    ),
     "cfl_federated": OTHER_METHODS["cfl_federated"],
 }
 
 
-def write_table():
+def write_inputs():
     rng, lines = np.random.default_rng(0), ["hospital,age,dose,ward,diagnosis"]
     for n in range(90):
         age, dose = rng.integers(20, 80), round(rng.normal(), 2)
         diagnosis = "ill" if dose + (age - 50) / 20 > 0 else "well"
         lines.append(f"{'ABC'[n % 3]},{age},{dose if n % 17 else ''},{'xy'[n % 2]},{diagnosis}")
     Path("patients.csv").write_text("\n".join(lines) + "\n")
+    Path("texts").mkdir()
+    for name in ("abcd", "cdef"):
+        Path("texts", f"{name}.txt").write_text("".join(rng.choice([*name, " "], 1000)))
 
 
 def moved(name):
-    return ["data.path=patients.csv"] * ("data=file" in RUNS[name])
+    return [key for key in RUNS[name] if key.startswith("data.path=")]
 
 
 def store_runs():
@@ -87,7 +92,7 @@ def open_models():
         "global": fedlab.predict("runs/scaffold", "patients.csv").probabilities[:5],
         "personal": fedlab.predict("runs/fml", "patients.csv", client="B").probabilities[:5],
         "coefficients": regressor.coef_[0],
-        "mixture": ExpertMixture("runs/experts").loss("A text of more than twelve letters."),
+        "mixture": ExpertMixture("runs/experts").loss("abc def fed cab bad deaf"),
     }
 
 
@@ -147,7 +152,7 @@ def as_json(figures):
 
 def archive(target):
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        write_table()
+        write_inputs()
         figures = {name: as_json(store()) for name, (store, _) in KINDS.items()}
         Path("figures.json").write_text(json.dumps(figures, indent=1))
         with tarfile.open(target, "x:xz") as tar:
@@ -160,4 +165,4 @@ def archive(target):
 if __name__ == "__main__":
     torch.set_num_threads(1)
     with patch("matplotlib.figure.Figure.savefig", lambda _, to, **__: to.write("<svg/>")):
-        archive(ARCHIVES.absolute() / f"{version('fedlab-flower')}.tar.xz")
+        archive(ARCHIVES.absolute() / f"{fedlab.__version__}.tar.xz")

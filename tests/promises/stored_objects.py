@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 
+import fedlab
 from centralized import aeca, belief_dynamics, cfl, disppo, diverse_failure, ha_imvc, rpo, salaad
 from centralized.cyberteam import Hunt, KnowledgeBase, Workflow
 from centralized.slash import Plan
@@ -190,11 +191,13 @@ def uses_of(detector, frequencies, vector, grid, fit, plan):
 
 def store_findings():
     report = "A PowerShell script dumped passwords from LSASS, and called hxxp://cdn[.]example/a."
-    hunt = Workflow(None, KnowledgeBase.sample()).run(report, [7, 18])
-    Path("hunt.json").write_text(json.dumps(hunt.as_dict()))
+    Path("report.txt").write_text(report)
+    fedlab.run("method=cyberteam", "data.path=report.txt", "out=runs/hunt")
+    hunt = Workflow(None, KnowledgeBase.sample()).run(report)
     return [hunt.techniques, hunt[7].values]
 
 
 def open_findings():
-    hunt = Hunt.from_dict(json.loads(Path("hunt.json").read_text()))
+    (report,) = json.loads(Path("runs/hunt/findings.json").read_text())["reports"]
+    hunt = Hunt.from_dict(report)
     return [hunt.techniques, hunt[7].values]

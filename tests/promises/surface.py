@@ -18,17 +18,22 @@ PAGE = Path(__file__).parents[2] / "docs" / "interface.md"
 LISTS = re.compile(r"(?<=```text\n)[^`]*(?=```)")
 OURS = ("fedlab", "strategies", "clients", "centralized", "experiments")
 
+OPERATORS = ("__call__", "__getitem__")
 # Public classes have these for fedlab's own use.
 INTERNAL = {
     "Broadcast": "wire_bytes",
-    "Client": "answer idle_keys inspect",
+    "Client": "answer evaluate idle_keys inspect",
     "Method": "schema",
     "Batch": "shares",
     "Cohort": "seed data network",
     "Model": "network noise tape training variants",
     "Section": "as_dict",
     "Replies": "finite only summed wire_bytes",
-    "Strategy": "comparable conclude curves evaluation_request findings quorum saved_model "
+    "Span": "meets",
+    "CFLMonitor": "charts_ variables_",
+    "HAIMVC": "columns_ edge_means_ factors_ first_anchors_ mean_completeness_ means_ projection_",
+    "Ragged": "__getitem__ owners",
+    "Strategy": "assess comparable conclude curves evaluation_request findings quorum saved_model "
     "training_request use_nodes",
     "Update": "as_replies",
     "KnowledgeBase": "current entries find name_of of revoked sentences vectors without",
@@ -50,7 +55,16 @@ RECEIVED = {
     *("Comparison", "Predictions", "Result", "Batch", "Cohort", "Model", "Replies", "Stability"),
     *("Evaluation", "Diagnostics", "Node", "DetectionReport", "Hunt", "Response", "Refined"),
     *("Scores", "CurvatureReport", "Sample", "Trained", "Critic", "SparseLowRankLinear"),
-    *("KnowledgeBase", "FrequencyTable"),
+    *("KnowledgeBase", "FrequencyTable", "Readings", "Stream"),
+}
+# Attributes that only the source shows. Those of estimators, which end in _, are found there too.
+ATTRIBUTES = {
+    "Client": "options setup",
+    "Strategy": "averages model options setup state",
+    "LanguageModel": "model tokenizer",
+    "Policy": "model processor tokenizer",
+    "RPO": "history",
+    "Environment": "action_size episode_length",
 }
 
 
@@ -130,7 +144,12 @@ def members(kind):
     fields = [*getattr(kind, "__dataclass_fields__", ()), *getattr(kind, "_fields", ())]
     if kind.__name__ in RECEIVED:
         yield from (name for name in fields if name not in hidden and not name.startswith("_"))
-    found = {name for base in own for name in vars(base) if not name.startswith("_")}
+    source = "".join(map(inspect.getsource, own))
+    for name in ATTRIBUTES.get(kind.__name__, "").split():
+        if re.search(rf"self\.{name}\b|^    {name}:", source, re.MULTILINE):
+            yield name
+    yield from sorted(set(re.findall(r"self\.([a-z]\w*_)\b(?!\()", source)) - {*dir(kind), *hidden})
+    found = {n for base in own for n in vars(base) if n[0] != "_" or n in OPERATORS}
     for name in sorted(found - hidden - set(fields)):
         member = inspect.getattr_static(kind, name)
         if name.startswith(("model_", "set_")) and name.endswith(("_request", "_post_init")):

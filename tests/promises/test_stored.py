@@ -2,11 +2,11 @@
 
 import json
 import tarfile
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
+import fedlab
 from tests.promises.stored import ARCHIVES, KINDS, as_json
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
@@ -22,7 +22,7 @@ def leaves(value, path=""):
 
 
 def test_this_release_has_an_archive():
-    assert version("fedlab-flower") in RELEASES
+    assert fedlab.__version__ in RELEASES
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -135,7 +135,9 @@ class Searching(PretrainedRecipe):
         if not self.config.model.tokenizer:
             self.notes.append("Without model.tokenizer the prompts have no chat template.")
         with first_request():
-            self.model.complete(OPENING, max_tokens=1)
+            choice, _ = self.model.complete(OPENING, max_tokens=1, logprobs=1)
+        if self.scorer is None and choice["text"] and not choice.get("logprobs"):
+            raise InputError("The server gives no log-probabilities. Name a scorer.source.")
 
     def _simulate_all(self, work: Work) -> Outcome:
         data, tables = self.config.data, []

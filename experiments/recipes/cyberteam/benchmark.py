@@ -114,12 +114,11 @@ class Benchmark:
                 raise InputError("Task 28 can only be scored with verifier.factory.")
             self._notes.append("Task 28 is not scored: that needs verifier.factory.")
         similarity: Similarity = word_overlap
-        if options.encoder:
-            encoder = Encoder(options.encoder, options.encoder_layer, self._config.device)
-            similarity = encoder.bertscore
-            self._notes.append(f"Sim is BERTScore with {options.encoder}.")
+        if (encoder := self._config.encoder).source:
+            similarity = Encoder(encoder.source, encoder.layer, self._config.device).bertscore
+            self._notes.append(f"Sim is BERTScore with {encoder.source}.")
         elif any(TASKS[task].metric == "Sim" for task in tasks):
-            self._notes.append("Sim is the overlap of words. For BERTScore, set method.encoder.")
+            self._notes.append("Sim is the overlap of words. For BERTScore, set encoder.source.")
         return Scorer(knowledge, similarity, verifier, options.sub_techniques)
 
     def _solve(

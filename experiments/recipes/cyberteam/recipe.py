@@ -41,7 +41,7 @@ _INVENTED = (
 _OF_A_MODEL = ("method.max_tokens", "method.modules", "method.strategies")
 _OF_LABELS = (
     *("method.strategies", "method.baselines", "method.folds", "method.sub_techniques"),
-    *("method.encoder", "verifier.factory", "data.responses"),
+    *("encoder.source", "verifier.factory", "data.responses"),
 )
 
 
@@ -53,12 +53,15 @@ class Options(Section):
     baselines: bool = True
     folds: Count = Field(5, ge=2)
     sub_techniques: bool = True
-    encoder: Source = None
-    encoder_layer: Count | None = None
 
 
 class ModelKeys(ServedKeys):
     source: Source = None
+
+
+class EncoderKeys(Section):
+    source: Source = None
+    layer: Count | None = None
 
 
 class VerifierKeys(Section):
@@ -73,6 +76,7 @@ class Hunting(PretrainedRecipe):
         data: inputs.DataKeys
         knowledge: inputs.KnowledgeKeys
         model: ModelKeys
+        encoder: EncoderKeys
         verifier: VerifierKeys
 
     def __init__(self, config: Any) -> None:
@@ -95,8 +99,8 @@ class Hunting(PretrainedRecipe):
             self.benchmark = Benchmark(config, records, self.tasks, self.knowledge, notes)
         else:
             self.note_unused("there are no labels", *_OF_LABELS)
-        if not options.encoder:
-            self.note_unused("there is no method.encoder", "method.encoder_layer")
+        if not config.encoder.source:
+            self.note_unused("there is no encoder.source", "encoder.layer")
         self.llm = self._llm()
         if self.benchmark and self.llm:
             self.benchmark.add_model(self.llm, strategies, self.modules)

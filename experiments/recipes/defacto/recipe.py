@@ -39,7 +39,7 @@ from fedlab.runs.result import Predictions
 _BRIEFLY, _BRIEF_TOKENS = "Answer with a single word or a short phrase.", 16
 _ONLY_ON_A_FILE = (
     *(f"method.{key}" for key in (*Presentation.model_fields, "tiles", "warm_learning_rate")),
-    *(f"model.{key}" for key in ("detector", "threshold", "encoder", "similarity")),
+    *("detector.source", "detector.threshold", "encoder.source", "encoder.similarity"),
 )
 
 
@@ -53,9 +53,15 @@ class Options(shared.GroupOptions, Presentation):
 
 class ModelKeys(Section):
     source: Source = "HuggingFaceTB/SmolVLM-256M-Instruct"
-    detector: Source = DETECTOR
+
+
+class DetectorKeys(Section):
+    source: Source = DETECTOR
     threshold: Inside = 0.7
-    encoder: Source = ENCODER
+
+
+class EncoderKeys(Section):
+    source: Source = ENCODER
     similarity: Share = 0.6
 
 
@@ -89,6 +95,8 @@ class Grounding(shared.TrainingRecipe):
         method: Options
         data: shared.DataKeys
         model: ModelKeys  # type: ignore[assignment]
+        detector: DetectorKeys
+        encoder: EncoderKeys
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
@@ -99,13 +107,13 @@ class Grounding(shared.TrainingRecipe):
             return
         self.note_unused("the task is not planted", "method.scenes")
         self.shown = Presentation(**self.options.model_dump(include=set(Presentation.model_fields)))
-        policy, keys, models = self.pretrained(), config.data, config.model
+        policy, keys, detector = self.pretrained(), config.data, config.detector
         read: Any = partial(
             read_examples,
             detector=ObjectDetector(
-                models.detector or DETECTOR, threshold=models.threshold, device=config.device
+                detector.source or DETECTOR, threshold=detector.threshold, device=config.device
             ),
-            matcher=Matcher(models.encoder, models.similarity),
+            matcher=Matcher(config.encoder.source, config.encoder.similarity),
             **keys.model_dump(include={"text", "label", "sheet"}),
         )
         self.train, self.test = self.train_and_test(
@@ -161,7 +169,7 @@ class Grounding(shared.TrainingRecipe):
 
     def _examples_in(self, read: Callable[[Path], list[Example]], path: Path) -> list[Example]:
         examples = read(path)
-        if not self.config.data.test and len({each.photo for each in examples}) < 2:
+        if not self.config.data.test_file and len({each.photo for each in examples}) < 2:
             raise InputError(f"{path} needs usable questions on two images, to test on one.")
         return examples
 

@@ -49,7 +49,7 @@ class Options(shared.GroupOptions):
 
 
 class DataKeys(shared.DataKeys):
-    samples: OwnFile = None
+    samples_file: OwnFile = None
     columns: Annotated[list[str], OneOrMore] = []  # noqa: RUF012
     decoys: Literal["shared", "own"] = "shared"
 
@@ -89,7 +89,7 @@ class DiverseFailure(shared.TrainingRecipe):
 
     @classmethod
     def for_config(cls, config: Any) -> Recipe:
-        return Voting(config) if config.data.samples else cls(config)
+        return Voting(config) if config.data.samples_file else cls(config)
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
@@ -103,7 +103,7 @@ class DiverseFailure(shared.TrainingRecipe):
         if not options.baselines:
             unused = ("method.baseline_entropy", "method.baseline_temperature")
             self.note_unused("method.baselines is false", *unused)
-        self.note_unused("there is no data.samples", "data.columns")
+        self.note_unused("there is no data.samples_file", "data.columns")
         if self.is_planted:
             self.note_unused("the task is planted", "method.instruction")
             return

@@ -24,12 +24,12 @@ class Voting(Recipe):
         super().__init__(config)
         keys, votes = config.data, config.method.votes
         if keys.path:
-            raise InputError("Give data.path to train, or data.samples to vote, but not both.")
-        used = {f"data.{key}" for key in ("samples", "columns", "text", "label", "sheet")}
+            raise InputError("Give data.path to train, or data.samples_file to vote, but not both.")
+        used = {f"data.{key}" for key in ("samples_file", "columns", "text", "label", "sheet")}
         used |= {"method.votes", "method.anti_weight", "out", "workers"}
-        self.note_unused("data.samples are only voted on", *config.changed_keys() - used)
+        self.note_unused("data.samples_file is only voted on", *config.changed_keys() - used)
         with noting_warnings(self.notes):
-            self.sampled, self.columns = read_samples(Path(keys.samples), keys)
+            self.sampled, self.columns = read_samples(Path(keys.samples_file), keys)
         counts = [len(each.answers) for each in self.sampled]
         self.k = votes or min(counts)
         if self.k > min(counts):

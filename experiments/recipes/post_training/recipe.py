@@ -51,8 +51,8 @@ class GroupOptions(Section):
 
 class DataKeys(Section):
     path: OwnFile = None
-    test: OwnFile = None
-    test_share: Inside = 0.2
+    test_file: OwnFile = None
+    test: Inside = 0.2
     test_rows: Count = 200  # at most
     text: str | None = None
     label: str | None = None
@@ -143,7 +143,7 @@ class TrainingRecipe(Recipe):
         distinct = list(dict.fromkeys(texts))
         if len(distinct) < 2:
             raise InputError(f"{keys.path} needs two different questions, to test on one.")
-        size = min(keys.test_rows, max(1, int(keys.test_share * len(distinct))))
+        size = min(keys.test_rows, max(1, int(keys.test * len(distinct))))
         held = {distinct[index] for index in self._rng().permutation(len(distinct))[:size]}
         is_held = np.array([text in held for text in texts])
         return np.flatnonzero(~is_held).tolist(), np.flatnonzero(is_held).tolist()
@@ -151,19 +151,23 @@ class TrainingRecipe(Recipe):
     def train_and_test(
         self, read: Callable[[Path], list[Result]], question: Callable[[Result], Any]
     ) -> tuple[list[Result], list[Result]]:
-        """From `data.path`, and `data.test` if it is given. No test question is trained on."""
+        """From `data.path`, and `data.test_file` if it is given. No test question is trained on."""
         keys = self.config.data
         with noting_warnings(self.notes):
-            rows, test = read(Path(keys.path)), keys.test and read(Path(keys.test))
+            rows, test = read(Path(keys.path)), keys.test_file and read(Path(keys.test_file))
         if not test:
             kept, held = self.split([question(row) for row in rows])
             return [rows[index] for index in kept], [rows[index] for index in held]
-        self.note_unused("data.test is given", "data.test_share")
+        self.note_unused("data.test_file is given", "data.test")
         asked = {str(question(row)) for row in test}
         if not (train := [row for row in rows if str(question(row)) not in asked]):
-            raise InputError("Every question of data.path is in data.test. Leave data.test out.")
+            raise InputError(
+                "Every question of data.path is in data.test_file. Leave data.test_file out."
+            )
         if shared := len(rows) - len(train):
-            self.notes.append(f"{shared:,} rows of data.path are in data.test, and not trained on.")
+            self.notes.append(
+                f"{shared:,} rows of data.path are in data.test_file, and not trained on."
+            )
         if len(test) > keys.test_rows:
             self.notes.append(
                 f"{keys.test_rows:,} of {len(test):,} test rows are drawn: see data.test_rows."

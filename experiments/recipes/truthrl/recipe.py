@@ -27,7 +27,7 @@ from experiments.recipes.post_training.recipe import START, folder_of, start_bes
 from experiments.recipes.pretrained import first_request
 from experiments.recipes.truthrl import baselines, report
 from experiments.recipes.truthrl.planted import ABSTAINING, SILENT, PlantedKnowledge
-from fedlab.config.schema import BelowOne, Count, Positive, Whole
+from fedlab.config.schema import BelowOne, Count, Positive, Section, Whole
 from fedlab.errors import InputError
 from fedlab.models.hub import Source
 from fedlab.randomness import Stream
@@ -41,8 +41,6 @@ _IMITATING = ("sft", "rejection", "r_tuning", "dpo")
 
 class Options(shared.GroupOptions):
     cost: Positive = 1  # of a wrong answer
-    judge: Source = None
-    judge_server: str | None = None
     instruction: str = INSTRUCTION
     warm_start: Whole = 30
     probe: Count | None = None
@@ -51,6 +49,11 @@ class Options(shared.GroupOptions):
 
 class DataKeys(shared.DataKeys):
     hints: BelowOne = 0
+
+
+class JudgeKeys(Section):
+    source: Source = None
+    server: str | None = None
 
 
 class Truthfulness(shared.TrainingRecipe):
@@ -85,6 +88,7 @@ class Truthfulness(shared.TrainingRecipe):
     class Keys(shared.TrainingKeys):
         method: Options
         data: DataKeys
+        judge: JudgeKeys
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
@@ -94,8 +98,8 @@ class Truthfulness(shared.TrainingRecipe):
         if not options.baselines:
             self.note_unused("no baseline is run", "method.probe", "method.probe_least")
         if self.is_planted:
-            keys = [f"method.{k}" for k in ("judge", "judge_server", "instruction", "warm_start")]
-            self.note_unused("the task is planted", "data.hints", *keys)
+            unused = ("judge.source", "judge.server", "method.instruction", "method.warm_start")
+            self.note_unused("the task is planted", "data.hints", *unused)
             self.silent, self.instruction = SILENT, ""
             return
         self.silent, self.instruction = ABSTENTION, options.instruction
@@ -115,9 +119,9 @@ class Truthfulness(shared.TrainingRecipe):
 
     @cached_property
     def judge(self) -> Judge:
-        name, url = self.options.judge, self.options.judge_server
+        name, url = self.config.judge.source, self.config.judge.server
         if url and not name:
-            raise InputError("method.judge should name the model on method.judge_server.")
+            raise InputError("judge.source should name the model on judge.server.")
         if self.is_planted or not name:
             return AliasJudge()
         with first_request():

@@ -45,7 +45,7 @@ def outcome(
     )
     ours, binary = sampled[TITLES["truthrl"]], sampled[TITLES["binary"]]
     if np.isnan(ours["accuracy"]).any():
-        raise RunError("method.judge gave no verdict on any reply.")
+        raise RunError("judge.source gave no verdict on any reply.")
     rules = {"Always abstain": figures_of([[["abstain"]] * len(test)] * len(found[START]), cost)}
     if options.baselines:
         title = f"The start, if enough of {options.probe} samples agree"

@@ -82,7 +82,7 @@ def test_sql_from_a_file_with_a_warm_start_and_predictions():
     word_policy(["SELECT", "1"], 16, 0).save("tiny")
     keys = ["data.path=rows.jsonl", "data.db=t.db", "model.source=tiny", "method.max_tokens=4"]
     keys += ["method.warm_start=12", "method.warm_learning_rate=0.03"]
-    result = fedlab.run(*SMALL, *keys, "data.test_share=0.4", "out=run")
+    result = fedlab.run(*SMALL, *keys, "data.test=0.4", "out=run")
     assert "1 of the queries" in result.summary["notes"][0]
     assert [(r["reply"], r["correct"]) for r in answers(result, "start", "greedy")] == [
         ("SELECT 1", "1")

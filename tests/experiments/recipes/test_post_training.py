@@ -118,9 +118,11 @@ def test_diverse_failure_reports_what_its_answers_say_for_every_baseline():
 
 def test_diverse_failure_on_a_file_trains_on_no_test_question_and_predicts():
     test = write_lines("test.jsonl", [{"question": "=1+3 <blink>", "answer": 1}])
-    keys = (f"data.test={test}", "method.anti_votes=true", "method.mode=vote", "method.lora=1")
+    keys = (f"data.test_file={test}", "method.anti_votes=true", "method.mode=vote", "method.lora=1")
     result = fedlab.run(*on_a_file("diverse_failure", *keys), "out=run")
-    assert "2 rows of data.path are in data.test, and not trained on." in result.summary["notes"]
+    assert (
+        "2 rows of data.path are in data.test_file, and not trained on." in result.summary["notes"]
+    )
     assert Path("run/models/anti_votes-seed0/adapter").is_dir()
     found = fedlab.predict("run", test)
     assert (found.values[0] == "") == (found.details["votes"][0] == 0)
@@ -130,13 +132,13 @@ def test_diverse_failure_on_a_file_trains_on_no_test_question_and_predicts():
     ("method", "key", "message"),
     [
         ("truthrl", "method.max_tokens=500", "with an answer of 500 tokens"),
-        ("truthrl", "method.judge_server=http://127.0.0.1/v1", "should name the model"),
+        ("truthrl", "judge.server=http://127.0.0.1/v1", "should name the model"),
         ("truthrl", "method.group_size=1", "group_size"),
         ("truthrl", "method.vllm=true", "method.vllm needs a GPU"),
         ("truthrl", "data.label=gold", "no column gold"),
         ("diverse_failure", "method.group_size=2", "at least 3"),
         ("diverse_failure", "method.votes=99", "at least method.votes"),
-        ("diverse_failure", "data.samples=data.jsonl", "not both"),
+        ("diverse_failure", "data.samples_file=data.jsonl", "not both"),
     ],
 )
 def test_bad_input_is_refused_before_any_work(method, key, message):
@@ -164,7 +166,7 @@ def test_a_vote_on_existing_samples(shape):
         for own in shape(texts)
     ]
     file = write_lines("samples.jsonl", records)
-    result = fedlab.run("method=diverse_failure", f"data.samples={file}", "out=run")
+    result = fedlab.run("method=diverse_failure", f"data.samples_file={file}", "out=run")
     expected = {"majority": (1 + 1 / 3) / 2, "pass_at_1": 1 / 2, "pass_at_k": 1, "collision": 0}
     assert result.metrics == pytest.approx(expected)
     votes = [(row["vote"], row["votes"], row["tied"]) for row in rows_in("run/votes.csv")]
@@ -173,7 +175,7 @@ def test_a_vote_on_existing_samples(shape):
 
 def test_a_vote_on_bare_answers_without_the_right_ones():
     Path("s.csv").write_text("Question;x;y;z\nWhere?;Paris;paris.;Rome\nWhich?;(B);;C\n")
-    keys = ("method=diverse_failure", "data.samples=s.csv", "out=run")
+    keys = ("method=diverse_failure", "data.samples_file=s.csv", "out=run")
     with pytest.raises(InputError, match=r"data\.columns"):
         fedlab.run(*keys)
     result = fedlab.run(*keys, "data.columns=[x,y,z]")
@@ -184,7 +186,9 @@ def test_a_vote_on_bare_answers_without_the_right_ones():
 def test_one_long_sample_does_not_change_how_the_others_are_read():
     refusal = "I am sorry, I cannot work this one out from the text."
     records = [{"question": "Which?", "answer": "B", "samples": ["B", "B", "C", refusal]}]
-    result = fedlab.run("method=diverse_failure", f"data.samples={write_lines('s.jsonl', records)}")
+    result = fedlab.run(
+        "method=diverse_failure", f"data.samples_file={write_lines('s.jsonl', records)}"
+    )
     assert (result.metrics["majority"], result.metrics["pass_at_1"]) == (1, 0.5)
 
 

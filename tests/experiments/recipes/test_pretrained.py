@@ -141,6 +141,17 @@ def test_bg_mcts_solves_problems_on_a_server_with_the_users_scorer():
     assert result.metrics["accuracy"] == pytest.approx(2 / 3)
 
 
+def test_bg_mcts_without_a_scorer_refuses_a_server_without_log_probabilities():
+    reply = {"choices": [{"text": " Add."}], "usage": {"completion_tokens": 1}}
+    problems = write_lines("p.jsonl", [{"question": "Sum?"}])
+    with (
+        server(lambda _: (200, reply)) as (url, _),
+        pytest.raises(fedlab.InputError, match="log-p"),
+    ):
+        fedlab.run("method=bg_mcts", problems, f"model.server={url}", "out=run")
+    assert not Path("run").exists()
+
+
 def test_bg_mcts_runs_a_model_on_problems_without_answers():
     keys = ("method.budgets=12", "method.step_tokens=3", "method.baselines=false")
     result = run("bg_mcts", write_lines("p.jsonl", [{"problem": "Sum?"}]), *keys)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import fedlab
+from fedlab import federation
 from fedlab.data import tasks
 from fedlab.runs.checkpointing import CheckpointWriter
 from tests.helpers import (
@@ -230,7 +231,30 @@ def test_generated_data_may_differ_by_rounding_and_by_no_more(monkeypatch):
     with pytest.raises(fedlab.InputError, match="data is not the same"):
         fedlab.resume("run", "rounds=3")
     monkeypatch.setattr(tasks, "planted_coefficients", lambda config: truth(config) * (1 + 1e-14))
-    assert len(fedlab.resume("run", "rounds=3").history) == 3
+    assert "differs by rounding" in " ".join(fedlab.resume("run", "rounds=3").summary["notes"])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x, y: x[777].zero_(),
+        lambda x, y: x.mul_(1.001),
+        lambda x, y: y[777:778].add_(1).fmod_(10),
+    ],
+    ids=["one sample", "the scale", "one label"],
+)
+def test_built_in_data_that_has_changed_is_refused(change, monkeypatch):
+    fedlab.run("model=linear", "rounds=1", "out=run")
+    load = federation.load_data
+
+    def changed(config):
+        train = (data := load(config)).splits["train"]
+        change(train.x, train.y)
+        return data
+
+    monkeypatch.setattr(federation, "load_data", changed)
+    with pytest.raises(fedlab.InputError, match="data is not the same"):
+        fedlab.resume("run", "rounds=2")
 
 
 def test_the_least_edit_of_a_users_file_is_other_data():
