@@ -30,7 +30,7 @@ INTERNAL = {
     "Section": "as_dict",
     "Replies": "finite only summed wire_bytes",
     "Span": "meets",
-    "CFLMonitor": "charts_ variables_",
+    "CFLMonitor": "charts_",
     "HAIMVC": "columns_ edge_means_ factors_ first_anchors_ mean_completeness_ means_ projection_",
     "Ragged": "__getitem__ owners",
     "Strategy": "assess comparable conclude curves evaluation_request findings quorum saved_model "

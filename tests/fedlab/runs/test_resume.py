@@ -238,7 +238,7 @@ def test_generated_data_may_differ_by_rounding_and_by_no_more(monkeypatch):
     "change",
     [
         lambda x, y: x[777].zero_(),
-        lambda x, y: x.mul_(1.001),
+        lambda x, y: x.mul_(0.999),
         lambda x, y: y[777:778].add_(1).fmod_(10),
     ],
     ids=["one sample", "the scale", "one label"],
