@@ -1,6 +1,5 @@
 """The training loop: sample, score, learn, and keep the folder."""
 
-import logging
 import os
 import time
 import warnings
@@ -30,17 +29,16 @@ from centralized.training.checkpoints import Checkpoints, described, digest
 from centralized.training.completions import Reward, name_of_reward
 from centralized.training.order import batches_of
 from centralized.training.policy import Policy
+from centralized.training.progress import Progress
 from centralized.training.settings import Trained
 from centralized.training.trainers import Folder
-from fedlab import atomic, extras
+from fedlab import extras
 from fedlab.errors import InputError
 from fedlab.models import global_rng
 from fedlab.randomness import Stream
 from fedlab.runs.history import History
 
-log = logging.getLogger("fedlab")
 CRITIC = "critic.safetensors"
-_PROGRESS_SECONDS = 30
 
 
 class DisPPOTrainer:
@@ -109,7 +107,7 @@ class DisPPOTrainer:
     ) -> None:
         config, processes, folder = self.config, learner.processes, checkpoints.folder
         batches = batches_of(len(self._rows), config.prompts, config.seed)
-        share, shown = processes.share(config.sequences), time.perf_counter()
+        share, progress = processes.share(config.sequences), Progress(folder.name, config.steps)
         folder.mkdir(parents=True, exist_ok=True)
         with History(folder, history) if processes.is_main else nullcontext() as file:
             for step, batch in islice(enumerate(batches, 1), len(history), config.steps):
@@ -123,15 +121,7 @@ class DisPPOTrainer:
                     if step == config.steps or step % (config.save_every or config.steps) == 0:
                         learner.save(checkpoints.path(step))
                         checkpoints.seal(step, history)
-                    if time.perf_counter() - shown > _PROGRESS_SECONDS:
-                        shown, reward = time.perf_counter(), metrics.get("reward", np.nan)
-                        log.info(
-                            "%s: step %d of %d, reward %.3f",
-                            folder.name,
-                            step,
-                            config.steps,
-                            reward,
-                        )
+                    progress.show(history[-1])
 
     def _roll_out(
         self, learner: Learner, step: int, rows: list[Row]
@@ -177,15 +167,13 @@ class DisPPOTrainer:
 
     def _save(self, learner: Learner, folder: Path) -> None:
         if learner.adapters and learner.processes.is_main:
-            with atomic.replacing_folder(folder / "adapter") as partial:
-                learner.adapters[0].save_pretrained(partial, save_embedding_layers=False)
+            weights.save_adapter(learner.adapters[0], folder)
         for adapter in learner.adapters:
             weights.merged(adapter)
         self.critic = learner.critic
         if learner.processes.is_main:
             self.critic.save(folder / CRITIC)
-            with atomic.replacing_folder(folder / "model") as partial:
-                self.policy.save(partial)
+            weights.save_model(self.policy, folder)
         learner.processes.wait()
 
 

@@ -1,7 +1,6 @@
 """One training on a trainer of TRL's: its arguments, its log, its resume and its saved model."""
 
 import dataclasses
-import logging
 import math
 import os
 import sys
@@ -20,17 +19,15 @@ from centralized.language.loading import fingerprint
 from centralized.training import trl_private, weights
 from centralized.training.checkpoints import Checkpoints, described, digest
 from centralized.training.policy import Policy, masks_trusted, without_message
+from centralized.training.progress import Progress
 from centralized.training.settings import Settings, Trained
 from centralized.training.trainers import require_vllm
-from fedlab import atomic
 from fedlab.errors import InputError, RunError, describe, suggest
 from fedlab.models import global_rng
 from fedlab.models.hub import bars_on_a_terminal_only
 from fedlab.randomness import Stream
 from fedlab.runs.history import History
 
-log = logging.getLogger("fedlab")
-_PROGRESS_SECONDS = 30
 _SETTINGS = {
     "output_dir": "out",
     "max_steps": "steps",
@@ -165,12 +162,10 @@ class Job:
             return
         if self.settings.lora:
             if accelerator.is_main_process:
-                with atomic.replacing_folder(checkpoints.folder / "adapter") as folder:
-                    policy.model.save_pretrained(folder, save_embedding_layers=False)
+                weights.save_adapter(policy.model, checkpoints.folder)
             policy.model = weights.merged(policy.model)
         if accelerator.is_main_process:
-            with atomic.replacing_folder(checkpoints.folder / "model") as folder:
-                policy.save(folder)
+            weights.save_model(policy, checkpoints.folder)
         accelerator.wait_for_everyone()
 
 
@@ -180,8 +175,8 @@ class _Steps(transformers.TrainerCallback):  # type: ignore[misc]
     def __init__(
         self, settings: Settings, rows: list[dict[str, float]], file: History | None, name: str
     ) -> None:
-        self._settings, self._rows, self._file, self._name = settings, rows, file, name
-        self._clock = self._shown = time.perf_counter()
+        self._settings, self._rows, self._file = settings, rows, file
+        self._progress, self._clock = Progress(name, settings.steps), time.perf_counter()
 
     def on_step_begin(self, arguments: Any, state: Any, *_: Any, **__: Any) -> None:
         stream = Stream.of(self._settings.seed, state.global_step).child(arguments.process_index)
@@ -198,10 +193,7 @@ class _Steps(transformers.TrainerCallback):  # type: ignore[misc]
         self._rows.append({"round": state.global_step, "seconds": self._clock - before} | numbers)
         if self._file:
             self._file.append(self._rows[-1])
-            if self._clock - self._shown > _PROGRESS_SECONDS:
-                name, self._shown = "reward" if "reward" in numbers else "loss", self._clock
-                step = f"step {state.global_step} of {self._settings.steps}"
-                log.info("%s: %s, %s %.3f", self._name, step, name, numbers[name])
+            self._progress.show(self._rows[-1])
 
 
 def _require_whole_generations(arguments: Any) -> None:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from centralized.training.policy import Policy
+from fedlab import atomic
 
 
 def uses_bfloat16(policy: Policy) -> bool:
@@ -29,6 +31,16 @@ def lora_config(rank: int, model: Any) -> Any:
     return LoraConfig(
         r=rank, lora_alpha=2 * rank, target_modules="all-linear", fan_in_fan_out=is_transposed
     )
+
+
+def save_adapter(adapted: Any, out: Path) -> None:
+    with atomic.replacing_folder(out / "adapter") as folder:
+        adapted.save_pretrained(folder, save_embedding_layers=False)
+
+
+def save_model(policy: Policy, out: Path) -> None:
+    with atomic.replacing_folder(out / "model") as folder:
+        policy.save(folder)
 
 
 def merged(adapted: Any) -> Any:
