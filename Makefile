@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 # On all cores, and without the libraries' own tests: pip would spend most of its time on this.
-COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/tests/|/transformers/models/.*/' $(VENV)/lib || true
+COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/|/transformers/models/.*/' $(VENV)/lib || true
 
 .PHONY: run test matrix lint
 

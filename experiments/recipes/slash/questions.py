@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from centralized.slash import serialize, serialize_molecule
+from fedlab import extras
 from fedlab.config.schema import Count, Section
 from fedlab.data.records import TRUTHS, read_records, texts_in, truths_in
 from fedlab.data.tables.grids import Grid, plain
@@ -96,14 +97,15 @@ def read_graphs(keys: DataKeys, rng: np.random.Generator, notes: list[str]) -> l
 
 
 def _molecules(grid: Grid, notes: list[str]) -> dict[int, str]:
+    extras.require("rdkit")
     found, faulty = {}, []
     for index, smiles in enumerate(grid.columns["smiles"]):
         try:
             found[index] = f"Here is a molecule. {serialize_molecule(smiles)}"
-        except InputError as error:
-            if "RDKit" in str(error):
-                raise
+        except InputError:
             faulty.append(grid.rows[index])
+    if not found:
+        raise InputError(f"{grid.path}: no row of the column smiles holds a molecule with bonds.")
     if faulty:
         notes.append(f"Rows {listing(faulty)} hold no molecule with bonds, and are left out.")
     return found
