@@ -15,7 +15,7 @@ NEEDS = [
     ("rdkit", f"method=slash {TINY} data.path=molecules.csv data.question=Polar?"),
     ("ot", f"method=keyvt {TINY} {' '.join(PRETRAINED['keyvt'])}"),
     ("flwr_datasets", "partition=flower partition.partitioner=IidPartitioner"),
-    ("flwr_datasets", "data=flower data.dataset=some/name"),
+    ("datasets", "data=flower data.dataset=some/name"),
     ("ray", "engine=ray"),
     ("transformers", "method=modular_experts model=pretrained model.source=some/name"),
     ("transformers", "method=salaad model.source=some/name"),

@@ -71,7 +71,7 @@ def test_the_main_job_runs_beside_a_users_packages_of_the_same_names(fedlab):
     done = fedlab("run", "method=rfl", "partition=classes", "out=run")
     assert done.returncode == 0, done.stderr
     assert json.loads(Path("run/summary.json").read_text())["metrics"]["accuracy"] > 0.9
-    assert "<svg" in Path("run/report.html").read_text()
+    assert "data:image/svg+xml" in Path("run/report.html").read_text()
     refused = fedlab("run", "method=slash")
     assert refused.returncode == 2
     assert "pip install 'fedlab-flower[language]'" in refused.stderr
