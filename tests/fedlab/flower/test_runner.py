@@ -1,6 +1,7 @@
 """`fedlab flower` on apps that know nothing of fedlab."""
 
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -97,7 +98,7 @@ def test_run_config_mods_and_state_work_and_a_seed_fixes_the_run():
 def test_a_breakpoint_stops_in_the_client_and_quitting_ends_the_run():
     done = flower("-c", "fault='breakpoint'", input="p index * 111\nq\n")
     assert "(Pdb) 111" in done.stdout
-    assert done.returncode == 130
+    assert done.returncode == (130 if sys.version_info < (3, 14) else 1)  # where pdb itself exits
 
 
 @pytest.mark.parametrize(
