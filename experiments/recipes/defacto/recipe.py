@@ -21,6 +21,7 @@ from centralized.defacto.variants import POSITIVE, Example, rows_of, wanted_resp
 from centralized.language.rows import grid_of
 from centralized.training import Policy, Trained
 from centralized.training.checkpoints import digest
+from centralized.training.weights import save_model
 from experiments.recipes.defacto import planted, report
 from experiments.recipes.defacto.arms import ARMS, GIVEN, IMITATING, OURS, PLAIN, REINFORCED
 from experiments.recipes.defacto.scenes import PRESENTATION, Scenes
@@ -188,7 +189,7 @@ class Grounding(shared.TrainingRecipe):
     def _start(self, arm: str, seed: int, folder: Path) -> dict[str, Any]:
         steps = self.options.warm_start
         if self.is_planted:
-            shared.save_start(policy := planted.start(seed, steps), folder)
+            save_model(policy := planted.start(seed, steps), folder)
         elif arm == START and steps:
             policy = self._imitated(arm, seed, folder, steps).policy
         else:
@@ -198,7 +199,7 @@ class Grounding(shared.TrainingRecipe):
     def _arm(self, arm: str, seed: int, folder: Path) -> dict[str, Any]:
         options, variants = self.options, ARMS[arm].variants
         if arm in IMITATING and self.is_planted:
-            shared.save_start(policy := planted.taught(seed, variants, options.warm_start), folder)
+            save_model(policy := planted.taught(seed, variants, options.warm_start), folder)
             return self._tested(policy, seed)
         if arm in IMITATING:
             trained = self._imitated(arm, seed, folder, options.warm_start + options.steps)

@@ -14,6 +14,7 @@ from centralized.disppo.trainer import CRITIC
 from centralized.training import Policy, trainers
 from centralized.training.completions import Reward
 from centralized.training.settings import Settings
+from centralized.training.weights import save_model
 from experiments.recipes.disppo import groups, planted, report
 from experiments.recipes.post_training import recipe as shared
 from experiments.recipes.post_training.recipe import START, folder_of, start_beside
@@ -157,7 +158,7 @@ class Comparison(shared.TrainingRecipe):
     def _start(self, _: str, seed: int, folder: Path) -> dict[str, Any]:
         options, train = self.options, self._problems(seed)[0]
         if self.is_planted:
-            shared.save_start(policy := planted.sloppy_start(train, seed), folder)
+            save_model(policy := planted.sloppy_start(train, seed), folder)
         else:
             policy = self.load(self.config.model.source)
             if options.warm_start:

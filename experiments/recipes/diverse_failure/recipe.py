@@ -21,6 +21,7 @@ from centralized.training import Policy
 from centralized.training.completions import Reward, text_of
 from centralized.training.settings import GroupSettings
 from centralized.training.trainers import grpo
+from centralized.training.weights import save_model
 from experiments.recipes.diverse_failure import report
 from experiments.recipes.diverse_failure.planted import REQUEST, PlantedMisconception
 from experiments.recipes.diverse_failure.report import ANTI, OURS, PLAIN
@@ -171,7 +172,7 @@ class DiverseFailure(shared.TrainingRecipe):
     def _start(self, arm: str, seed: int, folder: Path) -> dict[str, Any]:
         if not self.is_planted:
             return self._tested(self.load(self.config.model.source), arm, seed)
-        shared.save_start(policy := self._task(seed).start(), folder)
+        save_model(policy := self._task(seed).start(), folder)
         return self._tested(policy, arm, seed)
 
     def _arm(self, arm: str, seed: int, folder: Path) -> dict[str, Any]:

@@ -17,7 +17,6 @@ from centralized.training.settings import Settings
 from centralized.training.trainers import require_vllm
 from experiments.recipes.pretrained import ModelKeys, PretrainedKeys, source_of
 from fedlab import extras
-from fedlab.atomic import replacing_folder
 from fedlab.config.schema import Count, Inside, Positive, Section, Whole
 from fedlab.data.tables.grids import Grid
 from fedlab.errors import InputError
@@ -199,11 +198,6 @@ class TrainingRecipe(Recipe):
 
 def folder_of(run: Path, arm: str, seed: int) -> Path:
     return run / MODELS / f"{arm}-seed{seed}"
-
-
-def save_start(policy: Policy, folder: Path) -> None:
-    with replacing_folder(folder / "model") as target:
-        policy.save(target)
 
 
 def start_beside(folder: Path, seed: int) -> Path:

@@ -11,6 +11,7 @@ from centralized.language import Server
 from centralized.language.chat import Row
 from centralized.training import Policy, trainers
 from centralized.training.settings import Settings
+from centralized.training.weights import save_model
 from centralized.truthrl import AliasJudge, LLMJudge, TernaryReward
 from centralized.truthrl.answering import Reply, replies
 from centralized.truthrl.judges import ABSTENTION, Judge
@@ -165,7 +166,7 @@ class Truthfulness(shared.TrainingRecipe):
         options = self.options
         if self.is_planted:
             policy = PlantedKnowledge(seed).start()
-            shared.save_start(policy, folder)
+            save_model(policy, folder)
         else:
             policy = self.load(self.config.model.source)
             if arm == START and options.warm_start:
