@@ -93,7 +93,7 @@ def main(names: list[str]) -> None:
     known = STUDIES | DUELS
     if unknown := set(names) - set(known):
         sys.exit(f"There is no study {unknown.pop()}. The studies are {', '.join(known)}.")
-    finals = {name: known[name].carry_out() for name in names or known}
+    finals = {name: known[name].carry_out() for name in names or STUDIES}
     if drawn := {name: arms for name, arms in finals.items() if name in STUDIES}:
         plot(drawn).savefig(FOLDER / "rfl.png")
         print(f"Picture: {FOLDER / 'rfl.png'}")
