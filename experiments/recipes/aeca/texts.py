@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +24,7 @@ class DataKeys(Section):
     sheet: str | None = None
     nonmembers: OwnFile = None
     reference: OwnFile = None
-    fortunes: bool = False
+    corpus: Literal["fortunes"] | None = None
 
 
 @dataclass(frozen=True)
@@ -92,4 +92,4 @@ def from_the_manual(rng: np.random.Generator) -> tuple[Texts, list[str]]:
 
 def read_reference(keys: DataKeys, notes: list[str]) -> list[str]:
     own = read_texts(Path(keys.reference), keys, notes).texts if keys.reference else []
-    return own + (corpora.fortunes(["en"])["en"] if keys.fortunes else [])
+    return own + (corpora.fortunes(["en"])["en"] if keys.corpus else [])

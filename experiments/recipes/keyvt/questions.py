@@ -9,7 +9,7 @@ import numpy as np
 
 from centralized.keyvt import read_scene
 from centralized.keyvt.views import evenly
-from centralized.language.rows import lists_in
+from centralized.language.rows import QUESTIONS, lists_in
 from experiments.recipes.keyvt.rooms import room
 from fedlab.config.schema import Count, Section
 from fedlab.data.image_files import opened
@@ -19,12 +19,15 @@ from fedlab.recipes.config import OwnFile
 from fedlab.recipes.notes import noting_warnings
 
 _ROOM_VIEWS, _ANY_SCENE = 20, "What is this?"
+_ANSWERS = ("answers", "answer")
 
 
 class DataKeys(Section):
     path: OwnFile = None
     question: str | None = None
     questions_file: OwnFile = None
+    text: str | None = None
+    label: str | None = None
     sheet: str | None = None
     frames: Count = 64
     rooms: Count = 1
@@ -50,6 +53,8 @@ def _words(text: str) -> str:
 def read_questions(keys: DataKeys, rng: np.random.Generator, notes: list[str]) -> list[Question]:
     if keys.question and keys.questions_file:
         raise InputError("Give data.question or data.questions_file, not both.")
+    if (keys.text or keys.label) and not keys.questions_file:
+        raise InputError("data.text and data.label name columns of data.questions_file.")
     if not keys.path:
         if keys.question or keys.questions_file:
             raise InputError("A question needs data.path, the folder of its scene.")
@@ -66,15 +71,18 @@ def read_questions(keys: DataKeys, rng: np.random.Generator, notes: list[str]) -
 
 
 def _rows(keys: DataKeys, notes: list[str]) -> list[tuple[str, str, list[str]]]:
-    grid = read_records(Path(str(keys.questions_file)), ["question"], keys.sheet)
+    names = [keys.text] if keys.text else QUESTIONS
+    grid = read_records(Path(str(keys.questions_file)), names, keys.sheet)
     notes += grid.notes
-    texts, has = texts_in(grid, "question"), grid.columns.keys()
+    texts, has = texts_in(grid, *names), grid.columns.keys()
     scenes = (
         texts_in(grid, "scene", "scene_id") if has & {"scene", "scene_id"} else [""] * len(texts)
     )
     answers: Any = [[]] * len(texts)
-    if has & {"answer", "answers"}:
-        answers = lists_in(grid, "answers", "answer")
+    if keys.label or has & set(_ANSWERS):
+        answers = lists_in(grid, *([keys.label] if keys.label else _ANSWERS))
+    else:
+        notes.append("There is no column answer, so no accuracy. data.label names another.")
     for row, own in zip(grid.rows, answers):
         if not all(_words(each).strip() for each in own):
             raise InputError(f"{grid.path}, row {row}: an answer has no letter or digit.")

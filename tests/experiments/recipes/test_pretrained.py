@@ -14,6 +14,7 @@ from centralized.aeca import Detector
 from centralized.belief_dynamics import BeliefFit, BeliefGrid
 from centralized.language.scoring import answer_log_probs
 from centralized.slash import Plan, serialize_molecule, sharpen
+from experiments.recipes.aeca import texts as aeca_texts
 from experiments.recipes.bg_mcts.pictures import layout
 from experiments.recipes.bg_mcts.problems import DataKeys, read_problems
 from experiments.recipes.keyvt import questions
@@ -115,6 +116,13 @@ def test_aeca_scores_a_file_beside_the_date_rule_and_predicts_another():
     assert list(fedlab.predict("run", "known.txt").values).count("flagged") == 1
 
 
+def test_aeca_adds_the_fortunes_to_its_reference(monkeypatch):
+    monkeypatch.setattr("fedlab.data.corpora.fortunes", lambda _: {"en": ["a saying"]})
+    Path("own.txt").write_text("mine\n")
+    keys = aeca_texts.DataKeys(reference="own.txt", corpus="fortunes")
+    assert aeca_texts.read_reference(keys, []) == ["mine", "a saying"]
+
+
 def test_aeca_plants_members_that_the_loss_then_shows():
     rng = np.random.default_rng(0)
     Path("t.txt").write_text("\n".join("".join(rng.choice([*"abcdefgh"], 12)) for _ in range(24)))
@@ -165,12 +173,27 @@ def test_bg_mcts_reads_a_problem_with_its_body():
     assert (problem.question, problem.answer) == ("Ann has 3. How many?", "3")
 
 
-def test_keyvt_keeps_its_budgets_beside_every_baseline():
+def write_scene():
     Path("s").mkdir()
     images, poses, _ = room(np.random.default_rng(0), 3)
     for n, (image, pose) in enumerate(zip(images, poses)):
         image.save(f"s/{n}.png")
         np.savetxt(f"s/{n}.txt", np.linalg.inv(np.r_[pose, [[0, 0, 0, 1]]]))
+
+
+def test_keyvt_reads_columns_of_other_names_and_says_when_it_has_no_answers():
+    write_scene()
+    Path("q.csv").write_text("Frage,Antwort\nWas?,Tisch\n")
+    keys, notes = {"path": "s", "questions_file": "q.csv", "text": "Frage"}, []
+    (asked,) = questions.read_questions(questions.DataKeys(**keys, label="Antwort"), None, notes)
+    assert (asked.text, asked.answers, notes) == ("Was?", ["Tisch"], [])
+    (asked,) = questions.read_questions(questions.DataKeys(**keys), None, notes)
+    assert asked.answers == []
+    assert "data.label names another" in notes[0]
+
+
+def test_keyvt_keeps_its_budgets_beside_every_baseline():
+    write_scene()
     Path("q.csv").write_text("""scene_id,question,answers\ns,=Why?,"['a', 'b']"\n""")
     result = run("keyvt", "data.path=.", "data.questions_file=q.csv")
     keys = questions.DataKeys(path=".", questions_file="q.csv")
