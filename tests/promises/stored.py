@@ -19,6 +19,10 @@ import fedlab
 from centralized.modular_experts import ExpertMixture
 from centralized.multitask import SharedRepresentationRegressor
 from fedlab import saving
+from fedlab.deploy.machine import flower_command
+from fedlab.deploy.prepare import prepare
+from fedlab.deploy.sites import Site, sites_in
+from fedlab.verify import verify
 from tests.helpers import METHODS, OTHER_METHODS, RECIPES, rows_of
 from tests.promises import stored_objects
 
@@ -136,6 +140,48 @@ def open_recipes():
     figures = [fedlab.resume(f"runs/{name}").metrics for name in ("cfl", "stackelberg")]
     assert part.stat().st_mtime_ns == before
     return figures
+
+
+def store_federation():
+    """Its secrets and certificates keep their names alone."""
+    prepare(Path("federation"), "north,south", "10.0.0.1", 9092, "{name}.npz")
+    for file in Path("federation").rglob("*"):
+        if file.suffix in (".key", ".pub", ".crt", ".token"):
+            file.write_text("secret")
+    return open_federation()
+
+
+def open_federation():
+    operator, sites = Site.read(Path("federation/operator")), sites_in(Path("federation"))
+    words = [Path(word) for site in sites for word in flower_command(site)]
+    return {
+        "operator": [operator.address, operator.token()],
+        "sites": [[s.label, s.address, s.listen, s.client, s.clients, s.data] for s in sites],
+        "files": [word.relative_to(Path.cwd()).as_posix() for word in words if word.is_file()],
+    }
+
+
+CLAIM = '''
+from fedlab.verify import Evidence, claim
+
+@claim("empirical")
+def it_is_small(size: float = 0.25):
+    """It is under a half."""
+    return Evidence("size", size, high=0.5, control=1.0)
+'''
+
+
+def store_claims():
+    Path("claims.py").write_text(CLAIM)
+    return open_claims()
+
+
+def open_claims():
+    """Only users' programs read verify.json, so a new one must have all that the old one had."""
+    with tempfile.TemporaryDirectory() as out:
+        verify("claims.py", out=Path(out, "claims"), quiet=True)
+        (record,) = json.loads(Path(out, "claims/verify.json").read_text())
+    return {key: each for key, each in record.items() if key not in ("seconds", "format")}
 
 
 KINDS = {
