@@ -9,6 +9,8 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from fedlab import units
+
 Row = Mapping[str, Any]
 _log = logging.getLogger("fedlab")
 _PLAIN_UPDATES = 10  # lines of progress where there is no terminal to redraw a bar in
@@ -60,7 +62,7 @@ class Display(logging.Handler):
             name = next(
                 (name for name in ("accuracy", "rmse", "loss") if name in row), "train_loss"
             )
-            score = f"{name} {row[name]:.4f}" if name in row else ""
+            score = f"{name} {units.number(row[name])}" if name in row else ""
             bar.update(task, completed=row["round"], description=score)
             tenth = max(1, rounds // _PLAIN_UPDATES)
             if not live and (row["round"] % tenth == 0 or row["round"] == rounds):

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fedlab import api
+from fedlab import api, units
 from fedlab.config.compose import own_hydra
 from fedlab.config.files import config_text, read_config
 from fedlab.display import Display
@@ -125,7 +125,7 @@ def _carry_out(jobs: Sequence[_Job], quiet: bool, chosen: Any) -> str:
         return describe(error) if isinstance(error, OSError) else str(error)
     # Validation scores where there are any: a sweep is often for tuning.
     names = ("val_accuracy", "val_rmse", "val_loss", "accuracy", "rmse", "loss", *result.metrics)
-    score = next((f"{n} {result.metrics[n]:.4f}" for n in names if n in result.metrics), "done")
+    scores = (f"{n} {units.number(result.metrics[n])}" for n in names if n in result.metrics)
     with Display(quiet).showing_log():
-        log.info("[%s] %s: %s", place, Path(folder).name, score)
+        log.info("[%s] %s: %s", place, Path(folder).name, next(scores, "done"))
     return ""

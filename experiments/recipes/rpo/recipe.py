@@ -127,7 +127,7 @@ class PolicyOptimisation(Recipe):
         for arm, own in runs.items():
             scores = (returns[arm][:, -1], returns[arm].mean(1))
             rate = f"{best[arm] * options.learning_rate:g}"
-            rows.append([arm, rate, *map(_spread, scores), _spread(moves[arm].max(1), ".2f")])
+            rows.append([arm, rate, *map(_spread, scores), _spread(moves[arm].max(1), ".3g")])
             rows[-1] += [_spread([run["gymnasium"] for run in own])] if self.replays else []
             if stopped := sum(bool(run["error"]) for run in own):
                 self.notes.append(f"{stopped} runs of {arm} diverged, and keep their last score.")
@@ -138,7 +138,7 @@ class PolicyOptimisation(Recipe):
         if areas:
             rates = [f"{rate * options.learning_rate:g}" for rate in options.rate_factors]
             rows = [
-                [arm, *(f"{areas[arm, rate]:.1f}" for rate in options.rate_factors)] for arm in runs
+                [arm, *(f"{areas[arm, rate]:.4g}" for rate in options.rate_factors)] for arm in runs
             ]
             tables.append(Table("Tuning: mean return by learning rate", ["Method", *rates], rows))
         windows = (1 + np.arange(moves[OURS].shape[1])) * options.horizon * options.n_envs
@@ -206,6 +206,7 @@ def _agent(config: dict[str, Any], arm: str, rate: float, seed: int) -> ActorCri
     return rpo.RPO(env, seed=seed, device=config["device"], **settings)
 
 
-def _spread(values: Any, form: str = ".1f") -> str:
+def _spread(values: Any, form: str = ".4g") -> str:
+    """In significant digits, since an environment's rewards may have any size."""
     ends = f" ({np.min(values):{form}} to {np.max(values):{form}})" if len(values) > 1 else ""
     return f"{np.median(values):{form}}{ends}"

@@ -25,7 +25,22 @@ def test_a_users_environment_runs_with_every_baseline_and_its_policy_loads(no_dr
         assert float(scores[["0.002", "0.008"].index(final[1])]) == max(map(float, scores))
     agent = RPO.load(result.folder / "model.safetensors", load_function("", SLIDER)())
     assert agent.num_timesteps == 64
-    assert f"{agent.evaluate(128, agent.seed).mean():.1f}" in finals[0][2]
+    assert f"{agent.evaluate(128, agent.seed).mean():.4g}" in finals[0][2]
+
+
+def test_small_returns_keep_their_digits(no_drawing):
+    Path("env.py").write_text(
+        "from centralized.rpo import Pendulum\n"
+        "class Faint(Pendulum):\n"
+        "    episode_length = 4\n"
+        "    def step(self, state, action):\n"
+        "        state, reward, ended = super().step(state, action)\n"
+        "        return state, reward / 1e4, ended\n"
+    )
+    keys = ("data.factory=env.py:Faint", "method.baselines=false", "workers=1")
+    result = fedlab.run(*RECIPES["rpo"][:-2], *keys)
+    shown = float(result.summary["tables"][0]["rows"][0][2].split()[0])
+    assert -0.01 < shown == pytest.approx(result.metrics["return"], rel=1e-3)
 
 
 def test_ppo_learns_without_the_simulators_gradients():
