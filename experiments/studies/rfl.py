@@ -47,17 +47,18 @@ STUDIES = {
     )
     for skew in ("classes", "dirichlet")
 }
-# Five seeds cannot tell these two apart. FedProto gets twice the settings, because RFL's defaults
+# Five seeds cannot tell these apart. FedProto gets twice the settings, because RFL's defaults
 # were developed on this task.
 _DUEL = {
     "fedproto": Arm(
         "method=fedproto", {**_ARMS["fedproto"].grid, "method.predict": ("prototype", "both")}
     ),
     "rfl": _ARMS["rfl"],
+    "local": _ARMS["local"],
 }
 DUELS = {
     f"duel-{skew}": replace(
-        study, name=f"rfl-duel-{skew}", arms=_DUEL, also_paired_with=(), seeds=range(20, 40)
+        study, name=f"rfl-duel-{skew}", arms=_DUEL, also_paired_with=("local",), seeds=range(20, 40)
     )
     for skew, study in STUDIES.items()
 }
