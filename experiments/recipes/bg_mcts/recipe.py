@@ -34,6 +34,7 @@ from fedlab.recipes.config import OwnFile
 from fedlab.recipes.notes import noting_warnings
 from fedlab.recipes.recipe import Outcome
 from fedlab.recipes.work import Work
+from fedlab.units import counted
 from fedlab.user_code import load_function
 
 _SIMULATED_BUDGETS, _BUDGETS = (200, 400, 600, 900, 1200), (400,)
@@ -201,7 +202,7 @@ class Searching(PretrainedRecipe):
             self.notes.append("Most searches found no answer: see method.budgets, method.reserve.")
         scorer = keys.scorer.source or (keys.scorer.factory and "scorer.factory")
         text = (
-            f"{keys.model.source} on {len(self.problems)} problems, scored by "
+            f"{keys.model.source} on {counted(len(self.problems), 'problem')}, scored by "
             f"{scorer or 'its own confidence'}. A search without an answer counts as wrong."
         )
         return records.outcome_of(found, text, has_answers)

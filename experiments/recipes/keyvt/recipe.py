@@ -26,6 +26,7 @@ from fedlab.randomness import Stream
 from fedlab.recipes.recipe import Outcome
 from fedlab.recipes.work import Work
 from fedlab.spreadsheets import csv_text
+from fedlab.units import counted
 
 _ALL = "All views"
 
@@ -111,11 +112,13 @@ class Selection(PretrainedRecipe):
             tables.savings(trials),
         ]
         text = (
-            f"{self.model.name} on {len(found)} questions, each from {options.views} key views "
-            f"that {self.config.scorer.source or 'the model itself'} finds relevant. To "
-            f"{first.text!r} it says {ours['text'][0]!r}. Encoding and scoring the views "
-            f"took {sum(each['scoring'] for each in found):.0f} s, which pruning does not save. "
-            "Intervals are 95%, over questions."
+            f"{self.model.name} on {counted(len(found), 'question')}, from at most "
+            f"{counted(options.views, 'key view')} that "
+            f"{self.config.scorer.source or 'the model itself'} finds relevant. Its answer "
+            f"{ours['text'][0]!r} is to {first.text!r}. Encoding and scoring the views "
+            f"took {sum(each['scoring'] for each in found):.0f} s, which pruning does not save."
+            + " Intervals are 95%, over questions."
+            * (len(found) > 1)
         )
         return Outcome(
             text, metrics | {"tokens": np.mean(ours["tokens"])}, shown, self._charts(found[0])
