@@ -63,7 +63,8 @@ class Work:
     ) -> dict[Name, Result]:
         paths = {name: self._path(stage, name) for name in jobs}
         waiting = [name for name in jobs if not paths[name].exists()]
-        log.info("%s: %d of %d parts to do.", stage, len(waiting), len(jobs))
+        if jobs:
+            log.info("%s: %d of %d parts to do.", stage, len(waiting), len(jobs))
         shown = time.perf_counter()
         for done, (index, result) in enumerate(run([jobs[name] for name in waiting]), 1):
             saving.save(paths[waiting[index]], _PART, result)
