@@ -19,11 +19,14 @@ import fedlab
 from centralized.modular_experts import ExpertMixture
 from centralized.multitask import SharedRepresentationRegressor
 from fedlab import saving
+from fedlab.deploy import submit
 from fedlab.deploy.machine import flower_command
 from fedlab.deploy.prepare import prepare
 from fedlab.deploy.sites import Site, sites_in
+from fedlab.runs.folder import RunFolder
 from fedlab.verify import verify
 from tests.helpers import METHODS, OTHER_METHODS, RECIPES, rows_of
+from tests.nodes import NAMES, Network, own_files
 from tests.promises import stored_objects
 
 ARCHIVES = Path(__file__).with_name("releases")
@@ -159,6 +162,35 @@ def open_federation():
         "sites": [[s.label, s.address, s.listen, s.client, s.clients, s.data] for s in sites],
         "files": [word.relative_to(Path.cwd()).as_posix() for word in words if word.is_file()],
     }
+
+
+DEPLOYED = (*METHODS["fml"], "data=file", "model=mlp", "model.hidden=[4]", "dtype=float64")
+
+
+def store_deployment():
+    """The server's folder, the nodes' states, and the submitter's note of the run's name."""
+    with tempfile.TemporaryDirectory() as other, chdir(other):
+        own_files()
+        never_stopped = end_of_deployed_run()
+    own_files()
+    Network(*DEPLOYED).run_on_server("rounds=2")
+    Path("submitted").mkdir()
+    submit._remember(RunFolder(Path("submitted")), "served", 2**63 + 5)
+    return {"submitted": ["served", 2**63 + 5], **never_stopped}
+
+
+def open_deployment():
+    first_round = Path("served/metrics.jsonl").read_text().splitlines()[0]  # with its seconds
+    figures = end_of_deployed_run()
+    assert Path("served/metrics.jsonl").read_text().startswith(first_round)
+    return {"submitted": submit._recall(RunFolder(Path("submitted"))), **figures}
+
+
+def end_of_deployed_run():
+    network = Network(*DEPLOYED)
+    folder = network.run_on_server("rounds=4").folder
+    models = [load_file(network.model_of(client)) for client in range(len(NAMES))]
+    return end_of(folder) | {"personal": [float(w.norm()) for m in models for w in m.values()]}
 
 
 CLAIM = '''
