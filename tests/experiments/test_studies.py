@@ -1,0 +1,67 @@
+"""The studies behind the pages' tables: what they choose, and what they print."""
+
+from concurrent.futures import Executor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import fedlab
+from experiments.studies import fal, study
+from experiments.studies.study import Arm, Study
+
+pytestmark = pytest.mark.usefixtures("no_charts")
+KEYS = "model=linear data.max_train=200 data.validation=0.25 clients=2 rounds=2 dtype=float64"
+RATES = (0.001, 0.5, 0.01)
+ARMS = {
+    "fedavg": Arm("method=fedavg", {"train.lr": RATES}),
+    "local": Arm("method=local", tuned_as="fedavg"),
+}
+SMALL = Study("small", KEYS, ARMS, "accuracy", (), tuning_seeds=(100,), seeds=range(3))
+
+
+class InThisProcess(Executor):
+    def map(self, function, *arguments):
+        return map(function, *arguments)
+
+
+@pytest.fixture(autouse=True)
+def no_processes(monkeypatch):
+    monkeypatch.setattr(study, "ProcessPoolExecutor", lambda *_: InThisProcess())
+
+
+def metrics_of(keys):
+    return fedlab.run(*KEYS.split(), *keys.split(), quiet=True).metrics
+
+
+def test_a_study_tunes_on_validation_data_and_pairs_fresh_seeds(capsys):
+    SMALL.carry_out()
+    printed = capsys.readouterr().out
+    tuned = [metrics_of(f"method=fedavg train.lr={lr} seed=100")["val_accuracy"] for lr in RATES]
+    for lr, score in zip(RATES, tuned):
+        assert f"train.lr={lr}: val_accuracy {score:.4f}" in printed
+    best = f"train.lr={RATES[np.argmax(tuned)]}"
+    fedavg, local = (
+        [100 * metrics_of(f"method={name} {best} seed={seed}")["accuracy"] for seed in range(3)]
+        for name in ARMS
+    )
+    low, high = stats.ttest_rel(local, fedavg).confidence_interval()
+    own = f"{np.mean(local):.2f} ± {stats.sem(local) * stats.t.ppf(0.975, 2):.2f}"
+    gain = f"{(low + high) / 2:+.2f} ± {(high - low) / 2:.2f}"
+    assert f"| local | `{best}` | {own} | {gain} |" in printed
+
+
+def test_a_study_reuses_its_finished_runs_and_none_from_other_settings():
+    tiny = replace(SMALL, arms={"fedavg": Arm("method=fedavg")}, seeds=range(2))
+    first, again = (tiny.carry_out()["fedavg"] for _ in range(2))
+    assert [run.history for run in first] == [run.history for run in again]  # with their seconds
+    with pytest.raises(fedlab.InputError, match="from other settings"):
+        replace(tiny, keys=f"{KEYS} train.epochs=2").carry_out()
+
+
+def test_foolbox_scores_the_saved_model_on_the_runs_own_test_samples():
+    keys = "method=fal attack.eps=0.1 train.lr=0.5 dtype=float32 rounds=4 data.max_test=200"
+    run = fedlab.run(*KEYS.split(), *keys.split(), quiet=True)
+    assert run.metrics["robust_accuracy"] < run.metrics["accuracy"] - 0.1
+    assert fal.by_foolbox(run) == pytest.approx(run.metrics["robust_accuracy"], abs=0.02)
