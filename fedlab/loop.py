@@ -72,7 +72,7 @@ def _run_rounds(
             outcome.client_scores = []
             if config.evaluates_after(server_round):
                 scores, outcome.client_scores = federation.evaluate(server_round)
-                metrics = scores | metrics
+                metrics = scores | {n: v for n, v in metrics.items() if n not in scores}
             # From row to row, so that recording and checkpoints are counted too.
             before, clock = clock, time.perf_counter()
             history.append({"round": server_round, "seconds": round(clock - before, 6), **metrics})

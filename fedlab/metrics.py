@@ -1,6 +1,11 @@
 """A round's metrics, pooled from the clients' scalars."""
 
+from collections.abc import Mapping
+from typing import Any
+
+from fedlab.errors import RunError
 from fedlab.exchange import Tally
+from fedlab.screening import RESERVED_METRICS
 
 Metrics = dict[str, int | float]
 
@@ -13,13 +18,30 @@ def training_metrics(tally: Tally) -> Metrics:
     for name in tally.scalar_names:
         kind, _, metric = name.partition("/")
         if kind == "total":
-            metrics[metric] = int(tally.scalar(name).sum())
+            total = float(tally.scalar(name).sum())
+            metrics[metric] = int(total) if total.is_integer() else total
         elif kind == "peak":
             metrics[metric] = float(tally.scalar(name).max())
     if tally.failures:
         metrics["failed_clients"] = len(tally.failures)
     if tally.request.dropped:
         metrics["dropped_clients"] = tally.request.dropped
+    return metrics
+
+
+def method_metrics(returned: Any) -> Metrics:
+    """What a method's `aggregate` returned, as plain numbers under names of its own."""
+    if not isinstance(returned, Mapping | None):
+        raise RunError(f"aggregate should return a dict of metrics, not {type(returned).__name__}.")
+    metrics: Metrics = {}
+    for name, value in (returned or {}).items():
+        if name in RESERVED_METRICS:
+            raise RunError(f"aggregate returned {name}, one of fedlab's own metrics. Rename it.")
+        if all(size == 1 for size in getattr(value, "shape", [0])):  # of NumPy or torch
+            value = value.item()
+        if not (isinstance(name, str) and isinstance(value, int | float)):
+            raise RunError(f"aggregate's metric {name!r} should be one number, with a name.")
+        metrics[name] = int(value) if isinstance(value, bool) else value
     return metrics
 
 

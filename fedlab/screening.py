@@ -10,7 +10,16 @@ from fedlab.errors import listing
 from fedlab.payload import Clients, Ragged, Replies, Tensors
 
 _COUNTED = ("correct", "robust", "blind", "signs")  # scores that count samples
-_THE_SERVERS = ("round", "seconds", "bytes_up", "bytes_down", "accuracy", "loss", "_clients")
+_SCORES = ("accuracy", "client_accuracy", "robust_accuracy", "loss", "rmse", "mae", "r2")
+# A method's metric of such a name would be printed and compared as if it were ours.
+RESERVED_METRICS = frozenset(
+    (
+        *(prefix + score for score in _SCORES for prefix in ("", "val_")),
+        *("round", "seconds", "bytes_up", "bytes_down", "eval_bytes_down", "train_loss"),
+        *("failed_clients", "unscored_clients", "dropped_clients", "unattacked_samples"),
+        *("skipped_rounds", "worst_loss"),
+    )
+)
 
 
 class Refused(Exception):
@@ -54,8 +63,10 @@ def require_possible_counts(task: str, replies: Replies, sizes: dict[str, Client
             require_scalars(replies, f"{split}/samples")
             if score in _COUNTED:
                 _require_count(name, values, 0, held[split])
-        elif split in ("total", "peak") and score.endswith(_THE_SERVERS):
+        elif split in ("total", "peak") and score in RESERVED_METRICS:
             raise Refused(f"{name} would replace one of the server's metrics")
+        elif split == "peak" and f"total/{score}" in replies.scalars:
+            raise Refused(f"{name} and total/{score} would be the same metric")
 
 
 def _require_count(name: str, values: Tensor, low: Clients | int, high: Clients) -> None:

@@ -21,7 +21,13 @@ from fedlab.flower import codec
 from fedlab.flower.courier import Courier, answer_in
 from fedlab.flower.handlers import message_type
 from fedlab.flower.roster import Roster
-from fedlab.metrics import Metrics, client_means, evaluation_metrics, training_metrics
+from fedlab.metrics import (
+    Metrics,
+    client_means,
+    evaluation_metrics,
+    method_metrics,
+    training_metrics,
+)
 from fedlab.payload import Broadcast, Clients, Replies, Tensors, finite_clients
 from fedlab.pieces.combining import check_pieces
 from fedlab.pieces.compression import Compressor, compressor_for
@@ -62,6 +68,7 @@ class Strategy(FlowerStrategy):
         self.state: Tensors = {}
         self._sums_ahead = vars(type(self)).get("sums_ahead") and not setup.config.pieces
         self._round = self._averages_taken = 0
+        self._skipped = False  # the round had too few replies for the aggregator
         self._compressor: Compressor | None = None
         self._roster: Roster | None = None
         self._last_arrays: ArrayRecord | None = None
@@ -92,7 +99,9 @@ class Strategy(FlowerStrategy):
         if self.privacy:
             return self.privacy.mean(replies, current, self.averaged, self._round)
         if self.setup.config.aggregator.name != "mean":
-            return robust_mean(self.setup.config.aggregator, replies, current)
+            robust = robust_mean(self.setup.config.aggregator, replies, current)
+            self._skipped = robust is None
+            return current if robust is None else robust
         return weighted_mean(replies, current)
 
     def for_evaluation(self, clients: Clients) -> Broadcast:
@@ -157,8 +166,9 @@ class Strategy(FlowerStrategy):
         own_metrics: Metrics = {}
         if len(tally.request.clients) or self.privacy:  # the noise also hides an empty round
             unpacked = map(self._compressor.unpack, replies) if self._compressor else replies
-            own_metrics |= self.aggregate(unpacked) or {}
+            own_metrics |= method_metrics(self.aggregate(unpacked))
             self._require_one_average()
+            own_metrics |= {"skipped_rounds": 1} if self._skipped else {}
         list(replies)  # a strategy that needs no reply still lets every client train
         own_metrics |= self.privacy.spent(self._round) if self.privacy else {}
         for name, value in (self.model | self.state | own_metrics).items():
@@ -166,8 +176,7 @@ class Strategy(FlowerStrategy):
                 raise RunError(
                     f"Round {tally.request.round}: the run diverged; {name} is not finite."
                 )
-        plain = {n: v.item() if isinstance(v, torch.Tensor) else v for n, v in own_metrics.items()}
-        return training_metrics(tally) | plain
+        return training_metrics(tally) | own_metrics
 
     def _require_one_average(self) -> None:
         """Or the run would report an aggregator or an epsilon that it never applied."""

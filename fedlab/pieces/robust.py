@@ -27,11 +27,12 @@ def fewest_replies(options: Choice) -> int:
     return max(2 * options.faulty + 3, options.keep) if isinstance(options, Krum) else 1
 
 
-def robust_mean(options: Choice, replies: Iterable[Replies], current: Tensors) -> Tensors:
+def robust_mean(options: Choice, replies: Iterable[Replies], current: Tensors) -> Tensors | None:
+    """None if the replies are too few."""
     stacks = [stack.only(stack.examples > 0) for stack in replies]
     if (count := sum(len(stack.clients) for stack in stacks)) < fewest_replies(options):
-        log.warning("%d replies are too few for %s: the model is unchanged.", count, options.name)
-        return current
+        log.warning("%d replies are too few for %s, and none is used.", count, options.name)
+        return None
     order = np.argsort(np.concatenate([stack.clients for stack in stacks]))
     arrays = {name: torch.cat([s.arrays[name] for s in stacks])[order] for name in current}
     real = {name: weight for name, weight in current.items() if weight.is_floating_point()}

@@ -19,6 +19,7 @@ _BOOKKEEPING = ("round", "seconds", "bytes_up", "bytes_down", "eval_bytes_down")
 _TOTALLED_WARNINGS = {
     "failed_clients": "{} replies were refused or missing; run.log names the clients.",
     "unscored_clients": "{} evaluations failed or were late: those scores lack their samples.",
+    "skipped_rounds": "{} rounds had too few replies for the aggregator, and used none of them.",
     "skipped_samples": "{} batches of one sample were skipped: the model needs batch statistics.",
 }
 

@@ -38,7 +38,7 @@ class Comparison:
 def compare(
     *folders: str | os.PathLike[str],
     select: str | None = None,
-    tune: Sequence[str] = (),
+    tune: str | Sequence[str] = (),
     metric: str | None = None,
     baseline: str | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -48,13 +48,16 @@ def compare(
 
     if tune and not select:
         raise InputError("--tune needs --select, such as --select val_accuracy.")
+    if not folders or not all(isinstance(each, str | os.PathLike) for each in folders):
+        raise InputError('Give each folder as an argument, as in compare("first", "second").')
+    tune = [tune] if tune and isinstance(tune, str) else tune
     notes: list[str] = []
     everyone = grouping.read_groups([Path(folder).expanduser() for folder in folders], notes)
     groups = (
         grouping.select(everyone, select, tune or grouping.TUNED, notes) if select else everyone
     )
     names, metric = [label(group, everyone) for group in groups], _metric(groups, metric)
-    bases = _baselines(groups, names, baseline)
+    bases = _baselines(groups, names, baseline, notes)
     rows = [_row(group, name, metric, base) for group, name, base in zip(groups, names, bases)]
     notes += _warnings(groups, names)
     table = tables.Table.of(rows, metric, notes)
@@ -86,7 +89,9 @@ def _metric(groups: list[Group], wanted: str | None) -> str:
     )
 
 
-def _baselines(groups: list[Group], names: list[str], wanted: str | None) -> list[_Named | None]:
+def _baselines(
+    groups: list[Group], names: list[str], wanted: str | None, notes: list[str]
+) -> list[_Named | None]:
     """For each row, the baseline on the same samples and under the most similar conditions."""
     rows = list(zip(names, groups))
     fitting = [row for row in rows if set((wanted or "fedavg").split()) <= set(row[0].split())]
@@ -97,14 +102,19 @@ def _baselines(groups: list[Group], names: list[str], wanted: str | None) -> lis
             rows, key=lambda row: -sum(row[1].settings.get(k) == v for k, v in _PLAIN.items())
         )[::-1]
         fitting = list({group.samples: (name, group) for name, group in plain_last}.values())
-    return [
-        min(
-            (row for row in fitting if row[1].samples == group.samples),
-            key=lambda row: group.distance(row[1]),
-            default=None,
+    nearest = [_nearest(group, fitting) for group in groups]
+    if tied := [name for name, found in zip(names, nearest) if len(found) > 1]:
+        notes.append(
+            f"Several baselines are equally like these rows, and the first is taken, not the best: "
+            f"{listing(tied)}. Choose with --select or --baseline."
         )
-        for group in groups
-    ]
+    return [found[0] if found else None for found in nearest]
+
+
+def _nearest(group: Group, rows: list[_Named]) -> list[_Named]:
+    rows = [row for row in rows if row[1].samples == group.samples]
+    distances = [group.distance(other) for _, other in rows]
+    return [row for row, distance in zip(rows, distances) if distance == min(distances)]
 
 
 def _row(group: Group, name: str, metric: str, base: _Named | None) -> dict[str, Any]:
@@ -159,6 +169,7 @@ def _warnings(groups: list[Group], names: list[str]) -> list[str]:
         notes.append("partition.seed is fixed, so intervals leave out the luck of the split.")
     for metric, text in (
         ("failed_clients", "lost clients"),
+        ("skipped_rounds", "had rounds with too few replies for the aggregator"),
         ("unscored_clients", "could not score some clients"),
     ):
         if hit := [

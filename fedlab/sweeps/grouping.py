@@ -41,10 +41,12 @@ class Group:
         keys = ("data.*", "partition.*", "clients", "deploy.*")
         return identity({k: v for k, v in self.settings.items() if _matches(k, keys)})
 
-    def distance(self, other: "Group") -> int:
-        """The number of conditions, such as faults or the model, in which two groups differ."""
-        keys = (key for key in {*self.settings, *other.settings} if not _matches(key, TUNED))
-        return sum(self.settings.get(key) != other.settings.get(key) for key in keys)
+    def distance(self, other: "Group") -> tuple[int, int]:
+        """In how many conditions, such as faults or the model, and in how many tuned keys."""
+        ours, theirs = self.settings, other.settings
+        differing = [key for key in {*ours, *theirs} if ours.get(key) != theirs.get(key)]
+        tuned = sum(_matches(key, TUNED) for key in differing)
+        return len(differing) - tuned, tuned
 
 
 def is_better_low(metric: str) -> bool:
@@ -132,10 +134,11 @@ def _method_of(group: Group) -> str:
 def _run_folders(folder: Path) -> Iterator[Path]:
     if not folder.is_dir():
         raise InputError(f"There is no folder {folder}.")
+    entries = sorted(folder.iterdir())
     if (folder / "config.yaml").is_file() and (folder / "run.log").is_file():
-        yield folder
-        return
-    for entry in sorted(folder.iterdir()):
+        yield folder  # and a sweep may lie inside it, if both had the same `out`
+        entries = [entry for entry in entries if entry.name != "personal"]  # a file per client
+    for entry in entries:
         if (
             entry.is_dir()
             and not entry.name.startswith(".")

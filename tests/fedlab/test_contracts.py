@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 import fedlab
 from fedlab import cli
 from fedlab.flower.export import export_app
+from fedlab.screening import RESERVED_METRICS
 from tests.helpers import blobs, command, gap, saved, trained
 from tests.nodes import require_same_run
 
@@ -123,3 +124,49 @@ def test_a_bad_file_is_refused(source, message):
     Path("mine.py").write_text(source)
     with pytest.raises(fedlab.InputError, match=message):
         fedlab.run(*OWN)
+
+
+def returning(metrics):
+    return f"super().aggregate(replies); return {metrics}"
+
+
+def sending(*names, value="0.25"):
+    return f"scalars |= {{n: torch.full((len(cohort),), {value}) for n in {names}}}"
+
+
+@pytest.mark.parametrize("engine", ["local", "messages"])
+def test_a_methods_own_metrics_keep_their_values(engine):
+    server = returning("{'a': torch.ones(1).numpy()[0] / 8, 'b': torch.tensor([3]), 'c': True}")
+    keys = write_method(server, sending("total/drift", "peak/kl_loss"))
+    metrics = fedlab.run(*keys, "rounds=1", f"engine={engine}").metrics
+    assert [metrics[n] for n in ("a", "b", "c", "drift", "kl_loss")] == [0.125, 3, 1, 0.5, 0.25]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ({"server": returning("{'loss': 1.0}")}, "returned loss, one of fedlab's own"),
+        ({"server": returning("{'val_r2': 1.0}")}, "returned val_r2"),
+        ({"server": returning("{'norms': torch.ones(2)}")}, "'norms' should be one number"),
+        ({"server": returning("{'phase': 'warm'}")}, "'phase' should be one number"),
+        ({"server": returning("0.5")}, "a dict of metrics, not float"),
+        ({"client": sending("peak/rmse")}, "peak/rmse would replace"),
+        ({"client": sending("peak/x", "total/x")}, "would be the same metric"),
+    ],
+)
+def test_a_metric_that_would_pass_for_another_or_is_no_number_is_refused(mistake, message):
+    with pytest.raises(fedlab.RunError, match=message):
+        fedlab.run(*write_method(**mistake), "rounds=1")
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ("attack.eps=0.1", "aggregator=krum", "aggregator.faulty=3", "faults.dropout=0.4"),
+        ("data=file", "data.path=values.npz"),
+    ],
+)
+def test_every_metric_of_ours_is_reserved(keys):
+    saved(blobs([20, 20]) | {"y": [0.5, 1.5] * 20}, "values.npz")
+    (row,) = fedlab.run(*keys, "model=linear", "data.validation=0.2", "rounds=1").history
+    assert row.keys() <= RESERVED_METRICS

@@ -103,9 +103,20 @@ def test_what_makes_no_sense_is_refused(keys, message):
         assemble(*keys.split())
 
 
-def test_a_round_too_short_to_trim_changes_nothing():
+def test_a_round_too_short_to_trim_is_not_averaged():
     stack = Replies(np.arange(4), {"w": torch.ones(4, 1)}, scalars={"num-examples": torch.ones(4)})
-    assert (
-        robust_mean(TrimmedMean(name="trimmed_mean", trim=0.2), [stack], {"w": torch.zeros(1)})["w"]
-        == 0
-    )
+    options = TrimmedMean(name="trimmed_mean", trim=0.2)
+    assert robust_mean(options, [stack], {"w": torch.zeros(1)}) is None
+
+
+@pytest.mark.usefixtures("no_charts")
+def test_skipped_rounds_are_counted_in_the_run_and_named_in_a_table():
+    keys = ("model=linear", "rounds=6", "aggregator=krum", "aggregator.faulty=2")
+    result = fedlab.run(*keys, "faults.dropout=0.35", "out=run")
+    short = [10 - row.get("dropped_clients", 0) < 7 for row in result.history]
+    assert 0 < sum(short) < 6
+    assert [row.get("skipped_rounds", 0) for row in result.history] == short
+    unmoved = [a["loss"] == b["loss"] for a, b in zip(result.history, result.history[1:])]
+    assert unmoved == short[1:]
+    assert result.summary["notes"][0].startswith(f"{sum(short)} rounds had too few replies")
+    assert "too few replies" in fedlab.compare("run").notes[0]
