@@ -40,9 +40,9 @@ def plan(arguments: Sequence[str], saved: Mapping[str, Any] | None) -> tuple[Pat
     runs: dict[Path, Planned] = {}
     refusals, taken = dict[str, InputError](), set[str]()
     for combination in itertools.product(*values.values()):
-        keys = dict(zip(values, combination))
-        config = _compose_what_applies(keys, saved, refusals)
-        taken |= keys.keys()
+        keys, from_file = dict(zip(values, combination)), dict(flatten(saved or {}))
+        config = _compose_what_applies(keys, from_file, refusals)
+        taken |= {*keys, *from_file}
         settings = result_settings(config.as_dict(), checksums(config))
         folder = parent / _name(config, settings)
         runs.setdefault(
@@ -71,17 +71,18 @@ def _values(key: str, text: str) -> list[str]:
 
 
 def _compose_what_applies(
-    keys: dict[str, str], saved: Mapping[str, Any] | None, refusals: dict[str, InputError]
+    keys: dict[str, str], saved: dict[str, Any], refusals: dict[str, InputError]
 ) -> Config | RecipeConfig:
-    """Removes from `keys` those that belong to another choice, as method.mu does to fedprox."""
+    """Removes from both the keys that belong to another choice, as method.mu does to fedprox."""
     while True:
         try:
             return compose_any([f"{key}={text}" for key, text in keys.items()], saved)
         except overrides.UnknownKeyError as error:
-            if error.key not in keys:
+            if error.key not in keys and error.key not in saved:
                 raise
             refusals.setdefault(error.key, error)
-            del keys[error.key]
+            keys.pop(error.key, None)
+            saved.pop(error.key, None)
 
 
 def _name(config: Config | RecipeConfig, settings: dict[str, Any]) -> str:

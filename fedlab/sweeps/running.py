@@ -53,6 +53,8 @@ def sweep(
 
 def _check(runs: list[Planned]) -> None:
     """One seed of each setting is put together, so that a bad one stops the sweep at its start."""
+    for run in runs:
+        _require_planned_length(run)
     settings = {repr({k: v for k, v in run.settings.items() if k != "seed"}): run for run in runs}
     for run in settings.values():
         if isinstance(run.config, RecipeConfig):
@@ -60,6 +62,19 @@ def _check(runs: list[Planned]) -> None:
         elif run.config.engine != "deploy":
             with single_threaded_operators():
                 Federation.assemble(run.config)
+
+
+def _require_planned_length(run: Planned) -> None:
+    if (run.folder / "config.yaml").exists():
+        rounds, planned = (
+            RunFolder(run.folder).read_config().get("rounds"),
+            run.settings.get("rounds"),
+        )
+        if rounds != planned:
+            raise InputError(
+                f"{run.folder} was resumed with rounds={rounds}, and this sweep has {planned}. "
+                "Move or rename that folder, and the run is made anew."
+            )
 
 
 def _job(run: Planned, place: str, at_once: int) -> _Job:

@@ -131,3 +131,25 @@ def test_the_pages_in_a_browser(study):
         timeout=120,
     ).stdout
     assert shown.count("FOUND 0,true,true,true") == 2, shown
+
+
+def test_a_row_is_paired_with_the_baseline_at_its_own_rate(study):
+    folder, runs = study
+    comparison = fedlab.compare(folder)
+    assert [row["baseline"][-4:] for row in comparison.rows] == ["0.02", "=0.5"] * 2
+    gain = scores(runs["local", 0.5]) - scores(runs["fedavg", 0.5])
+    assert (comparison.rows[3]["difference"], comparison.notes) == (pytest.approx(gain.mean()), [])
+
+
+@pytest.mark.usefixtures("no_charts")
+def test_a_row_without_a_nearest_baseline_is_named(study):
+    folder, runs = study
+    fedlab.run("train.lr=0.1", "out=between", config=runs["local", 0.5][0].folder / "config.yaml")
+    (note,) = fedlab.compare(folder, "between").notes
+    assert "not the best: local train.lr=0.1." in note
+
+
+def test_one_key_to_tune_may_be_a_string_and_folders_are_no_list(study):
+    assert len(fedlab.compare(study[0], select="val_loss", tune="train.lr").rows) == 2
+    with pytest.raises(fedlab.InputError, match="each folder as an argument"):
+        fedlab.compare([study[0]])

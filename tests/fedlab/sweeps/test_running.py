@@ -106,3 +106,26 @@ def test_rows_are_paired_under_the_same_faults_and_a_fixed_split_is_a_row_of_its
     rows = fedlab.compare("study").rows
     assert [row["seeds"] for row in rows] == [2] * 5
     assert [row["difference"] for row in rows if row["pairs"]] == [0, 0]
+
+
+def test_a_config_files_key_applies_to_those_that_take_it_too():
+    runs = plan(["method=fedavg,fedprox"], {"method": {"mu": 0.5}})[1]
+    assert [getattr(run.config.method, "mu", None) for run in runs] == [None, 0.5]
+    with pytest.raises(fedlab.InputError, match=r"Unknown key method\.nu"):
+        plan(["method=fedavg,fedprox"], {"method.nu": 0.5})
+
+
+def test_a_run_that_was_extended_does_not_pass_for_the_sweeps_own():
+    (first,) = fedlab.sweep(*SMALL)
+    fedlab.resume(first.folder, "rounds=3")
+    with pytest.raises(fedlab.InputError, match="resumed with rounds=3, and this sweep has 2"):
+        fedlab.sweep(*SMALL, "seed=0,1")
+    assert len(list(Path("study").iterdir())) == 1
+    first.folder.rename("study/longer")
+    assert fedlab.sweep(*SMALL)[0].metrics == first.metrics
+
+
+def test_a_sweep_inside_a_runs_folder_is_compared_too():
+    fedlab.run(*SMALL)
+    fedlab.sweep(*SMALL, "seed=1,2")
+    assert [row["seeds"] for row in fedlab.compare("study").rows] == [3]
