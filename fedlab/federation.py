@@ -77,6 +77,11 @@ class Federation:
             idle["attack.norm"] = "there is no radius in attack.eps"
         for key in sorted(changed_keys(config) & idle.keys()):
             setup.notes.append(f"{key} has no effect: {idle[key]}.")
+        if "train.horizon" not in idle and (horizon := config.train.horizon) != config.rounds:
+            setup.notes.append(
+                f"The schedule ends in round {horizon}, by train.horizon, and the run in round "
+                f"{config.rounds}. A saved config keeps its horizon when rounds changes."
+            )
         return cls(setup, census, strategy, client, engine_for(client))
 
     @property

@@ -20,6 +20,7 @@ from fedlab.errors import InputError, listing, suggest
 
 # In a group's file, but not the user's to set.
 _NOT_KEYS = {"method": ("about", "strategy", "client", "claims")}
+_NEVER_MEANT_FOR_ANOTHER = ("name", "path", "members")  # they are what a choice consists of
 _SHARED_BY_CHOICES = {
     *(f"data.{name}" for name in Data.model_fields),
     *(f"partition.{name}" for name in Partition.model_fields),
@@ -32,6 +33,7 @@ def compose(arguments: Iterable[str], saved: Mapping[str, Any] | None = None) ->
     values = dict(flatten(saved or {}))
     if catalog.is_single_node(name := method_named(texts, values)):
         raise InputError(f"method={name} runs on one machine, and this is for federated methods.")
+    in_file = dict(values)
     tree = deepcopy(_defaults(_take_choices(texts, values)))
     choices = {group: tree[group]["name"] for group in catalog.GROUPS}
     factory = texts.get("method.factory", values.get("method.factory"))
@@ -56,6 +58,7 @@ def compose(arguments: Iterable[str], saved: Mapping[str, Any] | None = None) ->
         config = schema.model_validate(tree)
     except ValidationError as error:
         raise explain(error, keys, choices) from None
+    _refuse_losing_namesakes(config, in_file, {*values, *texts, *dict(flatten(typed))})
     _refuse_idle_attack_keys(config, defaults)
     _refuse_splitting_own_files(config)
     return config
@@ -201,6 +204,36 @@ def explain(
         reason = f"it is a group of keys, such as {own[0]}"
         reason += f"; did you mean {key}s?" * (f"{key}s" in keys)
     return InputError(f"Bad value for {key}: {problem['input']!r} ({reason}).")
+
+
+def _refuse_losing_namesakes(config: Config, in_file: dict[str, Any], used: set[str]) -> None:
+    """A replaced choice takes its keys with it. One that the new choice has too may be meant for
+    it, as fedadam's server_lr for fedyogi, or not, as fedavgm's: only the user can say.
+    """
+    now = dict(flatten(config.as_dict()))
+    for key, value in in_file.items():
+        group, _, name = key.partition(".")
+        is_lost = group in catalog.GROUPS and key not in used and now.get(key, value) != value
+        if not is_lost or name in _NEVER_MEANT_FOR_ANOTHER:
+            continue
+        earlier = in_file.get(f"{group}.name") or in_file[group]
+        if value != _default_of(group, earlier, name):
+            raise InputError(
+                f"The config file's {key} is for {group}={earlier}, and {now[f'{group}.name']} has "
+                f"a key of that name too. Give its value on the command line, as {key}=..."
+            )
+
+
+def _default_of(group: str, choice: str, name: str) -> Any:
+    if choice == "custom" or choice not in catalog.names(group):
+        return None
+    section = (
+        find_method(choice, None).schema(False)
+        if group == "method"
+        else CHOICE_SCHEMAS[group][choice]
+    )
+    declared = getattr(section.model_fields.get(name), "default", None)
+    return _defaults((f"{group}={choice}",))[group].get(name, declared)
 
 
 def _refuse_splitting_own_files(config: Config) -> None:

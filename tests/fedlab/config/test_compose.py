@@ -158,3 +158,40 @@ def test_a_radius_may_be_a_fraction():
 
 def test_another_method_over_a_saved_config_brings_its_radius():
     assert compose(["method=fal"], compose([]).as_dict()).attack.eps == 0.1
+
+
+@pytest.mark.parametrize(
+    ("earlier", "key", "choice"),
+    [
+        ("method=fedadam", "method.server_lr", "method=fedyogi"),
+        ("partition=dirichlet", "partition.alpha", "partition=quantity"),
+        ("model=mlp", "model.dropout", "model=cnn"),
+    ],
+)
+def test_a_saved_key_that_the_new_choice_has_too_is_never_dropped_in_silence(earlier, key, choice):
+    group, _, name = earlier.partition("=")
+    for file in (compose([earlier, f"{key}=0.25"]).as_dict(), {group: name, key: 0.25}):
+        with pytest.raises(fedlab.InputError, match=f"file's {key} is for {earlier}"):
+            compose([choice], file)
+        assert compose([choice, f"{key}=0.3"], file) == compose([choice, f"{key}=0.3"])
+
+
+@pytest.mark.parametrize(
+    ("earlier", "choice"),
+    [
+        ("method=fedavgm", "method=fedadam"),
+        ("model=mlp", "model=cnn"),
+        ("model=mixed", "model=mixed_mlp"),
+        ("method=fedprox method.mu=1", "method=fedavg"),
+        ("data=mnist data.path=here", "data=fashion_mnist"),
+    ],
+)
+def test_a_replaced_choice_takes_its_defaults_its_path_and_its_own_keys_with_it(earlier, choice):
+    assert compose([choice], compose(earlier.split()).as_dict()) == compose([choice])
+
+
+def test_a_schedule_that_ends_in_another_round_than_the_run_gets_a_warning():
+    keys = ("model=linear", "train.schedule=cosine")
+    assert not fedlab.run(*keys, "rounds=3", "out=first").summary["notes"]
+    (note,) = fedlab.run("rounds=5", config="first/config.yaml").summary["notes"]
+    assert "ends in round 3, by train.horizon, and the run in round 5" in note
