@@ -17,6 +17,8 @@ from fedlab.training.cohort import Cohort
 
 __all__ = ["MultitaskClient"]
 
+_SUMS = ("loss", "deviations", "targets", "squares", "correct", "signs")
+
 
 class MultitaskClient(Client):
     kind = "values"
@@ -61,19 +63,18 @@ class MultitaskClient(Client):
         )
 
     def evaluate(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
-        """Squared error, and the accuracy of the sign for as long as every target is +1 or -1."""
+        """The errors, and the accuracy of the sign for as long as every target is +1 or -1."""
         model, scalars = (
             self.predictor(cohort, received, state),
             {"num-examples": cohort.sizes("test")},
         )
         for split in cohort.data.splits.keys() - {"train"}:
-            sums = self.setup.like.new_zeros(3, len(cohort), dtype=torch.float64)
+            sums = self.setup.like.new_zeros(len(_SUMS), len(cohort), dtype=torch.float64)
             for batch in cohort.batches(split):
                 predicted = batch.view_of(model)(batch.x)[..., 0]
-                values = (predicted - batch.y).square(), predicted * batch.y > 0, batch.y.abs() == 1
-                sums[:, : len(batch)] += (torch.stack(values).double() * batch.mask).sum(-1)
+                errors, y = (predicted - batch.y).double(), batch.y.double()
+                values = errors**2, errors.abs(), y, y**2, predicted * y > 0, y.abs() == 1
+                sums[:, : len(batch)] += (torch.stack(values) * batch.mask).sum(-1)
             scalars[f"{split}/samples"] = cohort.sizes(split)
-            scalars |= {
-                f"{split}/{name}": total for name, total in zip(("loss", "correct", "signs"), sums)
-            }
+            scalars |= {f"{split}/{name}": total for name, total in zip(_SUMS, sums)}
         return Update(scalars)

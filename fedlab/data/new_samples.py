@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 
@@ -13,12 +14,14 @@ from fedlab.data.arrays import pool
 from fedlab.data.files import require_path, visible_files
 from fedlab.data.image_folders import read_images
 from fedlab.data.own_files import kind_of
-from fedlab.data.preprocessing import Profile, unit_notes
+from fedlab.data.preprocessing import Feature, Profile, unit_notes
 from fedlab.data.tables import columns
 from fedlab.data.tables.grids import plain, read_grid
 from fedlab.data.tables.numbers import Numbers
 from fedlab.data.tables.reading import encode
 from fedlab.errors import InputError, listing
+
+_FAR = 15  # standard deviations of the training rows
 
 
 @dataclass(frozen=True)
@@ -86,11 +89,26 @@ def _rows(path: Path, config: Config, profile: Profile) -> NewSamples:
                 f"No training row had {feature.name} = {listing(unknown)}: it adds nothing."
             )
     x, described = encode(table, kinds)
-    notes += unit_notes({"training": profile, path.name: Profile.of(described, x, None)})
-    client = plain(options.client or "")
+    both = {"training": profile, path.name: Profile.of(described, x, None)}
+    notes += unit_notes(both) or _far_off(table, used, list(grid.rows))
+    # Under another partition, the clients are not those of the column.
+    client = plain(options.client or "") if config.partition.name in ("auto", "natural") else None
     clients = (
         [columns.word(cell) for cell in grid.columns[client]] if client in grid.columns else None
     )
     return NewSamples(
         profile.transform(described, x, config.dtype), list(grid.rows), clients, notes
     )
+
+
+def _far_off(table: dict[str, NDArray[Any]], features: list[Feature], rows: list[int]) -> list[str]:
+    """For single rows in other units, which a whole column's size does not show."""
+    notes = []
+    for feature in (feature for feature in features if not feature.categories):
+        values, mean = table[feature.name], feature.moments.mean
+        if len(far := np.flatnonzero(abs(values - mean) > _FAR * feature.moments.spread)):
+            notes.append(
+                f"{feature.name} is {values[far[0]]:.3g} in row {rows[far[0]]}, and about "
+                f"{mean:.3g} in training. Are the units, % signs and decimal marks the same?"
+            )
+    return notes

@@ -86,9 +86,10 @@ class Numbers:
                 raise refuse(cell, f"does not go with the decimal mark {mark!r} of the rest.")
             if math.isinf(value := _value(cell, mark)):
                 raise refuse(cell, "is infinite.")
-            units.setdefault("%" if "%" in str(cell) else "", cell)
+            if value or "%" in str(cell):  # a plain 0 is the same either way
+                units.setdefault("%" if "%" in str(cell) else "", cell)
             values[cell] = value / 100 if "%" in str(cell) else value  # as a workbook holds it
-        if len(units) > 1 and values[units[""]]:
+        if len(units) > 1:
             raise refuse(units[""], f"has no % sign, and {units['%']!r} in its column has.")
         return values
 

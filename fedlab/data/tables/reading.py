@@ -114,6 +114,7 @@ def _labels(
                 f"The column {label} holds {count} different whole numbers. Say what they are, "
                 "with data.task=regression or data.task=classification."
             )
-        return *numbered(values.astype(np.int64).astype(str).astype(object)), None
+        if np.abs(values).max() < 2**53:  # floats would merge longer codes
+            return *numbered(values.astype(np.int64).astype(str).astype(object)), None
     names = np.concatenate([columns.read_names(grid, label) for grid in grids])
     return *numbered(names), None

@@ -171,6 +171,7 @@ def table(*cells, delimiter=","):
         (table(1, 2, "<5"), r"row 5, column a: '<5' is not a number"),
         (table(1, "1e999"), "row 4, column a: '1e999' is infinite"),
         (table("5%", 7), "row 4, column a: '7' has no %"),
+        (table(0, "5%", 7), "row 5, column a: '7' has no %"),
         (table(1, "1,5"), "row 4 has a cell beyond"),
         (table("2024-01-02", "2024-01-03"), "row 3, column a holds a date"),
         (table(*(f"name{i}" for i in range(12))), "names or identifiers"),
@@ -253,3 +254,9 @@ def test_files_that_spell_labels_or_units_differently():
         data = loaded("data=file", "data.path=d", "data.label=outcome", f"data.task={task}")
         assert data.classes == ["0", "1"]
         assert any("share is about 47.6 in b and 0.476 in a" in note for note in data.notes)
+
+
+def test_long_codes_as_labels_stay_apart():
+    codes = [str(10**16), str(10**16 + 1), str(10**20)]
+    Path("t.csv").write_text("a,code\n" + "".join(f"{n % 7},{codes[n % 3]}\n" for n in range(30)))
+    assert loaded("data=file", "data.path=t.csv", "data.label=code", "clients=2").classes == codes

@@ -109,3 +109,28 @@ def test_new_rows_that_do_not_show_their_decimal_mark_and_anothers_weights_are_r
         fedlab.predict(
             "run", "all.csv", client="basel", weights="run/personal/client-1.safetensors"
         )
+
+
+def test_a_single_row_in_other_units_is_named(capsys):
+    fedlab.run(*one_file(), "model=linear", "rounds=1", "out=run", quiet=True)
+    row = patients()[3]
+    for age, is_named in ((row[1], False), (365 * row[1], True)):
+        Path("new.csv").write_text(as_csv([[row[0], age, *row[2:]]]))
+        capsys.readouterr()
+        fedlab.predict("run", "new.csv")
+        assert ("in row 2, and about" in capsys.readouterr().err) == is_named
+
+
+def test_a_column_of_clients_chooses_no_model_under_another_partition():
+    text = as_csv([[n % 3, *row[1:]] for n, row in enumerate(patients())])
+    fedlab.run(*one_file(text), "method=local", "partition=iid", "rounds=1", "out=run")
+    with pytest.raises(fedlab.InputError, match="Add --client"):
+        fedlab.predict("run", "all.csv")
+
+
+def test_multitask_gives_the_scores_of_any_regression():
+    keys = (*one_file(), *REGRESSION, "method=multitask", "model.rank=2", "rounds=5")
+    result, truth = fedlab.run(*keys, "out=run"), [row[5] for row in held_out(keys)]
+    found = fedlab.predict("run", "new.csv").values
+    assert result.metrics["r2"] == pytest.approx(metrics.r2_score(truth, found))
+    assert result.metrics["mae"] == pytest.approx(metrics.mean_absolute_error(truth, found))
