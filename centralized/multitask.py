@@ -18,6 +18,9 @@ from sklearn.metrics import r2_score
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from fedlab import stored_json
+from fedlab.config.files import read_config
+from fedlab.data.preprocessing import Profile
 from fedlab.errors import InputError, describe, listing
 from fedlab.randomness import Stream
 
@@ -42,6 +45,8 @@ class SharedRepresentationRegressor(RegressorMixin, BaseEstimator):  # type: ign
     ----------
     components_ : B^T, as (rank, features). It is identified only up to an invertible matrix.
     tasks_ : the task names, in the order of the rows of `heads_` and `coef_`.
+    mean_, scale_ : how a run on a table standardised its columns; otherwise 0 and 1. A prediction
+        is (x - mean_) @ coef_[task].
     """
 
     _RANGES: ClassVar[dict[str, tuple[type, float, str]]] = {
@@ -72,7 +77,7 @@ class SharedRepresentationRegressor(RegressorMixin, BaseEstimator):  # type: ign
 
     @property
     def coef_(self) -> Array:
-        return self.heads_ @ self.components_
+        return self.heads_ @ self.components_ / self.scale_
 
     def fit(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None) -> Self:
         """`tasks` names each row's task; without it, all rows are one task."""
@@ -101,6 +106,7 @@ class SharedRepresentationRegressor(RegressorMixin, BaseEstimator):  # type: ign
         if not np.isfinite(heads @ basis).all():
             raise ValueError("The descent diverged. Centre and whiten X, or lower step.")
         self.components_, self.heads_ = basis, heads
+        self.mean_, self.scale_ = np.zeros(x.shape[1]), np.ones(x.shape[1])
         return self
 
     def add_task(self, task: Any, X: ArrayLike, y: ArrayLike) -> Self:
@@ -109,7 +115,7 @@ class SharedRepresentationRegressor(RegressorMixin, BaseEstimator):  # type: ign
         x, targets = validate_data(self, X, y, dtype=np.float64, y_numeric=True, reset=False)
         if task in self.tasks_.tolist():
             raise ValueError(f"There is already a task {task!r}.")
-        head = np.linalg.lstsq(x @ self.components_.T, targets)[0]
+        head = np.linalg.lstsq(self._represent(x), targets)[0]
         self.tasks_ = np.array([*self.tasks_.tolist(), task], dtype=object)
         self.heads_ = np.vstack([self.heads_, head])
         return self
@@ -125,7 +131,7 @@ class SharedRepresentationRegressor(RegressorMixin, BaseEstimator):  # type: ign
         if unknown := [name for name in dict.fromkeys(names) if name not in rows]:
             known = listing(map(repr, rows))
             raise ValueError(f"Unknown task {unknown[0]!r}; there are {known}. See add_task.")
-        return np.einsum("nk,nk->n", x @ self.components_.T, self.heads_[[rows[n] for n in names]])
+        return np.einsum("nk,nk->n", self._represent(x), self.heads_[[rows[n] for n in names]])
 
     def score(self, X: ArrayLike, y: ArrayLike, tasks: ArrayLike | None = None) -> float:
         """R^2 over all rows."""
@@ -149,7 +155,11 @@ class SharedRepresentationRegressor(RegressorMixin, BaseEstimator):  # type: ign
         model.components_, model.heads_ = basis.astype(np.float64), np.array(heads, np.float64)
         model.tasks_ = np.array([client["name"] for client in clients])
         model.n_features_in_ = basis.shape[1]
+        model.mean_, model.scale_ = _standardisation(Path(folder), basis.shape[1])
         return model
+
+    def _represent(self, x: Array) -> Array:
+        return (x - self.mean_) / self.scale_ @ self.components_.T
 
     def _start(self, tasks: int, features: int, sigma: float) -> tuple[Array, Array]:
         """The federated run's own draws: the server's for B, and each client's for its head."""
@@ -158,6 +168,25 @@ class SharedRepresentationRegressor(RegressorMixin, BaseEstimator):  # type: ign
         basis = Stream.of(seed).child("representation").normal((rank, features), like)[0]
         heads = Stream.of(seed, 1, np.arange(tasks)).child("head").normal((rank,), like)
         return scale * basis.numpy(), scale / 3 * heads.numpy()
+
+
+def _standardisation(run: Path, inputs: int) -> tuple[Array, Array]:
+    """What the run did to its columns. Anything more than a shift and a scale is refused."""
+    data = read_config(run / "config.yaml")["data"]
+    stored: dict[str, Any] = stored_json.read(run / "inputs.json", dict)
+    is_plain = data["name"] in ("file", "synthetic_tasks") and data.get("pool", 1) == 1
+    if not is_plain or stored["from_images"]:
+        raise InputError(f"{run} transformed its images, and this estimator takes plain numbers.")
+    if not stored["profile"]:
+        return np.zeros(inputs), np.ones(inputs)
+    features = [each for each in Profile(**stored["profile"]).features if each.inputs]
+    if coded := [each.name for each in features if each.inputs != [each.name]]:
+        raise InputError(
+            f"In {run}, {listing(coded)} had categories or gaps, and this estimator takes plain "
+            "numbers. Use fedlab.predict."
+        )
+    moments = [each.moments for each in features]
+    return np.array([m.mean for m in moments]), np.array([m.spread for m in moments])
 
 
 def _task_column(tasks: ArrayLike | None, rows: int) -> NDArray[Any]:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import fedlab
 from centralized.multitask import SharedRepresentationRegressor
 from tests.helpers import assemble, saved, trained
+from tests.tables import as_csv
 
 
 def planted(sizes=(30, 55, 18, 41, 70, 26), noise=0.1):
@@ -142,3 +144,26 @@ def test_inputs_that_are_far_from_white_get_a_note():
     x, y, tasks, _ = planted()
     for inputs, notes in ((x, 0), (x + 3, 1), (x / 10, 1), (x * np.geomspace(1, 0.1, 8), 1)):
         assert len(assemble("method=multitask", *as_file(inputs, y, tasks)).setup.notes) == notes
+
+
+def test_a_run_on_a_table_loads_in_the_tables_own_units():
+    x, y, tasks, _ = planted()
+    x = x * np.geomspace(0.1, 10, 8) + 3
+    header, rows = [*"stuvwxyz", "label", "task"], [[*a, b, t] for a, b, t in zip(x, y, tasks)]
+    keys = ("method=multitask", "data=file", "data.path=t.csv", "data.label=label", "rounds=60")
+    Path("t.csv").write_text(as_csv(rows, header))
+    fedlab.run(*keys, "data.client=task", "model.rank=2", "dtype=float64", "out=run")
+    model = SharedRepresentationRegressor.from_run("run")
+    expected = fedlab.predict("run", "t.csv").values
+    assert model.predict(x, tasks) == pytest.approx(expected)
+    assert (x[0] - model.mean_) @ model.coef_[0] == pytest.approx(expected[0])
+    model.add_task("copy", x[:30], expected[:30])
+    assert model.heads_[-1] == pytest.approx(model.heads_[0])
+
+    Path("t.csv").write_text(as_csv([[row[-1], *row[1:]] for row in rows], header))
+    fedlab.run(*keys, "data.client=task", "rounds=2", "out=coded")
+    with pytest.raises(fedlab.InputError, match="s had categories or gaps"):
+        SharedRepresentationRegressor.from_run("coded")
+    fedlab.run("method=multitask", "data=digits", "rounds=2", "out=whitened")
+    with pytest.raises(fedlab.InputError, match="transformed its images"):
+        SharedRepresentationRegressor.from_run("whitened")
