@@ -30,6 +30,7 @@ _LABELLED = re.compile(rf"(?:####(?= *[-$.]?\d)|^A:|(?i:\banswer)[ *]*:)({_GAP})
 _SENTENCE = re.compile(r"(?<![\\{\w])(?:[a-z]{2,}|About|Approximately) |[=:] ")
 # In "18 dollars for 9 eggs" the first number is meant, and in "9 and 9 make 18" the last.
 _OPENING = re.compile(r"[*$]*(-?\d[\d,./]*)[*$%]*[,;]?(?: -)? [a-z]{2,}")
+_CHOICE = re.compile(r"(?i:\banswer is):?[\s*$(]*([A-Z])[\s*$).]*\Z")
 _CONCLUDES = re.compile(r"=|\b(?:is|are|so|makes?|gives?|leaves?|equals?)\b")
 
 
@@ -75,7 +76,7 @@ def _stated(text: str) -> str | None:
         goes_on = "\n" in label[1] and re.search(r"\d", text[label.end() :])
         if not (goes_on and _SENTENCE.search(label[2])):  # or it heads the working
             return _of_a_line(label[2])
-    return None
+    return counted(choice[1]) if (choice := _CHOICE.search(text)) else None
 
 
 def _of_a_line(line: str) -> str | None:
@@ -85,4 +86,4 @@ def _of_a_line(line: str) -> str | None:
         return counted(line.strip("* "))
     if (opening := _OPENING.match(line)) and not _CONCLUDES.search(line):
         return counted(opening[1].rstrip(",."))
-    return final_answer(line) or counted(line.strip("* "))
+    return final_answer(line) or counted(stated_answer(line.strip("* ")))

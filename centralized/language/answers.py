@@ -8,6 +8,7 @@ from typing import Any
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
 # A dash after a digit or a bracket is a subtraction.
 _NUMBER = re.compile(rf"(?:(?<![\w)])-\$?)?(?<![\w.])(?:{_DIGITS})(?:/[1-9]\d*)?")
+_LATEX_THOUSANDS = re.compile(r"(?<=\d)(?:\{,\}|,\\!|\\,) ?(?=\d{3}(?!\d))")
 _WRAPPER = re.compile(r"\\(?:text|textbf|mathrm|mathbf|mbox)\{([^{}]*)\}")
 _FRACTION = re.compile(r"\\frac\{(-?\d+)\}\{(\d+)\}")
 _UNIT = re.compile(r"(?<=[\d}])\s*\\(?:text|mathrm|mbox)\{([^{}\d]*)\}(?:\^\{?\d\}?)?$")
@@ -62,6 +63,7 @@ def final_answer(text: str) -> str | None:
     if found := boxed(text):
         return canonical(found)
     text = re.sub(r"(-?)\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r" \1\2/\3", text)
+    text = _LATEX_THOUSANDS.sub(",", text)
     numbers = _NUMBER.findall(re.sub(r"\bStep \d+", "", text.replace("\N{MINUS SIGN}", "-")))
     return canonical(numbers[-1]) if numbers else None
 

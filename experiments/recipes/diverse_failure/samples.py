@@ -33,7 +33,10 @@ def read_samples(path: Path, keys: Any) -> tuple[list[Sampled], list[str]]:
     """The questions, and the columns that hold samples. Rows with one question are joined."""
     grid = grid_of(path, names := [keys.text] if keys.text else QUESTIONS, keys.sheet)
     questions = questions_in(grid, *names)
-    columns = [first_column(grid, [name]) for name in keys.columns] or _sample_columns(grid)
+    named = [first_column(grid, [name]) for name in (keys.text, keys.label) if name]
+    columns = [first_column(grid, [name]) for name in keys.columns] or _sample_columns(grid, named)
+    if both := [name for name in columns if name in named]:
+        raise InputError(f"{both[0]} is in data.columns, and is data.text or data.label too.")
     label = keys.label or next((n for n in ANSWERS if n in set(grid.columns) - set(columns)), None)
     golds: Sequence[str | None] = answers_in(grid, label) if label else [None] * len(questions)
     rows = [
@@ -59,15 +62,18 @@ def read_samples(path: Path, keys: Any) -> tuple[list[Sampled], list[str]]:
     return list(found.values()), columns
 
 
-def _sample_columns(grid: Grid) -> list[str]:
+def _sample_columns(grid: Grid, taken: list[str]) -> list[str]:
     def holds_samples(name: str) -> bool:
         cell = grid.columns[name][0]
         is_record = isinstance(cell, dict) and any(plain(key) in _TEXTS for key in cell)
-        return name not in (*QUESTIONS, *ANSWERS) and (is_record or bool(_NUMBERED.fullmatch(name)))
+        is_free = name not in (*QUESTIONS, *ANSWERS, *taken)
+        return is_free and (is_record or bool(_NUMBERED.fullmatch(name)))
 
     columns = list(filter(holds_samples, grid.columns))
+    if not columns and "solution" in grid.columns.keys() - taken:  # else it is the data set's own
+        columns = ["solution"]
     kinds = {re.sub(r"s$|[ _-]?\d+$", "", name) for name in columns if _NUMBERED.fullmatch(name)}
-    if not columns or len(kinds) > 1:  # a column `solution` may be the data set's own
+    if not columns or len(kinds) > 1:
         raise InputError(
             f"Name the columns of {grid.path} that hold samples, with data.columns=[first,second]. "
             f"It has {listing(grid.columns, 20)}."

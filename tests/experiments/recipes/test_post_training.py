@@ -195,3 +195,33 @@ def test_one_long_sample_does_not_change_how_the_others_are_read():
 def test_equal_values_get_no_interval_of_width_zero():
     assert shown(np.ones(3)) == "1.000"
     assert shown(np.array([0.0, 1, 2])) == "1.000 ± 2.484"  # t(2) = 4.303, over the root of 3
+
+
+def votes_on(records, *keys):
+    file = write_lines("s.jsonl", records)
+    return fedlab.run("method=diverse_failure", f"data.samples_file={file}", *keys).metrics
+
+
+def test_the_right_answer_is_never_one_of_the_samples():
+    records = [{"question": f"q{n}", "output": 7, "output_1": 8, "output_2": 9} for n in range(3)]
+    found = votes_on(records, "data.label=output")
+    assert {v for name, v in found.items() if name.startswith(("pass", "maj"))} == {0}
+    with pytest.raises(fedlab.InputError, match=r"data\.label too"):
+        votes_on(records, "data.label=output", "data.columns=[output,output_1]")
+
+
+@pytest.mark.parametrize(
+    ("answer", "sample"),
+    [
+        ("B", "The answer is B."),
+        ("Paris", "The answer is Paris."),
+        ("B", "There are 2 red and 3 blue balls, which makes 5.\nSo the answer is (B)."),
+        (1200, r"She works for two weeks, so in total she earns $\$1{,}200$."),
+        (10000, r"Both towns together have as many as $10,\!000$ people."),
+        (1000000, r"Both cities together have as many as $1\,000\,000$ people."),
+    ],
+)
+def test_a_column_of_solutions_is_read_as_people_end_them(answer, sample):
+    records = [{"question": f"q{n // 2}", "answer": answer, "solution": sample} for n in range(4)]
+    found = votes_on(records)
+    assert {v for name, v in found.items() if name.startswith(("pass", "maj"))} == {1}
