@@ -88,8 +88,11 @@ def fit_beliefs(data: Any) -> BeliefFit:
     samples = tables.jackknife(data, rows)
     values, margins = _estimate(BELIEFS, ("a", "gamma", "b"), rows, samples, 0.95)
     predicted = {name: surfaces.held_out(surface, rows) for name, surface in SURFACES.items()}
-    rmse = {name: float(np.sqrt(np.mean((p - rows[:, 2]) ** 2))) for name, p in predicted.items()}
-    share, cautions = surfaces.interaction_share(rows), _turning(rows)
+    # Of whole cells, or the noise among a cell's trials would count as misfit and as interaction.
+    cells, members = tables.cells_of(rows)
+    predicted = {name: p[members] for name, p in predicted.items()}
+    rmse = {name: float(np.sqrt(np.mean((p - cells[:, 2]) ** 2))) for name, p in predicted.items()}
+    share, cautions = surfaces.interaction_share(cells), _turning(rows)
     term, doubt = _estimate(INTERACTION, ("a", "gamma", "both", "b"), rows, samples, 0.99)
     if interacts := bool(share >= _LEAST_INTERACTION and abs(term["both"]) > doubt["both"]):
         cautions.append(f"Shots and steering interact, by {share:.1%} of the log-odds' variance.")
@@ -98,7 +101,12 @@ def fit_beliefs(data: Any) -> BeliefFit:
             "alpha is at its bound of 0, where its interval means nothing. If the evidence grows "
             "faster than the shots, this model cannot follow it, and its crossovers are off."
         )
-    r = {name: _correlation(p, rows[:, 2]) for name, p in predicted.items()}
+    if values["gamma"] < -margins["gamma"]:
+        cautions.append(
+            "The shots lower the probability, and a crossover is where it rises to a half. For "
+            "where it falls to a half, fit one minus the probability."
+        )
+    r = {name: _correlation(p, cells[:, 2]) for name, p in predicted.items()}
     if reasons := _unidentified(rows, values, margins, rmse):
         warnings.warn(f"The fit is not identified. {' '.join(reasons)}", stacklevel=2)
     return BeliefFit(

@@ -41,6 +41,13 @@ def rows_of(data: Any, names: Sequence[str] = ()) -> Array:
     return rows
 
 
+def cells_of(rows: Array) -> tuple[Array, Any]:
+    """A row with the mean of each pair (N, m), and the place of that pair's first row."""
+    pairs, first, owners = np.unique(rows[:, :2], True, True, axis=0)
+    owners = owners.ravel()
+    return np.column_stack([pairs, np.bincount(owners, rows[:, 2]) / np.bincount(owners)]), first
+
+
 def require_size(shots: int, magnitudes: int, cells: int) -> None:
     if shots < 2 or magnitudes < 3 or cells < 6:
         raise InputError(

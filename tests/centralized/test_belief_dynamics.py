@@ -134,3 +134,15 @@ def test_evidence_that_outgrows_the_shots_is_a_caution():
 def test_bad_tables(data, message):
     with pytest.raises(InputError, match=message):
         fit_beliefs(data)
+
+
+def test_a_cells_trials_get_the_diagnostics_of_their_mean():
+    rng, columns = np.random.default_rng(0), table(0.8 * M - 2 + 0.5 * N**0.6)
+    means = np.column_stack(list(columns.values()))
+    trials = np.repeat(means, 40, 0)
+    trials[:, 2] = rng.random(len(trials)) < trials[:, 2]
+    means[:, 2] = trials[:, 2].reshape(-1, 40).mean(1)
+    ours, expected = (fit_beliefs(each).diagnostics() for each in (rng.permutation(trials), means))
+    assert ours.interaction_share == pytest.approx(expected.interaction_share)
+    assert ours.rmse == pytest.approx(expected.rmse, abs=1e-5)
+    assert ours.r["Beliefs"] == pytest.approx(expected.r["Beliefs"], abs=1e-5)

@@ -75,12 +75,13 @@ def tables(fits: dict[str, BeliefFit], rows: Array) -> list[Table]:
         ]
         for m, column in zip(magnitudes, y.T)
     ]
+    flips = Table(
+        "Shots until the behaviour flips", ["Magnitude", "Observed", "Predicted"], crossovers
+    )
     return [
         Table("The fit", ["Steering", *PARAMETERS, "Interaction", "Identified"], parameters),
         Table("On held-out magnitudes", ["Model", "RMSE", "Minus that of beliefs", "r"], rivals),
-        Table(
-            "Shots until the behaviour flips", ["Magnitude", "Observed", "Predicted"], crossovers
-        ),
+        *[flips] * (fit.gamma >= -own.margins["gamma"]),  # of a falling curve they would all be 0
     ]
 
 

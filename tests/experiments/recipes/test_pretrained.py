@@ -233,3 +233,11 @@ def test_what_cannot_finish_is_refused_before_any_work(method, keys, message):
     with pytest.raises(fedlab.InputError, match=message):
         run(method, *keys)
     assert not Path("run").exists()
+
+
+def test_belief_dynamics_names_no_crossover_of_a_falling_curve():
+    lines = [f"{n},{m},{expit(m + 2 - n**0.5):.9f}" for n in (0, 1, 4, 16) for m in (-1, 0, 1, 2)]
+    Path("t.csv").write_text("\n".join(["shots,magnitude,probability", *lines]))
+    summary = fedlab.run("method=belief_dynamics", "data.table=t.csv").summary
+    assert "flips" not in str(summary["tables"])
+    assert "fit one minus the probability" in str(summary)
