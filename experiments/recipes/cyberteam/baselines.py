@@ -114,18 +114,23 @@ def fitting(folds: Sequence[Fold]) -> dict[str, Callable[[Fold, Scorer], Predict
     return {name: baseline for name, (baseline, fits) in found.items() if fits}
 
 
-def stored_vectors(path: Path, found: Sequence[Record]) -> dict[str, Predictions]:
-    """CTI-Bench's responses: a column GT and one for each model, in the order of the CVEs."""
+def stored_vectors(path: Path, found: Sequence[Record]) -> dict[str, dict[Any, Any]]:
+    """CTI-Bench's responses: a column GT and one for each model, in the order of the CVEs.
+
+    They are by the record's id as well, because two CVEs may share their description.
+    """
     grid, cves = records.read_records(path, ["GT"]), [each for each in found if each.task == 25]
     truths = [fields_in(str(cell)) for cell in grid.columns["gt"]]
     if [own and score_of(vector_of(own)) for own in truths] != [each.gold for each in cves]:
         raise InputError(f"The column GT of {path} should hold data.path's vectors, row for row.")
-    stored: dict[str, Predictions] = {}
+    stored: dict[str, dict[Any, Any]] = {}
     for name in [name for name in grid.columns if name != "gt"]:
         own = stored[f"Stored: {name}"] = {}
         for each, cell in zip(cves, grid.columns[name]):
             fields = fields_in(str(cell))
-            own[each.input, 25] = fields and score_of(vector_of(fields))
+            answers: dict[int, Any] = {25: fields and score_of(vector_of(fields))}
             for task in range(19, 25):
-                own[each.input, task] = fields and [f"{k}:{fields[k]}" for k in metrics_of(task)]
+                answers[task] = fields and [f"{k}:{fields[k]}" for k in metrics_of(task)]
+            for task, answer in answers.items():
+                own[each.input, task] = own[each.id, each.input, task] = answer
     return stored

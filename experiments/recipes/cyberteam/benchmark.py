@@ -141,9 +141,10 @@ class Benchmark:
                 hunts |= {text: Hunt.from_dict(hunt)} if hunt else {}
         return predictions, hunts
 
-    def _scored(self, answers: list[Predictions]) -> Evaluation:
+    def _scored(self, answers: list[dict[Any, Any]]) -> Evaluation:
+        """An answer is to an input, or if it was stored, to one record of that input."""
         pairs = [
-            (each, own[each.input, each.task])
+            (each, own.get((each.id, each.input, each.task), own[each.input, each.task]))
             for fold, own in zip(self._folds, answers)
             for each in fold.test
             if (each.input, each.task) in own

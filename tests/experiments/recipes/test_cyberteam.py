@@ -208,3 +208,11 @@ def test_bad_input_stops_it_before_a_folder_is_made(keys, message):
     with pytest.raises(InputError, match=message):
         run(*keys)
     assert not Path("run").exists()
+
+
+def test_stored_answers_go_by_row_where_descriptions_repeat():
+    gold = [WORST if n % 3 else MILD for n in range(12)]
+    rows = [{"description": f"{n // 4} flaws", "cvss_vector": v} for n, v in enumerate(gold)]
+    Path("said.tsv").write_text("GT\tCopy\n" + "".join(f"{v}\t{v}\n" for v in gold))
+    found = run(lines("cves.jsonl", rows), "data.responses=said.tsv", "method.folds=3").metrics
+    assert (found["Stored: copy/field_accuracy"], found["Stored: copy/score_error"]) == (1, 0)
