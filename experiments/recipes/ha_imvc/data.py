@@ -68,16 +68,21 @@ def _archive(path: Path, keys: ViewKeys, fitted: object) -> Multiview:
 
     def take(names: Iterable[str]) -> list[Any]:
         wanted = set(map(plain, names))
-        return [np.ravel(arrays.pop(name)) for name in list(arrays) if plain(name) in wanted]
+        return [arrays.pop(name) for name in list(arrays) if plain(name) in wanted]
 
     def named(key: str, name: str | None, otherwise: Iterable[str] = ()) -> Any:
         if not (found := take([name] if name else otherwise)):
             if name and fitted is None:
                 raise InputError(f"{path} has no array {name} ({key}), but {listing(everything)}.")
             return None
+        if np.squeeze(found[0]).ndim > 1:
+            raise InputError(
+                f"{path}: the array of {key} has the shape {found[0].shape}. It should hold one "
+                "value for each sample, and not be one-hot."
+            )
         if (found[0] != found[0]).any():
             raise InputError(f"{path}: the array of {key} has a missing value.")
-        return found[0]
+        return np.ravel(found[0])
 
     take(keys.ignore)
     labels, ids = named("data.label", keys.label, _LABEL_ARRAYS), named("data.id", keys.id)
@@ -177,7 +182,10 @@ def _tables(
             labels[places[name]] = np.where(given == "", known, given)
     has_labels = bool(label) and columns is None
     if has_labels and (unknown := labels == "").any():
-        raise InputError(f"No view gives the {label} (data.label) of {samples[unknown.argmax()]}.")
+        hint = " If a table of its own has it, add that to data.views." * (len(chosen) < len(files))
+        raise InputError(
+            f"No view gives the {label} (data.label) of {samples[unknown.argmax()]}.{hint}"
+        )
     names = {name: table.names for name, table in tables.items()}
     return Multiview(folder.name, views, samples, labels.astype(str) if has_labels else None, names)
 

@@ -130,3 +130,9 @@ def test_identifiers_and_masks_never_become_views():
     Path("views/a.csv").write_text(as_csv(rows, ["patient", "p", "q", "r"]))
     with pytest.raises(fedlab.InputError, match="patient counts the rows"):
         fedlab.run(*KEYS, "data.path=views", "method.clusters=3")
+
+
+def test_one_hot_labels_are_named():
+    np.savez("views.npz", a=VIEWS[0], b=VIEWS[1], y=np.eye(3)[CLASSES])
+    with pytest.raises(fedlab.InputError, match="not be one-hot"):
+        fedlab.run(*KEYS, "data.path=views.npz")
