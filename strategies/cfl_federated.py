@@ -12,7 +12,7 @@ from centralized.cfl.options import MonitorOptions
 from fedlab.errors import InputError, listing
 from fedlab.findings import Findings, Table
 from fedlab.metrics import Metrics
-from fedlab.payload import Broadcast, Clients, Replies
+from fedlab.payload import Broadcast, Clients, Replies, Tensors
 from fedlab.screening import require_layout
 from fedlab.setup import Setup
 from fedlab.strategy import Inspect, Strategy
@@ -69,6 +69,14 @@ class FederatedCFL(Strategy):
         }
         self.model = {n: torch.from_numpy(weights[n].copy()).to(w) for n, w in self.model.items()}
         return {}
+
+    def comparable(self) -> Tensors:
+        """The forecast as one map: a feature's sign is arbitrary."""
+        model, forecast = self.model, self.model["forecast.weight"]
+        return {
+            "weight": forecast @ model["features.weight"],
+            "bias": forecast @ model["features.bias"] + model["forecast.bias"],
+        }
 
     def findings(self, inspect: Inspect) -> Findings:
         monitor, moments, variables = self._monitor(), self._moments(), len(self._variables)

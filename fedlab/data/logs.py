@@ -17,7 +17,7 @@ from fedlab.data.tables.grids import plain
 from fedlab.errors import InputError, listing
 
 Sites = dict[str, list[NDArray[np.float64]]]  # each site's unbroken runs
-_TIMES_READ = 200
+_TIMES_READ, _PLACES_READ = 100, 8  # to parse all of a long log would take minutes
 _MOST_STEPS_BACK = 0.4  # shuffled rows have half; midnight and a new site make a few
 
 
@@ -38,7 +38,9 @@ def read_log(
         raise InputError(f"{path} has no column of numbers.")
     log.require_complete()
     for name, cells in log.left_out.items():
-        if _runs_backwards(cells):
+        places = range(0, len(cells), max(_TIMES_READ, -(-len(cells) // _PLACES_READ)))
+        starts = (max(0, min(place, len(cells) - _TIMES_READ)) for place in places)
+        if any(_runs_backwards(cells[start : start + _TIMES_READ]) for start in starts):
             raise InputError(
                 f"{path}: the times in the column {name} are not in order. Sort the rows with the "
                 "oldest first, or name the column in data.ignore if it is not the clock."
@@ -99,7 +101,7 @@ def _runs_backwards(cells: Sequence[Any]) -> bool:
     """Whether the day or the month comes first."""
     from dateutil.parser import parse
 
-    texts = [text for cell in cells[:_TIMES_READ] if MOMENT.match(text := plain(cell))]
+    texts = [text for cell in cells if MOMENT.match(text := plain(cell))]
 
     def share_back(day_first: bool) -> float:
         with warnings.catch_warnings(action="ignore"):  # of names of time zones

@@ -79,6 +79,8 @@ def _metric(groups: list[Group], wanted: str | None) -> str:
     shared = [
         n for n in next(iter(groups[0].runs.values())).metrics if all(g.has(n) for g in groups)
     ]
+    if not shared:
+        raise InputError("These runs have no metric in common. Compare those of one kind.")
     is_single_node = catalog.is_single_node(groups[0].settings["method.name"])
     for name in [wanted] if wanted else shared if is_single_node else ["accuracy", "rmse", "loss"]:
         if name in shared:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fedlab.config import catalog
 from fedlab.errors import InputError, listing, suggest
 from fedlab.runs.folder import RunFolder
 from fedlab.runs.result import Result, read_result
@@ -102,6 +103,8 @@ def select(groups: list[Group], metric: str, tuned: Sequence[str], notes: list[s
                 name for name in next(iter(group.runs.values())).metrics if name.startswith("val_")
             ]
             advice = f"They have {listing(names)}." if names else "Run with data.validation=0.2."
+            if not names and catalog.is_single_node(group.settings["method.name"]):
+                advice = "That method reports no validation score, so leave out --select."
             raise InputError(
                 f"The runs of {group.settings['method.name']} have no {metric}. {advice}"
             )

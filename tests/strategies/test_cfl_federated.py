@@ -8,7 +8,7 @@ from centralized.cfl import CFLMonitor
 from fedlab.data.plant import NAMES as SENSORS
 from fedlab.data.plant import Plant
 from fedlab.flower import roster
-from tests.helpers import assemble
+from tests.helpers import assemble, gap
 from tests.nodes import NAMES, Network
 from tests.tables import as_csv
 
@@ -81,3 +81,18 @@ def test_bad_input_is_named(runs, keys, message):
     write_sites(runs)
     with pytest.raises(fedlab.InputError, match=message):
         assemble(*KEYS, "data.path=data", *keys)
+
+
+def test_runs_are_compared_by_their_forecast_and_not_by_the_features_signs():
+    federation = assemble("method=cfl_federated", "data.rows=100", "dtype=float64")
+    federation.train(1)
+    strategy = federation.strategy
+    before = strategy.comparable()
+    strategy.model["features.weight"][0] *= -1
+    strategy.model["features.bias"][0] *= -1
+    strategy.model["forecast.weight"][:, 0] *= -1
+    assert gap(before, strategy.comparable()) < 1e-12
+    x = federation.data.splits["test"].x
+    errors = x[:, 1:].flatten(1) @ before["weight"].T + before["bias"] - x[:, 0]
+    loss = (errors / strategy.model["scale"]).square().mean()
+    assert loss == pytest.approx(federation.evaluate(1)[0]["loss"])

@@ -1,5 +1,6 @@
 """The runs of a monitoring study: a simulated plant, Tennessee Eastman, or the user's own."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 from centralized.cfl.moments import Array
 from fedlab.config.schema import Count
 from fedlab.data import plant
-from fedlab.data.logs import after_gaps, read_log, read_sites
+from fedlab.data.logs import after_gaps, read_log, read_sites, stretches
 from fedlab.data.measurements import (
     Measurements,
     Reading,
@@ -17,11 +18,13 @@ from fedlab.data.measurements import (
     require_ignored,
 )
 from fedlab.data.own_files import by_client
+from fedlab.data.tables.grids import plain
 from fedlab.errors import InputError
 from fedlab.randomness import Stream
 from fedlab.recipes.config import OwnFile
 
 _ONSET, _ROWS = 160, 960
+_PASSAGE, _MOST_REPEATED = 10, 0.05  # rows, and the share of such passages
 _TEP_NAMES = [*(f"xmeas {n}" for n in range(1, 42)), *(f"xmv {n}" for n in range(1, 12))]
 _TEP_CONTINUOUS = [*range(22), *range(41, 52)]  # the analysers' readings are held for minutes
 _TEP_FAINT = ("fault 3", "fault 9", "fault 15")
@@ -62,10 +65,12 @@ def load(keys: DataKeys, seed: int, notes: list[str]) -> Process:
         _, others, more = read_sites(Path(keys.calibration), *how, names)
         headers += more
         calibration = [run for each in others.values() for run in each]
-        runs = [run for each in sites.values() for run in each]
-        if any(np.array_equal(run, x) for run in runs for x in calibration):
+        own = _passages(calibration)
+        repeated = own & _passages(run for each in sites.values() for run in each)
+        if len(repeated) > _MOST_REPEATED * len(own):
             raise InputError(
-                "data.calibration repeats a training run, and its limits would be tight."
+                "data.calibration repeats a training run, or a part of one, and its limits would "
+                "be too tight. Give it rows that data.path does not have."
             )
     else:
         calibration = [run[2 * len(run) // 3 :] for runs in sites.values() for run in runs]
@@ -86,6 +91,15 @@ def load(keys: DataKeys, seed: int, notes: list[str]) -> Process:
     return Process(Path(keys.path).name, names, sites, calibration, monitored, keys.onset, (), rows)
 
 
+def _passages(runs: Iterable[Array]) -> set[int]:
+    """A hash of every few rows in a row: a single row of coarse readings recurs by chance."""
+    return {
+        hash(run[start : start + _PASSAGE].tobytes())
+        for run in runs
+        for start in range(len(run) - _PASSAGE + 1)
+    }
+
+
 def read_to_monitor(file: Path, keys: DataKeys, names: list[str], notes: list[str]) -> Measurements:
     """The monitor's columns."""
     if is_tennessee_eastman(keys):
@@ -96,6 +110,13 @@ def read_to_monitor(file: Path, keys: DataKeys, names: list[str], notes: list[st
         raise InputError(
             f"{file} has empty rows above row {run.rows[starts.argmax()]}. If samples are missing "
             "there, split the file in two. If none are, delete those rows."
+        )
+    sites = run.texts.get(plain(keys.environment or ""))
+    if sites is not None and len(parts := stretches(sites)) > 1:
+        raise InputError(
+            f"{file}, row {run.rows[parts[1].start]}: {keys.environment} changes, and the jump "
+            "would raise alarms. Split the file there. If the rows do follow each other in time, "
+            "delete that column."
         )
     notes += run.notes
     return run

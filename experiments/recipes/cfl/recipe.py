@@ -82,8 +82,9 @@ class ProcessMonitoring(Recipe):
             )
         tables.insert(0, self._diagnosis(readings))
         if not process.onset:
-            alarms = np.concatenate([each.alarms for each in readings.values()])
-            return Outcome(text, {"alarm_rate": alarms.mean()}, tables, charts)
+            alarms = np.concatenate([each.alarms[~each.warm_up] for each in readings.values()])
+            rate = {"alarm_rate": alarms.mean()} if len(alarms) else {}
+            return Outcome(text, rate, tables, charts)
 
         settings, reports = self._compete(readings)
         rates = {name: [r.detection_rate for r in own.values()] for name, own in reports.items()}
@@ -175,7 +176,7 @@ class ProcessMonitoring(Recipe):
             variables = ", ".join(
                 f"{v} ({n / len(suspects):.0%})" for v, n in leaders.most_common(_MOST_NAMED)
             )
-            rows.append([name, f"{len(suspects)} of {len(each.alarms) - start}", variables])
+            rows.append([name, f"{len(suspects)} of {(~each.warm_up[start:]).sum()}", variables])
         columns = ["Run", "Alarms", "The variable that contributes most, by share of alarms"]
         return Table("CFL's alarms" + " after the onset" * bool(start), columns, rows)
 

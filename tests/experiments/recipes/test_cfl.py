@@ -22,7 +22,7 @@ KEYS = ("method=cfl", "data.path=train.csv", "data.calibration=normal.csv", "mod
 
 @pytest.fixture
 def files():
-    for name, x in (("train", TRAIN), ("normal", NORMAL)):
+    for name, x in (("train", TRAIN), ("normal", NORMAL), ("part", TRAIN[30:380])):
         Path(f"{name}.csv").write_text(as_csv(x.tolist(), NAMES))
     Path("faulty.csv").write_text(as_csv(FAULTY[:, ::-1].tolist(), NAMES[::-1]))
     Path("gap.csv").write_text(as_csv([*NEW[:2].tolist(), [""] * 5, *NEW[2:].tolist()], NAMES))
@@ -59,6 +59,13 @@ def test_a_column_of_environments_cuts_training_and_calibration_at_every_change(
     assert found.limits_ == pytest.approx(expected.limits_)
     np.testing.assert_allclose(found.learner_.eigenvalues_, expected.learner_.eigenvalues_)
     assert not result.summary["notes"]
+    with pytest.raises(fedlab.InputError, match="row 52: mode changes"):
+        fedlab.predict(result.folder, "normal.csv")
+
+
+def test_the_alarm_rate_is_of_the_rows_that_can_be_scored(files, no_drawing):
+    Path("short.csv").write_text(as_csv((100 * NEW[:6]).tolist(), NAMES))
+    assert fedlab.run(*KEYS, "data.monitor=short.csv").metrics == {"alarm_rate": 1}
 
 
 def test_the_layout_of_tennessee_eastman_is_recognised(no_drawing):
@@ -80,6 +87,7 @@ def test_the_layout_of_tennessee_eastman_is_recognised(no_drawing):
     ("keys", "message"),
     [
         (["data.calibration=train.csv"], "repeats a training run"),
+        (["data.calibration=part.csv"], "or a part of one"),
         (["data.onset=100"], "needs runs with a fault"),
         (["data.monitor=faulty.csv", "data.onset=400"], "below the 400 rows"),
         (["method.alpha=0.001"], "at least 3001 normal rows"),
@@ -129,3 +137,12 @@ def test_sfa_finds_a_slow_wave_among_fast_ones():
     steps = np.diff(waves[:, 0])
     np.testing.assert_allclose(charts["T2"].values(cut), waves[1:, 0] ** 2, atol=1e-3)
     np.testing.assert_allclose(charts["S2"].values(cut), steps**2 / np.mean(steps**2), atol=0.02)
+
+
+def test_a_table_says_why_runs_do_not_compare(files, no_drawing):
+    fedlab.run(*KEYS, "out=limits")
+    fedlab.run(*KEYS, "data.monitor=faulty.csv", "out=watched")
+    with pytest.raises(fedlab.InputError, match="no metric in common"):
+        fedlab.compare("limits", "watched")
+    with pytest.raises(fedlab.InputError, match="leave out --select"):
+        fedlab.compare("watched", select="val_accuracy")

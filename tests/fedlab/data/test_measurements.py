@@ -150,3 +150,13 @@ def test_sites_by_file_with_their_columns_in_any_order_equal_sites_by_column():
 def test_a_window_has_its_newest_row_first():
     assert windows(np.arange(4.0)[:, None], 3)[..., 0].tolist() == [[2, 1, 0], [3, 2, 1]]
     assert windows(X[:1], 3).shape == (0, 3, 3)
+
+
+def test_times_that_are_shuffled_late_in_a_long_log_are_refused():
+    rng = np.random.default_rng(0)
+    times = np.array(pd.date_range("2024-01-31", periods=1500, freq="min").astype(str))
+    rng.shuffle(times[900:])
+    rows = [[time, *row] for time, row in zip(times, rng.standard_normal((1500, 3)).tolist())]
+    Path("run.csv").write_text(as_csv(rows, ["at", *NAMES]))
+    with pytest.raises(InputError, match="column at are not in order"):
+        read_log(Path("run.csv"), Reading())
