@@ -5,6 +5,7 @@ distance to the true p. Weight decay counts as part of H.
 """
 
 import math
+from dataclasses import replace
 from typing import Literal
 
 import torch
@@ -45,7 +46,8 @@ def solve_annealed(
     for step in range(steps):
         stop_if_cancelled()
         lr = train.lr * min(1.0, 2 * (1 - step / steps)) ** 2
-        losses, gradients = oracle(model, batch)
+        # New dropout masks, or the solver would fit one mask for each sample.
+        losses, gradients = oracle(replace(model, noise=model.noise.child("step", step)), batch)
         for name, gradient in gradients.items():
             weight = weights[name]
             slope = gradient.add_to(weight * (train.weight_decay + rho) - rho * anchors[name])

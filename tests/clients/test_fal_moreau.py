@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -112,3 +114,19 @@ def test_no_pull_and_a_full_step_is_fal():
 def test_keys_that_the_accurate_solver_cannot_honour_are_refused(key):
     with pytest.raises(fedlab.InputError, match=key.partition("=")[0]):
         assemble(*ACCURATE, key)
+
+
+def test_the_accurate_solvers_loss_under_dropout_is_that_of_fresh_masks():
+    keys = ("model=mlp", "model.dropout=0.5", "clients=1", "data.max_train=300", "attack.eps=0")
+    solver = ("method.rho=0.01", "method.inner_steps=200", "train.lr=0.3")
+    federation = assemble(*ACCURATE, *keys, *solver)
+    printed = federation.train(1)["train_loss"]
+    module = deepcopy(federation.setup.architectures[0].module).train()
+    module.load_state_dict(federation.strategy.saved_model())
+    train = federation.data.splits["train"]
+    torch.manual_seed(0)
+    with torch.no_grad():
+        fresh = F.cross_entropy(
+            module(train.x.repeat_interleave(20, 0)), train.y.repeat_interleave(20)
+        )
+    assert printed == pytest.approx(float(fresh), rel=0.25)
