@@ -80,10 +80,11 @@ class RFL(Strategy):
 
     def sent(self, clients: Clients) -> Tensor:
         """[clients, classes, rules]: a client gets the selected rules of the classes it holds."""
-        holds = self.state["holds"][clients]
-        if self.options.ablation == "no_gating":
-            holds = holds.any(1, keepdim=True).expand_as(holds)
-        return holds[:, :, None] & self.state["selected"]
+        return self._gates(self.state["holds"][clients])[:, :, None] & self.state["selected"]
+
+    def _gates(self, holds: Tensor) -> Tensor:
+        is_gated = self.options.ablation != "no_gating"
+        return holds if is_gated else holds.any(1, keepdim=True).expand_as(holds)
 
     def for_evaluation(self, clients: Clients) -> Broadcast:
         return self.broadcast(clients)
@@ -138,7 +139,8 @@ class RFL(Strategy):
         selected, network = self.state["selected"], self.network
         replies = inspect(self.broadcast, lambda r: screen_inspection(r, self.sent(r.clients)))
         inspections = ((self.sent(stack.clients), stack) for stack in replies)
-        return describe_rules(self.setup, network, selected, *self.rates(), inspections)
+        gates = self._gates(self.state["holds"])
+        return describe_rules(self.setup, network, selected, gates, *self.rates(), inspections)
 
     def _ablate(self, selected: Tensor, rules: Rules) -> Tensor:
         rng = Stream.of(self.setup.config.seed).child("ablation", int(self.state["steps"]))

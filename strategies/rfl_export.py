@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import compress
 
 import torch
 from torch import Tensor
@@ -42,11 +43,14 @@ def describe_rules(
     setup: Setup,
     network: RuleNetwork,
     selected: Tensor,
+    gates: Tensor,
     coverage: Tensor,
     false_positives: Tensor,
     inspections: Iterable[tuple[Tensor, Replies]],
 ) -> Findings:
-    """`inspections` pairs each stack's reply with the rules [clients, classes, R] it was sent."""
+    """`gates` [clients, classes] says whose rules each client is sent, and `inspections` pairs each
+    stack's reply with the rules [clients, classes, R] that it was sent.
+    """
     counts, examples = _gather(selected, inspections)
     rules, margin = network.rules(), coverage - false_positives
     records, tables = [], []
@@ -82,7 +86,8 @@ def describe_rules(
         {"architecture": architecture.label, "gamma": gamma, "beta": beta}
         for architecture, (gamma, beta) in zip(setup.architectures, network.parts()[0].tolist())
     ]
-    data = {"rules": records, "calibration": calibration}
+    sent = [list(compress(setup.classes, own)) for own in gates.tolist()]
+    data = {"rules": records, "calibration": calibration, "sent": dict(zip(setup.clients, sent))}
     return Findings(
         "Rules",
         f"{_PREDICATES} Predicates are thresholds on learnt features, not human concepts. Test "

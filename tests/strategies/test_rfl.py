@@ -47,16 +47,20 @@ def class_scores(z, gamma, beta, texts_by_class):
     return torch.stack([sum(map(log_truth, texts)) / len(texts) for texts in texts_by_class], 1)
 
 
-def test_the_saved_models_and_rules_give_the_logged_scores():
-    summary, federation = fedlab.run(*RFL, "rounds=6", "out=run").summary, assemble(*RFL)
+@pytest.mark.parametrize("fraction", [1, 0.2])
+def test_the_saved_models_and_rules_give_the_logged_scores(fraction):
+    summary = fedlab.run(*RFL, "rounds=6", f"fraction={fraction}", "out=run").summary
+    federation = assemble(*RFL)
     exported, votes_mattered = json.loads(Path("run/rules.json").read_text()), False
     for client, record in enumerate(summary["clients"]):
         weights = load_file(f"run/personal/client-{client}.safetensors")
-        module, own = (
-            module_of(federation, weights, client % 4),
-            samples_of(federation, client)[1].unique(),
-        )
+        module = module_of(federation, weights, client % 4)
+        own = torch.tensor([int(name) for name in exported["sent"][record["name"]]])
         x, y = samples_of(federation, client, "test")
+        if not len(own):
+            assert record["accuracy"] == float((module(x).argmax(1) == y).double().mean())
+            continue
+        assert own.tolist() == samples_of(federation, client)[1].unique().tolist()
         gamma, beta = (
             torch.tensor(exported["calibration"][client % 4][k], dtype=x.dtype)
             for k in ("gamma", "beta")
@@ -70,6 +74,7 @@ def test_the_saved_models_and_rules_give_the_logged_scores():
         assert record["accuracy"] == float((predicted == y).double().mean())
         votes_mattered |= bool((predicted != module(x).argmax(1)).any())
     assert votes_mattered
+    assert all(exported["sent"].values()) == (fraction == 1)
 
 
 def test_the_default_mix_has_four_architectures_dense_and_convolutional():
