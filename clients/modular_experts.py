@@ -13,6 +13,7 @@ from torch import Tensor
 
 from fedlab.client import Client, Update
 from fedlab.config.schema import Count, PretrainedModel, Section, Train
+from fedlab.errors import InputError
 from fedlab.models.architecture import Architecture
 from fedlab.models.experts import router
 from fedlab.models.experts.base import Expert
@@ -20,6 +21,7 @@ from fedlab.models.experts.gate import log_mixture, value_and_gradient
 from fedlab.models.experts.loading import expert_from
 from fedlab.models.experts.ngram import NgramExpert
 from fedlab.payload import Broadcast, Ragged, Tensors, under
+from fedlab.setup import Setup
 from fedlab.stacking.model import Model
 from fedlab.training.cohort import Batch, Cohort
 
@@ -34,9 +36,19 @@ class ModularExpertsClient(Client):
     class Options(Section):
         batch_size: Count = 512  # of the gate split, per round
 
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        if self._descends and setup.config.train.warmup:
+            raise InputError(
+                "train.warmup counts rounds, and experts train in round 1 alone, so it would only "
+                "lower their rate. Leave it out."
+            )
+
     def idle_keys(self) -> dict[str, str]:
-        keys = [] if self._descends else [f"train.{name}" for name in Train.model_fields]
-        return super().idle_keys() | dict.fromkeys(keys, "these experts take no gradient step")
+        names, reason = list(Train.model_fields), "these experts take no gradient step"
+        if self._descends:
+            names, reason = ["schedule", "horizon", "final"], "experts train in round 1 alone"
+        return super().idle_keys() | {f"train.{name}": reason for name in names}
 
     @property
     def _descends(self) -> bool:

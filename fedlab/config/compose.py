@@ -92,6 +92,10 @@ def _take_choices(texts: dict[str, str], saved: dict[str, Any]) -> tuple[str, ..
                     del saved[key]
             if group == "method" and saved.get("attack.eps", 0) is None:
                 del saved["attack.eps"]  # so that the new method can bring its radius
+            if group == "model" and earlier in catalog.names(group):  # and a model its optimizer
+                for key, default in flatten(_defaults((f"model={earlier}",))["train"], "train."):
+                    if key in saved and saved[key] == default:
+                        del saved[key]
         if name is None:
             continue
         if name not in (known := catalog.names(group)):

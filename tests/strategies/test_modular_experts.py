@@ -172,3 +172,11 @@ def test_each_client_may_bring_its_own_model_if_they_share_a_vocabulary():
     ):
         with pytest.raises(fedlab.InputError, match=message):
             fedlab.run(*keys, *source)
+
+
+def test_a_schedule_over_rounds_does_not_pass_for_one_over_an_experts_steps():
+    keys = OTHER_METHODS["neural_experts"]
+    with pytest.raises(fedlab.InputError, match="experts train in round 1 alone"):
+        assemble(*keys, "train.warmup=2")
+    notes = assemble(*keys, "train.schedule=cosine").setup.notes
+    assert "train.schedule has no effect: experts train in round 1 alone." in notes

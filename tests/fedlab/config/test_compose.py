@@ -195,3 +195,10 @@ def test_a_schedule_that_ends_in_another_round_than_the_run_gets_a_warning():
     assert not fedlab.run(*keys, "rounds=3", "out=first").summary["notes"]
     (note,) = fedlab.run("rounds=5", config="first/config.yaml").summary["notes"]
     assert "ends in round 3, by train.horizon, and the run in round 5" in note
+
+
+@pytest.mark.parametrize("models", [("ngram", "transformer"), ("transformer", "ngram")])
+def test_another_model_over_a_saved_config_brings_its_optimizer(models):
+    keys, (earlier, model) = ("method=modular_experts", "train.epochs=3"), models
+    file = compose([*keys, f"model={earlier}"]).as_dict()
+    assert compose([f"model={model}"], file) == compose([*keys, f"model={model}"])
