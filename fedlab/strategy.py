@@ -163,12 +163,13 @@ class Strategy(FlowerStrategy):
     def conclude(self, replies: Iterator[Replies], tally: Tally) -> Metrics:
         """The server's side of a training round, on every engine."""
         self._round, self._averages_taken = tally.request.round, 0
+        self._skipped = self.setup.config.aggregator.name != "mean"  # until it has its replies
         own_metrics: Metrics = {}
         if len(tally.request.clients) or self.privacy:  # the noise also hides an empty round
             unpacked = map(self._compressor.unpack, replies) if self._compressor else replies
             own_metrics |= method_metrics(self.aggregate(unpacked))
             self._require_one_average()
-            own_metrics |= {"skipped_rounds": 1} if self._skipped else {}
+        own_metrics |= {"skipped_rounds": 1} if self._skipped else {}
         list(replies)  # a strategy that needs no reply still lets every client train
         own_metrics |= self.privacy.spent(self._round) if self.privacy else {}
         for name, value in (self.model | self.state | own_metrics).items():

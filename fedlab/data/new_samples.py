@@ -21,7 +21,7 @@ from fedlab.data.tables.numbers import Numbers
 from fedlab.data.tables.reading import encode
 from fedlab.errors import InputError, listing
 
-_FAR = 15  # standard deviations of the training rows
+_FAR = (15, 100)  # the least and most that counts as far, in standard deviations
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,9 @@ def _far_off(table: dict[str, NDArray[Any]], features: list[Feature], rows: list
     notes = []
     for feature in (feature for feature in features if not feature.categories):
         values, mean = table[feature.name], feature.moments.mean
-        if len(far := np.flatnonzero(abs(values - mean) > _FAR * feature.moments.spread)):
+        # None of n training values, such as a rare flag's 1, lies sqrt(n) deviations out.
+        limit = np.clip(feature.moments.count**0.5, *_FAR) * feature.moments.spread
+        if len(far := np.flatnonzero(abs(values - mean) > limit)):
             notes.append(
                 f"{feature.name} is {values[far[0]]:.3g} in row {rows[far[0]]}, and about "
                 f"{mean:.3g} in training. Are the units, % signs and decimal marks the same?"

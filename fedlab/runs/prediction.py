@@ -126,7 +126,12 @@ class _Run:
             model = cohort.shared_model(saved)
         else:
             model = client.predictor(cohort, *self._from_the_checkpoint(index, saved))
-        return torch.cat([batch.view_of(model)(batch.x)[0] for batch in cohort.batches("test")])
+        try:
+            return torch.cat([b.view_of(model)(b.x)[0] for b in cohort.batches("test")])
+        except (ValueError, RuntimeError) as error:  # as from BatchNorm without running statistics
+            raise InputError(
+                f"The model fails on these {len(x):,} samples: {describe(error)}"
+            ) from error
 
     def _weights(self, index: int, given: Path | None) -> Tensors:
         personal = self.summary["personalised"]

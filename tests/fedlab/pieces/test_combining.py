@@ -120,3 +120,5 @@ def test_skipped_rounds_are_counted_in_the_run_and_named_in_a_table():
     assert unmoved == short[1:]
     assert result.summary["notes"][0].startswith(f"{sum(short)} rounds had too few replies")
     assert "too few replies" in fedlab.compare("run").notes[0]
+    empty = assemble(*keys, "faults.dropout=0.999").train(1)
+    assert (empty["dropped_clients"], empty["skipped_rounds"]) == (10, 1)

@@ -134,3 +134,23 @@ def test_multitask_gives_the_scores_of_any_regression():
     found = fedlab.predict("run", "new.csv").values
     assert result.metrics["r2"] == pytest.approx(metrics.r2_score(truth, found))
     assert result.metrics["mae"] == pytest.approx(metrics.mean_absolute_error(truth, found))
+
+
+def test_a_rare_flag_that_training_had_gets_no_warning(capsys):
+    rows = [[n % 7, int(n % 600 == 0), n % 2] for n in range(3000)]
+    Path("t.csv").write_text(as_csv(rows, ["a", "flag", "y"]))
+    fedlab.run("data=file", "data.path=t.csv", "data.label=y", "rounds=1", "out=run", quiet=True)
+    capsys.readouterr()
+    assert len(fedlab.predict("run", "t.csv").values) == 3000
+    assert not capsys.readouterr().err
+
+
+def test_a_model_that_cannot_take_a_single_row_is_named():
+    Path("net.py").write_text(
+        "from torch import nn\ndef build(shape, classes): return nn.Sequential("
+        "nn.BatchNorm1d(shape[0], track_running_stats=False), nn.Linear(shape[0], classes))"
+    )
+    fedlab.run(*one_file(), "model=custom", "model.factory=net.py:build", "rounds=1", "out=run")
+    Path("new.csv").write_text(as_csv(patients()[:1]))
+    with pytest.raises(fedlab.InputError, match=r"fails on these 1 samples.*more than 1 value"):
+        fedlab.predict("run", "new.csv")
