@@ -12,7 +12,7 @@ from pydantic import Field
 from centralized.arguments import require
 from centralized.disppo.database import Database, Limits, QueryError, Rows
 from centralized.disppo.sql import fenced_query, is_ordered, same_rows
-from centralized.language.answers import boxed, final_answer, stated_answer
+from centralized.language.answers import boxed, final_answer, stated_answer, without_thinking
 from centralized.language.chat import Row
 from centralized.training.completions import text_of
 from fedlab.config.schema import Count, Positive
@@ -34,7 +34,10 @@ class MathReward:
         self, prompts: Any, completions: Sequence[Any], **columns: Any
     ) -> list[float | None]:
         return [
-            float((ended or bool(boxed(text))) and final_answer(text) == stated_answer(answer))
+            float(
+                (ended or bool(boxed(without_thinking(text))))
+                and final_answer(text) == stated_answer(answer)
+            )
             for text, ended, answer in _cases(completions, columns, self.column)
         ]
 
@@ -94,9 +97,11 @@ class SQLExecutionReward:
         key = (self.database(name), str(query))
         if key not in self._expected:
             try:
-                self._expected[key] = key[0].rows(key[1])
+                rows = key[0].rows(key[1])
             except QueryError as error:
                 raise InputError(f"The query {key[1][:60]!r} cannot run: {error}.") from None
+            is_void = len(rows) == 1 and set(rows[0]) == {None}  # an aggregate over no rows
+            self._expected[key] = [] if is_void else rows
         return self._expected[key]
 
     def check_rows(self, rows: Sequence[Row]) -> None:

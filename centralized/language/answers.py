@@ -8,6 +8,16 @@ from typing import Any
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
 # A dash after a digit or a bracket is a subtraction.
 _NUMBER = re.compile(rf"(?:(?<![\w)])-\$?)?(?<![\w.])(?:{_DIGITS})(?:/[1-9]\d*)?")
+_MIXED = re.compile(r"(-?)(\d{1,9}) (\d{1,9})/([1-9]\d{0,8})(?!\d)")
+# The digits of a root, a power or a mixed number are no answer by themselves.
+_QUANTITY = re.compile(
+    r"(?:(?<![\w)])-)?(?<![\w.])(?:\d*\\sqrt\{\d+\}|\d+\\pi\b|\d+\^(?:\{-?\d+\}|\d+)"
+    rf"|\d+ [1-9]/[2-9](?![\d/]))|{_NUMBER.pattern}"
+)
+# One letter may be a variable, so it counts only after a space.
+_SHORT_UNIT = re.compile(
+    r"(?<=\d)(?: ?(?:[cmk]m|[mk]g|m[lL]|ft|in)| [mgshL])(?:\^\{?[23]\}?|[²³])?(?:/[a-z]+)?$"
+)
 _LATEX_THOUSANDS = re.compile(r"(?<=\d)(?:\{,\}|,\\!|\\,) ?(?=\d{3}(?!\d))")
 _WRAPPER = re.compile(r"\\(?:text|textbf|mathrm|mathbf|mbox)\{([^{}]*)\}")
 _FRACTION = re.compile(r"\\frac\{(-?\d+)\}\{(\d+)\}")
@@ -19,7 +29,7 @@ _SPELLINGS = (
     (r"^\s*[A-Za-z]\s*=(?=[^=]*$)", ""),
     (r"\{,\}|,\\!", ","),
     (r"\\ |~", " "),
-    ("\N{MINUS SIGN}", "-"),
+    ("[\N{MINUS SIGN}\N{EN DASH}]", "-"),
 )
 _DECORATION = re.compile(
     r"\\[,!;()\[\]]|\\left|\\right|\^\{?\\circ\}?|\\?[$%]|[€£°]"
@@ -59,12 +69,13 @@ def marked(text: str) -> str | None:
 
 
 def final_answer(text: str) -> str | None:
-    """What is boxed, or else the last number that does not name a step."""
+    """After any thoughts: what is boxed, or else the last number that does not name a step."""
+    text = text.rpartition("</think>")[2]
     if found := boxed(text):
         return canonical(found)
     text = re.sub(r"(-?)\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r" \1\2/\3", text)
-    text = _LATEX_THOUSANDS.sub(",", text)
-    numbers = _NUMBER.findall(re.sub(r"\bStep \d+", "", text.replace("\N{MINUS SIGN}", "-")))
+    text = re.sub("[\N{MINUS SIGN}\N{EN DASH}]", "-", _LATEX_THOUSANDS.sub(",", text))
+    numbers = _QUANTITY.findall(re.sub(r"\bStep \d+|(?<=[A-Za-z}])\^\{?\d\}?", "", text))
     return canonical(numbers[-1]) if numbers else None
 
 
@@ -95,6 +106,10 @@ def canonical(answer: str) -> str:
     text = _UNIT.sub(lambda unit: unit[0] * bool(_NO_UNIT.search(unit[1])), text)
     text = _FRACTION.sub(r" \1/\2", _WRAPPER.sub(r" \1", text)).replace("- ", "-")
     text = re.sub(r"^\(([A-Za-z])\)$", r"\1", " ".join(text.split()))  # a choice
+    text = _SHORT_UNIT.sub("", text)
+    if (mixed := _MIXED.match(text)) and int(mixed[3]) < int(mixed[4]):
+        parts = int(mixed[2]) * int(mixed[4]) + int(mixed[3])
+        text = f"{mixed[1]}{parts}/{mixed[4]}{text[mixed.end() :]}"
     number, *words = text.split() or [""]
     are_units = all(w.isalpha() and len(w) > 1 and not _NO_UNIT.search(w) for w in words)
     if are_units and len(number) <= _LONGEST_NUMBER and _NUMBER.fullmatch(number):

@@ -8,7 +8,9 @@ from centralized.language.answers import marked, without_thinking
 _LEAD = re.compile(r"\W*(?:the |my )?(?:final )?answer(?: is\b:?|\W*:)[\s*]*(?=\S)", re.IGNORECASE)
 _TEX = re.compile(r"\\(?:text|textbf|mathrm|mbox)\{([^{}]*)\}")
 # A number keeps its sign and its point, and C++ and C# keep what tells them from C.
-_WORD = re.compile(r"(?:(?<!\S)-(?=\.?\d))?(?:(?<!\S)\.(?=\d))?(?:\w|(?<=\d)[.,](?=\d))+[+#]*")
+_WORD = re.compile(
+    r"(?:(?<![\w)-])[-<>](?=\.?\d))?(?:(?<![\w.)])\.(?=\d))?(?:\w|(?<=\d)[.,](?=\d))+[+#]*"
+)
 
 
 def short_answer(reply: str) -> str:
@@ -24,6 +26,8 @@ def normal(answer: str) -> str:
     """Without case, Latin accents, punctuation and articles, unless nothing else is left."""
     text = unicodedata.normalize("NFKD", answer).casefold().replace("\N{MINUS SIGN}", "-")
     text = unicodedata.normalize("NFC", re.sub(r"(?<=[a-z])[\u0300-\u036f]+", "", text))
+    text = text.replace("\N{MUSIC SHARP SIGN}", "#").replace("\N{MUSIC FLAT SIGN}", "b")
+    text = re.sub(r"(?<=[-<>])[$£€](?=\d)|(?<=[<>]) (?=\d)|(?<=\d)\.0+(?!\.?\d)", "", text)
     text = re.sub(r"(?<=\b[a-z])\. (?=[a-z]\b)", "", text)  # initials
     text = re.sub(r"(?<=\d),(?=\d{3}(?!\d))|['\u2019*]|(?<=[a-z])\.(?=[a-z]\b)", "", text)
     # \w lacks the vowel signs of scripts such as Devanagari.

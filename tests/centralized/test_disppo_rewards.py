@@ -82,6 +82,7 @@ def test_maths(text, answer, ended, reward):
         (f"{ENDLESS} SELECT i FROM n LIMIT 2", "VALUES (1), (2)", 1),
         ("SELECT value FROM json_each('[1, 2]')", "VALUES (1), (2)", 1),
         (f"{NAMES} WHERE 0", f"{NAMES} WHERE people > 1", None),
+        ("SELECT max(name) FROM city WHERE 0", "SELECT avg(people) FROM city WHERE 0", None),
     ],
     ids=lambda value: ascii(value)[:30],
 )

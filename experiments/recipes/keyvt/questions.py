@@ -47,7 +47,9 @@ class Question:
 
 
 def _words(text: str) -> str:
-    return " ".join(["", *re.findall(r"\d+(?:[.,]\d+)+|[^\W_]+", text.casefold()), ""])
+    return " ".join(
+        ["", *re.findall(r"(?:(?<!\w)-(?=\d))?(?:\d+(?:[.,/]\d+)+|[^\W_]+)", text.casefold()), ""]
+    )
 
 
 def read_questions(keys: DataKeys, rng: np.random.Generator, notes: list[str]) -> list[Question]:
