@@ -144,7 +144,9 @@ class SALAAD(SaveableOptimizer):
 
     def state_dict(self) -> dict[str, Any]:
         parts = {name: dict(vars(part)) for name, part in self._parts.items()}
-        return self._base.state_dict() | {"salaad": {"steps": self.steps, "matrices": parts}}
+        settings = [self.rho, self.admm_every, *self._targets, *self._gains]
+        own = {"steps": self.steps, "matrices": parts, "settings": settings}
+        return self._base.state_dict() | {"salaad": own}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         saved = state_dict.get("salaad", {}).get("matrices", {})
@@ -154,6 +156,8 @@ class SALAAD(SaveableOptimizer):
         self._base.load_state_dict({key: v for key, v in state_dict.items() if key != "salaad"})
         self._share()
         self.steps = state_dict["salaad"]["steps"]
+        self.rho, self.admm_every, *pairs = state_dict["salaad"]["settings"]  # as torch's own do
+        self._targets, self._gains = (pairs[0], pairs[1]), (pairs[2], pairs[3])
         for name, part in saved.items():
             like = self._parts[name].dual
             moved = {k: v.to(like, copy=True) for k, v in part.items() if torch.is_tensor(v)}

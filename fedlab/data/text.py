@@ -66,11 +66,7 @@ def load_text(config: schema.Config, own: OwnData | None = None) -> FederatedDat
         split: shards_of(list(blocks), [block.new_zeros(len(block)) for block in blocks])
         for split, blocks in zip(("train", "gate", "test"), zip(*parts))
     }
-    if (share := _overlap(splits["train"].x, splits["test"].x)) > _ORDINARY_OVERLAP:
-        notes.append(
-            f"{share:.0%} of the test sequences repeat {_RUN} tokens of the training text word for "
-            "word, which flatters every loss. Look for duplicated passages."
-        )
+    notes += overlap_note(splits["train"].x, splits["test"].x)
     return FederatedData(splits, [], list(documents), "natural", notes)
 
 
@@ -83,9 +79,18 @@ def _cut(documents: list[list[int]], length: int, pieces: int | None) -> np.ndar
     return np.unique(np.concatenate([np.empty((0, length), np.int64), *blocks]), axis=0)
 
 
+def overlap_note(train: torch.Tensor, test: torch.Tensor) -> list[str]:
+    if (share := _overlap(train, test)) <= _ORDINARY_OVERLAP:
+        return []
+    return [
+        f"{share:.0%} of the test sequences repeat {_RUN} tokens of the training text word for "
+        "word, which flatters every loss. Look for duplicated passages."
+    ]
+
+
 def _overlap(train: torch.Tensor, test: torch.Tensor) -> float:
     """The share of test sequences with a run of tokens that is also in training."""
-    if train.shape[1] < _RUN:
+    if min(train.shape[1], test.shape[1]) < _RUN:
         return 0.0
     factors = Stream.of(0).bits(_RUN)[0]
     known, asked = (

@@ -237,3 +237,14 @@ def test_an_export_that_is_not_the_model_is_warned_of(recwarn):
     assert not recwarn
     with pytest.warns(UserWarning, match="far from the trained matrix in 0"):
         train(model := network(), wrap(model), 100).export()
+
+
+def test_a_loaded_state_brings_its_settings():
+    model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 2))
+    first, second = (
+        SALAAD(torch.optim.SGD(model.parameters(), 0.1), model, **own)
+        for own in ({"rho": 0.03, "admm_every": 3, "target_rank": 0.5}, {})
+    )
+    first.save("state.safetensors")
+    second.load("state.safetensors")
+    assert (second.rho, second.admm_every, second._targets) == (0.03, 3, (0.5, 0.05))

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from fedlab.config.schema import Count, Section, TransformerModel
 from fedlab.data import corpora
+from fedlab.data.text import overlap_note
 from fedlab.data.text_files import read_own_text
 from fedlab.errors import InputError
 from fedlab.models import global_rng
@@ -24,6 +25,7 @@ from fedlab.randomness import Stream
 from fedlab.recipes.config import OwnFile
 
 _HEADS, _BLOCKS, _WARM_UP = 4, 200, 0.03
+_CHECKED = 64  # tokens of each test sequence that is looked for in the training text
 _MOST_SCORED = 40_000  # tokens of each held-out split
 
 
@@ -82,6 +84,8 @@ class Text:
             whole = torch.cat([b.unfold(0, keys.length, keys.length) for b in blocks[first::10]])
             held_out[split] = whole[:: math.ceil(whole.numel() / _MOST_SCORED)]
         train = torch.cat([block for place, block in enumerate(blocks) if place % 5 != 4])
+        test = torch.cat(blocks[9::10])
+        notes += overlap_note(train[None], test.unfold(0, min(len(test), _CHECKED), _CHECKED))
         return cls(train, held_out, alphabet.tolist(), keys.length)
 
     def batches(self, size: int, seed: int) -> Iterator[Tensor]:

@@ -79,3 +79,11 @@ def test_bad_input_is_named(key, message):
     chosen = dict(each.split("=") for each in (*KEYS, key))
     with pytest.raises(fedlab.InputError, match=message):
         fedlab.run(*map("=".join, chosen.items()))
+
+
+@pytest.mark.parametrize("copies", [1, 7])
+def test_text_that_repeats_itself_gets_a_warning(copies):
+    letters, notes = np.random.default_rng(0).choice(list("abcdefgh"), 14_000 // copies), []
+    Path("text.txt").write_text("".join(letters) * copies)
+    Text.read(TextKeys(path="text.txt", length=16), ModelKeys(), notes)
+    assert any("word for word" in note for note in notes) == (copies > 1)
