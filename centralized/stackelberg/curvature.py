@@ -85,7 +85,9 @@ def curvatures(
     if not isinstance(layer, nn.Linear):
         raise InputError(f"The head should be an nn.Linear, not a {type(layer).__name__}.")
     body, _ = split_parameters(model.double().eval(), layer)
-    x, y = (each.double() if each.is_floating_point() else each for each in batch)
+    x, y = (
+        each.double() if each.is_floating_point() else each for each in map(torch.as_tensor, batch)
+    )
     calls: list[tuple[Tensor, Tensor]] = []
     layer.register_forward_hook(lambda _, inputs, output: calls.append((inputs[0], output.clone())))
     with sdpa_kernel(SDPBackend.MATH):  # the fused kernels have no second derivative

@@ -48,7 +48,7 @@ class TwoRates(Recipe):
         done = work.parts("Tuning", jobs)
         results = {name: {arm: done[name, arm] for arm in ARMS} for name in self.tasks}
         first = next(iter(results.values()))
-        if not all(np.isfinite(first[arm]["scores"]).all() for arm in (SHARED, FASTER_HEAD)):
+        if not all(_is_finite(first[arm]) for arm in (SHARED, FASTER_HEAD)):
             raise RunError(
                 "The tuned rates diverge from a fresh start. Raise method.tuning_repeats."
             )
@@ -105,7 +105,7 @@ def _is_finite(result: dict[str, Any]) -> bool:
 
 def _change(result: dict[str, Any], shared: dict[str, Any], kind: int = 0) -> str:
     if not (_is_finite(result) and _is_finite(shared)):
-        return "diverged"
+        return "no baseline" if _is_finite(result) else "diverged"
     return estimate(
         _last(result, kind) - _last(shared, kind), "+.1f", 100 / _last(shared, kind).mean()
     )
@@ -115,7 +115,7 @@ def _overview(results: dict[str, Results]) -> Table:
     rows = [
         [
             name,
-            f"{_last(own[SHARED]).mean():.4g}",
+            f"{_last(own[SHARED]).mean():.4g}" if _is_finite(own[SHARED]) else "diverged",
             *(_change(own[a], own[SHARED]) for a in _PAIRS[1:]),
         ]
         for name, own in results.items()

@@ -48,3 +48,15 @@ def test_a_users_table_is_tuned_for_and_each_arm_keeps_to_its_rates(no_drawing):
     assert ratios[1] > ratios[0] == 1 > ratios[2]
     assert result.metrics["objective"] < 0.5  # that of predicting the mean
     assert float(rows[SHARED][2].split()[0]) == round(result.metrics["shared_objective"], 4)
+
+
+def test_a_huge_objective_is_a_divergence_and_no_result(monkeypatch):
+    tuned = training.tuned
+
+    def diverging(*arguments):
+        found = tuned(*arguments)
+        return found | {"scores": found["scores"] + 1e12}
+
+    monkeypatch.setattr(training, "tuned", diverging)
+    with pytest.raises(fedlab.RunError, match="tuned rates diverge"):
+        fedlab.run(*RECIPES["stackelberg"], "workers=1")
