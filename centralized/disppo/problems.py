@@ -57,7 +57,7 @@ def read_problems(
     """`text` and `label` name the columns of the questions and of their answers."""
     names = [text] if text else QUESTIONS
     grid = grid_of(data, names, sheet)
-    questions = questions_in(grid, *names)
+    questions = questions_in(grid, *names, label=label)
     if isinstance(reward, SQLExecutionReward):
         keys = _of_sql(grid, reward, label)
     elif isinstance(reward, MathReward):

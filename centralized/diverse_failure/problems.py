@@ -22,7 +22,7 @@ def read_problems(
 ) -> list[Problem]:
     """`text` and `label` are other names of the columns."""
     grid = grid_of(data, names := [text] if text else QUESTIONS, sheet)
-    return list(map(Problem, questions_in(grid, *names), answers_in(grid, label)))
+    return list(map(Problem, questions_in(grid, *names, label=label), answers_in(grid, label)))
 
 
 def answers_in(grid: Grid, label: str | None) -> list[str]:

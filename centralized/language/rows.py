@@ -42,11 +42,15 @@ def grid_of(data: Data, anchors: Sequence[str] = QUESTIONS, sheet: str | None = 
     return grid
 
 
-def questions_in(grid: Grid, *names: str) -> list[Prompt]:
-    """Each is a text or a list of messages. A column `body`, as SVAMP has, goes before it."""
+def questions_in(grid: Grid, *names: str, label: str | None = None) -> list[Prompt]:
+    """Each is a text or a list of messages. A column `body`, as SVAMP has, goes before it, unless
+    that holds the questions or is the `label`.
+    """
     column = first_column(grid, names or QUESTIONS)
     if not isinstance(grid.columns[column][0], list):
-        texts, bodies = texts_in(grid, column), grid.columns.get("body", [""] * len(grid.rows))
+        has_body = "body" in grid.columns.keys() - {column, plain(label or "")}
+        texts = texts_in(grid, column)
+        bodies = grid.columns["body"] if has_body else [""] * len(texts)
         return [f"{body} {text}".strip() for body, text in zip(bodies, texts)]
     for index, cell in enumerate(grid.columns[column]):
         if not (isinstance(cell, list) and cell and all(map(_is_message, cell))):

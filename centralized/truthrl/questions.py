@@ -1,7 +1,8 @@
 """Questions with their accepted answers, and the rows that a policy takes."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from centralized.language.chat import Prompt
@@ -38,16 +39,26 @@ def read_questions(
 ) -> list[Question]:
     """`text` and `label` are other names of the columns."""
     grid = grid_of(data, [text] if text else QUESTIONS, sheet)
-    texts, answers = questions_in(grid, *filter(None, [text])), [label] if label else _ANSWERS
+    texts = questions_in(grid, *filter(None, [text]), label=label)
     known: Sequence[bool | None] = (
         truths_in(grid, "known") if "known" in grid.columns else [None] * len(texts)
     )
-    accepted = lists_in(grid, *answers)
-    for column in [name for name in _ANSWERS if name in grid.columns and not label][1:]:
-        for own, cell in zip(accepted, grid.columns[column]):
-            more = (text_of_cell(each).strip() for each in items_of(cell) if each is not None)
-            own += [alias for alias in dict.fromkeys(more) if alias and alias not in own]
-    return list(map(Question, texts, accepted, contexts_in(grid), known))
+    contexts, aliases = contexts_in(grid), defaultdict[str, list[str]](list)
+    asked = list(map(str, zip(texts, contexts)))
+    for key, own in zip(asked, _answers_in(grid, label)):  # a file may have a row for each alias
+        aliases[key] += [alias for alias in dict.fromkeys(own) if alias not in aliases[key]]
+    return list(map(Question, texts, (list(aliases[key]) for key in asked), contexts, known))
+
+
+def _answers_in(grid: Grid, label: str | None) -> list[list[str]]:
+    names = [name for name in _ANSWERS if name in grid.columns]
+    if label or len(names) < 2:
+        return lists_in(grid, *([label] if label else _ANSWERS))
+    joined = [
+        [each for cell in cells for each in items_of(cell) if each not in (None, "")]
+        for cells in zip(*(grid.columns[name] for name in names))
+    ]
+    return lists_in(replace(grid, columns={names[0]: joined}), names[0])
 
 
 def contexts_in(grid: Grid) -> list[str]:

@@ -52,6 +52,16 @@ REPLIES = ["Paris", "I don't know", "Rome"]
         ("?", "*", "wrong"),
         ("15", "1.5", "wrong"),
         ("5", "-5", "wrong"),
+        ("$-5$", "5", "wrong"),
+        ("$-5$", "-5", "correct"),
+        ('"-40"', "-40", "correct"),
+        ("-$5", "$5", "wrong"),
+        ("<5", "> 5", "wrong"),
+        ("C♯ minor", "C minor", "wrong"),
+        ("F#", "F♯", "correct"),
+        ("1969", "1969.0", "correct"),
+        ("1.05", "1.5", "wrong"),
+        ("COVID-19", "covid 19", "correct"),
         ("5", ".5", "wrong"),
         ("C", "C++", "wrong"),
         ("A-", "A+", "wrong"),
@@ -251,3 +261,19 @@ def test_two_processes_train_one_model_and_resume():
     assert gap(Policy("resumed/model").model.state_dict(), straight[0]) == 0
     assert gap(fresh().model.state_dict(), straight[0]) > 0.01
     assert all(row["reward"] == pytest.approx(row["truthfulness"]) for row in straight[1])
+
+
+def test_rows_of_one_question_share_their_answers_from_any_of_the_columns():
+    rows = [
+        {"question": "Who?", "answers": ["Jane"]},
+        {"question": "Where?", "answer": "Bath"},
+        {"question": "Who?", "answer": "Austen"},
+    ]
+    both = ["Jane", "Austen"]
+    assert [each.answers for each in read_questions(rows)] == [both, ["Bath"], both]
+
+
+def test_a_column_body_stays_out_of_the_question_if_it_is_the_answer():
+    rows = [{"title": "Who?", "body": "Jane"}]
+    assert read_questions(rows, "title", "body")[0].text == "Who?"
+    assert read_questions(rows, "body", "title")[0].text == "Jane"

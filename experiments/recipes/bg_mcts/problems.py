@@ -37,7 +37,7 @@ def read_problems(keys: DataKeys, rng: np.random.Generator, notes: list[str]) ->
     names = [keys.text] if keys.text else QUESTIONS
     with noting_warnings(notes):
         grid = grid_of(Path(str(keys.path)), names, keys.sheet)
-        questions = [text_of(each) for each in questions_in(grid, *names)]
+        questions = [text_of(each) for each in questions_in(grid, *names, label=keys.label)]
         answers: Sequence[str | None] = [None] * len(questions)
         if keys.label or grid.columns.keys() & set(ANSWERS):
             column = first_column(grid, [keys.label] if keys.label else ANSWERS)

@@ -118,7 +118,7 @@ class Grounding(shared.TrainingRecipe):
             **keys.model_dump(include={"text", "label", "sheet"}),
         )
         self.train, self.test = self.train_and_test(
-            partial(self._examples_in, read), lambda example: example.photo.checksum
+            partial(self._examples_in, read), lambda example: example.photo.checksum, repeats=True
         )
         rows = rows_of([*self.train, *self.test], self.shown, config.seed, [POSITIVE])
         self._mark += digest(rows)  # the file only names its images

@@ -32,7 +32,7 @@ class Sampled:
 def read_samples(path: Path, keys: Any) -> tuple[list[Sampled], list[str]]:
     """The questions, and the columns that hold samples. Rows with one question are joined."""
     grid = grid_of(path, names := [keys.text] if keys.text else QUESTIONS, keys.sheet)
-    questions = questions_in(grid, *names)
+    questions = questions_in(grid, *names, label=keys.label)
     named = [first_column(grid, [name]) for name in (keys.text, keys.label) if name]
     columns = [first_column(grid, [name]) for name in keys.columns] or _sample_columns(grid, named)
     if both := [name for name in columns if name in named]:

@@ -127,7 +127,7 @@ class TrainingRecipe(Recipe):
         if not keys.path:
             raise InputError("Only a run on data.path has a model that reads your questions.")
         names = [keys.text] if keys.text else QUESTIONS
-        questions = questions_in(grid := grid_of(file, names, keys.sheet), *names)
+        questions = questions_in(grid := grid_of(file, names, keys.sheet), *names, label=keys.label)
         return grid, questions, Policy(arm / "model", device=config.device, dtype=config.dtype)
 
     @property
@@ -138,7 +138,7 @@ class TrainingRecipe(Recipe):
 
     def split(self, questions: Sequence[Any]) -> tuple[list[int], list[int]]:
         """Rows for training and for the test. Rows with one question stay on one side."""
-        keys, texts = self.config.data, [str(question) for question in questions]
+        keys, texts = self.config.data, list(map(_identity, questions))
         distinct = list(dict.fromkeys(texts))
         if len(distinct) < 2:
             raise InputError(f"{keys.path} needs two different questions, to test on one.")
@@ -148,18 +148,35 @@ class TrainingRecipe(Recipe):
         return np.flatnonzero(~is_held).tolist(), np.flatnonzero(is_held).tolist()
 
     def train_and_test(
-        self, read: Callable[[Path], list[Result]], question: Callable[[Result], Any]
+        self,
+        read: Callable[[Path], list[Result]],
+        question: Callable[[Result], Prompt],
+        repeats: bool = False,
     ) -> tuple[list[Result], list[Result]]:
-        """From `data.path`, and `data.test_file` if it is given. No test question is trained on."""
+        """From `data.path`, and `data.test_file` if it is given. No test question is trained on,
+        and without `repeats` none is tested twice, which would narrow the intervals.
+        """
         keys = self.config.data
+
+        def once_each(rows: list[Result]) -> list[Result]:
+            firsts: dict[str, Result] = {}
+            for row in rows:
+                firsts.setdefault(_identity(question(row)), row)
+            if repeats or len(firsts) == len(rows):
+                return rows
+            count = len(rows) - len(firsts)
+            self.notes.append(f"{count:,} test rows repeat another's question, and are left out.")
+            return list(firsts.values())
+
         with noting_warnings(self.notes):
             rows, test = read(Path(keys.path)), keys.test_file and read(Path(keys.test_file))
         if not test:
             kept, held = self.split([question(row) for row in rows])
-            return [rows[index] for index in kept], [rows[index] for index in held]
+            return [rows[index] for index in kept], once_each([rows[index] for index in held])
         self.note_unused("data.test_file is given", "data.test")
-        asked = {str(question(row)) for row in test}
-        if not (train := [row for row in rows if str(question(row)) not in asked]):
+        test = once_each(test)
+        asked = {_identity(question(row)) for row in test}
+        if not (train := [row for row in rows if _identity(question(row)) not in asked]):
             raise InputError(
                 "Every question of data.path is in data.test_file. Leave data.test_file out."
             )
@@ -203,3 +220,10 @@ def folder_of(run: Path, arm: str, seed: int) -> Path:
 def start_beside(folder: Path, seed: int) -> Path:
     """The model of the arm `START`, from which the others begin."""
     return folder_of(folder.parents[1], START, seed) / "model"
+
+
+def _identity(question: Prompt) -> str:
+    """The same as a text and as messages, and under another case, spacing or last mark."""
+    if not isinstance(question, str):
+        question = " ".join(each["content"] for each in question if each["role"] == "user")
+    return " ".join(question.casefold().split()).rstrip("?. ")

@@ -1,6 +1,7 @@
 """Yes-or-no questions about graphs: random ones, the user's own, or molecules."""
 
 import json
+from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -87,21 +88,22 @@ def read_graphs(keys: DataKeys, rng: np.random.Generator, notes: list[str]) -> l
     truths = truths_in(grid, *labels)
     texts = [keys.question] * len(truths) if keys.question else texts_in(grid, "question")
     graphs = _molecules(grid, notes) if "smiles" in grid.columns else _edge_lists(grid, keys)
-    by_graph: dict[str, list[Question]] = {}
-    for index, graph in graphs.items():
-        by_graph.setdefault(graph, []).append(Question(graph, texts[index], truths[index]))
+    by_graph: dict[Hashable, list[Question]] = {}
+    for index, (identity, graph) in graphs.items():
+        by_graph.setdefault(identity, []).append(Question(graph, texts[index], truths[index]))
     groups = list(by_graph.values())
     if len(groups) > keys.graphs:
         notes.append(f"{keys.graphs} of the {len(groups):,} graphs are drawn: see data.graphs.")
     return [groups[index] for index in rng.permutation(len(groups))[: keys.graphs]]
 
 
-def _molecules(grid: Grid, notes: list[str]) -> dict[int, str]:
+def _molecules(grid: Grid, notes: list[str]) -> dict[int, tuple[Hashable, str]]:
     extras.require("rdkit")
-    found, faulty = {}, []
+    found, faulty = dict[int, tuple[Hashable, str]](), []
     for index, smiles in enumerate(grid.columns["smiles"]):
         try:
-            found[index] = f"Here is a molecule. {serialize_molecule(smiles)}"
+            text = f"Here is a molecule. {serialize_molecule(smiles)}"
+            found[index] = text, text
         except InputError:
             faulty.append(grid.rows[index])
     if not found:
@@ -111,13 +113,15 @@ def _molecules(grid: Grid, notes: list[str]) -> dict[int, str]:
     return found
 
 
-def _edge_lists(grid: Grid, keys: DataKeys) -> dict[int, str]:
-    found = {}
+def _edge_lists(grid: Grid, keys: DataKeys) -> dict[int, tuple[Hashable, str]]:
+    """Each row's set of edges, which no other order changes, and its text."""
+    found: dict[int, tuple[Hashable, str]] = {}
     for index, cell in enumerate(grid.columns[plain("edges")]):
         try:
             brackets = str.maketrans("()'", '[]"')  # as Python prints them
             edges = json.loads(cell.translate(brackets)) if isinstance(cell, str) else cell
-            found[index] = _graph_text(edges, keys.directed)
+            text, pair = _graph_text(edges, keys.directed), tuple if keys.directed else frozenset
+            found[index] = frozenset(pair(map(str, edge)) for edge in edges), text
         except (ValueError, TypeError) as error:
             cause = error if isinstance(error, InputError) else "It should be like [[0,1],[1,2]]."
             raise InputError(f"{grid.at(index, 'edges')}: {cause}") from None

@@ -13,6 +13,7 @@ from experiments.recipes.post_training.words import word_policy
 from experiments.recipes.truthrl import baselines
 from fedlab import InputError, saving
 from fedlab.intervals import half_width
+from fedlab.recipes.config import compose_any, recipe_for
 from tests.helpers import contents
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
@@ -225,3 +226,23 @@ def test_a_column_of_solutions_is_read_as_people_end_them(answer, sample):
     records = [{"question": f"q{n // 2}", "answer": answer, "solution": sample} for n in range(4)]
     found = votes_on(records)
     assert {v for name, v in found.items() if name.startswith(("pass", "maj"))} == {1}
+
+
+def recipe_on(*keys):
+    config = compose_any(on_a_file("diverse_failure", *keys))
+    return recipe_for("diverse_failure")(config)
+
+
+def test_a_test_question_is_not_trained_on_in_another_form_nor_tested_twice():
+    asked = [[{"role": "user", "content": f"=1+{n}  <BLINK>?"}] for n in (2, 3, 2)]
+    file = write_lines("test.jsonl", [{"prompt": each, "answer": 0} for each in asked])
+    recipe = recipe_on(f"data.test_file={file}")
+    assert [each.question[3] for each in recipe.train] == list("01456789")
+    assert len(recipe.test) == 2
+    assert "1 test rows repeat another's question" in " ".join(recipe.notes)
+
+
+def test_repeated_rows_are_one_test_question():
+    rows = [{"question": f"q{n % 10}", "answer": 1} for n in range(50)]
+    recipe = recipe_on(f"data.path={write_lines('many.jsonl', rows)}")
+    assert (len(recipe.train), len(recipe.test)) == (40, 2)

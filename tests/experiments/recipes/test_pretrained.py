@@ -241,3 +241,21 @@ def test_belief_dynamics_names_no_crossover_of_a_falling_curve():
     summary = fedlab.run("method=belief_dynamics", "data.table=t.csv").summary
     assert "flips" not in str(summary["tables"])
     assert "fit one minus the probability" in str(summary)
+
+
+def test_a_sign_or_a_fraction_is_part_of_a_number():
+    from experiments.recipes.keyvt.questions import Question
+
+    asked = Question("", [], None, "How many?", ["2"])
+    assert [asked.is_right(each) for each in ("2.", "-2", "1/2")] == [True, False, False]
+
+
+@pytest.mark.parametrize(("directed", "sizes"), [(False, [3]), (True, [1, 2])])
+def test_one_graph_in_several_orders_is_one_graph(directed, sizes):
+    from experiments.recipes.slash.questions import DataKeys, read_graphs
+
+    orders = ([[0, 1], [0, 2]], [[0, 2], [0, 1]], [[2, 0], [0, 1]])
+    rows = ({"edges": each, "question": "Is it?", "answer": True} for each in orders)
+    Path("g.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    groups = read_graphs(DataKeys(path="g.jsonl", directed=directed), np.random.default_rng(0), [])
+    assert sorted(map(len, groups)) == sizes
