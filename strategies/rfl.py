@@ -83,8 +83,9 @@ class RFL(Strategy):
         return self._gates(self.state["holds"][clients])[:, :, None] & self.state["selected"]
 
     def _gates(self, holds: Tensor) -> Tensor:
-        is_gated = self.options.ablation != "no_gating"
-        return holds if is_gated else holds.any(1, keepdim=True).expand_as(holds)
+        if self.options.ablation == "no_gating":
+            return holds.any(1, keepdim=True).expand_as(holds)
+        return holds
 
     def for_evaluation(self, clients: Clients) -> Broadcast:
         return self.broadcast(clients)
