@@ -35,7 +35,8 @@ _CONCLUDES = re.compile(r"=|\b(?:is|are|so|makes?|gives?|leaves?|equals?)\b")
 
 
 def extract_answer(solution: str) -> str | None:
-    """What is boxed or in answer tags, or follows "Answer:", "A:" or ####, or the last number.
+    """What is boxed or in answer tags, or follows "Answer:", "A:" or ####, or a closing choice
+    of a letter, or the last number.
 
     A line that names the common mistake is passed over.
     """
