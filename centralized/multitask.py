@@ -18,11 +18,10 @@ from sklearn.metrics import r2_score
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fedlab import stored_json
 from fedlab.config.files import read_config
-from fedlab.data.preprocessing import Profile
 from fedlab.errors import InputError, describe, listing
 from fedlab.randomness import Stream
+from fedlab.runs.inputs import Inputs
 
 __all__ = ["SharedRepresentationRegressor"]
 
@@ -173,13 +172,13 @@ class SharedRepresentationRegressor(RegressorMixin, BaseEstimator):  # type: ign
 def _standardisation(run: Path, inputs: int) -> tuple[Array, Array]:
     """What the run did to its columns. Anything more than a shift and a scale is refused."""
     data = read_config(run / "config.yaml")["data"]
-    stored: dict[str, Any] = stored_json.read(run / "inputs.json", dict)
+    stored = Inputs.read(run)
     is_plain = data["name"] in ("file", "synthetic_tasks") and data.get("pool", 1) == 1
-    if not is_plain or stored["from_images"]:
+    if not is_plain or stored.from_images:
         raise InputError(f"{run} transformed its images, and this estimator takes plain numbers.")
-    if not stored["profile"]:
+    if not stored.profile:
         return np.zeros(inputs), np.ones(inputs)
-    features = [each for each in Profile(**stored["profile"]).features if each.inputs]
+    features = [each for each in stored.profile.features if each.inputs]
     if coded := [each.name for each in features if each.inputs != [each.name]]:
         raise InputError(
             f"In {run}, {listing(coded)} had categories or gaps, and this estimator takes plain "

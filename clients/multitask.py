@@ -14,10 +14,11 @@ from fedlab.models.architecture import Architecture
 from fedlab.payload import Broadcast, Tensors
 from fedlab.setup import Setup
 from fedlab.training.cohort import Cohort
+from fedlab.training.scoring import VALUE_SUMS, value_terms
 
 __all__ = ["MultitaskClient"]
 
-_SUMS = ("loss", "deviations", "targets", "squares", "correct", "signs")
+_SUMS = (*VALUE_SUMS, "correct", "signs")
 
 
 class MultitaskClient(Client):
@@ -72,8 +73,8 @@ class MultitaskClient(Client):
             sums = self.setup.like.new_zeros(len(_SUMS), len(cohort), dtype=torch.float64)
             for batch in cohort.batches(split):
                 predicted = batch.view_of(model)(batch.x)[..., 0]
-                errors, y = (predicted - batch.y).double(), batch.y.double()
-                values = errors**2, errors.abs(), y, y**2, predicted * y > 0, y.abs() == 1
+                y = batch.y
+                values = *value_terms(predicted, y), predicted * y > 0, y.abs() == 1
                 sums[:, : len(batch)] += (torch.stack(values) * batch.mask).sum(-1)
             scalars[f"{split}/samples"] = cohort.sizes(split)
             scalars |= {f"{split}/{name}": total for name, total in zip(_SUMS, sums)}

@@ -214,16 +214,15 @@ def _refuse_losing_namesakes(config: Config, in_file: dict[str, Any], used: set[
     """A replaced choice takes its keys with it. One that the new choice has too may be meant for
     it, as fedadam's server_lr for fedyogi, or not, as fedavgm's: only the user can say.
     """
-    now = dict(flatten(config.as_dict()))
     for key, value in in_file.items():
         group, _, name = key.partition(".")
-        is_lost = group in catalog.GROUPS and key not in used and now.get(key, value) != value
-        if not is_lost or name in _NEVER_MEANT_FOR_ANOTHER:
+        if group not in catalog.GROUPS or key in used or name in _NEVER_MEANT_FOR_ANOTHER:
             continue
+        now = config.as_dict()[group]
         earlier = in_file.get(f"{group}.name") or in_file[group]
-        if value != _default_of(group, earlier, name):
+        if now.get(name, value) != value and value != _default_of(group, earlier, name):
             raise InputError(
-                f"The config file's {key} is for {group}={earlier}, and {now[f'{group}.name']} has "
+                f"The config file's {key} is for {group}={earlier}, and {now['name']} has "
                 f"a key of that name too. Give its value on the command line, as {key}=..."
             )
 

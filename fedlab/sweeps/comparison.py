@@ -116,7 +116,8 @@ def _baselines(
 def _nearest(group: Group, rows: list[_Named]) -> list[_Named]:
     rows = [row for row in rows if row[1].samples == group.samples]
     distances = [group.distance(other) for _, other in rows]
-    return [row for row, distance in zip(rows, distances) if distance == min(distances)]
+    least = min(distances, default=None)
+    return [row for row, distance in zip(rows, distances) if distance == least]
 
 
 def _row(group: Group, name: str, metric: str, base: _Named | None) -> dict[str, Any]:

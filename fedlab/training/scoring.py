@@ -11,6 +11,8 @@ from fedlab.training.attacks import Attack, white_box
 from fedlab.training.cohort import Batch, Cohort
 from fedlab.training.losses import cross_entropy
 
+VALUE_SUMS = ("loss", "deviations", "targets", "squares")
+
 
 def score(cohort: Cohort, model: Model, config: Config) -> Tensors:
     if not cohort.data.classes:
@@ -42,13 +44,19 @@ def _score_values(cohort: Cohort, model: Model) -> Tensors:
     for split in [name for name in cohort.data.splits if name != "train"]:
         sums = cohort.data.splits[split].x.new_zeros(4, len(cohort), dtype=torch.float64)
         for batch in cohort.batches(split):
-            y = unit * batch.y.double()
-            errors = unit * batch.view_of(model)(batch.x)[..., 0].double() - y
-            values = torch.stack([errors.square(), errors.abs(), y, y.square()])
+            predicted = batch.view_of(model)(batch.x)[..., 0]
+            values = torch.stack(value_terms(predicted, batch.y, unit))
             sums[:, : len(batch)] += torch.where(batch.mask, values, 0).sum(-1)
-        names = ("samples", "loss", "deviations", "targets", "squares")
+        names = ("samples", *VALUE_SUMS)
         scalars |= {f"{split}/{n}": v for n, v in zip(names, (cohort.sizes(split), *sums))}
     return scalars
+
+
+def value_terms(predicted: Tensor, targets: Tensor, unit: float = 1.0) -> list[Tensor]:
+    """Each sample's term of the `VALUE_SUMS`."""
+    y = unit * targets.double()
+    errors = unit * predicted.double() - y
+    return [errors.square(), errors.abs(), y, y.square()]
 
 
 def withstands(model: Model, batch: Batch, attack: Attack, restarts: int) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from centralized.belief_dynamics import BeliefFit
 from centralized.belief_dynamics.surfaces import BELIEFS, MOST_ALPHA, Array
+from centralized.belief_dynamics.tables import cells_of
 from fedlab.findings import Table
 from fedlab.report import plots
 
@@ -16,11 +17,11 @@ PARAMETERS = ("a", "b", "gamma", "alpha")
 
 def cell_means(rows: Array) -> tuple[Array, Array, Array]:
     """The shots, the magnitudes, and the mean of each pair. NaN where there is none."""
-    (shots, n), (magnitudes, m) = (np.unique(column, return_inverse=True) for column in rows.T[:2])
-    sums = np.zeros((2, len(shots), len(magnitudes)))
-    np.add.at(sums[0], (n, m), rows[:, 2])
-    np.add.at(sums[1], (n, m), 1)
-    return shots, magnitudes, sums[0] / np.where(sums[1], sums[1], np.nan)
+    cells, _ = cells_of(rows)
+    (shots, n), (magnitudes, m) = (np.unique(column, return_inverse=True) for column in cells.T[:2])
+    means = np.full((len(shots), len(magnitudes)), np.nan)
+    means[n, m] = cells[:, 2]
+    return shots, magnitudes, means
 
 
 def observed_crossover(shots: Array, y: Array) -> float:
