@@ -5,7 +5,7 @@ from typing import Any, Self
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from fedlab import saving
+from fedlab.core import saving
 
 __all__: list[str] = []
 

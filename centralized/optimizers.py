@@ -2,8 +2,8 @@
 
 from torch.optim import Optimizer
 
-from fedlab import saving
-from fedlab.errors import InputError
+from fedlab.core import saving
+from fedlab.support.errors import InputError
 
 __all__: list[str] = []
 

@@ -2,16 +2,20 @@
 
 import torch
 
-from fedlab.client import Client, Update
 from fedlab.config.schema import Train
-from fedlab.payload import Broadcast, Tensors
-from fedlab.training.cohort import Cohort
+from fedlab.methods import (
+    Broadcast,
+    Client,
+    Cohort,
+    Tensors,
+    Update,
+)
 
 __all__ = ["CFLClient"]
 
 
 class CFLClient(Client):
-    kind = "series"
+    task = "forecasting"
 
     def idle_keys(self) -> dict[str, str]:
         keys = (f"train.{name}" for name in Train.model_fields)
@@ -19,16 +23,9 @@ class CFLClient(Client):
 
     def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
         shards, means, scatters = cohort.data.splits["train"], [], []
-        for start, size in zip(shards.starts[cohort.clients], shards.sizes[cohort.clients]):
-            windows = shards.x[start : start + size].flatten(1).double()
+        for client in cohort.clients:
+            windows = shards.inputs_of(client).flatten(1).double()
             means.append(windows.mean(0))
             scatters.append((windows - means[-1]).T @ (windows - means[-1]))
         moments = {"mean": torch.stack(means), "scatter": torch.stack(scatters)}
         return Update({"num-examples": cohort.sizes()}, moments)
-
-    def evaluate(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
-        model, sizes = self.predictor(cohort, received, state), cohort.sizes("test")
-        errors = self.setup.like.new_zeros(len(cohort), dtype=torch.float64)
-        for batch in cohort.batches("test"):
-            errors[: len(batch)] += (batch.view_of(model)(batch.x)[..., 0] * batch.mask).sum(1)
-        return Update({"num-examples": sizes, "test/samples": sizes, "test/loss": errors})

@@ -6,17 +6,18 @@ At attack.eps=0 it is FedAvg's client.
 from torch import Tensor
 
 from clients.fedavg import FedAvgClient
-from fedlab.setup import Setup
-from fedlab.stacking.model import Model
+from fedlab.methods import (
+    Batch,
+    Model,
+    Setup,
+)
 from fedlab.training.attacks import Attack, white_box
-from fedlab.training.cohort import Batch
-from fedlab.training.losses import cross_entropy
 
 __all__ = ["FALClient"]
 
 
 class FALClient(FedAvgClient):
-    regresses = False
+    needs_classes = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -28,4 +29,4 @@ class FALClient(FedAvgClient):
 
     def loss(self, model: Model, batch: Batch) -> Tensor:
         worst = self.attack.perturb(batch.x, white_box(model, batch.y), batch.rng.child("attack"))
-        return batch.mean(cross_entropy(model(worst), batch.y))
+        return self.task_loss(model.outputs(worst), batch)

@@ -3,33 +3,43 @@
 With solver=sgd, rho=0 and alpha=1 the method is FAL.
 """
 
+from typing import Literal
+
 import torch
 
+from clients import fal_moreau_solvers as solvers
 from clients.fal import FALClient
-from fedlab.client import Update
-from fedlab.config.schema import Count, NonNegative
-from fedlab.errors import InputError
-from fedlab.payload import Broadcast, Tensors, under
-from fedlab.setup import Setup
-from fedlab.stacking.model import Model
-from fedlab.training import proximal
-from fedlab.training.cohort import Cohort
+from fedlab import methods
+from fedlab.methods import (
+    Broadcast,
+    Cohort,
+    Count,
+    InputError,
+    Model,
+    NonNegative,
+    Setup,
+    Tensors,
+    Update,
+    backpropagate,
+    under,
+)
 from fedlab.training.fit import training_scalars, usable_batches
-from fedlab.training.gradients import backpropagate, pulled
 from fedlab.training.schedules import scheduled
 
 __all__ = ["FALMoreauClient"]
 
 
 class FALMoreauClient(FALClient):
-    class Options(proximal.SolverOptions):
+    class Options(methods.Options):
+        solver: Literal["sgd", "accurate"] = "sgd"
         rho: NonNegative = 0.225
         inner_steps: Count = 100  # of the accurate solver, where no exact one applies
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._exact = proximal.has_exact_solver(setup.architectures[0], self.attack)
+        self._exact = solvers.has_exact_solver(setup.architectures[0], self.attack)
         if self.options.solver == "accurate":
+            self.refuse_own_training()
             self.batch_size = None
             train = setup.config.train
             if not self.options.rho:
@@ -66,10 +76,9 @@ class FALMoreauClient(FALClient):
         if self.options.solver == "accurate":
             return self._solve(cohort, cohort.copies(received.shared))
         model = cohort.copies({name: received.shared[name] for name in self.averaged.weights})
-        oracle = pulled(
-            backpropagate(self.loss), under("anchor", received.shared), self.options.rho
-        )
-        return Update(self.fit(cohort, model, oracle), model.weights)
+        anchor, rho = under("anchor", received.shared), self.options.rho
+        objective = backpropagate(self.loss).with_proximal_term(anchor, rho)
+        return Update(self.fit(cohort, model, objective), model.weights)
 
     def _solve(self, cohort: Cohort, model: Model) -> Update:
         rho, train = self.options.rho, scheduled(self.setup.config.train, cohort.round)
@@ -77,10 +86,10 @@ class FALMoreauClient(FALClient):
         for batch in usable_batches(cohort, size=None):
             active, these = batch.view_of(model, training=True), slice(len(batch))
             if self._exact:
-                solved = proximal.solve_exactly(active, batch, self.attack, rho, train.weight_decay)
+                solved = solvers.solve_exactly(active, batch, self.attack, rho, train.weight_decay)
             else:
-                oracle, steps = backpropagate(self.loss), self.options.inner_steps
-                solved = proximal.solve_annealed(active, batch, oracle, rho, steps, train)
+                gradient_fn, steps = backpropagate(self.loss), self.options.inner_steps
+                solved = solvers.solve_annealed(active, batch, gradient_fn, rho, steps, train)
             losses[these], errors[these] = solved
         scalars = training_scalars(cohort, losses, None) | {"peak/inner_error": errors}
         return Update(scalars, model.weights)

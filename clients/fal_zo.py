@@ -10,23 +10,30 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from fedlab.client import Client, Update
-from fedlab.config.schema import Count, Positive, Section
-from fedlab.payload import Broadcast, Tensors
-from fedlab.setup import Setup
-from fedlab.stacking.model import Model
-from fedlab.training import zeroth_order
+from clients import fal_zo_estimators as estimators
+from fedlab import methods
+from fedlab.methods import (
+    Batch,
+    Broadcast,
+    Client,
+    Cohort,
+    Count,
+    Gradients,
+    Model,
+    Positive,
+    Setup,
+    Tensors,
+    Update,
+)
 from fedlab.training.attacks import Ascent, Attack
-from fedlab.training.cohort import Batch, Cohort
-from fedlab.training.gradients import Gradients
 
 __all__ = ["FALZerothOrderClient"]
 
 
 class FALZerothOrderClient(Client):
-    backpropagates = regresses = False
+    needs_classes, backpropagates = True, False
 
-    class Options(Section):
+    class Options(methods.Options):
         directions: Count = 50  # q, per training step
         radius: Positive = 1e-3  # mu
         attack_estimator: Literal["jacobian", "random"] = "jacobian"
@@ -35,6 +42,7 @@ class FALZerothOrderClient(Client):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.attack = Attack.for_training(setup.config)
+        self.refuse_own_training(but_for_batches=True)
         self.weight_copies = self.options.directions
 
     def idle_keys(self) -> dict[str, str]:
@@ -54,9 +62,7 @@ class FALZerothOrderClient(Client):
                     batch, x=self.attack.perturb(batch.x, ascent, batch.rng.child("attack"))
                 )
                 queries[: len(batch)] += attack_queries
-            gradients = zeroth_order.weight_gradient(
-                model, batch, options.directions, options.radius
-            )
+            gradients = estimators.weight_gradient(model, batch, options.directions, options.radius)
             # One more pass gives the loss, and is the only one to update batch statistics.
             queries[: len(batch)] += (2 * options.directions + 1) * batch.counts
             return self.loss(model, batch), gradients
@@ -68,9 +74,9 @@ class FALZerothOrderClient(Client):
         """The black-box attack's direction, and the queries that each client spends on it."""
         options, sample_steps = self.options, self.attack.steps * batch.counts
         if options.attack_estimator == "random":
-            ascent = zeroth_order.random_ascent(
+            ascent = estimators.random_ascent(
                 model, batch.y, options.attack_directions, options.radius
             )
             return ascent, 2 * options.attack_directions * sample_steps
-        ascent = zeroth_order.jacobian_ascent(model, batch, options.radius)
+        ascent = estimators.jacobian_ascent(model, batch, options.radius)
         return ascent, 2 * math.prod(batch.x.shape[2:]) + sample_steps

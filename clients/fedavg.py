@@ -1,14 +1,17 @@
 """FedAvg's client: a few local epochs from the global weights."""
 
-from fedlab.client import Client, Update
-from fedlab.payload import Broadcast, Tensors
-from fedlab.training.cohort import Cohort
+from fedlab.methods import Broadcast, Client, Cohort, Objective, Tensors, Update, backpropagate
 
 __all__ = ["FedAvgClient"]
 
 
 class FedAvgClient(Client):
+    def local_objective(self, cohort: Cohort, received: Broadcast) -> Objective:
+        return backpropagate(self.loss)
+
     def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
-        model = cohort.copies(received.shared)
-        scalars = self.fit(cohort, model)
-        return Update(scalars, model.weights)
+        shared, private = cohort.copies(received.shared).weights, self.private_weights(state)
+        scalars = self.fit(
+            cohort, cohort.model(shared | private), self.local_objective(cohort, received)
+        )
+        return Update(scalars, shared, state=private)

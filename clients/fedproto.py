@@ -9,15 +9,21 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from fedlab.client import PersonalClient, Update
-from fedlab.config.schema import NonNegative, Section
-from fedlab.payload import Broadcast, Tensors
-from fedlab.stacking.model import Model
-from fedlab.stacking.rescored import fill_unknown, rescored
-from fedlab.training import prototypes
-from fedlab.training.cohort import Batch, Cohort
-from fedlab.training.gradients import backpropagate
-from fedlab.training.losses import cross_entropy
+from fedlab import methods
+from fedlab.methods import (
+    Batch,
+    Broadcast,
+    Cohort,
+    Model,
+    NonNegative,
+    PersonalClient,
+    Tensors,
+    Update,
+    backpropagate,
+    fill_unknown,
+    prototypes,
+    rescored,
+)
 
 __all__ = ["FedProtoClient"]
 
@@ -25,9 +31,9 @@ _SHARPNESS = 10  # turns mean squared distances into logits
 
 
 class FedProtoClient(PersonalClient):
-    regresses = False
+    needs_classes = True
 
-    class Options(Section):
+    class Options(methods.Options):
         weight: NonNegative = 1.0
         predict: Literal["prototype", "head", "both"] = "prototype"
 
@@ -35,13 +41,16 @@ class FedProtoClient(PersonalClient):
         known, targets = prototypes.unpack(received.personal, len(self.setup.classes))
 
         def loss(model: Model, batch: Batch) -> Tensor:
-            logits, features = model.with_features(batch.x)
+            outputs = model.outputs(batch.x)
             rows = torch.arange(len(batch), device=batch.y.device)[:, None]
-            distances = (features - targets[rows, batch.y]).square().mean(-1) * known[rows, batch.y]
-            return batch.mean(cross_entropy(logits, batch.y) + self.options.weight * distances)
+            distances = (outputs.features - targets[rows, batch.y]).square().mean(-1)
+            return self.task_loss(outputs, batch) + batch.mean(
+                self.options.weight * (distances * known[rows, batch.y])
+            )
 
         scalars = self.fit_own(cohort, state, backpropagate(loss))
-        upload = prototypes.prototypes_of(cohort, cohort.model(self.personal_weights(state)))
+        model = cohort.model(self.personal_weights(state))
+        upload = prototypes.prototypes_of(cohort, model, self.disclosure.min_rows)
         return Update(scalars, ragged=upload, state=state)
 
     def predictor(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Model:

@@ -3,20 +3,16 @@
 At mu=0 it is FedAvg's client.
 """
 
-from fedlab.client import Client, Update
-from fedlab.config.schema import NonNegative, Section
-from fedlab.payload import Broadcast, Tensors
-from fedlab.training.cohort import Cohort
-from fedlab.training.gradients import backpropagate, pulled
+from clients.fedavg import FedAvgClient
+from fedlab import methods
+from fedlab.methods import Broadcast, Cohort, NonNegative, Objective, backpropagate
 
 __all__ = ["FedProxClient"]
 
 
-class FedProxClient(Client):
-    class Options(Section):
+class FedProxClient(FedAvgClient):
+    class Options(methods.Options):
         mu: NonNegative = 0.01
 
-    def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
-        model = cohort.copies(received.shared)
-        oracle = pulled(backpropagate(self.loss), received.shared, self.options.mu)
-        return Update(self.fit(cohort, model, oracle), model.weights)
+    def local_objective(self, cohort: Cohort, received: Broadcast) -> Objective:
+        return backpropagate(self.loss).with_proximal_term(received.shared, self.options.mu)

@@ -1,8 +1,6 @@
 """A client that trains its own model on its own data, and shares nothing."""
 
-from fedlab.client import PersonalClient, Update
-from fedlab.payload import Broadcast, Tensors
-from fedlab.training.cohort import Cohort
+from fedlab.methods import Broadcast, Cohort, PersonalClient, Tensors, Update
 
 __all__ = ["LocalClient"]
 

@@ -11,19 +11,28 @@ from copy import deepcopy
 import torch
 from torch import Tensor
 
-from fedlab.client import Client, Update
-from fedlab.config.schema import Count, PretrainedModel, Section, Train
-from fedlab.errors import InputError
-from fedlab.models.architecture import Architecture
-from fedlab.models.experts import router
-from fedlab.models.experts.base import Expert
-from fedlab.models.experts.gate import log_mixture, value_and_gradient
-from fedlab.models.experts.loading import expert_from
-from fedlab.models.experts.ngram import NgramExpert
-from fedlab.payload import Broadcast, Ragged, Tensors, under
-from fedlab.setup import Setup
-from fedlab.stacking.model import Model
-from fedlab.training.cohort import Batch, Cohort
+from centralized.modular_experts import router
+from centralized.modular_experts.expert import Expert
+from centralized.modular_experts.gate import log_mixture, value_and_gradient
+from centralized.modular_experts.loading import expert_from
+from centralized.modular_experts.ngram import NgramExpert
+from centralized.modular_experts.pretrained import PretrainedModel
+from fedlab import methods
+from fedlab.config.schema import Train
+from fedlab.core.disclosure import Refusal
+from fedlab.methods import (
+    Architecture,
+    Broadcast,
+    Client,
+    Cohort,
+    Count,
+    InputError,
+    Ragged,
+    Setup,
+    Tensors,
+    Update,
+    under,
+)
 
 __all__ = ["ModularExpertsClient"]
 
@@ -31,9 +40,9 @@ __all__ = ["ModularExpertsClient"]
 class ModularExpertsClient(Client):
     """Language models never stack, so a cohort here is always one client."""
 
-    kind = "text"
+    task = "text_mixture"
 
-    class Options(Section):
+    class Options(methods.Options):
         batch_size: Count = 512  # of the gate split, per round
 
     def __init__(self, setup: Setup) -> None:
@@ -42,6 +51,14 @@ class ModularExpertsClient(Client):
             raise InputError(
                 "train.warmup counts rounds, and experts train in round 1 alone, so it would only "
                 "lower their rate. Leave it out."
+            )
+
+    def require_consent(self) -> None:
+        if not self.disclosure.share_expert:
+            raise Refusal(
+                "This method sends the node's expert to the server and to every other node, and an "
+                "expert can repeat its text. The node's owner allows that with share_expert: true "
+                "in its site.json, or share-expert=true in its node config."
             )
 
     def idle_keys(self) -> dict[str, str]:
@@ -67,7 +84,8 @@ class ModularExpertsClient(Client):
     def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
         (own,), count = cohort.clients, cohort.sizes("gate")
         if not received.shared:
-            weights = self._train_expert(cohort)
+            self.require_consent()
+            weights = self._train_expert(cohort.without_test())
             self._cache(cohort, own, expert_from(cohort.network.architecture, weights), state)
             upload = {name: Ragged(w, torch.tensor([len(w)])) for name, w in weights.items()}
             return Update({"num-examples": cohort.sizes()}, ragged=upload, state=state)
@@ -76,7 +94,8 @@ class ModularExpertsClient(Client):
         for k in range(len(self.setup.clients)):
             if weights := under(str(k), downloaded):
                 self._cache(cohort, k, expert_from(self.setup.architecture_of(k), weights), state)
-        rows = cohort.rng.child("gate").bits(int(count))[0].argsort()[: self.options.batch_size]
+        size = max(self.options.batch_size, self.disclosure.min_rows)
+        rows = cohort.rng.child("gate").bits(int(count))[0].argsort()[:size]
         scores = state["gate"][0, rows]
         loss, gradients = value_and_gradient(
             lambda gate: -log_mixture(gate, scores).mean(), under("gate", received.shared)
@@ -87,9 +106,6 @@ class ModularExpertsClient(Client):
             {name: gradient[None] for name, gradient in gradients.items()},
             state=state if downloaded else {},
         )
-
-    def loss(self, model: Model, batch: Batch) -> Tensor:
-        return batch.mean(-model(batch.x).mean(-1))
 
     def evaluate(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
         """Sums of nats per token. The gate's is not yet divided by the total mass."""
@@ -110,6 +126,10 @@ class ModularExpertsClient(Client):
         return Update(scalars)
 
     inspect = evaluate
+
+    def _for_training(self, cohort: Cohort) -> Cohort:
+        """A client gets the experts once, in training, and must score its test text then."""
+        return cohort
 
     def _train_expert(self, cohort: Cohort) -> Tensors:
         architecture = cohort.network.architecture

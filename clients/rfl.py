@@ -10,22 +10,33 @@ It uploads the mean features of each class. At weight=0 it is exactly `local`.
 import torch
 from torch import Tensor
 
-from fedlab.client import PersonalClient, Update
-from fedlab.config.schema import NonNegative, Whole
-from fedlab.models.rules import ClientRules, RuleOptions, hard_literals, margins, soft_literals
-from fedlab.payload import Broadcast, Ragged, Tensors
-from fedlab.stacking.model import Model
-from fedlab.stacking.rescored import fill_unknown, rescored
-from fedlab.training.cohort import Batch, Cohort
-from fedlab.training.gradients import backpropagate
-from fedlab.training.losses import cross_entropy
-from fedlab.training.prototypes import one_hot, prototypes_of
+from centralized.rfl.rules import ClientRules, RuleOptions, hard_literals, margins, soft_literals
+from fedlab.config.schema import Whole
+from fedlab.core.disclosure import reportable
+from fedlab.method.prototypes import one_hot, prototypes_of
+from fedlab.methods import (
+    Batch,
+    Broadcast,
+    Cohort,
+    Model,
+    NonNegative,
+    PersonalClient,
+    Ragged,
+    Tensors,
+    Update,
+    backpropagate,
+    cross_entropy,
+    fill_unknown,
+    rescored,
+)
 
 __all__ = ["RFLClient"]
 
+_MOST_EXAMPLES = 6  # the report shows no more for a rule
+
 
 class RFLClient(PersonalClient):
-    regresses = False
+    needs_classes = True
 
     class Options(RuleOptions):
         weight: NonNegative = 1.0  # lambda
@@ -33,17 +44,23 @@ class RFLClient(PersonalClient):
         vote: NonNegative = 3.0  # the rules' say in a prediction; at 0 the head alone predicts
         examples: Whole = 2  # test samples that a client shows for each rule in the report
 
+    def idle_keys(self) -> dict[str, str]:
+        reason = "your samples are shown only under report.samples=true, and a real node's never"
+        hidden = {} if self.setup.may_show_samples else {"method.examples": reason}
+        return super().idle_keys() | hidden
+
     def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
         rules = self._rules(received)
 
         def loss(model: Model, batch: Batch) -> Tensor:
             assert rules is not None
-            logits, features = model.with_features(batch.x)
-            rule_losses = self._rule_losses(features, batch.y, rules.first(len(batch)))
-            return batch.mean(cross_entropy(logits, batch.y) + self.options.weight * rule_losses)
+            outputs = model.outputs(batch.x)
+            rule_losses = self._rule_losses(outputs.features, batch.y, rules.first(len(batch)))
+            return self.task_loss(outputs, batch) + batch.mean(self.options.weight * rule_losses)
 
         scalars = self.fit_own(cohort, state, backpropagate(self.loss if rules is None else loss))
-        prototypes = prototypes_of(cohort, cohort.model(self.personal_weights(state)))
+        model = cohort.model(self.personal_weights(state))
+        prototypes = prototypes_of(cohort, model, self.disclosure.min_rows)
         return Update(scalars, ragged=prototypes, state=state)
 
     def predictor(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Model:
@@ -80,7 +97,7 @@ class RFLClient(PersonalClient):
         if (sent := ClientRules.read(received.personal)) is None:
             return Update(scalars)
         model = cohort.model(self.personal_weights(state))
-        wanted = self.options.examples if self.setup.may_show_samples else 0
+        wanted = min(self.options.examples, _MOST_EXAMPLES) if self.setup.may_show_samples else 0
         # Per rule: samples of its class that fire it, all of those, and the same for the others.
         counts = sent.classes.new_zeros(*sent.classes.shape, 4)
         examples = self.setup.like.new_zeros(*sent.classes.shape, wanted, *cohort.data.input_shape)
@@ -94,9 +111,17 @@ class RFLClient(PersonalClient):
             client, sample, rule = (fires & own & (rank < wanted)).nonzero(as_tuple=True)
             examples[client, rule, rank[client, sample, rule]] = batch.x[client, sample]
             counts[: len(batch)] += torch.stack([fires & own, own, fires & other, other], -1).sum(1)
+        if self.disclosure.min_rows > 1:
+            counts *= self._reportable(cohort).gather(1, sent.classes.clamp(min=0))[..., None]
         present = sent.classes >= 0
         found = {
             "counts": Ragged.where(present, counts),
             "examples": Ragged.where(present, examples),
         }
         return Update(scalars, ragged=found)
+
+    def _reportable(self, cohort: Cohort) -> Tensor:
+        """[clients, classes]: whether the counts of a class's test samples may be told."""
+        test = cohort.data.splits["test"]
+        counts = test.class_counts(len(self.setup.classes)).T[cohort.clients]
+        return reportable(torch.from_numpy(counts).to(test.like.device), self.disclosure.min_rows)

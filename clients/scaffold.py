@@ -1,18 +1,23 @@
-"""SCAFFOLD's client (Karimireddy et al., 2020): each step follows g - c_i + c.
+"""SCAFFOLD's client: lines 7 to 14 of Algorithm 1 in Karimireddy et al. (2020).
 
-Its new c_i is the mean of the round's gradients g. Under plain SGD that is the paper's option II,
-and unlike that formula it stays a gradient under momentum or Adam.
+The new c_i is the mean of the round's K gradients. Under plain SGD that equals the paper's option
+II, c_i - c + (x - y) / (K eta_l). Unlike that formula, it stays a gradient under momentum or Adam.
 """
 
 import torch
-from torch import Tensor
 
-from fedlab.client import Client, Update
-from fedlab.models.architecture import Architecture
-from fedlab.payload import Broadcast, Tensors, prefixed, under
-from fedlab.stacking.model import Model
-from fedlab.training.cohort import Batch, Cohort
-from fedlab.training.gradients import Gradient, Gradients, backpropagate
+from fedlab.methods import (
+    Architecture,
+    Broadcast,
+    Client,
+    Cohort,
+    Tensors,
+    Update,
+    backpropagate,
+    per_client,
+    prefixed,
+    under,
+)
 
 __all__ = ["ScaffoldClient"]
 
@@ -21,26 +26,19 @@ class ScaffoldClient(Client):
     alternates = False
 
     def initial_state(self, architecture: Architecture) -> Tensors:
-        return {
-            name: torch.zeros_like(architecture.weights[name]) for name in architecture.trainable
-        }
+        return {name: torch.zeros_like(w) for name, w in architecture.parameters.items()}
 
     def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
-        model = cohort.copies({name: received.shared[name] for name in self.averaged.weights})
-        correction = {n: c - state[n] for n, c in under("control", received.shared).items()}
-        own = {name: c.clone() for name, c in state.items()}
-        gradient_of, steps = backpropagate(self.loss), self.setup.like.new_zeros(len(cohort))
+        x = {name: received.shared[name] for name in self.averaged.weights}
+        c, c_i = under("control", received.shared), state
 
-        def corrected(model: Model, batch: Batch) -> tuple[Tensor, Gradients]:
-            losses, gradients = gradient_of(model, batch)
-            these = slice(len(batch))
-            steps[these] += 1
-            for name, gradient in gradients.items():
-                g = gradient.add_to(torch.zeros_like(own[name][these]))
-                own[name][these].lerp_(g, 1 / steps[these].view(-1, *[1] * (g.ndim - 1)))
-                gradients[name] = Gradient([g.add_(correction[name][these])])
-            return losses, gradients
+        y = cohort.copies(x)  # y <- x
+        sum_of_g = {name: torch.zeros_like(c_i[name]) for name in c}
+        correction = {name: c[name] - c_i[name] for name in c}
+        objective = backpropagate(self.loss).summed_into(sum_of_g).with_linear_term(correction)
+        scalars = self.fit(cohort, y, objective)  # K times: y <- y - eta_l (g(y) - c_i + c)
 
-        scalars = self.fit(cohort, model, corrected)
-        changes = {name: own[name] - c for name, c in state.items()}
-        return Update(scalars, model.weights | prefixed("control", changes), state=own)
+        k = self.local_steps(cohort).clamp(min=1)
+        new_c_i = {name: g / per_client(k, g) for name, g in sum_of_g.items()}
+        changes = {name: new_c_i[name] - c_i[name] for name in c}
+        return Update(scalars, y.weights | prefixed("control", changes), state=new_c_i)

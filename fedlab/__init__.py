@@ -4,12 +4,13 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fedlab.errors import InputError, RunError
+from fedlab.support.errors import InputError, RunError
+from fedlab.support.versions import VERSION
 
 if TYPE_CHECKING:
     from fedlab.api import Result, resume, run
-    from fedlab.contracts import check
-    from fedlab.runs.prediction import predict
+    from fedlab.checking.contracts import check
+    from fedlab.jobs.federated.prediction import predict
     from fedlab.runs.result import Predictions
     from fedlab.sweeps.comparison import Comparison, compare
     from fedlab.sweeps.running import sweep
@@ -29,13 +30,13 @@ __all__ = [
 ]
 _HOMES = {
     "api": ("Result", "resume", "run"),
-    "contracts": ("check",),
-    "runs.prediction": ("predict",),
+    "checking.contracts": ("check",),
+    "jobs.federated.prediction": ("predict",),
     "runs.result": ("Predictions",),
     "sweeps.comparison": ("Comparison", "compare"),
     "sweeps.running": ("sweep",),
 }
-__version__ = "0.1.0"
+__version__ = VERSION
 
 # Flower reads these when it is imported.
 os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")

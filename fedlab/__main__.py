@@ -1,5 +1,5 @@
 import sys
 
-from fedlab.cli import main
+from fedlab.cli.commands import main
 
 sys.exit(main())

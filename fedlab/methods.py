@@ -1,26 +1,89 @@
-"""What a method of your own is written with. docs/own-method.md explains each name."""
+"""What a method is written with. docs/own-method.md explains each name."""
 
-from fedlab.client import Client, PersonalClient, Update
-from fedlab.config.methods import Method
+from fedlab.config.schema import BelowOne, Count, NonNegative, Positive, Share, Widths
 from fedlab.config.schema import Section as Options
-from fedlab.payload import Broadcast, Ragged, Replies
-from fedlab.stacking.model import Model
-from fedlab.strategy import Strategy
+from fedlab.core.findings import Findings, Table
+from fedlab.core.metrics import Metrics
+from fedlab.core.payload import (
+    Broadcast,
+    Clients,
+    Ragged,
+    Replies,
+    Tensors,
+    per_client,
+    prefixed,
+    under,
+)
+from fedlab.core.screening import require_layout
+from fedlab.method import prototypes
+from fedlab.method.auxiliary import AuxiliaryModel
+from fedlab.method.client import Client, PersonalClient, Update, backpropagate
+from fedlab.method.lookup import Method
+from fedlab.method.strategy import Inspect, Strategy, sums_ahead
+from fedlab.models.architecture import Architecture
+from fedlab.pieces.server_optimizers import (
+    Adam,
+    Momentum,
+    Scale,
+    ServerOptimizer,
+    ServerTransform,
+    Yogi,
+)
+from fedlab.setup import Setup
+from fedlab.stacking.model import Model, Outputs
+from fedlab.stacking.rescored import fill_unknown, rescored
+from fedlab.support.errors import InputError
 from fedlab.training.cohort import Batch, Cohort
-from fedlab.training.gradients import backpropagate
+from fedlab.training.gradients import Gradients
+from fedlab.training.losses import cross_entropy
+from fedlab.training.objective import Objective
 
 __all__ = [
+    "Adam",
+    "Architecture",
+    "AuxiliaryModel",
     "Batch",
+    "BelowOne",
     "Broadcast",
     "Client",
+    "Clients",
     "Cohort",
+    "Count",
+    "Findings",
+    "Gradients",
+    "InputError",
+    "Inspect",
     "Method",
+    "Metrics",
     "Model",
+    "Momentum",
+    "NonNegative",
+    "Objective",
     "Options",
+    "Outputs",
     "PersonalClient",
+    "Positive",
     "Ragged",
     "Replies",
+    "Scale",
+    "ServerOptimizer",
+    "ServerTransform",
+    "Setup",
+    "Share",
     "Strategy",
+    "Table",
+    "Tensors",
     "Update",
+    "Widths",
+    "Yogi",
     "backpropagate",
+    "cross_entropy",
+    "fill_unknown",
+    "per_client",
+    "prefixed",
+    "prototypes",
+    "require_layout",
+    "rescored",
+    "sums_ahead",
+    "under",
 ]

@@ -9,13 +9,21 @@ from centralized.cfl import CFLMonitor
 from centralized.cfl.charts import forecast
 from centralized.cfl.moments import Moments, require_enough
 from centralized.cfl.options import MonitorOptions
-from fedlab.errors import InputError, listing
-from fedlab.findings import Findings, Table
-from fedlab.metrics import Metrics
-from fedlab.payload import Broadcast, Clients, Replies, Tensors
-from fedlab.screening import require_layout
-from fedlab.setup import Setup
-from fedlab.strategy import Inspect, Strategy
+from fedlab.methods import (
+    Broadcast,
+    Clients,
+    Findings,
+    InputError,
+    Inspect,
+    Metrics,
+    Replies,
+    Setup,
+    Strategy,
+    Table,
+    Tensors,
+    require_layout,
+)
+from fedlab.support.errors import listing
 
 __all__ = ["FederatedCFL"]
 
@@ -99,5 +107,5 @@ class FederatedCFL(Strategy):
         return Moments(**{name: value.numpy(force=True) for name, value in self.state.items()})
 
     def _monitor(self) -> CFLMonitor:
-        monitor = self.options.monitor(self.setup.config.model)
+        monitor = self.options.monitor(self.setup.config.model, self.setup.config.protocol)
         return monitor._fit_moments(self._moments(), self._variables)

@@ -5,11 +5,18 @@ sgd:      clients take local steps on that objective from w;  w <- mean w_i;  u 
 """
 
 from collections.abc import Iterable
+from typing import Literal
 
-from fedlab.config.schema import Share
-from fedlab.metrics import Metrics
-from fedlab.payload import Broadcast, Clients, Replies, Tensors, prefixed
-from fedlab.training.proximal import SolverOptions
+from fedlab import methods
+from fedlab.methods import (
+    Broadcast,
+    Clients,
+    Metrics,
+    Replies,
+    Share,
+    Tensors,
+    prefixed,
+)
 from strategies.fal import FAL
 
 __all__ = ["FALMoreau"]
@@ -18,7 +25,8 @@ _DEFAULT_ALPHA = {"accurate": 1.0, "sgd": 0.5}
 
 
 class FALMoreau(FAL):
-    class Options(SolverOptions):
+    class Options(methods.Options):
+        solver: Literal["sgd", "accurate"] = "sgd"
         alpha: Share | None = None  # the anchor's step; by default, the solver's own
 
     def start_from(self, weights: Tensors) -> None:

@@ -1,13 +1,11 @@
 """Zeroth-order FAL (Yang et al., ICML 2026): the server averages, and keeps count of queries."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import torch
 
-from fedlab.metrics import Metrics
-from fedlab.payload import Replies
-from fedlab.screening import require_scalars
-from fedlab.setup import Setup
+from fedlab.core.screening import require_scalars
+from fedlab.methods import Metrics, Replies, Setup
 from strategies.fal import FAL
 
 __all__ = ["FALZerothOrder"]
@@ -23,13 +21,8 @@ class FALZerothOrder(FAL):
         require_scalars(replies, "total/queries")
 
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
-        queries = [int(self.state["queries"])]
-
-        def counted() -> Iterator[Replies]:
-            for stack in replies:
-                queries.append(int(stack.scalars["total/queries"].sum()))
-                yield stack
-
-        super().aggregate(counted())
-        self.state = {"queries": torch.tensor(sum(queries))}
-        return {"total_queries": sum(queries)}
+        try:
+            super().aggregate(replies)
+        finally:  # the queries were made, even if the round is skipped
+            self.state = {"queries": self.state["queries"] + int(self.total("total/queries"))}
+        return {"total_queries": int(self.state["queries"])}

@@ -2,25 +2,22 @@
 
 from collections.abc import Iterable
 
-from fedlab.metrics import Metrics
-from fedlab.payload import Replies
-from fedlab.screening import require_layout
-from fedlab.setup import Setup
-from fedlab.strategy import Strategy
+from fedlab.methods import Metrics, Replies, Setup, Strategy, require_layout, sums_ahead
 
 __all__ = ["FedAvg"]
 
 
 class FedAvg(Strategy):
-    averages = sums_ahead = True
+    averages = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.start_from(setup.only_architecture().weights)
+        self.start_from(setup.shared_weights())
 
     def screen(self, replies: Replies) -> None:
         require_layout(replies.arrays, self.model)
 
+    @sums_ahead
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
         self.model = self.average(replies, self.model)
         return {}

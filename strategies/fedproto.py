@@ -7,12 +7,17 @@ from collections.abc import Iterable
 
 import torch
 
-from fedlab.findings import Findings
-from fedlab.metrics import Metrics
-from fedlab.payload import Broadcast, Clients, Replies
-from fedlab.setup import Setup
-from fedlab.strategy import Inspect, Strategy
-from fedlab.training import prototypes
+from fedlab.methods import (
+    Broadcast,
+    Clients,
+    Findings,
+    Inspect,
+    Metrics,
+    Replies,
+    Setup,
+    Strategy,
+    prototypes,
+)
 
 __all__ = ["FedProto"]
 

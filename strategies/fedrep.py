@@ -1,7 +1,6 @@
 """FedRep's server (Collins et al., 2021): FedAvg on the body. Heads never leave their clients."""
 
-from fedlab.models.head import split_head
-from fedlab.setup import Setup
+from fedlab.methods import Setup
 from strategies.fedavg import FedAvg
 
 __all__ = ["FedRep"]
@@ -10,4 +9,5 @@ __all__ = ["FedRep"]
 class FedRep(FedAvg):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.model, _ = split_head(self.averaged)
+        self.averaged.require_body_and_head()
+        self.model = {name: w for name, w in self.model.items() if name not in self.averaged.head}

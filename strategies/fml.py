@@ -2,23 +2,33 @@
 
 from collections.abc import Iterable
 
-from fedlab.metrics import Metrics
-from fedlab.models.proxy import ProxyOptions, proxy_architecture
-from fedlab.payload import Broadcast, Clients, Replies
-from fedlab.screening import require_layout
-from fedlab.setup import Setup
-from fedlab.strategy import Strategy
+from fedlab import methods
+from fedlab.methods import (
+    AuxiliaryModel,
+    Broadcast,
+    Clients,
+    Metrics,
+    Replies,
+    Setup,
+    Strategy,
+    Widths,
+    require_layout,
+)
 
 __all__ = ["FML"]
 
 
 class FML(Strategy):
-    Options = ProxyOptions
     averages = True
+
+    class Options(methods.Options):
+        proxy_hidden: Widths = [64]  # noqa: RUF012
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.averaged = proxy_architecture(setup, self.options)
+        hidden = self.options.proxy_hidden
+        proxy = AuxiliaryModel(setup, "mlp", hidden=hidden, key=f"method.proxy_hidden={hidden}")
+        self.averaged = proxy.architecture
         self.state = self.averaged.weights
 
     def broadcast(self, clients: Clients) -> Broadcast:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 
-from fedlab.metrics import Metrics
-from fedlab.payload import Replies
-from fedlab.strategy import Strategy
+from fedlab.methods import (
+    Metrics,
+    Replies,
+    Strategy,
+)
 
 __all__ = ["Local"]
 

@@ -18,25 +18,38 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedlab.config.schema import Count, NonNegative, Section, Whole
-from fedlab.errors import InputError
-from fedlab.exchange import Tally
-from fedlab.findings import Findings
-from fedlab.metrics import Metrics, client_means, evaluation_metrics
-from fedlab.models.experts.gate import (
+from centralized.modular_experts.gate import (
     TRAINED,
     density_ratio,
     scaled_to,
     uniform_gate,
     value_and_gradient,
 )
-from fedlab.models.experts.loading import expert_from, screen_upload
-from fedlab.models.experts.mixture import Mixture
-from fedlab.payload import Broadcast, Clients, Replies, Tensors, prefixed, under
-from fedlab.randomness import Stream
-from fedlab.screening import require_layout, require_scalars
-from fedlab.setup import Setup
-from fedlab.strategy import Inspect, Strategy
+from centralized.modular_experts.loading import expert_from, screen_upload
+from centralized.modular_experts.mixture import Mixture
+from fedlab import methods
+from fedlab.config.schema import Whole
+from fedlab.core.memory import require_memory
+from fedlab.core.randomness import Stream
+from fedlab.core.screening import require_scalars
+from fedlab.methods import (
+    Broadcast,
+    Clients,
+    Count,
+    Findings,
+    InputError,
+    Inspect,
+    Metrics,
+    NonNegative,
+    Replies,
+    Setup,
+    Strategy,
+    Tensors,
+    prefixed,
+    require_layout,
+    under,
+)
+from fedlab.tasks.totals import Totals
 from fedlab.training.optimizers import adam_step
 from strategies.modular_experts_export import distil_and_describe
 
@@ -48,7 +61,7 @@ _RECENCY = 3  # step t weighs about t^3 in the mean, whatever the number of roun
 class ModularExperts(Strategy):
     needs_everyone = True
 
-    class Options(Section):
+    class Options(methods.Options):
         adversary: Literal["excess", "nll"] = "excess"
         hidden: Count = 32
         gate_lr: NonNegative = 0.01
@@ -69,6 +82,11 @@ class ModularExperts(Strategy):
             )
         if setup.config.rounds < 2:
             raise InputError("Round 1 only trains the experts, so rounds must be at least 2.")
+        length = setup.architectures[0].input_shape[0]
+        for key in ("pool", "distil_sequences"):
+            count = getattr(self.options, key)
+            require_memory(4 * count * length * experts, f"method.{key}={count}")
+        require_memory(16 * self.options.hidden * experts, f"method.hidden={self.options.hidden}")
         self._rng = Stream.of(setup.config.seed)
         self.model = uniform_gate(experts, self.options.hidden, self._rng.child("gate"), like)
         self.state = {
@@ -151,16 +169,14 @@ class ModularExperts(Strategy):
         """Z, on samples that training never saw."""
         return float(density_ratio(self.model, self.state["fresh"]).double().mean())
 
-    def assess(self, tally: Tally) -> tuple[Metrics, list[float | None]]:
+    def assess(self, totals: Totals) -> tuple[Metrics, list[float | None]]:
         """Nats per token of pi_g / Z: without the division, inflating the mass would look good."""
-        metrics, clients = evaluation_metrics(tally), self.setup.clients
+        (metrics, own), clients = super().assess(totals), self.setup.clients
         if "loss" not in metrics:
             return metrics, [None] * len(clients)
         mass = self.mass()
         shift = math.log(mass) / self.setup.architectures[0].input_shape[0]
-        losses = [
-            None if v is None else v + shift for v in client_means(tally, "test/loss", len(clients))
-        ]
+        losses = [None if loss is None else loss + shift for loss in own]
         named = {f"loss/{name}": loss for name, loss in zip(clients, losses) if loss is not None}
         worst = max(named.values())
         return metrics | {

@@ -3,16 +3,24 @@
 import math
 from typing import Any
 
-from fedlab import stored_json
-from fedlab.findings import Cell, Findings, Table
-from fedlab.models.experts.mixture import Mixture
-from fedlab.models.experts.router import distil
-from fedlab.models.experts.tokenizers import tokenizer_for
-from fedlab.payload import Broadcast, Tensors, prefixed
-from fedlab.randomness import Stream
-from fedlab.screening import require_scalars
-from fedlab.setup import Setup
-from fedlab.strategy import Inspect
+from torch import Tensor
+
+from centralized.modular_experts.mixture import Mixture
+from centralized.modular_experts.router import distil
+from centralized.modular_experts.tokenizers import tokenizer_for
+from fedlab.core.findings import Cell
+from fedlab.core.randomness import Stream
+from fedlab.core.screening import require_scalars
+from fedlab.methods import (
+    Broadcast,
+    Findings,
+    Inspect,
+    Setup,
+    Table,
+    Tensors,
+    prefixed,
+)
+from fedlab.support import stored_json
 
 _SHOWN = 6
 _CANDIDATES = 16
@@ -46,20 +54,12 @@ def distil_and_describe(
         losses["loss"] += math.log(mass) / mixture.length
         domains[setup.clients[reply.clients[0]]] = losses
 
-    drawn = {
-        "Exact sampling": corpus[:_SHOWN],
-        "Resampling": mixture.resample(_SHOWN, _CANDIDATES, rng.child("resample")),
-        "Router": mixture.generate(router, corpus.new_empty(_SHOWN, 0), rng.child("generate")),
-    }
-    samples: list[list[Cell]] = []
-    for way, x in drawn.items():
-        authors = mixture.scores(x).argmax(1).tolist()
-        samples += [
-            [tokenizer.decode(row), way, setup.clients[k]] for row, k in zip(x.tolist(), authors)
-        ]
     rows: list[list[Cell]] = [
         [name, *(f"{v:.4f}" for v in each.values())] for name, each in domains.items()
     ]
+    tables = [Table("Loss by domain", ["Domain", *_MODELS.values()], rows)]
+    if setup.may_show_samples:  # an expert repeats what its text says often
+        tables.append(_samples(setup, mixture, router, corpus, rng))
     record = {
         "unit": f"nats per {tokenizer.unit}",
         "mass": mass,
@@ -69,10 +69,7 @@ def distil_and_describe(
         "Experts",
         f"Losses are test nats per {tokenizer.unit}; the learnt gate's is divided by its total "
         f"mass of {mass:.4f}. A domain's own expert is an oracle: it is told the domain.",
-        [
-            Table("Loss by domain", ["Domain", *_MODELS.values()], rows),
-            Table("Samples", ["Text", "Drawn by", "Likeliest expert"], samples),
-        ],
+        tables,
         {
             "domains.json": stored_json.text(record),
             "router.safetensors": router,
@@ -84,3 +81,19 @@ def distil_and_describe(
             "router_gap": max(abs(each["router"] - each["loss"]) for each in domains.values()),
         },
     )
+
+
+def _samples(setup: Setup, mixture: Mixture, router: Tensors, corpus: Tensor, rng: Stream) -> Table:
+    drawn = {
+        "Exact sampling": corpus[:_SHOWN],
+        "Resampling": mixture.resample(_SHOWN, _CANDIDATES, rng.child("resample")),
+        "Router": mixture.generate(router, corpus.new_empty(_SHOWN, 0), rng.child("generate")),
+    }
+    tokenizer = tokenizer_for(setup.config.model)
+    rows: list[list[Cell]] = []
+    for way, x in drawn.items():
+        authors = mixture.scores(x).argmax(1).tolist()
+        rows += [
+            [tokenizer.decode(row), way, setup.clients[k]] for row, k in zip(x.tolist(), authors)
+        ]
+    return Table("Samples", ["Text", "Drawn by", "Likeliest expert"], rows)

@@ -16,17 +16,26 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
-from fedlab.config.schema import Count, NonNegative, Positive, Share
-from fedlab.findings import Findings
-from fedlab.metrics import Metrics
-from fedlab.models.rule_network import RuleNetwork
-from fedlab.models.rules import RuleOptions, Rules, write_rules
-from fedlab.payload import Broadcast, Clients, Replies
-from fedlab.randomness import Stream
-from fedlab.setup import Setup
-from fedlab.strategy import Inspect, Strategy
+from centralized.rfl.rule_network import RuleNetwork
+from centralized.rfl.rules import RuleOptions, Rules, write_rules
+from fedlab.core.memory import require_memory
+from fedlab.core.randomness import Stream
+from fedlab.method.prototypes import feature_width, gather, screen
+from fedlab.methods import (
+    Broadcast,
+    Clients,
+    Count,
+    Findings,
+    Inspect,
+    Metrics,
+    NonNegative,
+    Positive,
+    Replies,
+    Setup,
+    Share,
+    Strategy,
+)
 from fedlab.training.optimizers import adam_step
-from fedlab.training.prototypes import feature_width, gather, screen
 from strategies.rfl_export import describe_rules, screen_inspection
 
 __all__ = ["RFL"]
@@ -52,6 +61,11 @@ class RFL(Strategy):
         super().__init__(setup)
         like, width = setup.like, feature_width(setup)
         clients, classes = len(setup.clients), len(setup.classes)
+        rules = self.options.rules
+        # Its weights with Adam's slots, and the comparison of each rule with each other.
+        require_memory(
+            rules * width * (8 * like.element_size() + 2 * rules), f"method.rules={rules}"
+        )
         rng = Stream.of(setup.config.seed).child("rules")
         self._blank = RuleNetwork.create(
             len(setup.architectures), width, self.options.rules, classes, rng, like

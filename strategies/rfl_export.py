@@ -8,13 +8,19 @@ from itertools import compress
 import torch
 from torch import Tensor
 
-from fedlab import stored_json
-from fedlab.findings import Cell, Findings, Table
-from fedlab.models.rule_network import RuleNetwork
-from fedlab.models.rules import Rules
-from fedlab.payload import Replies
-from fedlab.screening import Refused, require_layout
-from fedlab.setup import Setup
+from centralized.rfl.rule_network import RuleNetwork
+from centralized.rfl.rules import Rules
+from fedlab.core.findings import Cell
+from fedlab.core.screening import Refused
+from fedlab.methods import (
+    Findings,
+    Replies,
+    Setup,
+    Table,
+    require_layout,
+)
+from fedlab.support import stored_json
+from fedlab.support.versions import JSON_FORMAT
 
 _MOST_EXAMPLES = 6
 _MOST_CLASSES_SHOWN = 50
@@ -28,7 +34,6 @@ _COLUMNS = [
     "Coverage of prototypes",
     "Coverage of test samples",
     "Fires on other classes",
-    "Test samples that fire it",
 ]
 
 
@@ -54,7 +59,8 @@ def describe_rules(
     counts, examples = _gather(selected, inspections)
     rules, margin = network.rules(), coverage - false_positives
     records, tables = [], []
-    lines = [f"# fedlab rules, format {stored_json.FORMAT}", f"# {_PREDICATES}"]
+    columns = [*_COLUMNS, "Test samples that fire it"] if setup.may_show_samples else _COLUMNS
+    lines = [f"# fedlab rules, format {JSON_FORMAT}", f"# {_PREDICATES}"]
     for label, name in enumerate(setup.classes):
         chosen = sorted(selected[label].nonzero()[:, 0].tolist(), key=lambda r: -margin[label, r])
         lines.append(f"\nclass {json.dumps(name, ensure_ascii=False)}")
@@ -65,9 +71,8 @@ def describe_rules(
             on_samples, on_others = _share(fired, own), _share(misfired, others)
             covers = f"{on_prototypes:.0%} of prototypes, {on_samples} of test samples"
             lines.append(f"  {text}  # covers {covers}")
-            rows.append(
-                [text, f"{on_prototypes:.0%}", on_samples, on_others, examples[label, rule]]
-            )
+            row: list[Cell] = [text, f"{on_prototypes:.0%}", on_samples, on_others]
+            rows.append([*row, examples[label, rule]] if setup.may_show_samples else row)
             records.append(
                 {
                     "class": name,
@@ -80,7 +85,7 @@ def describe_rules(
             )
         if label < _MOST_CLASSES_SHOWN:
             title = f"Class {name}" if rows else f"Class {name}: no rule was selected"
-            tables.append(Table(title, _COLUMNS if rows else [], rows))
+            tables.append(Table(title, columns if rows else [], rows))
 
     calibration = [
         {"architecture": architecture.label, "gamma": gamma, "beta": beta}
@@ -91,7 +96,8 @@ def describe_rules(
     return Findings(
         "Rules",
         f"{_PREDICATES} Predicates are thresholds on learnt features, not human concepts. Test "
-        "samples are those of the clients that hold the class. rules.txt lists every class.",
+        "samples are those of the clients that hold the class, less those of a real node that has "
+        "too few to report on. rules.txt lists every class.",
         tables,
         {"rules.txt": "\n".join(lines) + "\n", "rules.json": stored_json.text(data)},
     )

@@ -1,29 +1,34 @@
-"""SCAFFOLD's server (Karimireddy et al., 2020), for clients of unequal size.
+"""SCAFFOLD's server: lines 16 and 17 of Algorithm 1 in Karimireddy et al. (2020).
 
-    w <- w + server_lr (mean of w_i - w);    c <- c + sum_i (n_i / n) (change of c_i)
-
-So c stays the mean of all clients' c_i, by samples, whoever takes part.
+Means are weighted by samples. So the paper's |S| / N becomes the sampled clients' share of all
+samples, and c stays the mean of all clients' c_i whoever takes part.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import torch
 
-from fedlab.config.schema import Positive, Section
-from fedlab.errors import InputError
-from fedlab.metrics import Metrics
-from fedlab.payload import Broadcast, Clients, Replies, prefixed
-from fedlab.pieces.vectors import trained_part
-from fedlab.screening import require_layout
-from fedlab.setup import Setup
+from fedlab import methods
+from fedlab.methods import (
+    Broadcast,
+    Clients,
+    InputError,
+    Metrics,
+    Positive,
+    Replies,
+    Setup,
+    Tensors,
+    prefixed,
+    require_layout,
+)
 from strategies.fedavg import FedAvg
 
 __all__ = ["Scaffold"]
 
 
 class Scaffold(FedAvg):
-    class Options(Section):
-        server_lr: Positive = 1.0
+    class Options(methods.Options):
+        server_lr: Positive = 1.0  # eta_g
 
     def __init__(self, setup: Setup) -> None:
         if pieces := setup.config.pieces:
@@ -32,8 +37,7 @@ class Scaffold(FedAvg):
                 "the exact mean of the clients'."
             )
         super().__init__(setup)
-        trained = trained_part(self.model, self.averaged)
-        self.state = prefixed("control", {name: torch.zeros_like(w) for name, w in trained.items()})
+        self.state = prefixed("control", _zeros(self.averaged.parameters))
 
     def broadcast(self, clients: Clients) -> Broadcast:
         return Broadcast(self.model | self.state)
@@ -42,20 +46,16 @@ class Scaffold(FedAvg):
         require_layout(replies.arrays, self.model | self.state)
 
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
-        control, total = dict(self.state), int(self.setup.sizes["train"].sum())
+        x, c, eta_g = self.model, self.state, self.options.server_lr
+        mean = self.average(replies, x | _zeros(c))  # of the y_i, and of the changes of the c_i
+        share = self.total("num-examples") / self.setup.sizes["train"].sum()
 
-        def with_their_controls() -> Iterator[Replies]:
-            for stack in replies:
-                for name, c in control.items():
-                    control[name] = c + torch.tensordot(
-                        stack.examples.to(c) / total, stack.arrays[name], 1
-                    )
-                yield stack
-
-        mean = self.average(with_their_controls(), self.model)
-        trained = trained_part(self.model, self.averaged).items()
-        self.model = mean | {
-            name: w.lerp(mean[name], self.options.server_lr) for name, w in trained
-        }
-        self.state = control
+        self.model = {name: mean[name] for name in x}  # buffers take the plain mean
+        for name in self.averaged.trainable:
+            self.model[name] = x[name].lerp(mean[name], eta_g)  # x <- x + eta_g (mean y_i - x)
+        self.state = {name: c[name] + share * mean[name] for name in c}  # c <- c + |S|/N mean dc_i
         return {}
+
+
+def _zeros(tensors: Tensors) -> Tensors:
+    return {name: torch.zeros_like(value) for name, value in tensors.items()}

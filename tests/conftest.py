@@ -1,11 +1,13 @@
 import gc
 import os
+import random
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from fedlab.flower import node
+from fedlab.nodes import node
 
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
@@ -36,10 +38,19 @@ def own_folder_and_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("FEDLAB_CACHE", str(tmp_path / "cache"))
 
 
+@pytest.fixture(autouse=True)
+def seeded_global_generators():
+    """A test's draws must not depend on which tests its worker ran before it."""
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+
+
 @pytest.fixture
 def no_charts(monkeypatch):
     """For tests of other things: drawing takes longer than a small run."""
-    monkeypatch.setattr("fedlab.report.page._charts", lambda *_: {})
+    monkeypatch.setattr("fedlab.jobs.federated.page._charts", lambda *_: {})
+    monkeypatch.setattr("fedlab.jobs.federated.job.pictures_of", lambda *_: {})
 
 
 @pytest.fixture

@@ -34,6 +34,10 @@ class OnDevice(torch.Tensor):
     def tolist(self):
         return self.cpu().tolist()
 
+    def numpy(self, *, force=False):
+        assert force, "NumPy cannot see a device"
+        return self.detach().cpu().numpy()
+
     def new_tensor(self, data, dtype=None):
         return self.held.new_tensor(data, dtype=dtype).to(_DEVICE)
 

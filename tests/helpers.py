@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from fedlab.config.compose import compose
-from fedlab.federation import Federation
+from fedlab.composing.federated import compose
+from fedlab.rounds.federation import Federation
 
 ZOO = Path(__file__).with_name("zoo.py")
 COMMAND = str(Path(sys.executable).with_name("fedlab"))
@@ -40,7 +40,9 @@ METHODS = {
 ATTACK_VARIANTS = ("fgsm_l2", "moreau_accurate", "zo_random")
 
 # FedAvg with another step on one side. The contracts and their own tests cover them.
-VARIANTS = {name: [f"method={name}"] for name in ("fedprox", "fedavgm", "fedadam", "fedyogi")}
+VARIANTS = {
+    name: [f"method={name}"] for name in ("fedprox", "fedavgm", "fedadam", "fedyogi", "pooled")
+}
 
 # The methods that train no classifier, and need every client in every round.
 OTHER_METHODS = {

@@ -4,22 +4,27 @@ import itertools
 import shutil
 from collections import defaultdict, deque
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from flwr.app import Context, Error, Message, RecordDict
 from safetensors.torch import load_file
 
-from fedlab.config.compose import compose
-from fedlab.deploy.server import carry_out
-from fedlab.display import Display
-from fedlab.flower import client_app, private
-from fedlab.flower.grid import InProcessGrid
+from fedlab.composing.federated import compose
+from fedlab.deploy.server import execute
+from fedlab.flower import client_app
+from fedlab.nodes.sites import sites_in
+from fedlab.report.display import Display
 from fedlab.runs.checkpoints import Checkpoints
+from fedlab.wire import private
+from fedlab.wire.grid import InProcessGrid
 from tests.helpers import METHODS, OTHER_METHODS, blobs, gap, rows_of
 
 OWN_METHOD = Path(__file__).parents[1] / "examples" / "own_method.py"
 NAMES = ("basel", "geneva", "zurich")
+# Of owners who hold nothing back, so that tiny files give the result of a simulation.
+OPEN = {"min-rows": 1, "share-expert": True}
 
 
 def own_files(kind="classes", folder="data"):
@@ -44,6 +49,11 @@ def own_files(kind="classes", folder="data"):
     return [f"data.path={folder}-all.npz"]
 
 
+def hold_nothing_back(federation):
+    for site in sites_in(federation)[1:]:
+        replace(site, min_rows=1, share_expert=True).write()
+
+
 def require_same_run(first, second, personal=None):
     """`personal` gives the second run's file for each client, if it is not in its folder."""
     ours, theirs = rows_of(first), rows_of(second)
@@ -53,7 +63,7 @@ def require_same_run(first, second, personal=None):
     checkpoints = [Checkpoints(Path(run)).latest() for run in (first, second)]
     servers = [{n: v for n, v in c.tensors.items() if n.startswith(kept)} for c in checkpoints if c]
     if Path(second, "deployment.json").exists() and "epsilon" in ours[0]:
-        assert checkpoints[1] is None  # the secret stays on the server
+        assert checkpoints[1] is None  # a private run's stays on the server
     elif servers[0]:
         assert gap(*({n: v for n, v in each.items() if v.numel()} for each in servers)) < 1e-8
     for file in Path(first).rglob("*.safetensors"):
@@ -69,9 +79,10 @@ class Network(InProcessGrid):
     """As with a SuperLink: a node takes its messages in order, and remembers nothing in memory.
 
     `on_message(name, message)` may return "lose", "lose reply" or "hold", and `on_reply` a content.
+    With `guarded`, the nodes' owners have changed no default.
     """
 
-    def __init__(self, *keys):
+    def __init__(self, *keys, guarded=False):
         super().__init__(None, 0)
         self.keys, self.app = keys, client_app(*keys)
         self.on_message, self.on_reply = lambda *_: None, lambda _, __, content: content
@@ -85,6 +96,7 @@ class Network(InProcessGrid):
                 "name": name,
                 "data-path": f"data/{name}.npz",
                 "state-dir": f"disks/{name}",
+                **({} if guarded else OPEN),
             }
             for index, name in enumerate(NAMES)
         }
@@ -92,7 +104,7 @@ class Network(InProcessGrid):
     def run_on_server(self, *more):
         config = compose([*self.keys, *more, "engine=deploy"])
         self.queues.clear()
-        return carry_out(config, self, Path("served"), Display(quiet=True))
+        return execute(config, self, Path("served"), Display(quiet=True))
 
     def model_of(self, client):
         return Path("disks", NAMES[client], "served", f"client-{client}", "model.safetensors")
@@ -157,6 +169,7 @@ ACROSS_RUNTIMES = {
     "own_method_with_pieces": (
         *("classes", "method=custom", f"method.factory={OWN_METHOD}:build", *_CLASSIFIER),
         *("compression=quantise", "privacy=dp", "privacy.seeded=true", "fraction=0.6"),
+        f"data.schema={Path(__file__).with_name('nodes_schema.yaml')}",
     ),
     "modular_experts": ("text", *OTHER_METHODS["modular_experts"], "data=text", *_ALIKE),
     "multitask": ("values", "method=multitask", "model.rank=2", "data=file", *_ALIKE),

@@ -85,16 +85,23 @@ def hooks_on(model):
 
 
 @contextmanager
-def server(reply):
-    """Yields its address and the requests. `reply(body)` gives a status and an object."""
-    requests = []
+def server(reply, seen=None):
+    """Yields its address and the requests. `reply(body)` gives a status, an object and perhaps
+    headers, or None to drop the connection.
+    """
+    requests, seen = [], [] if seen is None else seen  # `seen` gets their headers
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             requests.append(body | {"route": self.path, "key": self.headers["Authorization"]})
-            status, content = reply(body)
+            seen.append(dict(self.headers))
+            if (answer := reply(body)) is None:
+                return
+            status, content, *headers = answer
             self.send_response(status)
+            for name, value in dict(*headers).items():
+                self.send_header(name, value)
             self.end_headers()
             self.wfile.write(json.dumps(content).encode())
 

@@ -51,6 +51,6 @@ def file_per_client(folder="data"):
         "geneva": as_csv([row[::-1] for row in rows["geneva"]], [n.upper() for n in HEADER[:0:-1]]),
         "zurich": as_csv(rows["zurich"], HEADER[1:], delimiter="\t").replace("Süd", "SÜD "),
     }
-    for (name, text), encoding in zip(texts.items(), ("cp1252", "utf-8-sig", "utf-16")):
+    for (name, text), encoding in zip(texts.items(), ("utf-8", "utf-8-sig", "utf-16")):
         Path(folder, f"{name}.csv").write_bytes(text.encode(encoding))
     return (*KEYS, f"data.path={folder}")

@@ -8,7 +8,7 @@ import yaml
 from safetensors.torch import load_file
 
 import fedlab
-from fedlab.flower import roster
+from fedlab.wire import roster
 from tests.helpers import assemble, gap, rows_of
 from tests.machines import Machine
 from tests.nodes import Network, own_files

@@ -135,7 +135,8 @@ def test_batch_norm_with_awkward_last_batches(method):
     federation = assemble(*method, *custom("batch_norm"), *data, "train.batch_size=32")
     metrics = federation.train(1)
     full_batch = "method.solver=accurate" in method
-    assert metrics["skipped_samples"] == (1 if full_batch else 2)
+    is_pooled = "method=pooled" in method  # into batches of 32 and 7
+    assert metrics["skipped_samples"] == (0 if is_pooled else 1 if full_batch else 2)
     assert "failed_clients" not in metrics
     counters = [v for k, v in federation.snapshot().items() if k.endswith("num_batches_tracked")]
     assert all(counter.dtype == torch.int64 and counter.max() > 0 for counter in counters)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import fedlab
-from fedlab import extras
+from fedlab.support import extras
 from tests.helpers import PRETRAINED
 from tests.pretrained import folder_of, language_model, vision_model
 

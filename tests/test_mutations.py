@@ -1,197 +1,262 @@
 """With a method's central mechanism switched off, one of its tests has to fail."""
 
-import os
-import shutil
-import subprocess
-import sys
+import inspect
+import math
+import traceback
+from collections import defaultdict
+from collections.abc import Callable
+from functools import reduce, wraps
+from importlib import import_module
 from pathlib import Path
-from xml.etree import ElementTree
+from pkgutil import resolve_name
+from typing import NamedTuple
 
 import pytest
 
+from centralized.cyberteam.workflow import Answer
+from centralized.defacto.variants import COUNTERFACTUAL, POSITIVE
 from tests.helpers import SINGLE_NODE
 
 ROOT = Path(__file__).parents[1]
-COPIED = ("fedlab", "strategies", "clients", "centralized", "experiments", "tests")
 
-# method:mechanism = file, its text, the text without the mechanism, and the tests that must notice
-MUTATIONS = {
-    "rfl:rule_loss": (
-        "clients/rfl.py",
-        *("self.options.weight * rule_losses", "0 * rule_losses"),
-        "strategies/test_rfl.py",
+
+class Switch(NamedTuple):
+    target: str  # module:function or module:Class.method
+    off: Callable  # given the target, returns what takes its place
+    test: str  # file::name under tests/. It takes no fixtures, and runs with its first parameters.
+
+
+def forcing(path, value):
+    """During each call an argument, or an attribute of one such as `self.options.rho`, has this
+    value. A function gives the value from the call's arguments.
+    """
+    argument, *attributes = path.split(".")
+
+    def off(function):
+        signature = inspect.signature(function)
+        assert argument in signature.parameters, f"{function.__qualname__} takes no {argument}"
+
+        @wraps(function)
+        def forced(*args, **kwargs):
+            call = signature.bind(*args, **kwargs)
+            call.apply_defaults()
+            place, name = call.arguments, argument
+            if attributes:  # through vars, as the owner may be frozen
+                *owners, name = attributes
+                place = vars(reduce(getattr, owners, place[argument]))
+            assert name in place, f"there is no {path}"
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setitem(place, name, value(**call.arguments) if callable(value) else value)
+                return function(*call.args, **call.kwargs)
+
+        return forced
+
+    return off
+
+
+def changing_result(change):
+    return lambda function: lambda *args, **kwargs: change(function(*args, **kwargs))
+
+
+SWITCHES = {
+    "rfl:rule_loss": Switch(
+        "clients.rfl:RFLClient._rule_losses",
+        changing_result(lambda losses: 0 * losses),
+        "strategies/test_rfl.py::test_a_step_follows_the_written_loss",
     ),
-    "rfl:class_gating": (
-        "strategies/rfl.py",
-        *('self.options.ablation == "no_gating"', "True"),
-        "strategies/test_rfl.py",
+    "rfl:class_gating": Switch(
+        "strategies.rfl:RFL._gates",
+        forcing("self.options.ablation", "no_gating"),
+        "strategies/test_rfl.py::test_a_client_is_touched_only_by_its_own_classes_rules",
     ),
-    "fal:attack": (
-        "clients/fal.py",
-        *("model(worst)", "model(batch.x)"),
-        "clients/test_fal.py",
+    "fal:attack": Switch(
+        "clients.fal:FALClient.loss",
+        forcing("self.attack.eps", 0),
+        "clients/test_fal.py::test_logistic_regression_descends_the_closed_form_robust_loss",
     ),
-    "fal_moreau:pull": (
-        "clients/fal_moreau.py",
-        *("received.shared), self.options.rho", "received.shared), 0.0"),
-        "clients/test_fal_moreau.py",
+    "fal_moreau:pull": Switch(
+        "clients.fal_moreau:FALMoreauClient.train",
+        forcing("self.options.rho", 0.0),
+        "clients/test_fal_moreau.py::test_the_sgd_solver_follows_its_equations",
     ),
-    "fal_zo:attack": (
-        "clients/fal_zo.py",
-        *('self.attack.perturb(batch.x, ascent, batch.rng.child("attack"))', "batch.x"),
-        "clients/test_fal_zo.py",
+    "fal_zo:attack": Switch(
+        "clients.fal_zo:FALZerothOrderClient.train",
+        forcing("self.attack.eps", 0),
+        "clients/test_fal_zo.py::test_with_many_directions_a_round_approaches_first_order",
     ),
-    "modular_experts:adversary": (
-        "strategies/modular_experts.py",
-        *("options.adversary_lr * advantages", "0 * advantages"),
-        "strategies/test_modular_experts.py",
+    "modular_experts:adversary": Switch(
+        "strategies.modular_experts:ModularExperts.aggregate",
+        forcing("self.options.adversary_lr", 0),
+        "strategies/test_modular_experts.py::test_rounds_follow_the_written_primal_dual",
     ),
-    "modular_experts:mass_constraint": (
-        "strategies/modular_experts.py",
-        *("pressure * mass_gradients[name]", "0"),
-        "strategies/test_modular_experts.py",
+    "modular_experts:mass_constraint": Switch(
+        "strategies.modular_experts:value_and_gradient",
+        changing_result(lambda mass: (mass[0], dict.fromkeys(mass[1], 0))),
+        "strategies/test_modular_experts.py::test_rounds_follow_the_written_primal_dual",
     ),
-    "multitask:shared_step": (
-        "strategies/multitask.py",
-        *('self.options.step / state["sigma"] * slope', "0 * slope"),
-        "centralized/test_multitask.py",
+    "multitask:shared_step": Switch(
+        "strategies.multitask:Multitask._step",
+        forcing("self.options.step", 0),
+        "centralized/test_multitask.py::test_a_step_of_phase_two_is_autograds",
     ),
-    "multitask:phase_two": (
-        "strategies/multitask.py",
-        *("slope += self.imbalance() @ representation / 2", "pass"),
-        "centralized/test_multitask.py",
+    "multitask:phase_two": Switch(
+        "strategies.multitask:Multitask._step",
+        forcing("self.options.phase_one", math.inf),
+        "centralized/test_multitask.py::test_a_step_of_phase_two_is_autograds",
     ),
-    "cfl:invariance": (
-        "centralized/cfl/learner.py",
-        *("self.invariance * standard.between", "0 * standard.between"),
-        "centralized/test_cfl.py",
+    "cfl:invariance": Switch(
+        "centralized.cfl.learner:CausalFeatureLearner._solve",
+        forcing("self.invariance", 0),
+        "centralized/test_cfl.py::"
+        "test_invariance_keeps_the_features_t2_quiet_at_a_new_operating_point",
     ),
-    "ha_imvc:hypergraph": (
-        "centralized/ha_imvc/clusterer.py",
-        *("strengths = self.lambda_graph,", "strengths = 0.0,"),
-        "centralized/test_ha_imvc.py",
+    "ha_imvc:hypergraph": Switch(
+        "centralized.ha_imvc.clusterer:HAIMVC._objective",
+        forcing("self.lambda_graph", 0.0),
+        "centralized/test_ha_imvc.py::"
+        "test_the_steps_reach_the_minimum_of_the_objective_as_written_out",
     ),
-    "ha_imvc:view_weights": (
-        "centralized/ha_imvc/clusterer.py",
-        *("problem.view_weights = problem.fair_view_weights(codes)", "pass"),
-        "centralized/test_ha_imvc.py",
+    "ha_imvc:view_weights": Switch(
+        "centralized.ha_imvc.clusterer:HAIMVC.fit",
+        forcing("self.adaptive_views", False),
+        "centralized/test_ha_imvc.py::"
+        "test_a_view_of_noise_weighs_least_unless_the_weights_are_fixed",
     ),
-    "stackelberg:fast_head": (
-        "centralized/stackelberg/optimizer.py",
-        *("3 * body_lr if head_lr is None else head_lr", "body_lr"),
-        "centralized/test_stackelberg.py",
+    "stackelberg:fast_head": Switch(
+        "centralized.stackelberg.optimizer:StackelbergOptimizer.__init__",
+        forcing("head_lr", lambda body_lr, **_: body_lr),
+        "centralized/test_stackelberg.py::test_a_step_by_hand_with_projections",
     ),
-    "rpo:importance_weights": (
-        "centralized/rpo/surrogate.py",
-        *("weights * gains if importance else gains", "gains"),
-        "centralized/test_rpo.py",
+    "rpo:importance_weights": Switch(
+        "centralized.rpo.surrogate:rpo_loss",
+        forcing("importance", False),
+        "centralized/test_rpo.py::test_the_loss_by_hand",
     ),
-    "salaad:pull": (
-        "centralized/salaad/optimizer.py",
-        *("pull, alpha=self.rho", "pull, alpha=0"),
-        "centralized/test_salaad.py",
+    "salaad:pull": Switch(
+        "centralized.salaad.optimizer:SALAAD._pull",
+        forcing("self.rho", 0),
+        "centralized/test_salaad.py::"
+        "test_the_steps_are_those_of_the_penalised_loss_and_of_admm_in_numpy",
     ),
-    "slash:sharpening": (
-        "centralized/slash/attention.py",
-        *("= float(plan.gamma)", "= 1.0"),
-        "centralized/test_slash.py",
+    "slash:sharpening": Switch(
+        "centralized.slash.attention:sharpened",
+        forcing("gamma", 1.0),
+        "centralized/test_slash.py::"
+        "test_the_chosen_heads_get_the_edit_of_the_eager_models_attention",
     ),
-    "belief_dynamics:steering": (
-        "centralized/belief_dynamics/steering.py",
-        *("(magnitude * vector.direction)", "(0 * vector.direction)"),
-        "centralized/test_belief_dynamics.py",
+    "belief_dynamics:steering": Switch(
+        "centralized.belief_dynamics.steering:steer",
+        forcing("magnitude", 0.0),
+        "centralized/test_belief_dynamics.py::"
+        "test_the_vector_is_the_mean_difference_of_states_and_steering_adds_it",
     ),
-    "aeca:filter": (
-        "centralized/aeca/statistics.py",
-        *("filtered(np.exp(tempered) * rarity)", "(np.exp(tempered) * rarity)"),
-        "centralized/test_aeca.py",
+    "aeca:filter": Switch(
+        "centralized.aeca.statistics:filtered",
+        lambda _: lambda potential: potential,
+        "centralized/test_aeca.py::test_one_padded_pass_gives_every_score_of_its_formula",
     ),
-    "bg_mcts:depth_bonus": (
-        "centralized/bg_mcts/selection.py",
-        *("settings.kappa * (1 - rho)", "0"),
-        "centralized/test_bg_mcts.py",
+    "bg_mcts:depth_bonus": Switch(
+        "centralized.bg_mcts.selection:child_scores",
+        forcing("settings.kappa", 0),
+        "centralized/test_bg_mcts.py::test_scores_by_hand",
     ),
-    "bg_mcts:annealing": (
-        "centralized/bg_mcts/selection.py",
-        *("(rho if settings.anneal else 1)", "1"),
-        "centralized/test_bg_mcts.py",
+    "bg_mcts:annealing": Switch(
+        "centralized.bg_mcts.selection:child_scores",
+        forcing("settings.anneal", False),
+        "centralized/test_bg_mcts.py::test_scores_by_hand",
     ),
-    "keyvt:moving_tokens": (
-        "centralized/keyvt/tokens.py",
-        *("optimizer.step()", "pass"),
-        "centralized/test_keyvt.py",
+    "keyvt:moving_tokens": Switch(
+        "centralized.keyvt.tokens:virtual_plan",
+        forcing("steps", 0),
+        "centralized/test_keyvt.py::"
+        "test_tokens_in_a_narrow_cone_are_chosen_better_than_at_a_fixed_epsilon_or_unmoved",
     ),
-    "truthrl:paid_abstention": (
-        "centralized/truthrl/reward.py",
-        *("float(correct), float(abstain),", "float(correct), float(wrong),"),
-        "centralized/test_truthrl.py",
+    "truthrl:paid_abstention": Switch(
+        "centralized.truthrl.reward:TernaryReward.__init__",
+        forcing("abstain", lambda wrong, **_: wrong),
+        "centralized/test_truthrl.py::test_the_reward_of_each_kind_of_reply",
     ),
-    "diverse_failure:collision_cost": (
-        "centralized/diverse_failure/rewards.py",
-        *("-self.alpha * sum(", "0 * sum("),
-        "centralized/test_diverse_failure.py",
+    "diverse_failure:collision_cost": Switch(
+        "centralized.diverse_failure.rewards:DiverseFailureReward._reward",
+        forcing("others", lambda self, others, **_: others if self.mode == "vote" else []),
+        "centralized/test_diverse_failure.py::test_the_rewards_by_hand",
     ),
-    "diverse_failure:anti_votes": (
-        "centralized/diverse_failure/voting.py",
-        *("count - anti_weight * anti[answer]", "count"),
-        "centralized/test_diverse_failure.py",
+    "diverse_failure:anti_votes": Switch(
+        "centralized.diverse_failure.voting:leaders",
+        forcing("anti_weight", 0),
+        "centralized/test_diverse_failure.py::"
+        "test_votes_count_canonical_answers_and_a_tie_goes_to_the_first",
     ),
-    "disppo:quantile_levels": (
-        "centralized/disppo/losses.py",
-        *("torch.where(errors < 0, 1 - tau, tau)", "0.5"),
-        "centralized/test_disppo_returns.py",
+    "disppo:quantile_levels": Switch(
+        "centralized.disppo.losses:levels",
+        changing_result(lambda levels: 0 * levels + 0.5),
+        "centralized/test_disppo_returns.py::test_the_loss_is_the_pinball_loss_or_its_huber_form",
     ),
-    "disppo:lambda_returns": (
-        "centralized/disppo/returns.py",
-        *("draws[:, :, 0] < lam", "draws[:, :, 0] < 0"),
-        "centralized/test_disppo_returns.py",
+    "disppo:lambda_returns": Switch(
+        "centralized.disppo.returns:lambda_targets",
+        forcing("lam", 0),
+        "centralized/test_disppo_returns.py::test_sampled_targets_have_the_law_of_the_mixture",
     ),
-    "defacto:counterfactual_mask": (
-        "centralized/defacto/variants.py",
-        *("return map(in_pixels, example.evidence)", "return ()"),
-        "centralized/test_defacto.py",
+    "defacto:counterfactual_mask": Switch(
+        "centralized.defacto.variants:Example.view",
+        forcing("kind", lambda kind, **_: POSITIVE if kind == COUNTERFACTUAL else kind),
+        "centralized/test_defacto.py::test_the_variants_differ_in_their_masks_alone",
     ),
-    "defacto:evidence_reward": (
-        "centralized/defacto/rewards.py",
-        *("agreement(cited, wanted) - agreement(cited, unwanted)", "0.0"),
-        "centralized/test_defacto.py",
+    "defacto:evidence_reward": Switch(
+        "centralized.defacto.rewards:agreement",
+        changing_result(lambda _: 0.0),
+        "centralized/test_defacto.py::test_the_evidence_reward_by_hand",
     ),
-    "cyberteam:dependencies": (
-        "centralized/cyberteam/workflow.py",
-        *("{need: answers[need] for", "{need: Answer() for"),
-        "centralized/test_cyberteam_tasks.py",
+    "cyberteam:dependencies": Switch(
+        "centralized.cyberteam.workflow:Workflow._do",
+        forcing("answers", defaultdict(Answer)),
+        "centralized/test_cyberteam_tasks.py::test_tasks_build_on_what_they_need",
     ),
 }
 
 
-def test_every_method_has_a_mutation_that_still_applies():
-    methods = {name.partition(":")[0] for name in MUTATIONS}
+def noticing_test(switch):
+    """Its module, the function, and the first of its parameters."""
+    file, name = switch.test.split("::")
+    module = import_module(f"tests.{file.removesuffix('.py').replace('/', '.')}")
+    test, parameters = getattr(module, name), {}
+    for mark in getattr(test, "pytestmark", ()):
+        if mark.name == "parametrize":
+            names, (first, *_) = mark.args
+            parameters |= {names: first} if isinstance(names, str) else dict(zip(names, first))
+    return module, test, parameters
+
+
+def switch_off(switch, patch, test_module):
+    module, path = switch.target.split(":")
+    owner, _, name = path.rpartition(".")
+    owner = resolve_name(f"{module}:{owner}")
+    original = getattr(owner, name)
+    patch.setattr(owner, name, changed := switch.off(original))
+    if original.__module__ == module and getattr(test_module, name, None) is original:
+        patch.setattr(test_module, name, changed)
+
+
+def test_every_method_has_a_switch_whose_target_and_test_exist():
+    methods = {name.partition(":")[0] for name in SWITCHES}
     assert methods >= {"rfl", "fal", "modular_experts", "multitask", *SINGLE_NODE}
-    for name, (file, text, _, tests) in MUTATIONS.items():
-        assert (ROOT / file).read_text().count(text) == 1, name
-        assert (ROOT / "tests" / tests).is_file(), name
+    for switch in SWITCHES.values():
+        module, test, parameters = noticing_test(switch)
+        inspect.signature(test).bind(**parameters)
+        with pytest.MonkeyPatch.context() as patch:
+            switch_off(switch, patch, module)
 
 
-@pytest.mark.matrix
-@pytest.mark.parametrize(("file", "text", "without", "tests"), MUTATIONS.values(), ids=MUTATIONS)
-def test_a_test_fails_without_the_mechanism(file, text, without, tests):
-    for package in COPIED:
-        shutil.copytree(ROOT / package, package)
-    shutil.copy(ROOT / "pyproject.toml", ".")
-    Path(file).write_text(Path(file).read_text().replace(text, without))
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "--exitfirst",
-        "--junitxml=out.xml",
-        f"tests/{tests}",
+@pytest.mark.parametrize("switch", SWITCHES.values(), ids=SWITCHES)
+def test_a_test_fails_without_the_mechanism(switch):
+    module, test, parameters = noticing_test(switch)
+    with pytest.MonkeyPatch.context() as patch:
+        switch_off(switch, patch, module)
+        with pytest.raises(AssertionError) as failure:
+            test(**parameters)
+    files = (Path(frame.filename) for frame in traceback.extract_tb(failure.tb))
+    ours = [
+        file for file in files if file.is_relative_to(ROOT) and "site-packages" not in file.parts
     ]
-    done = subprocess.run(
-        command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": str(Path.cwd())}
-    )
-    failed = ElementTree.parse("out.xml").find(".//testcase[failure]")
-    assert failed is not None, done.stdout[-2000:]
-    message = failed.find("failure").get("message")
-    print(failed.get("name"))
-    assert message.startswith(("assert", "AssertionError")), f"a crash, and no check: {message}"
+    assert ours[-1] == Path(module.__file__), f"a crash, and no check: {failure.value}"
+    test(**parameters)  # so the switch was the cause

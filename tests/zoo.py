@@ -44,7 +44,7 @@ class Branching(Handwritten):
 
 class BatchCentred(Handwritten):
     def hidden(self, x):
-        return super().hidden(x - x.mean(0))
+        return super().hidden(x - x.mean(0) if self.training else x)
 
 
 class RunningMean(Handwritten):
@@ -220,8 +220,12 @@ class FunctionalRelu(nn.Module):
 
 
 def batch_statistics_behind_zeros(shape, classes):
+    class InTraining(nn.BatchNorm1d):
+        def forward(self, x):
+            return super().forward(x) if self.training else x
+
     model = batch_norm(shape, classes)
-    model[2] = nn.BatchNorm1d(8, track_running_stats=False)
+    model[2] = InTraining(8, track_running_stats=False)
     nn.init.zeros_(model[-1].weight)
     return model
 

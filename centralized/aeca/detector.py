@@ -2,24 +2,26 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from centralized.aeca import evaluation
+from centralized.aeca.copies import once_each, originals
 from centralized.aeca.frequencies import FrequencyTable, tokenizer_mark
-from centralized.aeca.statistics import METHODS, Settings, by_token, scores_of
+from centralized.aeca.statistics import NO_REFERENCE, Settings, by_token, method_names, scores_of
 from centralized.arguments import require
 from centralized.language import LanguageModel
 from centralized.language.loading import Tokens, fingerprint
 from centralized.language.scoring import predictions
-from fedlab import saving
 from fedlab.config.schema import Count, NonNegative, Positive, Share
-from fedlab.errors import InputError, listing, suggest
+from fedlab.core import saving
 from fedlab.models.loading import require_room
+from fedlab.support.errors import InputError, listing, suggest
 
 LEAST_TOKENS, _KIND = 3, "detector of training data"
+_DEFAULTS = Settings()
 
 
 class Scores(dict[str, NDArray[np.float64]]):
@@ -28,9 +30,18 @@ class Scores(dict[str, NDArray[np.float64]]):
     tokens: NDArray[np.int64]  # that were read, with any that open a text
     truncated: NDArray[np.bool_]
 
+    def __missing__(self, name: str) -> NoReturn:
+        raise KeyError(f"There is no score {name}. These are: {listing(self)}.")
+
 
 class Detector:
-    """`reference` is texts like the training data, or their `FrequencyTable`.
+    """Scores texts by how likely it is that `model` was trained on them.
+
+    `reference` is a list of texts that resemble the training data, or their `FrequencyTable`.
+
+    Without one, every token is equally rare. The scores that weigh tokens by their rarity are then
+    called `aeca_no_reference`, `dc_pdd_no_reference` and `fluctuation_no_reference`. `methods`
+    lists this detector's names, with AECA's first.
 
     A text longer than the model's context is refused, unless `max_length` says where to cut.
     """
@@ -40,10 +51,10 @@ class Detector:
         model: Any,
         reference: Iterable[str] | FrequencyTable | None = None,
         *,
-        lam: float = 1,
-        temperature: float = 1,
-        k: float = 0.2,
-        cap: float = 0.01,
+        lam: float = _DEFAULTS.lam,
+        temperature: float = _DEFAULTS.temperature,
+        k: float = _DEFAULTS.k,
+        cap: float = _DEFAULTS.cap,
         max_length: int | None = None,
         batch_size: int = 8,
         progress: bool = True,
@@ -60,26 +71,26 @@ class Detector:
             reference = FrequencyTable.from_texts(
                 self.model, () if reference is None else reference
             )
-            if not reference.counts.any():
-                warnings.warn(
-                    "Without a reference all tokens are equally rare: an ablation of AECA.",
-                    stacklevel=2,
-                )
         if (reference.tokenizer, len(reference.counts)) != (
             tokenizer_mark(self.model),
             self.model.vocabulary,
         ):
             raise InputError("The table of frequencies was counted for another vocabulary.")
-        self.table = reference
+        self.table, self.methods = reference, method_names(not reference.is_uniform)
         self.thresholds: dict[str, float] = {}
 
-    def score(self, texts: Iterable[str], methods: Sequence[str] = METHODS) -> Scores:
-        """A text of fewer than three tokens scores NaN."""
+    def score(self, texts: Iterable[str], methods: Sequence[str] | None = None) -> Scores:
+        """Score the texts, by default with all methods. A text under three tokens scores NaN."""
+        methods = self.methods if methods is None else methods
         methods, texts = [methods] if isinstance(methods, str) else methods, _listed(texts)
-        for name in set(methods) - set(METHODS):
-            raise InputError(
-                f"There is no method {name}.{suggest(name, METHODS)} Try {listing(METHODS)}."
-            )
+        for name in methods:
+            if name + NO_REFERENCE in self.methods:
+                raise InputError(
+                    f"{name} needs a reference. Give one, or ask for {name}{NO_REFERENCE}."
+                )
+            if name not in self.methods:
+                hint = suggest(name, self.methods)
+                raise InputError(f"There is no method {name}.{hint} Try {listing(self.methods)}.")
         whole = self._encode(texts)
         read = [tokens[: self.max_length] for tokens in whole]
         scores = Scores({name: np.full(len(texts), np.nan) for name in methods})
@@ -97,28 +108,34 @@ class Detector:
             values = by_token(logits, tokens[1:], self.settings.temperature)
             found = scores_of(values, tokens[1:], text, information, self.settings)
             for name in methods:
-                scores[name][index] = found[name]
+                scores[name][index] = found[name.removesuffix(NO_REFERENCE)]
         return scores
 
     def calibrate(self, nonmembers: Iterable[str], fpr: float = 0.05) -> float:
-        """Sets every method's threshold, and returns AECA's. The rate holds for like texts only."""
-        evaluation.threshold_rank(len(nonmembers := _listed(nonmembers)), fpr)
-        scores = self.score(nonmembers)
-        self.thresholds = {name: evaluation.threshold(own, fpr) for name, own in scores.items()}
-        return self.thresholds["aeca"]
+        """Set every method's threshold from known non-members, and return AECA's.
 
-    def predict(self, texts: Iterable[str], method: str = "aeca") -> NDArray[np.bool_]:
-        """Whether each text scores above the threshold."""
+        The false-positive rate holds only for texts like these. Copies of a text count once.
+        """
+        texts = _listed(nonmembers)
+        texts = [texts[index] for index in once_each(originals(texts))]
+        evaluation.threshold_rank(len(texts), fpr)
+        scores = self.score(texts)
+        self.thresholds = {name: evaluation.threshold(own, fpr) for name, own in scores.items()}
+        return self.thresholds[self.methods[0]]
+
+    def predict(self, texts: Iterable[str], method: str | None = None) -> NDArray[np.bool_]:
+        """Return whether each text scores above the threshold of `method`, by default AECA."""
+        method = method or self.methods[0]
         if not self.thresholds:
             raise InputError("There is no threshold yet. Call calibrate with known non-members.")
         return self.score(texts, [method])[method] > self.thresholds[method]
 
     def save(self, path: saving.File) -> None:
-        """All but the model."""
+        """Save the settings, the frequency table and the thresholds, but not the model."""
         content = {
             "settings": self.settings.as_dict() | {"max_length": self.max_length},
             "table": vars(self.table),
-            "thresholds": self.thresholds,
+            "thresholds": {m.removesuffix(NO_REFERENCE): v for m, v in self.thresholds.items()},
             "weights": fingerprint(self.model.model),
         }
         saving.save(path, _KIND, content)
@@ -127,7 +144,8 @@ class Detector:
     def load(cls, path: saving.File, model: Any) -> Self:
         content = saving.load(path, _KIND)
         detector = cls(model, FrequencyTable(**content["table"]), **content["settings"])
-        detector.thresholds = content["thresholds"]
+        names = {name.removesuffix(NO_REFERENCE): name for name in detector.methods}
+        detector.thresholds = {names[name]: v for name, v in content["thresholds"].items()}
         if detector.thresholds and fingerprint(detector.model.model) != content["weights"]:
             warnings.warn("The thresholds are from other weights or another dtype.", stacklevel=2)
         return detector

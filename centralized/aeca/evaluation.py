@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from centralized.arguments import require
-from fedlab import ranking
 from fedlab.config.schema import Inside
-from fedlab.errors import InputError
-from fedlab.intervals import Estimate, percentiles
+from fedlab.core import ranking
+from fedlab.core.intervals import Estimate, percentiles
+from fedlab.support.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from centralized.language import LanguageModel
-from fedlab import saving
-from fedlab.errors import InputError
+from fedlab.core import saving
+from fedlab.support.errors import InputError
 
 _KIND = "table of token frequencies"
 
@@ -36,6 +36,11 @@ class FrequencyTable:
         for text in texts:
             np.add.at(counts, np.array(model.plain(text), int), 1)
         return cls(counts, tokenizer_mark(model))
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether every token is equally rare, as without a reference."""
+        return bool(self.counts.min() == self.counts.max())
 
     @property
     def information(self) -> NDArray[np.float64]:

@@ -12,6 +12,8 @@ from torch import Tensor
 from fedlab.config.schema import NonNegative, Positive, Section, Share
 
 METHODS = ("aeca", "loss", "zlib", "min_k", "min_k++", "dc_pdd", "fluctuation", "steadiness")
+NO_REFERENCE = "_no_reference"
+_WEIGHTED_BY_RARITY = ("aeca", "dc_pdd", "fluctuation")
 _ROWS = 256  # of logits at a time
 
 
@@ -20,6 +22,13 @@ class Settings(Section):
     temperature: Positive = 1
     k: Share = 0.2
     cap: Positive = 0.01
+
+
+def method_names(has_reference: bool) -> tuple[str, ...]:
+    """Return `METHODS`. Without a reference, those that need one are other scores, and say so."""
+    if has_reference:
+        return METHODS
+    return tuple(name + NO_REFERENCE if name in _WEIGHTED_BY_RARITY else name for name in METHODS)
 
 
 def filtered(potential: NDArray[Any]) -> NDArray[Any]:

@@ -1,7 +1,7 @@
 """z(N, m) = a m + b + gamma N^(1 - alpha), with what can be said against the fit."""
 
 import warnings
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 from scipy import special, stats
 
 from centralized.belief_dynamics import surfaces, tables
-from centralized.belief_dynamics.surfaces import BELIEFS, INTERACTION, SURFACES, Array
-from fedlab import saving, stored_json
-from fedlab.errors import InputError
+from centralized.belief_dynamics.surfaces import BELIEFS, INTERACTION, SURFACES, Array, Surface
+from fedlab.core import saving
+from fedlab.support import stored_json
+from fedlab.support.errors import InputError
 
 _KIND = "fit of beliefs"
 _LEAST_EFFECT = 0.02  # in probability
@@ -45,11 +46,14 @@ class BeliefFit:
         return self._diagnostics
 
     def predict(self, shots: ArrayLike, magnitude: ArrayLike) -> Any:
-        """The probability of the answer that shows the concept."""
+        """Return the probability of the answer that shows the concept."""
         return special.expit(self.a * np.asarray(magnitude) + self._unsteered(shots))
 
     def crossover(self, magnitude: ArrayLike) -> Any:
-        """The shots at which that reaches a half: 0 if it starts there, and infinity if never."""
+        """Return the number of shots at which the probability reaches a half.
+
+        That is 0 if it starts at a half or above, and infinity if it never gets there.
+        """
         deficit = -(self.a * np.asarray(magnitude, float) + self.b)
         if self.gamma <= 0:
             return np.where(deficit > 0, np.inf, 0)[()]
@@ -80,26 +84,36 @@ class BeliefFit:
 
 
 def fit_beliefs(data: Any) -> BeliefFit:
-    """Of a `BeliefGrid`, rows of (shots, magnitude, probability), or columns with those names.
+    """Fit the belief model, and warn if the fit is not identified.
 
-    It warns if the fit is not identified.
+    `data` is a `BeliefGrid`, rows of (shots, magnitude, probability), or a table with those
+    columns.
     """
+    fit = fit_from(data, surfaces.LEAST_ALPHA)
+    if reasons := fit.diagnostics().unidentified:
+        warnings.warn(f"The fit is not identified. {' '.join(reasons)}", stacklevel=2)
+    return fit
+
+
+def fit_from(data: Any, least_alpha: float) -> BeliefFit:
+    """Fit as `fit_beliefs` does, with alpha at or above `least_alpha`, and without a warning."""
     rows = tables.rows_of(data)
+    models = {name: replace(each, least_alpha=least_alpha) for name, each in SURFACES.items()}
     samples = tables.jackknife(data, rows)
-    values, margins = _estimate(BELIEFS, ("a", "gamma", "b"), rows, samples, 0.95)
-    predicted = {name: surfaces.held_out(surface, rows) for name, surface in SURFACES.items()}
+    values, margins = _estimate(models[BELIEFS], ("a", "gamma", "b"), rows, samples, 0.95)
+    predicted = {name: surfaces.held_out(surface, rows) for name, surface in models.items()}
     # Of whole cells, or the noise among a cell's trials would count as misfit and as interaction.
     cells, members = tables.cells_of(rows)
     predicted = {name: p[members] for name, p in predicted.items()}
     rmse = {name: float(np.sqrt(np.mean((p - cells[:, 2]) ** 2))) for name, p in predicted.items()}
-    share, cautions = surfaces.interaction_share(cells), _turning(rows)
-    term, doubt = _estimate(INTERACTION, ("a", "gamma", "both", "b"), rows, samples, 0.99)
+    share, cautions = surfaces.interaction_share(cells), _monotonicity_cautions(rows)
+    term, doubt = _estimate(models[INTERACTION], ("a", "gamma", "both", "b"), rows, samples, 0.99)
     if interacts := bool(share >= _LEAST_INTERACTION and abs(term["both"]) > doubt["both"]):
         cautions.append(f"Shots and steering interact, by {share:.1%} of the log-odds' variance.")
-    if values["alpha"] < 1e-4:
+    if values["alpha"] < -margins["alpha"] - 1e-4:
         cautions.append(
-            "alpha is at its bound of 0, where its interval means nothing. If the evidence grows "
-            "faster than the shots, this model cannot follow it, and its crossovers are off."
+            "alpha is below 0: the evidence grows faster than the shots, which is outside the "
+            "paper's model."
         )
     if values["gamma"] < -margins["gamma"]:
         cautions.append(
@@ -107,23 +121,21 @@ def fit_beliefs(data: Any) -> BeliefFit:
             "where it falls to a half, fit one minus the probability."
         )
     r = {name: _correlation(p, cells[:, 2]) for name, p in predicted.items()}
-    if reasons := _unidentified(rows, values, margins, rmse):
-        warnings.warn(f"The fit is not identified. {' '.join(reasons)}", stacklevel=2)
+    reasons = _unidentified(rows, values, margins, rmse)
     return BeliefFit(
         **values, _diagnostics=Diagnostics(margins, rmse, r, share, interacts, reasons, cautions)
     )
 
 
 def _estimate(
-    surface: str, names: tuple[str, ...], rows: Array, samples: list[Array], level: float
+    surface: Surface, names: tuple[str, ...], rows: Array, samples: list[Array], level: float
 ) -> tuple[dict[str, float], dict[str, float]]:
-    """The parameters, and the half-widths of their Student intervals by the jackknife."""
-    whole, *others = (np.append(*SURFACES[surface].fit(each)) for each in (rows, *samples))
+    """Return the parameters, and the half-widths of their jackknife Student intervals."""
+    whole, *others = (np.append(*surface.fit(each)) for each in (rows, *samples))
     errors = np.sqrt(len(others) - 1) * np.std(others, 0)
     margins = stats.t.ppf((1 + level) / 2, len(others) - 1) * errors
-    return dict(zip([*names, "alpha"], whole.tolist())), dict(
-        zip([*names, "alpha"], margins.tolist())
-    )
+    names = (*names, "alpha")
+    return dict(zip(names, whole.tolist())), dict(zip(names, margins.tolist()))
 
 
 def _unidentified(
@@ -144,15 +156,18 @@ def _unidentified(
         reasons.append("The shots have no clear effect, so alpha and the crossover mean nothing.")
     elif len(shots) < 4:
         reasons.append("alpha needs four different numbers of shots.")
-    elif margins["alpha"] > 0.35 or values["alpha"] > surfaces.MOST_ALPHA - 1e-4:
+    elif margins["alpha"] > 0.35 or surfaces.is_at_a_bound(values["alpha"]):
         reasons.append("The data do not settle alpha within its range.")
     if np.isin(rows[:, 2], (0, 1)).all() and np.abs(special.logit(surface)).min() > 8:
         reasons.append("Every cell is 0 or 1, which no finite slope fits best.")
     return reasons
 
 
-def _turning(rows: Array) -> list[str]:
-    """Strong steering breaks a model, and its answers fall back to chance."""
+def _monotonicity_cautions(rows: Array) -> list[str]:
+    """Return a caution if the response is not monotone in the magnitude.
+
+    That happens when strong steering breaks a model, and its answers fall back to chance.
+    """
     x = np.hstack([column[:, None] == np.unique(column) for column in rows.T[1::-1]])
     effects = np.linalg.lstsq(x, rows[:, 2])[0][: len(np.unique(rows[:, 1]))]
     fall, rise = ((np.maximum.accumulate(e) - e).max() for e in (effects, -effects))

@@ -1,5 +1,7 @@
 """A model's behaviour for each number of examples and each magnitude of steering."""
 
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,12 +15,14 @@ from centralized.belief_dynamics.steering import SteeringVector, steer
 from centralized.language import LanguageModel
 from centralized.language.progress import shown
 from centralized.language.scoring import answer_log_probs
-from fedlab import saving
 from fedlab.config.schema import Count, Seed, Whole
-from fedlab.errors import InputError
+from fedlab.core import saving
 from fedlab.models.loading import require_room
+from fedlab.support.errors import InputError
 
 _KIND = "grid of beliefs"
+_QUOTES = re.compile("[\"'`\u2018-\u201f\u00ab\u00bb]")
+_STOPS = re.compile(r"[.,;:!?\u3001\u3002]+(?=\s|$)")  # not the point of 1.5
 
 
 class Item(NamedTuple):
@@ -52,6 +56,12 @@ class BeliefGrid:
     @classmethod
     def load(cls, path: saving.File) -> "BeliefGrid":
         return cls(**saving.load(path, _KIND))
+
+
+def question_key(question: str) -> str:
+    """Return what a question's copies share, whatever their case, spacing, quotes and stops."""
+    text = _QUOTES.sub("", unicodedata.normalize("NFKC", question).casefold())
+    return " ".join(_STOPS.sub("", text).split()) or question
 
 
 def contrast_pairs(model: Any, items: Sequence[Item]) -> list[tuple[str, str]]:
@@ -102,8 +112,6 @@ class Context:
 
 
 def draw_contexts(task: Task, shots: int, contexts: int, queries: int, seed: int) -> list[Context]:
-    if {item[0] for item in task.demonstrations} & {item[0] for item in task.queries}:
-        raise InputError("A question is both a demonstration and a query.")
     rng = np.random.default_rng(seed)
     asked, found = shuffled(task.queries, rng), []
     for number in range(contexts):
@@ -154,6 +162,10 @@ def measure(
     require(list[float], magnitudes=strengths)
     require(Count, contexts=contexts, queries=queries, shots=len(counts), magnitudes=len(strengths))
     require(Seed, seed=seed)
+    demonstrated = {question_key(item[0]) for item in task.demonstrations}
+    for item in task.queries:
+        if question_key(item[0]) in demonstrated:
+            raise InputError(f"The question {item[0][:60]!r} is both a demonstration and a query.")
     model, drawn = LanguageModel.of(model), draw_contexts(task, counts[-1], contexts, queries, seed)
     for context in drawn:
         context.require_room(model)

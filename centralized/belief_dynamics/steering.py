@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from centralized.arguments import require
 from centralized.language import LanguageModel
 from centralized.language.progress import shown
-from fedlab import saving
 from fedlab.config.schema import Count, Whole
-from fedlab.errors import InputError, RunError
+from fedlab.core import saving
 from fedlab.models.loading import require_room
+from fedlab.support.errors import InputError, RunError
 
 _KIND = "steering vector"
 

@@ -14,8 +14,9 @@ from scipy.optimize import minimize_scalar
 from scipy.special import expit
 
 Array = NDArray[np.float64]
-MOST_ALPHA = 0.99
-_ALPHAS = np.linspace(0, MOST_ALPHA, 6)
+LEAST_ALPHA, MOST_ALPHA = -2.0, 0.99
+_ALPHAS = np.linspace(0, MOST_ALPHA, 6).tolist()
+_LOWER_ALPHAS = (-0.2, -0.5, -1.0, -1.5, LEAST_ALPHA)  # the evidence outgrows the shots
 
 
 @dataclass(frozen=True)
@@ -23,19 +24,24 @@ class Surface:
     terms: Callable[[Array, Array, Array], list[Array]]  # of N, m and N^(1 - alpha); and a constant
     has_alpha: bool = True
     is_logistic: bool = True
+    least_alpha: float = LEAST_ALPHA
 
     def fit(self, rows: Array) -> tuple[Array, float]:
-        """The terms' coefficients with the constant last, and alpha. Rows are (N, m, y)."""
+        """Fit rows of (N, m, y). Return the coefficients, with the constant last, and alpha."""
 
         def loss(alpha: float) -> float:
             return self._solve(rows, alpha)[1]
 
         alpha = 0.0
         if self.has_alpha:
-            near = int(np.argmin([loss(each) for each in _ALPHAS]))
-            bounds = _ALPHAS[np.clip([near - 1, near + 1], 0, len(_ALPHAS) - 1)]
+            losses = {each: loss(each) for each in _ALPHAS}
+            for lower in _LOWER_ALPHAS:  # the search widens while its best is at this end
+                if lower >= self.least_alpha and min(losses, key=losses.__getitem__) == min(losses):
+                    losses[lower] = loss(lower)
+            tried, near = sorted(losses), min(losses, key=losses.__getitem__)
+            bounds = np.take(tried, tried.index(near) + np.array([-1, 1]), mode="clip")
             found = minimize_scalar(loss, bounds=bounds, options={"xatol": 1e-7}).x
-            alpha = float(min(_ALPHAS[near], found, key=loss))
+            alpha = float(min(near, found, key=loss))
         return self._solve(rows, alpha)[0], alpha
 
     def predict(self, rows: Array, coefficients: Array, alpha: float) -> Array:
@@ -54,6 +60,10 @@ class Surface:
             return weights / scales, loss
         weights = np.linalg.lstsq(x, y)[0].astype(np.float64)
         return weights, float(np.mean((x @ weights - y) ** 2))
+
+
+def is_at_a_bound(alpha: float, least: float = LEAST_ALPHA) -> bool:
+    return not least + 1e-4 < alpha < MOST_ALPHA - 1e-4
 
 
 def _logistic(x: Array, y: Array) -> tuple[Array, float]:
@@ -75,12 +85,10 @@ def _logistic(x: Array, y: Array) -> tuple[Array, float]:
     return weights, least
 
 
-BELIEFS, SHOTS_ONLY, STEERING_ONLY, INTERACTION = (
-    "Beliefs",
-    "Shots only",
-    "Steering only",
-    "With an interaction",
-)
+BELIEFS = "Beliefs"
+SHOTS_ONLY = "Shots only"
+STEERING_ONLY = "Steering only"
+INTERACTION = "With an interaction"
 SURFACES = {
     BELIEFS: Surface(lambda n, m, evidence: [m, evidence]),
     "Constant": Surface(lambda *_: [], has_alpha=False),
@@ -94,7 +102,7 @@ SURFACES = {
 
 
 def held_out(surface: Surface, rows: Array) -> Array:
-    """Each row's prediction by a fit without its magnitude, in at most ten folds."""
+    """Predict each row from a fit that left out its magnitude, using at most ten folds."""
     folds, found = np.unique(rows[:, 1], return_inverse=True)[1] % 10, np.zeros(len(rows))
     for fold in np.unique(folds):
         found[folds == fold] = surface.predict(
@@ -104,7 +112,7 @@ def held_out(surface: Surface, rows: Array) -> Array:
 
 
 def interaction_share(rows: Array) -> float:
-    """Of the variance of logit(y), what free effects of each N and each m leave over.
+    """Return the share of the variance of logit(y) that additive effects of N and m leave.
 
     Cells are weighted by y (1 - y), because near 0 and 1 a logit is mostly noise.
     """

@@ -8,7 +8,7 @@ import numpy as np
 
 from centralized.belief_dynamics.grid import BeliefGrid
 from centralized.belief_dynamics.surfaces import Array
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 COLUMNS = ("shots", "magnitude", "probability")
 _MOST_PARTS = 30
@@ -57,13 +57,20 @@ def require_size(shots: int, magnitudes: int, cells: int) -> None:
 
 
 def jackknife(data: Any, rows: Array) -> list[Array]:
-    """A grid loses whole contexts, which all its cells share. A table loses rows."""
+    """A grid loses whole contexts, which all its cells share. A table loses rows, each with its
+    copies, which would otherwise narrow the intervals.
+    """
     if isinstance(data, BeliefGrid) and (count := data.log_odds.shape[2]) > 1:
         parts = np.arange(count) % _MOST_PARTS
         return [
             replace(data, log_odds=data.log_odds[:, :, parts != p]).table()
             for p in np.unique(parts)
         ]
-    ranks = np.lexsort(rows.T).argsort()  # so that the order of the rows does not matter
-    parts = np.random.default_rng(0).permutation(len(rows))[ranks] % _MOST_PARTS
+    distinct, units = np.unique(rows, axis=0, return_inverse=True)
+    # Outcomes of trials, or shares of a few, are equal by nature. Other equal rows are copies.
+    if len(np.unique(rows[:, 2])) <= len(distinct) / 2 or len(distinct) == len(rows):
+        units = np.lexsort(rows.T).argsort()  # so that the order of the rows does not matter
+    else:
+        units = np.lexsort(distinct.T).argsort()[units.ravel()]
+    parts = np.random.default_rng(0).permutation(units.max() + 1)[units] % _MOST_PARTS
     return [rows[parts != part] for part in np.unique(parts)]

@@ -9,9 +9,9 @@ from centralized.arguments import require
 from centralized.bg_mcts.tree import Path
 from centralized.language.loading import evaluating
 from fedlab.config.schema import Positive
-from fedlab.errors import InputError, RunError
 from fedlab.models.hub import from_hub
 from fedlab.models.loading import load_weights, require_room
+from fedlab.support.errors import InputError, RunError
 
 _SATURATED = 12  # log-odds
 

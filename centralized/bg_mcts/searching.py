@@ -9,10 +9,11 @@ from centralized.arguments import require
 from centralized.bg_mcts.selection import Policy, Settings, select
 from centralized.bg_mcts.tree import Node, Path, Step
 from fedlab.config.schema import Count, NonNegative, Whole
-from fedlab.errors import InputError, RunError
+from fedlab.support.errors import InputError, RunError
 
 Expand = Callable[[Path, int], Step]
 Score = Callable[[Path], float]
+_DEFAULTS = Settings()
 
 
 @dataclass
@@ -39,16 +40,19 @@ def search(
     budget: int,
     policy: Policy = "bg",
     *,
-    k: int = 2,
-    c: float = math.sqrt(2),
-    kappa: float = 1,
-    lam: float = 1,
-    anneal: bool = True,
-    widen: bool = True,
-    reconsider: bool = False,
-    reserve: int = 0,
+    k: int = _DEFAULTS.k,
+    c: float = _DEFAULTS.c,
+    kappa: float = _DEFAULTS.kappa,
+    lam: float = _DEFAULTS.lam,
+    anneal: bool = _DEFAULTS.anneal,
+    widen: bool = _DEFAULTS.widen,
+    reconsider: bool = _DEFAULTS.reconsider,
+    reserve: int = _DEFAULTS.reserve,
 ) -> Result:
-    """`expand(path, max_tokens)` samples the next step, and `score(path)` is from 0 to 1.
+    """Search a tree of reasoning steps for the best answer, within `budget` tokens.
+
+    `expand(path, max_tokens)` samples the next step, and `score(path)` returns a number from 0 to
+    1.
 
     If `expand` has a method `several(path, count, max_tokens)`, that samples up to `count`
     siblings at once, of `max_tokens` in all.

@@ -13,7 +13,7 @@ from centralized.bg_mcts.tree import Path
 from centralized.language import LanguageModel
 from centralized.language.server import Server
 from fedlab.config.schema import Count, Positive, Seed, Share
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 Scorer = Callable[[str, str], float]  # of the question, and the solution so far
 INSTRUCTION = (

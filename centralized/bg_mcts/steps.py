@@ -26,14 +26,14 @@ class Sampling:
 
 
 def _is_answer(path: Path, text: str, ended: bool) -> bool:
-    """Of a step that was not cut off. Where the model ends without a box, a number will do."""
+    """Return whether a complete step gives an answer: a box, or a number if the model stopped."""
     earlier = itertools.takewhile(lambda step: not step.is_last, reversed(path))
     attempt = "".join(step.text for step in list(earlier)[::-1]) + text
     return (final_answer(attempt) if ended else boxed(attempt)) is not None
 
 
 class ModelSteps:
-    """Goes on from token ids, with the cache of the path's beginning."""
+    """Samples the next step from a local model, reusing the cache of the path's prefix."""
 
     def __init__(self, model: LanguageModel, prompt: str, sampling: Sampling) -> None:
         self._model, self._most, self._prompt = model, sampling.step_tokens, model.encode(prompt)
@@ -44,7 +44,7 @@ class ModelSteps:
         return self.several(path, 1, max_tokens)[0]
 
     def several(self, path: Path, count: int, max_tokens: int) -> list[Step]:
-        """One at a time where the budget might not cover them all."""
+        """Sample up to `count` sibling steps, or fewer if the budget might not cover them all."""
         model, forced = self._model, Tokens()
         if path and path[-1].is_last:
             forced = model.plain(RETHINK)[:max_tokens]
@@ -57,7 +57,7 @@ class ModelSteps:
         tail = prefix[len(prefix) - len(forced) - 8 : len(prefix) - len(forced)]
 
         def text_of(tokens: Tokens) -> str:
-            """Decoded behind some of the prefix, since a first token may lose its space."""
+            """Decode after a few prefix tokens, since a first token may lose its space."""
             before = model.decode(tail).rstrip("\N{REPLACEMENT CHARACTER}")
             whole = model.decode(tail + tokens).rstrip("\N{REPLACEMENT CHARACTER}")
             return whole[len(before) :]
@@ -83,7 +83,7 @@ class ModelSteps:
 
 
 class ServerSteps:
-    """Goes on from text, and is charged what the server counts."""
+    """Samples the next step from a server, and charges the tokens that the server counts."""
 
     def __init__(self, server: Server, prompt: str, sampling: Sampling) -> None:
         self._server, self._prompt, self._sampling = server, prompt, sampling
@@ -125,7 +125,7 @@ class ServerSteps:
 
 
 def _mean_log_prob(reported: dict[str, Any]) -> float | None:
-    """In the form of completions, or in that of chats, which llama.cpp uses for both."""
+    """Average the log-probabilities, given in the completions format or llama.cpp's chat format."""
     values = reported.get("token_logprobs") or [t["logprob"] for t in reported.get("content") or ()]
     known = [value for value in values if value is not None]
     return fmean(known) if known else None

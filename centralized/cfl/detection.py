@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from centralized.arguments import require
 from fedlab.config.schema import Count, Whole
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 
 class DetectionReport(NamedTuple):

@@ -17,10 +17,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from centralized.arguments import require
 from centralized.cfl import moments as stats
 from centralized.cfl.moments import Array, Moments
+from centralized.cfl.series import windows
 from centralized.estimators import Saveable
 from fedlab.config.schema import Count, NonNegative, Positive
-from fedlab.data.series import windows
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 
 class CausalFeatureLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Saveable):  # type: ignore[misc]

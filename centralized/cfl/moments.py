@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fedlab.data.logs import stretches
-from fedlab.data.series import windows
-from fedlab.errors import InputError, listing
+from centralized.cfl.logs import stretches
+from centralized.cfl.series import windows
+from fedlab.support.errors import InputError, listing
 
 Array = NDArray[np.float64]
 BLOCKS = 5

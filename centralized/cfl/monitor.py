@@ -1,7 +1,5 @@
 """A process monitor on CFL's features."""
 
-import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -11,23 +9,36 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import OutlierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from centralized.arguments import require
+from centralized.arguments import defaults_of, require
 from centralized.cfl import moments as stats
-from centralized.cfl.charts import NAMES, Chart, charts_of, contributions_of, limits_of
+from centralized.cfl.charts import (
+    NAMES,
+    Chart,
+    charts_of,
+    contributions_of,
+    limits_of,
+    values_for_limits,
+)
 from centralized.cfl.learner import CausalFeatureLearner, variable_names
 from centralized.cfl.moments import Array, Moments
+from centralized.cfl.repeats import passages, repeats
+from centralized.cfl.series import windows
+from centralized.cfl.shifts import Shifts, find_shifts
 from centralized.estimators import Saveable
 from fedlab.config.schema import Inside
-from fedlab.data.series import windows
-from fedlab.data.tables.grids import plain
-from fedlab.errors import InputError, listing
+from fedlab.readers.tables.grids import plain
+from fedlab.support.errors import InputError, listing
 
 _TIE = 1e-9
+# A fit on n windows of p numbers gives new rows statistics of about n / (n - p) times p. With
+# fewer windows than this in a fold for each number, its limits are over 1.5 times too wide.
+_LEAST_WINDOWS = 1.4
+_LEARNER = defaults_of(CausalFeatureLearner)
 
 
 @dataclass(frozen=True)
 class Readings:
-    """One entry for each row. A warm-up row lacks a past: it is NaN, and raises no alarm."""
+    """A monitor's output for each row. Warm-up rows have no past, so they are NaN and no alarm."""
 
     values: dict[str, Array]  # by statistic
     excess: Array  # the largest ratio of a statistic to its limit
@@ -37,7 +48,7 @@ class Readings:
 
     @property
     def suspects(self) -> NDArray[np.bool_]:
-        """[rows, variables]: who explains most of an alarm. Several cannot be told apart."""
+        """A [rows, variables] mask of each alarm's top contributor, or of several if they tie."""
         most = self.contributions.max(1, keepdims=True)
         return (self.contributions >= most - _TIE) & self.alarms[:, None]
 
@@ -48,14 +59,17 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
     Parameters
     ----------
     statistics : of "T2" (the features), "R" (the rest of the past) and "E" (the forecast's error).
-        R and E see a change of operating point, so use T2 alone across those.
     alpha : the share of normal rows that may raise an alarm.
+    ignore_shifts : whether every statistic ignores the directions in which the training
+        environments' means differ. At `invariance=0` none is ignored.
     n_components, n_lags, invariance, ridge : as for `CausalFeatureLearner`.
 
     Attributes
     ----------
     learner_ : the fitted `CausalFeatureLearner`.
+    shifts_ : (shifts, columns), the directions that are ignored, in the data's units.
     limits_ : by statistic. `fit` cross-validates them, and `calibrate` sets them from another run.
+        They are empty after a fit on too few rows for `alpha`, and nothing can then be scored.
     variables_ : the columns' names, in the order of `Readings.contributions`.
     """
 
@@ -64,13 +78,15 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
         statistics: Sequence[str] = NAMES,
         *,
         alpha: float = 0.01,
-        n_components: int = 20,
-        n_lags: int = 2,
-        invariance: float = 10.0,
-        ridge: float = 1e-6,
+        ignore_shifts: bool = True,
+        n_components: int = _LEARNER.n_components,
+        n_lags: int = _LEARNER.n_lags,
+        invariance: float = _LEARNER.invariance,
+        ridge: float = _LEARNER.ridge,
     ) -> None:
         self.statistics = statistics
         self.alpha = alpha
+        self.ignore_shifts = ignore_shifts
         self.n_components = n_components
         self.n_lags = n_lags
         self.invariance = invariance
@@ -83,20 +99,19 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
         environments: ArrayLike | None = None,
         runs: ArrayLike | None = None,
     ) -> Self:
-        """On normal operation, as `CausalFeatureLearner` fits. `y` is ignored."""
+        """Fit on normal operation. `y` is ignored; the rest is as in `CausalFeatureLearner.fit`."""
         self._check_parameters()
         x = validate_data(self, X, dtype=np.float64)
         blocks = stats.environments_of(x, None, environments, runs, self.n_lags)
         stats.require_enough(sum(map(len, blocks)), self.n_lags * x.shape[1], len(x))
-        self._fit_moments(Moments.of(blocks), variable_names(self))
-        values = self._held_out_values(blocks, whole=environments is None)
-        if (rows := sum(map(len, blocks))) < self._rows_for_limits():
-            warnings.warn(
-                f"{rows} rows are too few for limits at alpha={self.alpha}: expect more false "
-                "alarms, or calibrate on a longer run.",
-                stacklevel=2,
-            )
-        self.limits_ = limits_of(values, self.alpha)
+        self._fit_moments(Moments.of(blocks), variable_names(self), environments is not None)
+        self._fitted_passages = passages([x])  # never saved
+        rows = sum(map(len, blocks))
+        width = max(self.n_lags * x.shape[1], x.shape[1] + len(self.learner_.components_))
+        in_a_fold = rows * (1 - 1 / stats.BLOCKS)
+        if rows >= self._rows_for_limits() and in_a_fold > _LEAST_WINDOWS * width:
+            values = self._held_out_values(blocks, whole=environments is None)
+            self.limits_ = limits_of(values, self.alpha)
         return self
 
     def calibrate(self, X: ArrayLike, runs: ArrayLike | None = None) -> Self:
@@ -111,43 +126,49 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
                 f"Limits at alpha={self.alpha} take at least {needed + self._past} normal rows, "
                 f"and there are {len(x)}. Give more, or raise alpha."
             )
+        if repeats(passages([x]), getattr(self, "_fitted_passages", set())):
+            raise InputError(
+                "These rows repeat those of the fit, and their limits would be too tight. "
+                "Calibrate on other normal rows."
+            )
         self.limits_ = limits_of({n: c.values(cut) for n, c in self._charts().items()}, self.alpha)
         return self
 
     def read(self, X: ArrayLike) -> Readings:
-        """The statistics, alarms and contributions of one run."""
+        """Return the statistics, alarms and contributions of one run."""
         return self._read(self._rows(X), 0)
 
     def stream(self) -> "Stream":
-        """For rows as they arrive. Each stream has its own past."""
+        """Return a `Stream` that scores rows as they arrive. Each stream keeps its own past."""
         check_is_fitted(self)
         return Stream(self)
 
     def score_samples(self, X: ArrayLike) -> Array:
-        """Minus the largest ratio of a statistic to its limit, and 0 for warm-up rows."""
+        """Return minus the largest ratio of a statistic to its limit, and 0 for warm-up rows."""
         return -np.nan_to_num(self._read(self._rows(X), 0, explain=False).excess)
 
     def decision_function(self, X: ArrayLike) -> Array:
         return self.score_samples(X) - self.offset_
 
     def predict(self, X: ArrayLike) -> NDArray[np.int64]:
-        """-1 for an alarm, and otherwise +1."""
+        """Return -1 for each row that raises an alarm, and +1 for the others."""
         return np.where(self.decision_function(X) < 0, -1, 1)
 
     @property
     def _past(self) -> int:
         """The earlier rows that the longest statistic reads."""
-        return max(len(centre) for centre, _ in self.charts_.values()) // self.n_features_in_ - 1
+        return max(len(own.centre) for own in self._charts().values()) // self.n_features_in_ - 1
 
     def _charts(self) -> dict[str, Chart]:
         return {name: Chart(*chart) for name, chart in self.charts_.items()}
 
     def _rows_for_limits(self) -> int:
-        return math.ceil(len(self.charts_) / self.alpha) - 1
+        return values_for_limits(len(self.charts_), self.alpha)
 
     def _check_parameters(self) -> None:
         self._new_learner()._check_parameters()
         require(Inside, alpha=self.alpha)
+        require(bool, ignore_shifts=self.ignore_shifts)
         if isinstance(self.statistics, str) or not set() < set(self.statistics) <= set(NAMES):
             raise InputError(f"statistics should list some of {NAMES}, not {self.statistics!r}.")
 
@@ -156,25 +177,38 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
             self.n_components, n_lags=self.n_lags, invariance=self.invariance, ridge=self.ridge
         )
 
-    def _solve(self, moments: Moments) -> tuple[CausalFeatureLearner, dict[str, Chart]]:
+    def _shifts(self, moments: Moments, named: bool = True, count: int | None = None) -> Shifts:
+        if not (self.ignore_shifts and self.invariance) or count == 0:
+            return Shifts.none(self.n_features_in_)
+        return find_shifts(moments, self.n_features_in_, self.ridge, named=named, count=count)
+
+    def _solve(
+        self, moments: Moments, shifts: Shifts
+    ) -> tuple[CausalFeatureLearner, dict[str, Chart]]:
         learner = self._new_learner()._solve(moments, self.n_features_in_)
-        charts = charts_of(moments, learner.components_, self.ridge)
+        charts = charts_of(moments, learner.components_, shifts, self.ridge)
         if not (chosen := {name: charts[name] for name in charts if name in self.statistics}):
-            raise InputError("The features leave nothing for R. Lower n_components, or add T2.")
+            raise InputError(
+                f"The features and the shifts leave nothing for {listing(self.statistics)}. Lower "
+                "n_components, raise n_lags, or add another statistic."
+            )
         return learner, chosen
 
-    def _fit_moments(self, moments: Moments, variables: Sequence[str]) -> Self:
+    def _fit_moments(self, moments: Moments, variables: Sequence[str], named: bool = True) -> Self:
         self.n_features_in_, self.variables_ = len(variables), list(variables)
         stats.require_variation(moments, len(variables), variables)
-        self.learner_, self.charts_ = self._solve(moments)
+        shifts = self._shifts(moments, named)
+        self.shifts_ = shifts.directions
+        self.learner_, self.charts_ = self._solve(moments, shifts)
         self.limits_, self.offset_ = {}, -1.0
         if hasattr(self, "feature_names_in_"):
             self.learner_.feature_names_in_ = self.feature_names_in_
         return self
 
     def _held_out_values(self, blocks: list[Array], whole: bool) -> dict[str, Array]:
-        """Limits from rows that the fit has seen are far too tight. A fold is a `whole` block, or
-        a fifth of every environment.
+        """Cross-validate the statistics, since limits set on training rows are far too tight.
+
+        With `whole`, a fold is one block. Otherwise it is a fifth of every environment.
         """
         if whole and len(blocks) > 1:
             parts = [[b if b is held else b[:0] for held in blocks] for b in blocks]
@@ -185,8 +219,10 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
             rest = (np.concatenate(own[:fold] + own[fold + 1 :]) for own in parts)
             held = np.concatenate([own[fold] for own in parts])
             held = held.reshape(len(held), self.n_lags + 1, self.n_features_in_)
-            for name, chart in self._solve(Moments.of(rest))[1].items():
-                values[name].append(chart.values(held))
+            moments = Moments.of(rest)
+            charts = self._solve(moments, self._shifts(moments, count=len(self.shifts_)))[1]
+            for name, own in values.items():
+                own.append(charts[name].values(held))
         return {name: np.concatenate(each) for name, each in values.items()}
 
     def _rows(self, X: Any) -> Array:
@@ -200,9 +236,12 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
         return validate_data(self, X, dtype=np.float64, reset=False)
 
     def _read(self, x: Array, skip: int, explain: bool = True) -> Readings:
-        """Of the rows after the first `skip`."""
+        """Return the readings of `x`, leaving out its first `skip` rows."""
         if not self.limits_:
-            raise InputError("This monitor has no limits yet. Call calibrate on normal rows.")
+            raise InputError(
+                "This monitor has no limits yet, as after a fit on too few rows. Call calibrate "
+                f"on at least {self._rows_for_limits() + self._past} other normal rows."
+            )
         cut, charts = windows(x, self._past + 1), self._charts()
         values = np.full((len(charts), len(x)), np.nan)
         values[:, self._past :] = [chart.values(cut) for chart in charts.values()]
@@ -222,6 +261,8 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
     @classmethod
     def _from_content(cls, content: dict[str, Any]) -> Self:
         monitor = super()._from_content(content)
+        if "shifts_" not in content["fitted"]:  # release 0.1.0 ignored none
+            monitor.ignore_shifts, monitor.shifts_ = False, np.empty((0, monitor.n_features_in_))
         monitor.learner_ = CausalFeatureLearner._from_content(content["fitted"]["learner_"])
         return monitor
 
@@ -231,7 +272,7 @@ class Stream:
         self._monitor, self._past = monitor, np.empty((0, monitor.n_features_in_))
 
     def update(self, rows: Any) -> Readings:
-        """Takes one row or several. A refused row leaves the past as it was."""
+        """Score one row or several. If a row is refused, the stream's past is unchanged."""
         if np.ndim(rows) == 1:  # as a table, so that a pandas row keeps its names
             rows = rows.to_frame().T if hasattr(rows, "to_frame") else [rows]
         x = np.vstack([self._past, self._monitor._rows(rows)])

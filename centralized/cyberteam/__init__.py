@@ -1,7 +1,8 @@
 """CyberTeam: a defender's workflow of 30 tasks on a threat report, and its benchmark."""
 
 from centralized.cyberteam.evaluation import Evaluation, evaluate
-from centralized.cyberteam.findings import Answer, Finding, Hunt, Span
+from centralized.cyberteam.findings import Answer, Finding, Span
+from centralized.cyberteam.hunt import Hunt
 from centralized.cyberteam.knowledge import KnowledgeBase
 from centralized.cyberteam.modules.kinds import MODULES
 from centralized.cyberteam.strategies import STRATEGIES

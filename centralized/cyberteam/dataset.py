@@ -8,17 +8,17 @@ from typing import Any
 from centralized.cyberteam import labelled
 from centralized.cyberteam.severity import (
     METRICS,
-    VECTOR,
     fields_in,
     metrics_of,
     score_of,
     vector_of,
 )
+from centralized.cyberteam.statements import without_statements
 from centralized.cyberteam.stix import CVE
 from centralized.cyberteam.tasks.table import TASKS, number_of
-from fedlab.data import records
-from fedlab.data.tables.grids import Grid
-from fedlab.errors import InputError, listing
+from fedlab.readers import records
+from fedlab.readers.tables.grids import Grid
+from fedlab.support.errors import InputError, listing
 
 _SAME_OPENING = 30  # characters, which descriptions from one template share
 
@@ -78,7 +78,7 @@ def _gold(task: int, given: Any) -> Any:
 
 
 def _fields(task: int, given: Any) -> list[str]:
-    """From AV:N, N or Network. Without their names, the impacts stand in the order C, I, A."""
+    """Parse CVSS fields written as AV:N, N or Network. Unnamed impacts are in the order C, I, A."""
     keys, found = metrics_of(task), dict[str, str]()
     items = [part for item in labelled.items_of(given) for part in item.upper().split("/")]
     for place, item in zip(keys, items):
@@ -92,7 +92,7 @@ def _fields(task: int, given: Any) -> list[str]:
 
 
 def gold_text(record: Record, question: str) -> str:
-    """As a worked example shows it."""
+    """Return a record's gold answer as a few-shot example shows it."""
     if TASKS[record.task].metric == "Acc":
         fields = ((METRICS[key], letter) for key, letter in (f.split(":") for f in record.gold))
         return "\n".join(f"{metric.name}: {metric.label_of(letter)}" for metric, letter in fields)
@@ -101,7 +101,7 @@ def gold_text(record: Record, question: str) -> str:
 
 
 def records_in(grid: Grid) -> list[Record] | None:
-    """Of a file of records, of CVEs or of sentences. None if it has no labels."""
+    """Read a table of records, CVEs or labelled sentences. Return None if it has no labels."""
     rows = [dict(zip(grid.columns, cells)) for cells in zip(*grid.columns.values())]
     if {"task", "gold"} & set(grid.columns):
         texts = records.texts_in(grid, *labelled.TEXTS)
@@ -138,7 +138,7 @@ def records_in(grid: Grid) -> list[Record] | None:
 
 
 def of_a_cve(id: str, description: str, vector: str, group: str = "") -> list[Record]:
-    """Tasks 19 to 25. A vector in the description would give the answer away, and is cut out."""
-    text = f"{id if CVE.fullmatch(id) else 'Vulnerability'}: {VECTOR.sub('', description)}"
+    """Return a CVE's records for tasks 19 to 25, with any stated score cut from the input."""
+    text = without_statements(f"{id if CVE.fullmatch(id) else 'Vulnerability'}: {description}")
     group = group or description[:_SAME_OPENING]
     return [Record(id, task, text, _gold(task, vector), group) for task in range(19, 26)]

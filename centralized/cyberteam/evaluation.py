@@ -6,15 +6,22 @@ from statistics import fmean
 from typing import Any
 
 from centralized.cyberteam.dataset import Record, records_from
-from centralized.cyberteam.findings import Hunt
+from centralized.cyberteam.hunt import Hunt
 from centralized.cyberteam.knowledge import KnowledgeBase
 from centralized.cyberteam.labelled import identity
-from centralized.cyberteam.metrics import Scorer, Similarity, Verifier, prediction_of, word_overlap
+from centralized.cyberteam.metrics import (
+    FALSE_ALARMS,
+    Scorer,
+    Similarity,
+    Verifier,
+    prediction_of,
+    word_overlap,
+)
 from centralized.cyberteam.strategies import SHOTS, STRATEGIES, OpenEnded
 from centralized.cyberteam.workflow import Modules, Workflow
 from centralized.language.chat_model import ChatModel
 from centralized.language.progress import shown
-from fedlab.errors import InputError, listing, suggest
+from fedlab.support.errors import InputError, listing, suggest
 
 Dataset = Iterable[Record | Mapping[str, Any]]
 
@@ -29,12 +36,15 @@ class Evaluation:
 
     @property
     def means(self) -> dict[int, dict[str, float]]:
-        """By task, and by the metric's name."""
+        """The mean scores by task and by the metric's name, with false alarms last."""
         found: dict[int, dict[str, list[float]]] = {}
         for record, scores in zip(self.records, self.scores):
             for name, value in scores.items():
                 found.setdefault(record.task, {}).setdefault(name, []).append(value)
-        return {task: {n: fmean(v) for n, v in found[task].items()} for task in sorted(found)}
+        return {
+            task: {name: fmean(own[name]) for name in sorted(own, key=FALSE_ALARMS.__eq__)}
+            for task, own in sorted(found.items())
+        }
 
 
 def evaluate(
@@ -50,8 +60,11 @@ def evaluate(
     sub_techniques: bool = True,
     progress: bool = True,
 ) -> Evaluation:
-    """A record is a dict with `task`, `input`, `gold` and perhaps `id`. The first of `examples`
-    are the shots. No input of `dataset` is a shot, or among the knowledge base's labelled texts.
+    """Run the benchmark for one model and strategy, and score each record.
+
+    A record is a dict with `task`, `input`, `gold` and optionally `id`. Few-shot strategies take
+    the first of `examples`. No input of `dataset` is used as a shot, or kept among the knowledge
+    base's labelled texts.
     """
     if not (records := records_from(dataset)):
         raise InputError("The dataset has no records.")
@@ -101,7 +114,7 @@ def tasks_by_input(records: Iterable[Record]) -> dict[str, list[int]]:
 def solve(
     solver: Workflow | OpenEnded, text: str, tasks: Sequence[int]
 ) -> tuple[dict[int, Any], Hunt | None]:
-    """The predictions for one input. No solver sees its gold."""
+    """Return the predictions for one input, and its hunt if the solver is a workflow."""
     if isinstance(solver, OpenEnded):
         return {task: solver.answer(text, task) for task in tasks}, None
     hunt = solver.run(text, tasks)

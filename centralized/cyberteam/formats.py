@@ -8,33 +8,33 @@ from pathlib import Path
 from typing import Any
 
 from centralized.cyberteam import labelled
+from centralized.cyberteam.facts import Entry, Example, Facts
 from centralized.cyberteam.indicators import refanged
-from centralized.cyberteam.knowledge import Entry, Example, KnowledgeBase
 from centralized.cyberteam.labelled import items_of
 from centralized.cyberteam.stix import CVE, cve_id, from_stix
-from fedlab.data import records
-from fedlab.data.files import read_text, require_path, visible_files
-from fedlab.data.tables.grids import Grid, plain, tidy
-from fedlab.errors import InputError, describe
+from fedlab.readers import records
+from fedlab.readers.files import read_text, require_path, visible_files
+from fedlab.readers.tables.grids import Grid, plain, tidy
+from fedlab.support.errors import InputError, describe
 
 _ID = re.compile(r"[TMSGC]\d{4}(?:\.\d{3})?")
 _BY_INITIAL = {"T": "technique", "M": "mitigation", "S": "software", "G": "actor", "C": "campaign"}
 _IDS = ("techniques", "software", "actors", "cves")
 
 
-def read_knowledge(path: Path) -> KnowledgeBase:
-    """In a folder, files of other endings are passed over, such as a licence."""
+def read_knowledge(path: Path, encoding: str | None = None) -> Facts:
+    """Read a file or a folder. A folder's other files, such as a licence, are skipped."""
     require_path(path)
     if not path.is_dir():
-        return _read_file(path)
+        return _read_file(path, encoding)
     files = [file for file in visible_files(path) if file.suffix.lower() in records.SUFFIXES]
     if not files:
         raise InputError(f"{path} holds no JSON file and no table.")
-    return sum(map(_read_file, files), KnowledgeBase())
+    return sum((_read_file(file, encoding) for file in files), Facts())
 
 
-def _read_file(path: Path) -> KnowledgeBase:
-    if path.suffix.lower() == ".json" and (content := _one_object(path)) is not None:
+def _read_file(path: Path, encoding: str | None) -> Facts:
+    if path.suffix.lower() == ".json" and (content := _one_object(path, encoding)) is not None:
         try:
             found = _published(path, content)
         except (LookupError, TypeError, AttributeError) as error:
@@ -42,12 +42,12 @@ def _read_file(path: Path) -> KnowledgeBase:
         if not (found.entries or found.revoked):
             raise InputError(f"{path} holds nothing of ATT&CK, nor a vulnerability or an actor.")
         return found
-    grid = records.read_records(path, ["cveID", "name", *labelled.TEXTS])
+    grid = records.read_records(path, ["cveID", "name", *labelled.TEXTS], None, encoding)
     return replace(_table(grid), notes=tuple(grid.notes))
 
 
-def _one_object(path: Path) -> dict[str, Any] | None:
-    text = read_text(path, []).lstrip()
+def _one_object(path: Path, encoding: str | None) -> dict[str, Any] | None:
+    text = read_text(path, encoding).lstrip()
     try:
         content = json.loads(text) if text.startswith("{") else None
     except json.JSONDecodeError as error:
@@ -57,35 +57,35 @@ def _one_object(path: Path) -> dict[str, Any] | None:
     return content
 
 
-def _published(path: Path, content: dict[str, Any]) -> KnowledgeBase:
+def _published(path: Path, content: dict[str, Any]) -> Facts:
     if "objects" in content:
         return from_stix(content["objects"])
     if "vulnerabilities" in content:
         rows = enumerate(content["vulnerabilities"], 1)
-        return KnowledgeBase(
+        return Facts(
             tuple(
                 _advisory({plain(k): v for k, v in row.items()}, f"{path}, vulnerability {number}")
                 for number, row in rows
             )
         )
     if content.get("type") == "threat-actor":
-        return KnowledgeBase(tuple(map(_from_misp, content["values"])))
+        return Facts(tuple(map(_from_misp, content["values"])))
     if all(_ID.fullmatch(str(id)) for pair in content.items() for id in pair):
-        return KnowledgeBase(revoked=content)
+        return Facts(revoked=content)
     raise InputError(
         f"{path} is no STIX bundle, KEV catalogue, MISP cluster of actors or map of revoked ids."
     )
 
 
-def _table(grid: Grid) -> KnowledgeBase:
+def _table(grid: Grid) -> Facts:
     if "cveid" in grid.columns:
-        return KnowledgeBase(tuple(_advisory(row, where) for where, row in _rows(grid)))
+        return Facts(tuple(_advisory(row, where) for where, row in _rows(grid)))
     if "name" in grid.columns:
-        return KnowledgeBase(tuple(_entry(row, where) for where, row in _rows(grid)))
+        return Facts(tuple(_entry(row, where) for where, row in _rows(grid)))
     if vectors := labelled.vectors_in(grid):
-        return KnowledgeBase(vectors=tuple(vectors))
+        return Facts(vectors=tuple(vectors))
     if rows := labelled.techniques_in(grid):
-        return KnowledgeBase(sentences=tuple(Example(t, id) for t, ids in rows for id in ids))
+        return Facts(sentences=tuple(Example(t, id) for t, ids in rows for id in ids))
     raise InputError(f"{grid.path} has texts, and no column label, techniques or cvss_vector.")
 
 
@@ -113,7 +113,7 @@ def _advisory(row: Mapping[str, Any], where: str) -> Entry:
 
 
 def _entry(row: Mapping[str, Any], where: str) -> Entry:
-    """A row without an id is an actor's profile."""
+    """Convert a table's row to an entry. A row without an id is an actor's profile."""
     id, name = tidy(row.get("id", "")).upper(), tidy(row["name"])
     if not name or ("id" in row and not _ID.fullmatch(id)):
         raise InputError(f"{where} needs a name, and an id such as T1059.001, S0002 or G0007.")

@@ -12,7 +12,7 @@ KINDS = ("url", "email", "ip", "domain", "hash")
 _FANGED_DOT = r" ?[\[({] ?(?:\.|dot) ?[\])}] ?"
 _DOT = rf"(?:\.|{_FANGED_DOT})"
 _HOST = rf"(?:[a-z0-9][a-z0-9-]{{0,62}}{_DOT}){{1,8}}[a-z][a-z0-9-]{{1,23}}(?![\w-])"
-_VERSION = re.compile(r"\b(?:versions?|v|build|release|firmware|through|before|prior to) ?$", re.I)
+_VERSION = re.compile(r"\b(?:versions?|v|build|release|firmware|before|prior to) ?$", re.I)
 _PATTERNS = {
     "url": r"\b(?:h[tx]{2}ps?|f[tx]p)(?:://|\[://\]|\[:\]//)[^\s<>\"'`\u201d]{1,2000}",
     "email": rf"(?<![\w.+-])[\w.+-]{{1,64}}(?:@| ?[\[(](?:@|at)[\])] ?){_HOST}",
@@ -31,28 +31,37 @@ def refanged(text: str) -> str:
 
 
 def defanged(text: str) -> str:
-    """So that no browser, terminal or spreadsheet makes a link of an indicator in it."""
-    for kind, value, (start, end) in reversed(indicators_in(text)):
+    """Defang the text's indicators, so that no browser, terminal or spreadsheet links to them."""
+    parts, reached = [], 0
+    for kind, value, (start, end) in indicators_in(text):
         if kind != "hash":
             inert = re.sub(r"^ftp", "fxp", re.sub(r"^http", "hxxp", value)).replace(".", "[.]")
-            text = text[:start] + inert + text[end:]
-    return text
+            parts += [text[reached:start], inert]
+            reached = end
+    return "".join([*parts, text[reached:]])
+
+
+def without_indicators(text: str) -> str:
+    spans = [mention.span for mention in indicators_in(text)]
+    starts, ends = [0, *(span.end for span in spans)], [*(span.start for span in spans), len(text)]
+    return " ".join(text[start:end] for start, end in zip(starts, ends))
 
 
 def host_of(indicator: str) -> str:
-    """Of a URL. Any other indicator is itself."""
+    """Return the host of a URL. Any other indicator is returned unchanged."""
     found = re.match(r"\w+://(?:[^/@]*@)?(?:\[([^\]]+)\]|([^/:?#]+))", indicator)
     return (found[1] or found[2]).lower() if found else indicator
 
 
 def indicators_in(text: str) -> list[Mention]:
-    """In order. The host of a URL or an address is no indicator of its own."""
+    """Return the indicators in order. A host inside a URL or an address is not listed again."""
     found, taken = list[Mention](), bytearray(len(text))
     for kind, pattern in _PATTERNS.items():
         for match in re.finditer(pattern, text, re.I):
             written = _without_punctuation(match[0]) if kind == "url" else match[0]
             start, end = match.start(), match.start() + len(written)
-            is_version = kind == "ip" and _VERSION.search(text, max(0, start - 12), start)
+            is_plain_ip = kind == "ip" and refanged(written) == written
+            is_version = is_plain_ip and _VERSION.search(text, max(0, start - 12), start)
             if not (is_version or any(taken[start:end])) and (value := _READERS[kind](written)):
                 found.append(Mention(kind, value, Span(start, end)))
                 taken[start:end] = b"\1" * len(written)
@@ -80,7 +89,7 @@ def _ip(written: str) -> str | None:
 
 
 def _domain(written: str) -> str | None:
-    """Without fangs removed, run.sh and ASP.NET look like domains too."""
+    """Return the domain name, or None for a lookalike such as run.sh or ASP.NET."""
     name = refanged(written)
     ending = name.rpartition(".")[2]
     if name != written:

@@ -2,100 +2,49 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from centralized.cyberteam.bundled import bundled
+from centralized.cyberteam.facts import Entry, Example, Facts
+from centralized.cyberteam.formats import read_knowledge
+from centralized.cyberteam.labelled import identity
 from centralized.cyberteam.prose import key_of
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 KINDS = ("technique", "mitigation", "software", "actor", "campaign", "advisory")
 REMEDIES = ("control", "fix", "tool")
 
 
-@dataclass(frozen=True)
-class Entry:
-    kind: str
-    id: str
-    name: str
-    description: str = ""
-    aliases: tuple[str, ...] = ()
-    tactics: tuple[str, ...] = ()
-    # The ids of what it uses, mitigates, is attributed to or carries out.
-    techniques: tuple[str, ...] = ()
-    software: tuple[str, ...] = ()
-    actors: tuple[str, ...] = ()
-    mitigations: tuple[str, ...] = ()
-    cves: tuple[str, ...] = ()
-    indicators: tuple[str, ...] = ()
-    sponsor: str = ""
-    country: str = ""
-    victims: tuple[str, ...] = ()
-    sectors: tuple[str, ...] = ()
-    action: str = ""  # what to do about it
-    links: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, kind: str, fields: Mapping[str, Any]) -> "Entry":
-        own: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
-        return cls(kind, **{k: v for k, v in own.items() if k in cls.__dataclass_fields__})
-
-    def joined(self, other: "Entry") -> "Entry":
-        """With what only `other` knows, and its name as an alias."""
-        own, theirs = vars(self), vars(other) | {"aliases": (other.name, *other.aliases)}
-        fields: Any = {
-            name: tuple(dict.fromkeys(value + theirs[name]))
-            if isinstance(value, tuple)
-            else value or theirs[name]
-            for name, value in own.items()
-        }
-        return Entry(**fields)
-
-
-class Example(NamedTuple):
-    text: str
-    label: str
-
-
 @dataclass(frozen=True, repr=False)
-class KnowledgeBase:
-    """`sentences` are labelled with a technique's id, and `vectors` with a CVSS vector."""
+class KnowledgeBase(Facts):
+    """Techniques, software, actors and advisories, with lookup by id, name and alias.
 
-    entries: tuple[Entry, ...] = ()
-    revoked: Mapping[str, str] = field(default_factory=dict)
-    sentences: tuple[Example, ...] = ()
-    vectors: tuple[Example, ...] = ()
-    notes: tuple[str, ...] = ()  # on how the files were read
+    Get one from `load` or `sample`, and combine several with `+`.
+    """
 
     @classmethod
-    def load(cls, *paths: str | os.PathLike[str]) -> "KnowledgeBase":
-        """Files or folders of any of the formats, each told by its content."""
-        from centralized.cyberteam.formats import read_knowledge
+    def load(cls, *paths: str | os.PathLike[str], encoding: str | None = None) -> "KnowledgeBase":
+        """Read files or folders. The format of each file is recognised by its content.
 
+        `encoding` is that of text files that are not UTF-8, such as windows-1252.
+        """
         if not paths:
             raise InputError("Name a file or folder to load, or take KnowledgeBase.sample().")
-        return sum((read_knowledge(Path(path).expanduser()) for path in paths), cls())
+        facts = (read_knowledge(Path(path).expanduser(), encoding) for path in paths)
+        return cls() + sum(facts, Facts())
 
     @classmethod
     def sample(cls) -> "KnowledgeBase":
-        """A few of ATT&CK's ids in our own words. All else in it is invented."""
+        """Return a small example: a few of ATT&CK's ids in our own words, and invented entries."""
         content = bundled("sample_knowledge")
         sentences = (
             Example(text, each["id"]) for each in content["technique"] for text in each["examples"]
         )
         entries = (Entry.of(kind, each) for kind in KINDS for each in content[kind])
         return cls(tuple(entries), content["revoked"], tuple(sentences))
-
-    def __add__(self, other: "KnowledgeBase") -> "KnowledgeBase":
-        return KnowledgeBase(
-            self.entries + other.entries,
-            {**self.revoked, **other.revoked},
-            self.sentences + other.sentences,
-            self.vectors + other.vectors,
-            self.notes + other.notes,
-        )
 
     def __repr__(self) -> str:
         counts = {kind: len(self.of(kind)) for kind in KINDS}
@@ -104,9 +53,7 @@ class KnowledgeBase:
         return f"KnowledgeBase({held})"
 
     def without(self, texts: Iterable[str]) -> "KnowledgeBase":
-        """Less the labelled examples that are one of `texts`, whatever their case and spacing."""
-        from centralized.cyberteam.labelled import identity
-
+        """Return a copy without the labelled examples among `texts`, ignoring case and spacing."""
         held = set(map(identity, texts))
         sentences, vectors = (
             tuple(each for each in own if identity(each.text) not in held)
@@ -115,7 +62,7 @@ class KnowledgeBase:
         return replace(self, sentences=sentences, vectors=vectors)
 
     def current(self, id: str) -> str:
-        """The id that stands for `id` today. A replacement may itself have been revoked."""
+        """Return the id that replaces a revoked `id`, following any chain of replacements."""
         seen = set[str]()
         while id in self.revoked and id not in seen:
             seen.add(id)
@@ -126,7 +73,7 @@ class KnowledgeBase:
         return self._by_id.get(kind, {})
 
     def find(self, name: str, kind: str) -> list[Entry]:
-        """By id, revoked id, name or alias. An alias may belong to several entries."""
+        """Look entries up by id, revoked id, name or alias. An alias may match several."""
         if entry := self.of(kind).get(self.current(name.strip().upper())):
             return [entry]
         return list(self._by_name.get((kind, key_of(name)), ()))
@@ -172,6 +119,9 @@ class KnowledgeBase:
 
 
 def _same_actor(profile: Entry, numbered: Mapping[str, str]) -> str:
-    """By its name, or else by the one group that its aliases name. Vendors' clusters overlap."""
+    """Return the id of the group that a profile describes, found by its name or its aliases.
+
+    Vendors' clusters overlap, so aliases count only if they all point to one group.
+    """
     named = {numbered[key] for key in map(key_of, profile.aliases) if key in numbered}
     return numbered.get(key_of(profile.name)) or (named.pop() if len(named) == 1 else profile.id)

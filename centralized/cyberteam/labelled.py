@@ -4,13 +4,14 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from centralized.cyberteam.knowledge import Example
+from centralized.cyberteam.facts import Example
 from centralized.cyberteam.prose import key_of, tidy
-from centralized.cyberteam.severity import VECTOR, fields_in, vector_of
+from centralized.cyberteam.severity import fields_in, vector_of
+from centralized.cyberteam.statements import without_statements
 from centralized.cyberteam.stix import CVE
-from fedlab.data import records
-from fedlab.data.tables.grids import Grid
-from fedlab.errors import InputError
+from fedlab.readers import records
+from fedlab.readers.tables.grids import Grid
+from fedlab.support.errors import InputError
 
 TEXTS = ("text", "description", "sentence", "input", "report")
 TECHNIQUE = re.compile(r"\bT\d{4}(?:\.\d{3})?\b", re.I)
@@ -18,12 +19,13 @@ _VECTORS, _TECHNIQUES = ("cvss_vector", "vector", "gt"), ("label", "labels", "te
 
 
 def identity(text: str) -> str:
-    """What two copies of a text share, if one has a CVE's id or a heading put before it."""
-    return key_of(VECTOR.sub("", CVE.sub("", text)).removeprefix("Vulnerability:"))
+    """Return a key that copies of a text share, even if one begins with a CVE id or a heading."""
+    bare = without_statements(f"Vulnerability: {CVE.sub('', text).removeprefix('Vulnerability:')}")
+    return key_of(bare.removeprefix("Vulnerability:"))
 
 
 def vectors_in(grid: Grid) -> list[Example] | None:
-    """None if the file has no such column."""
+    """Return each text with its CVSS vector, or None if the table has no such column."""
     column = next((name for name in _VECTORS if name in grid.columns), None)
     if column is None or (column == "gt" and TECHNIQUE.search(str(grid.columns[column][0]))):
         return None
@@ -36,7 +38,7 @@ def vectors_in(grid: Grid) -> list[Example] | None:
 
 
 def techniques_in(grid: Grid) -> list[tuple[str, list[str]]] | None:
-    """Each text with its ids, of which there may be none. None if the file has no such column."""
+    """Return each text with its technique ids, or None if the table has no such column."""
     column = next((name for name in _TECHNIQUES if name in grid.columns), None)
     if column is None:
         return None
@@ -51,7 +53,7 @@ def techniques_in(grid: Grid) -> list[tuple[str, list[str]]] | None:
 
 
 def items_of(cell: Any) -> list[str]:
-    """A list, or one as a spreadsheet holds it: with commas, semicolons or line breaks."""
+    """Return the items of a list, or of a cell split at commas, semicolons or line breaks."""
     if isinstance(cell, str) or not isinstance(cell, Sequence):
         text = records.text_of_cell(cell).strip()
         parts = re.split(r"[,;\n]", text[1:-1] if text[:1] + text[-1:] == "[]" else text)

@@ -17,6 +17,7 @@ from centralized.cyberteam.tasks.table import TASKS
 
 Similarity = Callable[[str, str], float]
 Verifier = Callable[[Record, str], bool]
+FALSE_ALARMS = "False alarms"
 _KINDS = {
     1: ["software"],
     2: ["actor"],
@@ -33,19 +34,19 @@ _KINDS = {
 
 
 def f1(predicted: Iterable[str], gold: Iterable[str]) -> float:
-    """Of multisets. Two empty ones agree."""
+    """Return the F1 score of two multisets. It is 1 if both are empty."""
     ours, theirs = Counter(predicted), Counter(gold)
     total = ours.total() + theirs.total()
     return 2 * (ours & theirs).total() / total if total else 1.0
 
 
 def word_overlap(first: str, second: str) -> float:
-    """The stand-in for BERTScore that needs no model: the F1 of the words."""
+    """Return the F1 of two texts' words, which stands in for BERTScore and needs no model."""
     return f1(WORD.findall(first.casefold()), WORD.findall(second.casefold()))
 
 
 def prediction_of(answer: Answer, task: int) -> Any:
-    """In the form of the task's gold."""
+    """Convert an answer to the form of the task's gold label."""
     metric = TASKS[task].metric
     if metric == "Dist":
         return next(map(float, answer.values), None)
@@ -55,7 +56,7 @@ def prediction_of(answer: Answer, task: int) -> Any:
 
 
 class Scorer:
-    """Gold and predictions alike are first put in their usual form: aliases become ids."""
+    """Scores a prediction against its gold label, after turning the aliases in both into ids."""
 
     def __init__(
         self,
@@ -63,14 +64,21 @@ class Scorer:
         similarity: Similarity = word_overlap,
         verifier: Verifier | None = None,
         sub_techniques: bool = True,
+        silence_is_a_hit: bool = False,  # as in runs of protocol 1
     ) -> None:
         self._knowledge, self._names = knowledge, Names(knowledge)
         self._similarity, self._verifier = similarity, verifier
-        self._sub_techniques = sub_techniques
+        self._sub_techniques, self._silence_is_a_hit = sub_techniques, silence_is_a_hit
 
     def __call__(self, record: Record, predicted: Any) -> dict[str, float]:
-        """By name, the task's own metric first. Pass has none without a verifier."""
+        """Return the scores by name, the task's own metric first.
+
+        A record with nothing to find has only its false alarm, or else silence would count as a
+        hit. Pass has no score without a verifier.
+        """
         metric, gold = TASKS[record.task].metric, record.gold
+        if metric != "Pass" and gold in ("", []) and not self._silence_is_a_hit:
+            return {FALSE_ALARMS: float(bool(predicted))}
         if metric == "Pass":
             verify = self._verifier
             return {"Pass": float(bool(predicted and verify(record, predicted)))} if verify else {}
@@ -84,7 +92,7 @@ class Scorer:
             return {"Sim": float(self._similarity(predicted, gold))}
         if metric == "Acc":
             return {"Acc": len(set(predicted or ()) & set(gold)) / len(gold)}
-        ours, theirs = (self.usual(own or (), record.task) for own in (predicted, gold))
+        ours, theirs = (self.normalised(own or (), record.task) for own in (predicted, gold))
 
         def hit(k: int) -> float:
             return float(bool(set(ours[:k]) & set(theirs)) if theirs else not ours)
@@ -95,7 +103,7 @@ class Scorer:
             found = {"F1": f1(ours, theirs)} | ({"Top-1": hit(1)} if record.task == 18 else {})
         return dict.fromkeys(found, 0.0) if predicted is None else found
 
-    def usual(self, items: Sequence[str], task: int) -> list[str]:
+    def normalised(self, items: Sequence[str], task: int) -> list[str]:
         found = [
             value for item in items for value in self._values(item, task) or [_bare(item, task)]
         ]
@@ -104,7 +112,7 @@ class Scorer:
         return list(dict.fromkeys(found))
 
     def _values(self, item: str, task: int) -> list[str]:
-        """A model may well write "T1059.001 (PowerShell)", or "The group is APT 28"."""
+        """Extract ids from free text, such as "T1059.001 (PowerShell)" or "The group is APT 28"."""
         knowledge = self._knowledge
         if task == 30:
             return [cve_id(id) for id in CVE.findall(item)]

@@ -32,8 +32,10 @@ class Names:
         self._tables: dict[str, tuple[dict[str, list[tuple[str, str]]], set[str]]] = {}
 
     def find(self, text: str, kind: str, leniently: bool = False) -> list[Mention]:
-        """The longest first where they overlap. A value is a term's usual name, or else the name
-        as it is written. `leniently` is for a text that is known to be a list of such names.
+        """Return the names of this `kind` in the text, preferring the longest where they overlap.
+
+        A mention's value is the term's canonical name, or else the name as it is written. Pass
+        `leniently` for a text that is known to be a list of such names.
         """
         (spellings, beginnings), words = self._table(kind), _words(text)
         found, reached = [], 0
@@ -55,8 +57,8 @@ class Names:
                 reached = best.span.end
         return found
 
-    def usual(self, name: str, kind: str) -> str:
-        """Of a term: Iran for Iranian, and for IR."""
+    def canonical(self, name: str, kind: str) -> str:
+        """Return a term's canonical name, such as Iran for Iranian and for IR."""
         if kind == "place" and name in (countries := bundled("vocabulary")["countries"]):
             return commas(countries[name])[0]
         return next((value for _, value in self._table(kind)[0].get(key_of(name), ())), "") or name

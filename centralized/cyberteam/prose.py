@@ -28,6 +28,22 @@ _DENIAL_AFTER = re.compile(
     r"(?:observed|seen|found|detected|used|involved|affected|accessed|touched|targeted|present)",
     re.I,
 )
+# A denial reaches over a list that ends in "or", and to the end of a clause on missing evidence.
+_LONG_DENIAL = re.compile(
+    rf"(?:{_DENIAL.pattern})[^,;:]{{1,80}}(?:, (?:[\w-]+ ){{0,2}}[\w-]+){{1,8}}"
+    rf",? n?or [^,;:]{{1,40}}"
+    r"|\bno (?:\w+ )?(?:evidence|signs?|indications?)\b(?:(?! but | and )[^,;:]){0,200}",
+    re.I,
+)
+# "An attacker with no account can run code" denies only the account.
+_LACKING = re.compile(r"\bwith no (?:\w+ ){1,4}?(?=(?:can|could|may|to)\b)", re.I)
+_SUBCLAUSE = re.compile(r"\b(?:and|so|because|which|if|when|unless|until|that(?= \w+ not))\b", re.I)
+_COMPARISON = re.compile(
+    r"\b(?:unlike|similar to|resembl\w+|reminiscent of|(?:distinct|different|separate) from"
+    r"|unrelated to|confused with|compared (?:to|with)|rather than|instead of)\s(?:the\s)?$",
+    re.I,
+)
+_REACH = 200  # characters on either side of a span that can bear on it
 _WRAPPED = 50  # a shorter line ends where its writer meant it to
 
 
@@ -40,7 +56,9 @@ def sentences(text: str) -> tuple[Span, ...]:
         if not _ABBREVIATION.search(text, max(0, stop.start() - 8), stop.start())
     }
     for line in re.finditer(r"[^\n]*\n|[^\n]+", text):
-        if len(line[0]) < _WRAPPED or _ITEM.match(text, line.end()):
+        is_prose = len(line[0].split()) > 3 and line[0][0] not in "#|" and not line[0].isupper()
+        is_prose &= "\t" not in line[0].strip()  # a row of a table
+        if len(line[0]) < _WRAPPED or not is_prose or _ITEM.match(text, line.end()):
             cuts.add(line.end())
     for code in CODE.finditer(text):
         cuts.difference_update(range(code.start() + 1, code.end()))
@@ -65,13 +83,41 @@ def sentence_at(text: str, span: Span) -> Span:
 
 def lead_in(text: str, span: Span) -> str:
     """The words of its sentence before a span, as far as they can bear on it."""
-    return text[max(sentence_at(text, span).start, span.start - 200) : span.start]
+    return _unwrapped(text)[max(sentence_at(text, span).start, span.start - _REACH) : span.start]
+
+
+def follow_on(text: str, span: Span) -> str:
+    """The words of its sentence after a span, as far as they can bear on it."""
+    return _unwrapped(text)[span.end : min(sentence_at(text, span).end, span.end + _REACH)]
 
 
 def is_denied(text: str, span: Span) -> bool:
     """As in "no files were deleted", and "Mimikatz was not used"."""
-    clause = " ".join(_CLAUSE.split(lead_in(text, span))[-1].split()[-8:])
-    return bool(_DENIAL.search(clause) or _DENIAL_AFTER.match(text, span.end))
+    before = _LACKING.sub("", lead_in(text, span))
+    if _DENIAL_AFTER.match(text, span.end):
+        return True
+    if not _DENIAL.search(before):
+        return False
+    around = before + span.of(_unwrapped(text)) + follow_on(text, span)
+    if any(m.start() < len(before) < m.end() for m in _LONG_DENIAL.finditer(around)):
+        return True
+    return bool(_DENIAL.search(" ".join(_CLAUSE.split(before)[-1].split()[-8:])))
+
+
+def is_a_comparison(text: str, span: Span) -> bool:
+    """Return whether a name is there only to be compared with, as in "unlike APT28"."""
+    return bool(_COMPARISON.search(lead_in(text, span)))
+
+
+def without_denials(sentence: str) -> str:
+    """Return a sentence without the clauses that say what did not happen."""
+    kept = []
+    for clause in _CLAUSE.split(_LONG_DENIAL.sub("no ", sentence)):
+        if denial := _DENIAL.search(clause):
+            joints = [0, *(m.start() for m in _SUBCLAUSE.finditer(clause))]
+            clause = clause[: max(joint for joint in joints if joint <= denial.start())]
+        kept.append(clause)
+    return tidy(" ".join(kept)) if _DENIAL.search(sentence) else sentence
 
 
 def affirmed(pattern: re.Pattern[str], text: str, within: Span | None = None) -> list[Span]:

@@ -34,9 +34,10 @@ METRICS = {
     "I": Metric(24, "Integrity impact", "How much data can be changed?", _LEVELS),
     "A": Metric(24, "Availability impact", "How much is the service disrupted?", _LEVELS),
 }
+IMPACTS = ("C", "I", "A")
 # Not version 2, which has Au, nor 4, which has AT. The temporal metrics are passed over.
 VECTOR = re.compile(
-    r"(?:CVSS:3\.[01]/)?(?<![A-Z])(?:(?:AV|AC|PR|UI|S|C|I|A): ?[A-Z]\b ?/? ?){7}"
+    r"(?:CVSS:3\.[01]/)?(?<![A-Z])(?:(?:AV|AC|PR|UI|S|C|I|A): ?[A-Z]\b\s?/?\s{0,4}){7}"
     r"(?:AV|AC|PR|UI|S|C|I|A): ?[A-Z]\b",
     re.I,
 )

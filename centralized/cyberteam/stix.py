@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from typing import Any
 
-from centralized.cyberteam.knowledge import Entry, Example, KnowledgeBase
+from centralized.cyberteam.facts import Entry, Example, Facts
 from centralized.cyberteam.prose import tidy
 
 _KINDS = {
@@ -29,8 +29,8 @@ def cve_id(written: str) -> str:
     return re.sub(r"\W", "-", written.upper())
 
 
-def from_stix(objects: list[Any]) -> KnowledgeBase:
-    """What is deprecated is left out. The examples of procedures become labelled sentences."""
+def from_stix(objects: list[Any]) -> Facts:
+    """Read STIX objects, except deprecated ones. Procedure examples become labelled sentences."""
     newest = {each["id"]: each for each in sorted(objects, key=lambda o: o.get("modified", ""))}
     known = {ref: id for ref, each in newest.items() if (id := _attack_id(each))}
     links: Any = defaultdict(lambda: defaultdict(list))
@@ -54,7 +54,7 @@ def from_stix(objects: list[Any]) -> KnowledgeBase:
         for ref, id in known.items()
         if _stands(newest[ref]) or revoked.get(id) in standing
     ]
-    return KnowledgeBase(tuple(entries), revoked, tuple(sentences))
+    return Facts(tuple(entries), revoked, tuple(sentences))
 
 
 def _attack_id(each: Any) -> str | None:

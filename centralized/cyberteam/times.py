@@ -1,11 +1,12 @@
 """Dates, times of day and rhythms, in ISO 8601 where the text leaves no doubt."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from datetime import date
 
 from centralized.cyberteam.findings import Mention, Span
-from centralized.cyberteam.paperwork import is_a_dateline
+from centralized.cyberteam.layout import is_a_dateline
 from centralized.cyberteam.prose import sentence_at, tidy
 
 KINDS = ("date", "ambiguous date", "time", "rhythm")
@@ -51,17 +52,17 @@ def with_years(text: str, times: Sequence[Mention]) -> list[Mention]:
     """
     whole = [each for each in times if each.kind == "date" and each.value[0] != "-"]
     own = [each for each in whole if is_a_dateline(text, each.span)]
-    told = [each for each in whole if each not in own]
+    told = [each for each in whole if not is_a_dateline(text, each.span)]
 
     def dated(mention: Mention) -> Mention:
         if not (whole and mention.value.startswith("--")):
             return mention
-        later = [each for each in told if each.span > mention.span]
+        place = bisect_left(told, mention.span, key=lambda each: each.span)
+        earlier, later = told[max(place - 1, 0) : place], told[place : place + 1]
         ends = [each for each in later if each.span.meets(sentence_at(text, mention.span))]
-        earlier = [each for each in told if each.span < mention.span]
-        anchor = (ends or earlier[::-1] or own or later)[0]
+        anchor = (ends or earlier or own or later)[0]
         year, months = int(anchor.value[:4]), int(mention.value[2:4]) - int(anchor.value[5:7])
-        if ends or anchor in own:
+        if ends or (own and not earlier):
             year -= mention.value[2:] > f"{anchor.value}-31"[5:10]
         else:
             year -= round(months / 12)

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from centralized.cyberteam.findings import Answer, Finding, Hunt
+from centralized.cyberteam.findings import GIVEN, Answer, Finding
+from centralized.cyberteam.hunt import Hunt
 from centralized.cyberteam.knowledge import KnowledgeBase
 from centralized.cyberteam.modules.kinds import EXACT, MODULES
 from centralized.cyberteam.modules.offline import Offline
@@ -11,16 +12,17 @@ from centralized.cyberteam.modules.prompted import Prompted
 from centralized.cyberteam.tasks.step import Step
 from centralized.cyberteam.tasks.table import TASKS, in_order, number_of
 from centralized.language.chat_model import ChatModel
-from fedlab.errors import InputError, listing
+from fedlab.support.errors import InputError, listing
 
 Modules = Mapping[str, str | Callable[..., Any]]
 
 
 class Workflow:
-    """`llm` is anything that `ChatModel` takes, or None to work offline.
+    """Runs CyberTeam's tasks on a threat report.
 
-    `modules` says by name who does a module: "offline", "model" or a function. By default a model
-    does all but REX and MATH.
+    `llm` is anything that `ChatModel` takes, or None to work offline. `modules` maps a module's
+    name to what implements it: "offline", "model" or a function. By default a model implements all
+    but REX and MATH.
     """
 
     def __init__(
@@ -49,8 +51,10 @@ class Workflow:
         tasks: Iterable[int | str] | int | str | None = None,
         given: Mapping[int, Answer | Iterable[str]] | None = None,
     ) -> Hunt:
-        """`tasks`, by default all, and their ancestors. An answer in `given`, or its values, stands
-        in for its task: for an analyst's correction, or an oracle.
+        """Run `tasks`, by default all, and the tasks that they need.
+
+        An answer in `given`, or a list of its values, replaces that task's result. Use it for an
+        analyst's correction, or for an oracle.
         """
         if not isinstance(report, str) or not report.strip():
             raise InputError("A report should be a text that is not empty.")
@@ -76,4 +80,4 @@ def _answer(given: Answer | Iterable[str]) -> Answer:
     if isinstance(given, Answer):
         return given
     values = [given] if isinstance(given, str) else given
-    return Answer(tuple(Finding(value, value, "given") for value in values))
+    return Answer(tuple(Finding(value, value, GIVEN) for value in values))

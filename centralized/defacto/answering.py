@@ -10,9 +10,10 @@ from centralized.defacto.metrics import Evaluation, measure
 from centralized.defacto.photos import Photo, rendered
 from centralized.defacto.presentation import Presentation
 from centralized.defacto.responses import Response, parse_response
+from centralized.defacto.splits import marked_sides
 from centralized.defacto.variants import rows_of
 from centralized.training import Policy
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 MAX_TOKENS = 256
 
@@ -50,10 +51,14 @@ def evaluate(
     progress: bool = True,
     **presentation: Any,
 ) -> Evaluation:
-    """On all three variants of `data`, which is as for `read_examples`, or its result."""
+    """On all three variants of `data`, which is as for `read_examples`, or its result.
+
+    If a column `split` holds some rows out, only those are scored.
+    """
     policy = seeing(model)
     shown = Presentation.of(presentation, policy.model)
-    rows = rows_of(read_examples(data), shown, seed)
+    sides = marked_sides(examples := read_examples(data))
+    rows = rows_of(sides[1] if sides else examples, shown, seed)
     return measure(rows, respond(policy, rows, max_tokens, batch_size, progress=progress))
 
 

@@ -9,8 +9,8 @@ from centralized.defacto.boxes import Box, area, iou
 from centralized.defacto.timm_names import DETECTION, without_timm
 from centralized.language.loading import evaluating
 from fedlab.config.schema import Inside
-from fedlab.data.image_files import opened
 from fedlab.models.loading import model_from, processor_of
+from fedlab.readers.image_files import opened
 
 DETECTOR = "facebook/detr-resnet-50"
 _SAME_OBJECT = 0.7  # the IoU above which two boxes with one label are one

@@ -13,8 +13,8 @@ from centralized.defacto.boxes import Box, touches
 from centralized.defacto.detection import Detection, ObjectDetector
 from centralized.language.encoder import Encoder
 from fedlab.config.schema import Share
-from fedlab.data.image_files import opened
-from fedlab.errors import InputError
+from fedlab.readers.image_files import opened
+from fedlab.support.errors import InputError
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 Detect = Callable[[Any], Iterable[Any]]  # of an image: Detections, or (label, box) pairs

@@ -12,7 +12,7 @@ from centralized.defacto.boxes import LEAST_IOU, Boxes, agreement, matches
 from centralized.defacto.responses import Response, parse_response
 from centralized.defacto.rewards import REWARDS
 from centralized.defacto.variants import COUNTERFACTUAL, POSITIVE, RANDOM
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 _THRESHOLDS, _RECALLS = np.arange(50, 100, 5) / 100, np.arange(101) / 100
 

@@ -8,9 +8,10 @@ from typing import Any
 from PIL import Image
 
 from centralized.defacto.masks import Pixels
-from fedlab.data.image_files import opened
+from fedlab.readers.image_files import opened
 
 FILL = (128, 128, 128)
+THUMBNAIL = 16  # pixels along each side
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Photo:
     source: Any = field(compare=False, repr=False)
     size: tuple[int, int]
     checksum: str
+    thumbnail: bytes = field(compare=False, repr=False)  # by which its copies are found
 
     @classmethod
     def of(cls, source: Any) -> "Photo":
@@ -27,7 +29,8 @@ class Photo:
         if isinstance(source, cls):
             return source
         image = opened(source)
-        return cls(source, image.size, hashlib.sha256(image.tobytes()).hexdigest()[:16])
+        small = image.resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BILINEAR).tobytes()
+        return cls(source, image.size, hashlib.sha256(image.tobytes()).hexdigest()[:16], small)
 
     def size_within(self, side: int) -> tuple[int, int]:
         scale = min(1, side / max(self.size))

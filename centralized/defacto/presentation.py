@@ -7,8 +7,8 @@ from centralized.arguments import checked
 from centralized.defacto.boxes import rescaled
 from centralized.defacto.photos import Photo
 from centralized.language.rows import instructed
-from fedlab import stored_json
 from fedlab.config.schema import Count, Section, Whole
+from fedlab.support import stored_json
 
 _ENTRY, _FORMAT = "defacto", 1
 _INSTRUCTION = (

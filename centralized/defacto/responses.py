@@ -19,8 +19,9 @@ _LONGEST_LIST = 20_000  # characters, which hold some 400 boxes
 
 @dataclass(frozen=True)
 class Response:
-    """`boxes` are distinct, in falling confidence. They are empty where the model cites none, and
-    None where its list cannot be read.
+    """A parsed response. `boxes` are distinct, and sorted by falling confidence.
+
+    They are empty if the model cites none, and None if its list cannot be read.
     """
 
     boxes: list[Box] | None
@@ -39,7 +40,7 @@ class Response:
 
 
 def parse_response(text: str) -> Response:
-    """Of a tag that is repeated, the first counts, and the text is not well formed."""
+    """Parse a model's response. If a tag repeats, the first counts and the text is malformed."""
     parts = _MARK.split(text)
     gaps, marks = parts[::2], parts[1::2]
     inside: dict[str, str] = {}
@@ -62,7 +63,7 @@ def write_response(boxes: Boxes, answer: str) -> str:
 
 
 def comparable(answer: str) -> str:
-    """Without letter case, stray spaces or a closing full stop."""
+    """Normalise an answer: ignore letter case, stray spaces and a closing full stop."""
     return " ".join(unicodedata.normalize("NFC", answer).casefold().split()).removesuffix(".")
 
 

@@ -6,9 +6,9 @@ import os
 from importlib.util import find_spec
 from typing import Any
 
-from fedlab.errors import InputError
 from fedlab.models.hub import from_hub, import_transformers
 from fedlab.models.loading import load_weights
+from fedlab.support.errors import InputError
 
 DETECTION = "AutoModelForObjectDetection"
 _DEPTHS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}

@@ -7,7 +7,9 @@ from centralized.defacto.answering import MAX_TOKENS, seeing
 from centralized.defacto.examples import read_examples
 from centralized.defacto.presentation import Presentation
 from centralized.defacto.rewards import REWARDS
+from centralized.defacto.splits import marked_sides
 from centralized.defacto.variants import (
+    NO_ROOM,
     VARIANTS,
     Variant,
     require_variants,
@@ -17,9 +19,9 @@ from centralized.defacto.variants import (
 from centralized.training import Policy, Trained, trainers
 from centralized.training.changed import Changed
 from centralized.training.settings import GroupSettings, Settings
-from fedlab import extras
 from fedlab.config.schema import Count, Positive
-from fedlab.errors import InputError
+from fedlab.support import extras
+from fedlab.support.errors import InputError
 
 
 class Training(GroupSettings):
@@ -44,7 +46,8 @@ def train(
 ) -> Trained:
     """By GRPO on the sum of the three rewards. `data` is as for `read_examples`, or its result.
 
-    `trl` holds further fields of `GRPOConfig`. The same call again resumes from `out`.
+    Rows that a column `split` holds out are not trained on. `trl` holds further fields of
+    `GRPOConfig`. The same call again resumes from `out`.
     """
     own = Training.of(_without_presentation(settings))
     policy, rows = _prepared(model, data, variants, own.seed, settings)
@@ -85,6 +88,8 @@ def _prepared(
     policy = seeing(model)
     given = {name: v for name, v in settings.items() if name in Presentation.model_fields}
     shown = Presentation.of(given, policy.model)
-    rows = rows_of(read_examples(data), shown, seed, kinds)
+    sides = marked_sides(examples := read_examples(data))
+    if not (rows := rows_of(sides[0] if sides else examples, shown, seed, kinds)):
+        raise InputError(f"No example has these variants, since {NO_ROOM}.")
     shown.record_in(policy.model)
     return policy, rows

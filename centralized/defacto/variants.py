@@ -1,21 +1,23 @@
 """One example as three rows: intact, with its evidence masked, and with something else masked."""
 
+import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from centralized.defacto.boxes import Box, area, in_pixels, touches
-from centralized.defacto.masks import Pixels, random_masks
+from centralized.defacto.masks import Pixels, has_room, random_masks
 from centralized.defacto.photos import Photo, rendered
 from centralized.defacto.presentation import Presentation
 from centralized.defacto.responses import UNKNOWN, comparable, write_response
-from fedlab.errors import InputError, listing, suggest
-from fedlab.randomness import Stream
+from fedlab.core.randomness import Stream
+from fedlab.support.errors import InputError, listing, suggest
 
 VARIANTS = POSITIVE, COUNTERFACTUAL, RANDOM = "positive", "counterfactual", "random"
+NO_ROOM = "no random mask of the evidence's shape fits beside it"
 _SLACK = 0.02  # of a side, by which people's boxes overshoot it
 
 
@@ -25,14 +27,14 @@ class Unusable(InputError):
 
 @dataclass(frozen=True)
 class Example:
-    """Boxes are in pixels of the upright image. `masked` has ready-made images, by variant."""
+    """Boxes are in pixels of the upright image. `split` is the side that its file gives it."""
 
     photo: Photo
     question: str
     answers: list[str]
     evidence: list[Box]
     others: list[Box]
-    masked: Mapping[str, Photo] = field(default_factory=dict)
+    split: str = ""
 
     @classmethod
     def of(cls, image: Any, question: str, answer: Any, evidence: Any, others: Any) -> "Example":
@@ -50,16 +52,28 @@ class Example:
             raise Unusable("the evidence fills the image")
         return cls(photo, question, answers, wanted, [b for b in rest if not touches(b, wanted)])
 
+    @property
+    def can_be_masked(self) -> bool:
+        """Without room for an equal random mask, a mask's size would give its variant away."""
+        return has_room(self.photo.size, self.evidence)
+
+    def view(self, kind: str, rng: np.random.Generator) -> tuple[Photo, Iterable[Pixels]]:
+        """Return the image of that variant, and the masks to paint on it."""
+        if kind == RANDOM:
+            return self.photo, random_masks(self.photo.size, self.evidence, self.others, rng)
+        return self.photo, map(in_pixels, self.evidence) if kind == COUNTERFACTUAL else ()
+
 
 class Variant(Mapping[str, Any]):
     """A row for a trainer. Its image is made when it is asked for."""
 
     def __init__(
-        self, example: Example, kind: str, masks: Iterable[Pixels], shown: Presentation
+        self, example: Example, kind: str, shown: Presentation, rng: np.random.Generator
     ) -> None:
+        photo, masks = example.view(kind, rng)
         self.example, self.masks = example, tuple(masks)
         self.extent = shown.extent(example.photo)
-        self._view = example.masked.get(kind, example.photo), self.masks, shown.max_side
+        self._view = photo, self.masks, shown.max_side
         self._columns = {
             "prompt": shown.prompt(example.question),
             "variant": kind,
@@ -93,11 +107,15 @@ def build_variants(
 ) -> list[dict[str, Any]]:
     """The positive, the counterfactual and the random row, each with `image`, `prompt`, `variant`,
     `answer`, `evidence` and `others`. Boxes come in pixels, and leave in the prompt's frame.
+
+    If no mask of the evidence's shape fits beside the evidence, there is only the positive row.
     """
     try:
         example = Example.of(image, question, answer, evidence, others)
     except Unusable as reason:
         raise InputError(f"This example has no variants: {reason}.") from None
+    if not example.can_be_masked:
+        warnings.warn(f"This example is only shown intact, since {NO_ROOM}.", stacklevel=2)
     rows = _variants(example, VARIANTS, Presentation.of(presentation), np.random.default_rng(seed))
     return [dict(row) for row in rows]
 
@@ -160,11 +178,5 @@ def _leaves_room(evidence: list[Box], size: tuple[int, int]) -> bool:
 def _variants(
     example: Example, kinds: Sequence[str], shown: Presentation, rng: np.random.Generator
 ) -> list[Variant]:
-    def masks(kind: str) -> Iterable[Pixels]:
-        if kind == POSITIVE or kind in example.masked:
-            return ()
-        if kind == COUNTERFACTUAL:
-            return map(in_pixels, example.evidence)
-        return random_masks(example.photo.size, example.evidence, example.others, rng)
-
-    return [Variant(example, kind, masks(kind), shown) for kind in kinds]
+    kinds = [kind for kind in kinds if kind == POSITIVE or example.can_be_masked]
+    return [Variant(example, kind, shown, rng) for kind in kinds]

@@ -11,9 +11,9 @@ from centralized.disppo.episodes import Episodes, prompt_tokens
 from centralized.language.chat import Prompt
 from centralized.language.loading import evaluating
 from centralized.training.policy import Policy
-from fedlab import saving
-from fedlab.errors import InputError
+from fedlab.core import saving
 from fedlab.models.loading import require_room
+from fedlab.support.errors import InputError
 
 _KIND = "critic of DisPPO"
 

@@ -8,8 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from fedlab.data.files import require_path
-from fedlab.errors import InputError
+from fedlab.readers.files import require_path
+from fedlab.support.errors import InputError
 
 Rows = list[tuple[Any, ...]]
 _READS = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE}

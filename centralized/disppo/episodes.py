@@ -22,7 +22,7 @@ def prompt_tokens(policy: Policy, rows: Sequence[Row]) -> list[Tokens]:
 
 @dataclass(frozen=True)
 class Episodes:
-    """What a pass gives for them is flat: the first completion's tokens, then the second's."""
+    """Prompts and completions. A forward pass returns all completions' tokens concatenated."""
 
     prompts: list[Tokens]
     completions: list[Tokens]
@@ -34,11 +34,11 @@ class Episodes:
         return Episodes([self.prompts[n] for n in indices], [self.completions[n] for n in indices])
 
     def mask(self, device: torch.device) -> Tensor:
-        """[sequences, tokens of the longest completion]."""
+        """Return a mask of the real tokens, shaped [sequences, longest completion]."""
         return _spans([0] * len(self), map(len, self.completions), device)
 
     def inputs(self, device: torch.device) -> tuple[dict[str, Any], Tensor]:
-        """A model's arguments, and the places of the states: each is one before its token.
+        """Return the model's arguments, and a mask of the positions just before each token.
 
         The padding is on the right, where no token reads it and it moves no position.
         """
@@ -53,7 +53,7 @@ class Episodes:
         }, states
 
     def log_probs(self, model: Any, temperature: float) -> Tensor:
-        """Of each token, in the distribution from which it was sampled."""
+        """Return each completion token's log-probability at the sampling temperature."""
         inputs, states = self.inputs(model.device)
         last = states.shape[1] - min(map(len, self.prompts)) + 1
         if "logits_to_keep" in inspect.signature(model.forward).parameters:

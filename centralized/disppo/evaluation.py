@@ -17,7 +17,7 @@ from centralized.language.rows import Data
 from centralized.training.completions import Reward
 from centralized.training.policy import Policy
 from fedlab.config.schema import Count
-from fedlab.errors import RunError
+from fedlab.support.errors import RunError
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Evaluation:
         return float(self.each_at(k).mean())
 
     def each_at(self, k: int) -> NDArray[np.float64]:
-        """pass@k of each problem."""
+        """Return the pass@k of each problem."""
         counts, places = np.unique(self.correct.sum(1), return_inverse=True)
         return np.array([pass_at_k(self.correct.shape[1], int(c), k) for c in counts])[places]
 
@@ -50,7 +50,7 @@ def evaluate(
     seed: int = 0,
     progress: bool = True,
 ) -> Evaluation:
-    """Of data as for `train`. A sample is right if its reward is at least 1."""
+    """Sample answers to `data`, which is as for `train`. A reward of at least 1 is correct."""
     require(Count, samples=samples)
     reward = reward_for(reward, db)
     problems, policy = read_problems(data, reward, instruction, show_schema), Policy.of(model)

@@ -24,10 +24,9 @@ from centralized.disppo.processes import Processes
 from centralized.disppo.returns import gae, lambda_targets
 from centralized.training import weights
 from centralized.training.policy import Policy
-from fedlab import saving
-from fedlab.errors import RunError
-from fedlab.models import global_rng
-from fedlab.randomness import Stream
+from fedlab.core import global_rng, saving
+from fedlab.core.randomness import Stream
+from fedlab.support.errors import RunError
 
 _KIND = "part of a checkpoint of DisPPO"
 Means = dict[str, Tensor]  # over the tokens of one pass
@@ -50,7 +49,7 @@ class Experience:
 
 
 class Learner:
-    """It changes the policy in place. With `lora`, both networks get an adapter."""
+    """Trains the policy in place, and a critic. With `lora`, both networks get an adapter."""
 
     def __init__(
         self, policy: Policy, config: DisPPOConfig, processes: Processes, chat: bool
@@ -84,7 +83,7 @@ class Learner:
         return torch.autocast("cuda", torch.bfloat16) if self._in_bfloat16 else nullcontext()
 
     def learn(self, step: int, episodes: Episodes, scores: Tensor) -> dict[str, float]:
-        """From this process's share. A sample whose score is NaN is left out. Steps begin at 1."""
+        """Update on this process's samples, except those scored NaN. Steps count from 1."""
         experience, metrics = self.experience(step, episodes, scores)
         losses = {"critic": self._critic_loss}
         if step > self.config.critic_warmup:
@@ -109,13 +108,15 @@ class Learner:
         rewards[torch.arange(len(real)), real.sum(1) - 1] = scores.nan_to_num().float()
         log_probs, series = None, {}
         if config.beta or (step > config.critic_warmup and config.epochs * config.minibatches > 1):
-            log_probs = self._everywhere(partial(self._log_probs, self.policy.model), episodes)
+            log_probs = self._padded_outputs(partial(self._log_probs, self.policy.model), episodes)
             if config.beta:
                 with self.adapters[0].disable_adapter() if self.adapters else nullcontext():
-                    start = self._everywhere(partial(self._log_probs, self._reference), episodes)
+                    start = self._padded_outputs(
+                        partial(self._log_probs, self._reference), episodes
+                    )
                 rewards -= config.beta * (log_probs - start)
                 series["kl"] = (log_probs - start)[mask]
-        outputs = self._everywhere(self.critic, episodes)
+        outputs = self._padded_outputs(self.critic, episodes)
         values = outputs.mean(-1)
         advantages = gae(rewards, values, mask, gamma=config.gamma, lam=config.lam)
         advantages[mask] = self.processes.whitened(advantages[mask])
@@ -182,7 +183,7 @@ class Learner:
         indices: list[int],
         tokens: float,
     ) -> dict[str, float]:
-        """The loss is the mean over the `tokens` of all passes and all processes."""
+        """Take one optimizer step, on the mean loss over the `tokens` of all processes."""
         sums: Any = Counter(dict.fromkeys(_REPORTED[name], 0))
         for part in self._passes(indices):
             share = int(experience.mask[part].sum()) / tokens
@@ -200,11 +201,9 @@ class Learner:
         return found
 
     def _minibatches(self, step: int, is_scored: list[bool]) -> Iterator[list[int]]:
-        """Neighbours are dealt to different ones, so that each process has a fair part of each."""
-        count, rng = (
-            self.config.minibatches,
-            Stream.of(self.config.seed, step).child("deal").generator(),
-        )
+        """Yield minibatches that separate neighbours, so that each process has a fair share."""
+        count = self.config.minibatches
+        rng = Stream.of(self.config.seed, step).child("deal").generator()
         hands = np.tile(np.arange(count), (math.ceil(self.config.sequences / count), 1))
         for _ in range(self.config.epochs):
             dealt = rng.permuted(hands, axis=1).ravel()[self._share]
@@ -218,8 +217,8 @@ class Learner:
     def _log_probs(self, model: Any, episodes: Episodes) -> Tensor:
         return episodes.log_probs(model, self.config.temperature)
 
-    def _everywhere(self, measure: Callable[[Episodes], Tensor], episodes: Episodes) -> Tensor:
-        """As [sequences, tokens, ...], with 0 at the padding."""
+    def _padded_outputs(self, measure: Callable[[Episodes], Tensor], episodes: Episodes) -> Tensor:
+        """Apply `measure` in batches. The result is [sequences, tokens, ...], 0 at the padding."""
         with self.precision():
             flat = torch.cat(
                 [measure(episodes.part(p)) for p in self._passes(range(len(episodes)))]

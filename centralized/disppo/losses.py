@@ -4,15 +4,21 @@ import torch
 from torch import Tensor
 
 from centralized.arguments import require
+from centralized.disppo.config import Algorithm
 from centralized.disppo.returns import levels
 from fedlab.config.schema import NonNegative
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
+
+_DEFAULTS = Algorithm()
 
 
-def quantile_huber_loss(quantiles: Tensor, targets: Tensor, kappa: float = 0.05) -> Tensor:
-    """The mean of |tau_i - 1[u < 0]| H(u) / kappa, where u = target_j - quantile_i.
+def quantile_huber_loss(
+    quantiles: Tensor, targets: Tensor, kappa: float = _DEFAULTS.kappa
+) -> Tensor:
+    """Return the mean of |tau_i - 1[u < 0]| H(u) / kappa, where u = target_j - quantile_i.
 
-    They are [..., N] and [..., M]. H is Huber's function; at kappa = 0, H(u) / kappa is |u|.
+    `quantiles` is [..., N] and `targets` is [..., M]. H is Huber's function; at kappa = 0, H(u) /
+    kappa is |u|.
     """
     require(NonNegative, kappa=kappa)
     if quantiles.shape[:-1] != targets.shape[:-1]:
@@ -32,7 +38,7 @@ def squared_loss(values: Tensor, targets: Tensor) -> Tensor:
 def clipped_loss(
     log_probs: Tensor, old: Tensor, advantages: Tensor, clip: float
 ) -> tuple[Tensor, Tensor]:
-    """-mean min(w A, clip(w) A), where w = pi / pi_old; and the share of tokens that is clipped."""
+    """Return -mean min(w A, clip(w) A) with w = pi / pi_old, and the share of clipped tokens."""
     ratios = (log_probs - old).exp()
     free, held = ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages
     return -torch.minimum(free, held).mean(), (held < free).float().mean()

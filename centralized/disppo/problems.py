@@ -11,12 +11,19 @@ from centralized.disppo.rewards import MathReward, SQLExecutionReward
 from centralized.language.answers import boxed, spelled, stated_answer
 from centralized.language.chat import Prompt, Row
 from centralized.language.golds import golds_in
-from centralized.language.rows import ANSWERS, QUESTIONS, Data, grid_of, instructed, questions_in
+from centralized.language.rows import (
+    ANSWERS,
+    Data,
+    grid_of,
+    instructed,
+    questions_in,
+    read_prompts,
+)
 from centralized.training.completions import Reward
 from centralized.training.policy import Policy
-from fedlab.data.records import first_column, texts_in
-from fedlab.data.tables.grids import Grid
-from fedlab.errors import InputError, listing
+from fedlab.readers.records import first_column, texts_in
+from fedlab.readers.tables.grids import Grid
+from fedlab.support.errors import InputError, listing
 
 MATHS = r"Work it out, and put the final answer in \boxed{}."
 SQL = "Answer with one SQLite query."
@@ -53,11 +60,10 @@ def read_problems(
     text: str | None = None,
     label: str | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
 ) -> list[Problem]:
-    """`text` and `label` name the columns of the questions and of their answers."""
-    names = [text] if text else QUESTIONS
-    grid = grid_of(data, names, sheet)
-    questions = questions_in(grid, *names, label=label)
+    """Read the problems. `text` and `label` name the columns of the questions and answers."""
+    grid, questions = read_prompts(data, text, label, sheet, encoding)
     if isinstance(reward, SQLExecutionReward):
         keys = _of_sql(grid, reward, label)
     elif isinstance(reward, MathReward):
@@ -71,33 +77,28 @@ def read_problems(
 def asked_in(
     grid: Grid, questions: list[Prompt], reward: Reward, instruction: str | None, show_schema: bool
 ) -> list[Prompt]:
-    """The questions as the model reads them: after any schema, and before the instruction."""
-    schemas, usual = [""] * len(questions), MATHS if isinstance(reward, MathReward) else ""
+    """Return the questions as the model reads them: after any schema, before the instruction."""
+    schemas, default = [""] * len(questions), MATHS if isinstance(reward, MathReward) else ""
     if isinstance(reward, SQLExecutionReward):
-        usual = SQL
+        default = SQL
         if show_schema:
             names = _database_names(grid, reward)
             schemas = [f"The tables are:\n{reward.database(name).schema}" for name in names]
-    instruction = usual if instruction is None else instruction
+    instruction = default if instruction is None else instruction
     return [instructed(each, instruction, schema) for each, schema in zip(questions, schemas)]
 
 
 def rows_in(dataset: Data) -> list[Row]:
-    """Each with its `prompt`. Rows in memory keep their columns' names and values."""
+    """Return the rows, each with a `prompt`. Rows in memory keep their column names and values."""
     is_table = isinstance(dataset, str | os.PathLike | Grid) or hasattr(dataset, "iloc")
     given: Any = dataset if is_table else list(dataset)  # type: ignore[arg-type]
     grid = grid_of(given, ["prompt"])
     prompts = questions_in(Grid(grid.path, {"prompt": grid.columns["prompt"]}, grid.rows), "prompt")
     if isinstance(prompts[0], str):  # a space at the end is a part of it
         prompts = list(texts_in(grid, "prompt"))
-    records = (
-        given.to_dict("records")
-        if hasattr(given, "iloc")
-        else _records(grid)
-        if is_table
-        else given
-    )
-    return [{**record, "prompt": prompt} for record, prompt in zip(records, prompts)]
+    if is_table:
+        given = given.to_dict("records") if hasattr(given, "iloc") else _records(grid)
+    return [{**record, "prompt": prompt} for record, prompt in zip(given, prompts)]
 
 
 def _records(grid: Grid) -> list[dict[str, Any]]:
@@ -110,23 +111,23 @@ def _of_maths(grid: Grid, reward: MathReward, label: str | None) -> list[Key]:
     column = first_column(grid, [label] if label else [*dict.fromkeys((reward.column, *ANSWERS))])
     golds_in(grid, column, stated_answer)
     cells = map(spelled, grid.columns[column])
-    return [({reward.column: cell}, _worked(cell)) for cell in cells]
+    return [({reward.column: cell}, _with_boxed_answer(cell)) for cell in cells]
 
 
-def _worked(solution: str) -> str:
-    """With its answer in a box, and without GSM8K's marks for a calculator."""
+def _with_boxed_answer(solution: str) -> str:
+    """Return the solution with its answer boxed, and without GSM8K's calculator annotations."""
     if "####" not in solution and boxed(solution):
         return solution
     steps, _, answer = solution.rpartition("####")
     if not steps and re.search("answer is", solution, re.IGNORECASE):
-        steps, answer = f"{solution} ", stated_answer(solution)
+        steps, answer = f"{solution} ", stated_answer(solution).in_full
     return re.sub(r"<<[^<>]*>>", "", steps) + rf"\boxed{{{answer.strip()}}}"
 
 
 def _of_sql(grid: Grid, reward: SQLExecutionReward, label: str | None) -> list[Key]:
     is_parsed = isinstance(grid.columns.get("sql", [""])[0], dict)  # as Spider's, from its `query`
-    usual = ["query"] if is_parsed else [reward.column, "query"]
-    column, keys = first_column(grid, [label] if label else usual), list[Key]()
+    default = ["query"] if is_parsed else [reward.column, "query"]
+    column, keys = first_column(grid, [label] if label else default), list[Key]()
     for index, (query, name) in enumerate(
         zip(texts_in(grid, column), _database_names(grid, reward))
     ):

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from centralized.training.policy import Policy
-from fedlab import extras
-from fedlab.errors import InputError
+from fedlab.support import extras
+from fedlab.support.errors import InputError
 
 
 class Processes:

@@ -9,9 +9,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from centralized.arguments import require
-from centralized.disppo.config import Lambda, Target
+from centralized.disppo.config import Algorithm, Lambda, Target
 from fedlab.config.schema import Count, Share
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
+
+_DEFAULTS = Algorithm()
 
 
 def levels(count: int, like: Tensor) -> Tensor:
@@ -20,7 +22,12 @@ def levels(count: int, like: Tensor) -> Tensor:
 
 
 def gae(
-    rewards: Tensor, values: Tensor, mask: Tensor, *, gamma: float = 1, lam: float = 0.95
+    rewards: Tensor,
+    values: Tensor,
+    mask: Tensor,
+    *,
+    gamma: float = _DEFAULTS.gamma,
+    lam: float = _DEFAULTS.lam,
 ) -> Tensor:
     """A_t = sum_l (gamma lam)^l delta_(t+l), where delta_t = r_t + gamma V_(t+1) - V_t."""
     rewards, values = _checked(rewards, values[..., None], mask, gamma, lam)
@@ -35,12 +42,12 @@ def lambda_targets(
     quantiles: Tensor,
     mask: Tensor,
     *,
-    gamma: float = 1,
-    lam: float = 0.95,
-    target: Target = "sample",
+    gamma: float = _DEFAULTS.gamma,
+    lam: float = _DEFAULTS.lam,
+    target: Target = _DEFAULTS.target,
     draws: Tensor | None = None,
 ) -> Tensor:
-    """N targets for each token, shaped as `quantiles`, without a gradient.
+    """Return N targets for each token, shaped like `quantiles` and without a gradient.
 
     sample:   Z_t^j = r_t + gamma Z_(t+1)^j with chance lam, else r_t + gamma theta_k(s_(t+1))
     average:  Z_t^j = r_t + gamma (lam Z_(t+1)^j + (1 - lam) theta_j(s_(t+1))), theta sorted
@@ -84,7 +91,7 @@ def project_quantiles(atoms: Tensor, count: int, weights: Tensor | None = None) 
 def _checked(
     rewards: Tensor, predictions: Tensor, mask: Tensor, gamma: float, lam: float
 ) -> tuple[Tensor, Tensor]:
-    """Both with 0 at the padding, whatever stood there."""
+    """Validate the inputs, and return the rewards and predictions with 0 at the padding."""
     require(Share, gamma=gamma)
     require(Lambda, lam=lam)
     if not (mask.ndim == 2 and rewards.shape == mask.shape == predictions.shape[:-1]):

@@ -12,12 +12,14 @@ from pydantic import Field
 from centralized.arguments import require
 from centralized.disppo.database import Database, Limits, QueryError, Rows
 from centralized.disppo.sql import fenced_query, is_ordered, same_rows
+from centralized.disppo.ties import Ties, differ_in_ties, ties_of
 from centralized.language.answers import boxed, final_answer, stated_answer, without_thinking
 from centralized.language.chat import Row
+from centralized.language.equality import same_answer
 from centralized.training.completions import text_of
 from fedlab.config.schema import Count, Positive
-from fedlab.data.files import visible_files
-from fedlab.errors import InputError, listing, suggest
+from fedlab.readers.files import visible_files
+from fedlab.support.errors import InputError, listing, suggest
 
 _DATABASES = (".sqlite", ".sqlite3", ".db")
 
@@ -36,7 +38,7 @@ class MathReward:
         return [
             float(
                 (ended or bool(boxed(without_thinking(text))))
-                and final_answer(text) == stated_answer(answer)
+                and same_answer(final_answer(text), stated_answer(answer))
             )
             for text, ended, answer in _cases(completions, columns, self.column)
         ]
@@ -49,7 +51,8 @@ class MathReward:
 
 class SQLExecutionReward:
     """Whether the query gives the rows of the one in `column`, in any order unless that one orders
-    them. It is None where that one gives no rows, as so many wrong queries would.
+    them. Rows that its ORDER BY leaves tied may fall either way. The reward is None where that
+    query gives no rows, as so many wrong queries would.
 
     `db` is a SQLite file, or a folder of them, which the column `db_id` names as in Spider and
     BIRD. A query can only read, and earns 0 if it fails or reaches a limit.
@@ -73,6 +76,7 @@ class SQLExecutionReward:
         self._files = _files_in(self._path) if self.is_folder else {"": self._path}
         self._open: dict[str, Database] = {}
         self._expected: dict[tuple[Database, str], Rows] = {}
+        self._ties: dict[tuple[Database, str], Ties] = {}
         if not self.is_folder:
             self.database()
         self.size = sum(file.stat().st_size for file in self._files.values())  # for a resume
@@ -116,12 +120,20 @@ class SQLExecutionReward:
     def _score(self, text: str, ended: bool, right: str, name: Any) -> float | None:
         if not (expected := self.expected(right, name)):
             return None
+        text = without_thinking(text)
         query = fenced_query(text) or text * ended
         try:
             found = self.database(name).rows(query, len(expected) + 1)
         except QueryError:
             return 0.0
-        return float(same_rows(found, expected, is_ordered(right)))
+        ordered = is_ordered(right)
+        if same_rows(found, expected, ordered):
+            return 1.0
+        if not ordered or len(found) != len(expected):
+            return 0.0
+        if (key := (self.database(name), right)) not in self._ties:
+            self._ties[key] = ties_of(*key, expected)
+        return float(differ_in_ties(found, self._ties[key]))
 
 
 def _cases(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from centralized.language.chat import Row
 from centralized.training.completions import Reward, name_of_reward
 from centralized.training.policy import Sample
-from fedlab.errors import RunError
+from fedlab.support.errors import RunError
 
 
 def scores_of(

@@ -17,19 +17,35 @@ def fenced_query(text: str) -> str | None:
     return next((block.strip() for block in blocks if _OPENING.match(block)), None)
 
 
+def outermost(query: str) -> str:
+    """Return the query with its comments blanked, and # in place of its quotes and brackets.
+
+    It is as long as the query, so a place in one is that place in the other.
+    """
+
+    def hidden(found: re.Match[str]) -> str:
+        return (" " if found[0][0] in "-/" else "#") * len(found[0])
+
+    depth, kept = 0, []
+    for character in re.sub(_QUOTED, hidden, query, flags=re.DOTALL):
+        depth += character == "("
+        kept.append("#" if depth else character)
+        depth -= character == ")"
+    return "".join(kept)
+
+
 def is_ordered(query: str) -> bool:
-    """Whether it orders its own rows, and not those of a subquery or a window."""
-    depth, bare = 0, re.sub(_QUOTED, " ", query, flags=re.DOTALL)
-    for mark in re.findall(r"[()]|\bORDER\s+BY\b", bare, re.IGNORECASE):
-        depth += {"(": 1, ")": -1}.get(mark, 0)
-        if not depth and mark != ")":
-            return True
-    return False
+    """Return whether it orders its own rows, and not those of a subquery or a window."""
+    return bool(re.search(r"\bORDER\s+BY\b", outermost(query), re.IGNORECASE))
 
 
 def same_rows(first: Rows, second: Rows, ordered: bool) -> bool:
-    one, other = ([tuple(map(_rounded, row)) for row in rows] for rows in (first, second))
+    one, other = rounded(first), rounded(second)
     return one == other if ordered else Counter(one) == Counter(other)
+
+
+def rounded(rows: Rows) -> Rows:
+    return [tuple(map(_rounded, row)) for row in rows]
 
 
 def _rounded(value: Any) -> Any:

@@ -32,11 +32,11 @@ from centralized.training.policy import Policy
 from centralized.training.progress import Progress
 from centralized.training.settings import Trained
 from centralized.training.trainers import Folder
-from fedlab import extras
-from fedlab.errors import InputError
-from fedlab.models import global_rng
-from fedlab.randomness import Stream
+from fedlab.core import global_rng
+from fedlab.core.randomness import Stream
 from fedlab.runs.history import History
+from fedlab.support import extras
+from fedlab.support.errors import InputError
 
 CRITIC = "critic.safetensors"
 

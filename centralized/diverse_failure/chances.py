@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from centralized.arguments import require
 from fedlab.config.schema import Count
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 
 def vote_accuracy(probs: ArrayLike, k: int) -> float:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 
 class Ballot(NamedTuple):

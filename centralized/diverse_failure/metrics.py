@@ -12,10 +12,11 @@ import numpy as np
 from centralized.arguments import require
 from centralized.diverse_failure.answers import gold_answer
 from centralized.diverse_failure.chances import subset_accuracy
-from centralized.diverse_failure.voting import counted_all, leaders, share_of_win
+from centralized.diverse_failure.voting import counted_all, leaders, share_of_win, unified_ballots
+from centralized.language.equality import unified
 from centralized.language.passing import pass_at_k
 from fedlab.config.schema import Count, NonNegative
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 Answers = Sequence[str | None]
 _SUBSETS = 256
@@ -40,7 +41,7 @@ def score_answers(
     anti_answers: Sequence[Sequence[Any]] | None = None,
     anti_weight: float = 0.5,
 ) -> Scores:
-    """`samples` has the answers drawn for each question, and `answers` the right one.
+    """Score `samples`, the answers drawn for each question, against the right `answers`.
 
     Votes are averaged over the subsets of k samples; by default k is the fewest that any has.
     """
@@ -56,16 +57,19 @@ def score_answers(
         against = [counted_all(own) for own in anti_answers]
         if list(map(len, against)) != list(map(len, drawn)):
             raise InputError("anti_answers needs an entry for each sample, or None in its place.")
-        wins = [anti_vote_accuracy(*case, k, anti_weight) for case in zip(drawn, against, golds)]
+        wins = [
+            anti_vote_accuracy(*unified_ballots(own, others, gold), gold, k, anti_weight)
+            for own, others, gold in zip(drawn, against, golds)
+        ]
         anti = float(np.mean(wins))
-    rows = [tallies(own, gold, k) for own, gold in zip(drawn, golds)]
+    rows = [ratio_terms(unified(own, gold), gold, k) for own, gold in zip(drawn, golds)]
     sums = {name: np.sum([row[name] for row in rows], 0).tolist() for name in rows[0]}
     ratios = {name: top / bottom if bottom else math.nan for name, (top, bottom) in sums.items()}
     return Scores(k, **ratios, anti_vote=anti)
 
 
-def tallies(answers: Answers, right: str, k: int) -> dict[str, tuple[float, float]]:
-    """One question's numerator and denominator of each figure."""
+def ratio_terms(answers: Answers, right: str, k: int) -> dict[str, tuple[float, float]]:
+    """Return one question's numerator and denominator for each metric."""
     wrong = Counter(answer for answer in answers if answer not in (right, None))
     hits, n = answers.count(right), len(answers)
     return {
@@ -80,7 +84,7 @@ def tallies(answers: Answers, right: str, k: int) -> dict[str, tuple[float, floa
 def anti_vote_accuracy(
     answers: Answers, against: Answers, right: str, k: int, anti_weight: float
 ) -> float:
-    """The exact plain vote, plus the mean change that anti-votes make on some subsets of k."""
+    """Return the plain vote's exact accuracy, plus anti-votes' mean effect on subsets of k."""
     subsets: Any = combinations(range(n := len(answers)), k)
     if math.comb(n, k) > _SUBSETS:
         subsets = np.random.default_rng(0).random((_SUBSETS, n)).argsort(1)[:, :k].tolist()

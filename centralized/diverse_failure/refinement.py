@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from centralized.arguments import require
 from centralized.diverse_failure.answers import Extract, counted, extract_answer, require_extract
 from centralized.language.chat import Prompt
+from centralized.language.equality import same_answer
 from centralized.language.rows import instructed
 from fedlab.config.schema import Whole
 
@@ -63,4 +64,4 @@ def asked_again(prompt: Prompt, attempt: str, feedback: str | None) -> Prompt:
 
 
 def _is_settled(answers: list[str | None]) -> bool:
-    return len(answers) > 1 and answers[-1] == answers[-2] is not None
+    return len(answers) > 1 and answers[-2] is not None and same_answer(answers[-1], answers[-2])

@@ -9,9 +9,10 @@ from centralized.diverse_failure import answers as parsing
 from centralized.diverse_failure.answers import Extract, counted, gold_answer
 from centralized.diverse_failure.groups import Ballot, groups_of
 from centralized.diverse_failure.voting import leaders, share_of_win
+from centralized.language.equality import key_of, same_answer
 from centralized.training.completions import text_of
 from fedlab.config.schema import Count, NonNegative
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 Mode = Literal["collision", "vote"]
 
@@ -43,7 +44,10 @@ class _GroupReward(ABC):
                 "centralized.diverse_failure.train."
             )
         texts = [
-            (str(prompt), gold_answer(gold), *(self._read(text_of(own)) if ended else (None, None)))
+            (
+                str(prompt),
+                *_keys(gold_answer(gold), self._read(text_of(own)) if ended else (None, None)),
+            )
             for prompt, own, gold, ended in zip(
                 prompts, completions, answer, columns.get("ended", [True] * len(prompts))
             )
@@ -136,6 +140,12 @@ class AntiVoteReward(_GroupReward):
 
     def _metrics(self, own: Ballot, others: list[Ballot]) -> Mapping[str, float]:
         return {"anti_votes_cast": own.mistake not in (own.answer, None)}
+
+
+def _keys(right: str, read: Sequence[str | None]) -> list[str | None]:
+    """Return texts for the right answer and those read, which are equal where they are the same."""
+    own = f"right {right}"
+    return [own, *(each and (own if same_answer(each, right) else key_of(each)) for each in read)]
 
 
 def _win(group: list[Ballot]) -> float:

@@ -19,7 +19,7 @@ from centralized.language.chat import Prompt
 from centralized.language.rows import Data
 from centralized.training import Policy, Sample
 from fedlab.config.schema import Count, NonNegative
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 Ballots = tuple[list[str | None], list[str | None]]  # the samples' answers, and their anti-votes
 

@@ -11,7 +11,7 @@ from centralized.training import Policy, Trained
 from centralized.training.completions import Reward
 from centralized.training.settings import GroupSettings
 from centralized.training.trainers import Folder, grpo
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 
 def train(

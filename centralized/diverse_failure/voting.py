@@ -6,21 +6,22 @@ from typing import Any, TypeVar
 
 from centralized.arguments import require
 from centralized.diverse_failure.answers import counted
+from centralized.language.equality import unified
 from fedlab.config.schema import NonNegative
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 Answer = TypeVar("Answer", bound=Hashable)
 
 
 def majority_vote(answers: Iterable[Any]) -> str | None:
-    """The most frequent answer, in its canonical spelling. A tie goes to the one given first."""
-    return next(iter(leaders(counted_all(answers))), None)
+    """Return the most frequent answer in its canonical spelling. The first one wins a tie."""
+    return next(iter(leaders(unified(counted_all(answers)))), None)
 
 
 def anti_vote(
     answers: Iterable[Any], anti_answers: Iterable[Any], anti_weight: float = 0.5
 ) -> str | None:
-    """Of the answers given, the one with the highest votes - `anti_weight` anti-votes.
+    """Return the answer with the highest score, which is votes - `anti_weight` * anti-votes.
 
     A sample's anti-vote against its own answer does not count.
     """
@@ -31,13 +32,21 @@ def anti_vote(
             f"There are {len(votes)} answers and {len(against)} anti-votes. Give None where a "
             "sample has none."
         )
-    return next(iter(leaders(votes, against, anti_weight)), None)
+    return next(iter(leaders(*unified_ballots(votes, against), anti_weight)), None)
+
+
+def unified_ballots(
+    answers: Sequence[str | None], against: Sequence[str | None], right: str | None = None
+) -> tuple[list[str | None], list[str | None]]:
+    """Give equal forms of an answer, such as 1 + x and x + 1, one spelling in both lists."""
+    both = unified([*answers, *against], right)
+    return both[: len(answers)], both[len(answers) :]
 
 
 def leaders(
     answers: Sequence[Answer | None], against: Sequence[Answer | None] = (), anti_weight: float = 0
 ) -> list[Answer]:
-    """All that share the top score, in the order in which they were first given."""
+    """Return the answers that share the top score, in order of first appearance."""
     votes = Counter(answer for answer in answers if answer is not None)
     anti = Counter(other for own, other in zip(answers, against) if other != own)
     scores = {
@@ -48,7 +57,7 @@ def leaders(
 
 
 def share_of_win(right: Answer, top: Sequence[Answer]) -> float:
-    """The chance that a fair draw among the leaders `top` is right."""
+    """Return the chance that a fair draw among the leaders `top` is right."""
     return 1 / len(top) if right in top else 0
 
 

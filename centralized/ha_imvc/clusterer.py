@@ -1,6 +1,5 @@
 """HA-IMVC as a scikit-learn clusterer."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -17,12 +16,15 @@ from sklearn.utils.validation import check_is_fitted
 from centralized.arguments import require
 from centralized.estimators import Saveable
 from centralized.ha_imvc import anchors as hypergraph
+from centralized.ha_imvc.fillers import FillerRows, find_fillers, with_zeros, without_fillers
+from centralized.ha_imvc.matching import ids_of_frames, matched_frames
 from centralized.ha_imvc.objective import Objective
-from centralized.ha_imvc.views import Array, Views, column_names, read_views
+from centralized.ha_imvc.views import Array, Views, column_names, read_views, require_list
 from fedlab.config.schema import Count, NonNegative, Whole
-from fedlab.errors import InputError, listing
+from fedlab.support.errors import InputError, listing
 
 _ANCHORS_PER_CLUSTER = 10
+_LEAST_NEW_ROWS = 30
 
 
 class HAIMVC(ClusterMixin, Saveable):  # type: ignore[misc]
@@ -39,10 +41,13 @@ class HAIMVC(ClusterMixin, Saveable):  # type: ignore[misc]
     completeness_power : a sample's weight is its share of observed views to this power.
     adaptive_views : whether views that the anchors fit well get more weight.
     max_iter : rounds of codes, anchors and view weights. At 0 the first anchors are final.
+    filler_rows : whether rows that look like fillers, such as zeros or a repeated mean, are
+        "missing" or "observed". By default they are refused.
 
     Attributes
     ----------
     labels_, embedding_ : of the fitted samples, as `predict` and `transform` give them.
+    samples_ : the identifiers of those samples if the views were matched by a column, else None.
     anchors_ : one (anchors, columns) array for each view, in standard units.
     hypergraph_ : the sparse (samples, anchors) incidence matrix. Its rows sum to 1.
     view_weights_, sample_weights_ : the first sum to 1, and the second have the mean 1.
@@ -60,6 +65,7 @@ class HAIMVC(ClusterMixin, Saveable):  # type: ignore[misc]
         completeness_power: float = 1.0,
         adaptive_views: bool = True,
         max_iter: int = 8,
+        filler_rows: FillerRows = None,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.n_clusters = n_clusters
@@ -70,21 +76,26 @@ class HAIMVC(ClusterMixin, Saveable):  # type: ignore[misc]
         self.completeness_power = completeness_power
         self.adaptive_views = adaptive_views
         self.max_iter = max_iter
+        self.filler_rows = filler_rows
         self.random_state = random_state
 
     def fit(self, Xs: Sequence[ArrayLike], y: Any = None, mask: ArrayLike | None = None) -> Self:
         """`Xs` has an array for each view. A row is missing if it is all NaN, or if it is False
         in `mask`, of shape (samples, views). `y` is ignored.
+
+        Rows match by position. Data frames that share a column of identifiers match by that
+        column, and the samples are then in the order in which they first appear.
         """
+        require_list(Xs)
+        self.ids_ = ids_of_frames(Xs)
+        Xs, self.samples_ = self._matched(Xs, mask)
         views, rng = read_views(Xs, mask), check_random_state(self.random_state)
         count = self._count_anchors(len(views))
+        self.fillers_ = [x[:0].copy() for x in views.observed]
+        if self.filler_rows != "observed":
+            views = self._without(views, fillers := find_fillers(views))
+            self.fillers_ = with_zeros(views, fillers)
         views.require_linked()
-        for view, zeros in views.zero_rows().items():
-            warnings.warn(
-                f"View {view} has {zeros} rows of zeros, which count as observed. Write NaN if "
-                "they are missing.",
-                stacklevel=2,
-            )
         self.columns_ = column_names(Xs)
         self.means_, self.factors_ = views.scaling()
         views.standardise(self.means_, self.factors_)
@@ -123,8 +134,11 @@ class HAIMVC(ClusterMixin, Saveable):  # type: ignore[misc]
         return self.fit(Xs, mask=mask).embedding_
 
     def transform(self, Xs: Sequence[ArrayLike], mask: ArrayLike | None = None) -> Array:
-        """Each sample's place in the spectral embedding. It does not depend on the others."""
+        """Each sample's place in the spectral embedding. It does not depend on the others,
+        except that a filler which the fit did not see is recognised only among 30 rows or more.
+        """
         check_is_fitted(self)
+        Xs, _ = self._matched(Xs, mask)
         views, widths = read_views(Xs, mask), [len(mean) for mean in self.means_]
         if (given := [x.shape[1] for x in views.observed]) != widths:
             raise InputError(
@@ -136,15 +150,29 @@ class HAIMVC(ClusterMixin, Saveable):  # type: ignore[misc]
                 raise InputError(
                     f"The columns of view {view} should be {listing(fitted)}, in order."
                 )
+        if self.filler_rows != "observed":
+            views = self._without(views, self.fillers_)
+            views = self._without(views, find_fillers(views, _LEAST_NEW_ROWS))
         edges = self._encode(views.standardise(self.means_, self.factors_))
         return normalize(edges @ self.projection_)
 
     def predict(self, Xs: Sequence[ArrayLike], mask: ArrayLike | None = None) -> NDArray[np.intp]:
         return pairwise_distances_argmin(self.transform(Xs, mask), self.cluster_centers_)
 
+    def _matched(self, Xs: Sequence[Any], mask: Any) -> tuple[list[Any], list[str] | None]:
+        require_list(Xs)
+        Xs, samples = matched_frames(Xs, self.ids_)
+        if samples and mask is not None:
+            raise InputError("The views' rows are in different orders, so no mask fits them all.")
+        return Xs, samples
+
+    def _without(self, views: Views, fillers: list[Array]) -> Views:
+        return without_fillers(views, fillers, self.filler_rows, "filler_rows", range(len(fillers)))
+
     def _count_anchors(self, samples: int) -> int:
         require(Count, n_clusters=self.n_clusters, n_neighbors=self.n_neighbors)
         require(Count | None, n_anchors=self.n_anchors)
+        require(FillerRows, filler_rows=self.filler_rows)
         require(Whole, max_iter=self.max_iter)
         require(NonNegative, lambda_graph=self.lambda_graph, lambda_ridge=self.lambda_ridge)
         require(NonNegative, completeness_power=self.completeness_power)
@@ -200,6 +228,9 @@ class HAIMVC(ClusterMixin, Saveable):  # type: ignore[misc]
     @classmethod
     def _from_content(cls, content: dict[str, Any]) -> Self:
         model = super()._from_content(content)
+        if "fillers_" not in content["fitted"]:  # release 0.1.0 took each row as it was
+            model.filler_rows, model.ids_, model.samples_ = "observed", {}, None
+            model.fillers_ = [np.empty((0, len(mean))) for mean in model.means_]
         shape = (len(model.labels_), len(model.projection_))
         model.hypergraph_ = sparse.csr_array(model.hypergraph_, shape=shape)
         return model

@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 from centralized.arguments import require
 from centralized.ha_imvc.views import Array, Mask, read_views
 from fedlab.config.schema import NonNegative
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 Unit = Literal["cells", "samples"]
 

@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse.csgraph import connected_components
 
-from fedlab.errors import InputError, listing
+from fedlab.support.errors import InputError, listing
 
 Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 _LEAST_SPREAD = 1e-12  # of the mean: below it a column is constant, but for rounding
-_WIDE = 3  # columns: with fewer, a row of zeros is no surprise
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Views:
         return len(self.mask)
 
     def __iter__(self) -> Iterator[tuple[NDArray[np.intp], Array]]:
-        """Each view's samples, and their rows."""
+        """Yield, for each view, the indices of its observed samples and their rows."""
         return ((np.flatnonzero(seen), x) for seen, x in zip(self.mask.T, self.observed))
 
     def select(self, samples: Mask) -> "Views":
@@ -41,7 +40,7 @@ class Views:
             starts = ends
 
     def filled(self) -> Array:
-        """Side by side, with zeros, which are the means, for what is missing."""
+        """Concatenate the views. Missing rows become zeros, which are the standardised means."""
         edges = np.cumsum([0, *(x.shape[1] for x in self.observed)])
         whole = np.zeros((len(self), edges[-1]))
         for (rows, x), start, end in zip(self, edges, edges[1:]):
@@ -49,7 +48,7 @@ class Views:
         return whole
 
     def scaling(self) -> tuple[list[Array], list[Array]]:
-        """Means and factors that give each view a total variance of 1. A constant column gets 0."""
+        """Return means and factors that give each view variance 1. Constant columns get 0."""
         means, factors = [], []
         for view, x in enumerate(self.observed):
             if len(x) < 2:
@@ -62,17 +61,11 @@ class Views:
         return means, factors
 
     def standardise(self, means: Sequence[Array], factors: Sequence[Array]) -> "Views":
-        """In place."""
+        """Centre and scale the views in place."""
         for x, mean, factor in zip(self.observed, means, factors):
             x -= mean
             x *= factor
         return self
-
-    def zero_rows(self) -> dict[int, int]:
-        """By view, where there are several. Some data sets store a missing view so."""
-        counts = {view: int((~x.any(1)).sum()) for view, x in enumerate(self.observed)}
-        wide = (view for view, x in enumerate(self.observed) if x.shape[1] >= _WIDE)
-        return {view: counts[view] for view in wide if counts[view] > 1}
 
     def require_linked(self) -> None:
         both = self.mask.T.astype(np.float32) @ self.mask.astype(np.float32)
@@ -84,10 +77,9 @@ class Views:
             )
 
 
-def read_views(Xs: Sequence[ArrayLike], mask: ArrayLike | None) -> Views:
-    """Copies. A row is missing if it is all NaN, or False in `mask`, whatever it then holds."""
-    if not isinstance(Xs, list | tuple) or not Xs:
-        raise InputError("Xs should be a list with an array for each view. For one view: [X].")
+def read_views(Xs: Sequence[Any], mask: ArrayLike | None) -> Views:
+    """Check and copy the views. A row is missing if it is all NaN, or False in `mask`."""
+    require_list(Xs)
     arrays = [_matrix(view, x) for view, x in enumerate(Xs)]
     if len(lengths := {len(x) for x in arrays}) > 1:
         raise InputError(
@@ -120,6 +112,11 @@ def read_views(Xs: Sequence[ArrayLike], mask: ArrayLike | None) -> Views:
     return Views(seen, [x[rows].astype(np.float64, copy=False) for x, rows in zip(arrays, seen.T)])
 
 
+def require_list(Xs: Sequence[ArrayLike]) -> None:
+    if not isinstance(Xs, list | tuple) or not Xs:
+        raise InputError("Xs should be a list with an array for each view. For one view: [X].")
+
+
 def column_names(Xs: Sequence[Any]) -> list[list[str] | None]:
     return [list(map(str, x.columns)) if hasattr(x, "columns") else None for x in Xs]
 
@@ -127,11 +124,8 @@ def column_names(Xs: Sequence[Any]) -> list[list[str] | None]:
 def _matrix(view: int, values: Any) -> NDArray[Any]:
     try:
         x = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
-        x = (
-            x
-            if x.dtype.kind in "buif"
-            else x.astype(np.float64, casting="unsafe" if x.dtype == object else "safe")
-        )
+        if x.dtype.kind not in "buif":
+            x = x.astype(np.float64, casting="unsafe" if x.dtype == object else "safe")
     except (TypeError, ValueError):
         raise InputError(f"View {view} should hold real numbers only.") from None
     if x.ndim != 2 or not x.size:

@@ -15,7 +15,7 @@ from centralized.keyvt.tokens import select_tokens
 from centralized.keyvt.views import Array, Convention, Indices, as_array, distances, select_views
 from centralized.keyvt.vision import VisionModel
 from fedlab.config.schema import Count, Positive, Seed, Share
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ def answer(
     scorer: Any = None,
     *,
     convention: Convention = "w2c",
-    translation_weight: float = 1,
+    translation_weight: float | None = None,
     bin_width: float = 1,
     epsilon: float | None = None,
     max_tokens: int = 32,
@@ -78,7 +78,7 @@ def answer(
     if scorer is None:
         scorer = np.zeros(count) if count <= views else asked_of(model, images, question, progress)
     relevance = as_array(scorer(images, question) if callable(scorer) else scorer, "The relevance")
-    geometry = {"translation_weight": translation_weight, "bin_width": bin_width}
+    geometry: dict[str, Any] = {"translation_weight": translation_weight, "bin_width": bin_width}
     chosen = select_views(poses, relevance, views, convention, **geometry)
     sizes = [len(each) for each in model.features([images[n] for n in chosen], progress)]
     prompt = model.prompt([images[n] for n in chosen], question)

@@ -12,9 +12,9 @@ from centralized.keyvt.vision import VisionModel
 from centralized.language.loading import evaluating
 from centralized.language.progress import shown
 from fedlab.config.schema import Count
-from fedlab.data.image_files import opened
-from fedlab.errors import InputError
 from fedlab.models.loading import model_from, processor_of, require_room
+from fedlab.readers.image_files import opened
+from fedlab.support.errors import InputError
 
 _ASKING = "Question: {}\nDoes this image show what the question asks about? Answer Yes or No."
 

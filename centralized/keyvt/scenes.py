@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from centralized.keyvt.views import Array, is_rigid
-from fedlab.data.files import is_visible, read_text, require_path
-from fedlab.data.image_files import SUFFIXES
-from fedlab.errors import InputError, listing
+from fedlab.readers.files import is_visible, read_text, require_path
+from fedlab.readers.image_files import SUFFIXES
+from fedlab.support.errors import InputError, listing
 
 Posed = list[tuple[Path, Array]]  # each image with [R t], from the world to its camera
 _COLMAP_FOLDERS = ("", "sparse", "sparse/0")
@@ -27,12 +27,12 @@ class Scene:
     poses: Array  # [views, 3, 4], from the world to each camera
 
 
-def read_scene(folder: str | os.PathLike[str]) -> Scene:
+def read_scene(folder: str | os.PathLike[str], encoding: str | None = None) -> Scene:
     """It warns of images that it leaves out for want of a pose."""
     require_path(root := Path(folder).expanduser())
     if not root.is_dir():
         raise InputError(f"{root} should be the folder of a scene.")
-    posed = _middlebury(root) or _colmap(root) or _scannet(root)
+    posed = _middlebury(root, encoding) or _colmap(root, encoding) or _scannet(root, encoding)
     if not posed:
         raise InputError(
             f"{root} has no posed images. It should hold *_par.txt (Middlebury), images/ and "
@@ -66,8 +66,8 @@ def _images(folder: Path) -> list[Path]:
     return [f for f in found if f.suffix.lower() != ".png" or f.stem not in photographs]
 
 
-def _lines(path: Path) -> list[tuple[int, str]]:
-    lines = enumerate(map(str.strip, read_text(path, []).rstrip("\x1a").split("\n")), 1)
+def _lines(path: Path, encoding: str | None) -> list[tuple[int, str]]:
+    lines = enumerate(map(str.strip, read_text(path, encoding).rstrip("\x1a").split("\n")), 1)
     return [(number, line) for number, line in lines if line and not line.startswith("#")]
 
 
@@ -86,12 +86,12 @@ def _named(folder: Path, name: str) -> Path:
     return next((path for path in spellings if path.is_file()), spellings[0])
 
 
-def _middlebury(root: Path) -> Posed:
+def _middlebury(root: Path, encoding: str | None) -> Posed:
     """A count, and then a line for each image: its name, K, R and t."""
     lists = sorted(filter(is_visible, root.glob("*_par.txt")))
     if len(lists) > 1:
         raise InputError(f"{root} has several lists of cameras: {listing(f.name for f in lists)}.")
-    lines, found = _lines(lists[0]) if lists else [], Posed()
+    lines, found = _lines(lists[0], encoding) if lists else [], Posed()
     count = int(lines.pop(0)[1]) if lines and lines[0][1].isdecimal() else len(lines)
     for number, line in lines:
         name, *words = line.rsplit(maxsplit=21)
@@ -102,14 +102,15 @@ def _middlebury(root: Path) -> Posed:
     return found
 
 
-def _colmap(root: Path) -> Posed:
+def _colmap(root: Path, encoding: str | None) -> Posed:
     from scipy.spatial.transform import Rotation
 
     places = (root / each / f"images.{kind}" for each in _COLMAP_FOLDERS for kind in ("bin", "txt"))
     if not (path := next(filter(Path.is_file, places), None)):
         return []
     folder, found = root / "images" if (root / "images").is_dir() else root, Posed()
-    for name, (w, x, y, z, *shift) in (_binary if path.suffix == ".bin" else _text)(path):
+    listed = _binary(path) if path.suffix == ".bin" else _text(path, encoding)
+    for name, (w, x, y, z, *shift) in listed:
         if not abs(np.linalg.norm([w, x, y, z]) - 1) < 0.01:
             raise InputError(f"{path}: the rotation of {name} is not a unit quaternion.")
         turn = Rotation.from_quat([x, y, z, w]).as_matrix()
@@ -117,10 +118,10 @@ def _colmap(root: Path) -> Posed:
     return found
 
 
-def _text(path: Path) -> list[tuple[str, Any]]:
+def _text(path: Path, encoding: str | None) -> list[tuple[str, Any]]:
     """A line of id, quaternion, t, camera and name, and then one of points, perhaps empty."""
     found = []
-    for number, line in _lines(path):
+    for number, line in _lines(path, encoding):
         if re.fullmatch(r"[-+\d.eE\s]*", line) and len(line.split()) % 3 == 0:
             continue
         if len(words := line.split(maxsplit=9)) < 10:
@@ -144,13 +145,13 @@ def _binary(path: Path) -> list[tuple[str, Any]]:
     return found
 
 
-def _scannet(root: Path) -> Posed:
+def _scannet(root: Path, encoding: str | None) -> Posed:
     """color/7.jpg with pose/7.txt, or side by side. The poses go from the camera to the world."""
     images, poses = (root / "color", root / "pose") if (root / "pose").is_dir() else (root, root)
     found = Posed()
     for image in _images(images):
         if (path := poses / f"{image.stem.replace('.color', '.pose')}.txt").is_file():
-            words = " ".join(line for _, line in _lines(path)).split()
+            words = " ".join(line for _, line in _lines(path, encoding)).split()
             pose = _numbers(words, 16, str(path)).reshape(4, 4)
             if is_rigid(pose[None])[0]:
                 pose = np.c_[pose[:3, :3].T, -pose[:3, :3].T @ pose[:3, 3]]

@@ -11,9 +11,9 @@ from torch.nn import functional as F
 from centralized.arguments import require
 from centralized.keyvt.sinkhorn import sinkhorn
 from centralized.keyvt.views import Indices, as_array
-from fedlab import extras
 from fedlab.config.schema import Count, Positive, Seed, Whole
-from fedlab.errors import InputError
+from fedlab.support import extras
+from fedlab.support.errors import InputError
 
 PAPERS_EPSILON = 0.1
 _K_MEANS_STEPS, _SINKHORN_STEPS, _RATE = 20, 100, 0.01

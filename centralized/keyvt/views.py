@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from centralized.arguments import require
 from fedlab.config.schema import Count, NonNegative, Positive
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.int64]
 Convention = Literal["w2c", "c2w"]
+_ROUNDING = 1e-6  # of poses in float32, so that a camera on a tripod has not moved
 
 
 def as_array(values: Any, what: str) -> Array:
@@ -48,16 +49,24 @@ def cameras(poses: ArrayLike, convention: Convention = "w2c") -> tuple[Array, Ar
 
 
 def distances(
-    poses: ArrayLike, convention: Convention = "w2c", translation_weight: float = 1
+    poses: ArrayLike, convention: Convention = "w2c", translation_weight: float | None = None
 ) -> Array:
-    """D_i = w |c_i - c_0| + the angle between R_i and R_0."""
-    require(NonNegative, translation_weight=translation_weight)
+    """D_i = w |c_i - c_0| + the angle between R_i and R_0.
+
+    By default w follows the size of the camera's path, so the unit of length does not matter.
+    """
+    require(NonNegative | None, translation_weight=translation_weight)
     turns, centres = cameras(poses, convention)
     between = turns[0].T @ turns
     # arccos((trace - 1) / 2), by a formula that keeps its digits near 0 and pi.
     sines = np.linalg.norm(between - between.mT, axis=(1, 2)) / np.sqrt(2)
     angles = np.arctan2(sines, np.trace(between, axis1=1, axis2=2) - 1)
-    return translation_weight * np.linalg.norm(centres - centres[0], axis=1) + angles
+    lengths = np.linalg.norm(centres - centres[0], axis=1)
+    if translation_weight is None:
+        moved = lengths[lengths > _ROUNDING * np.abs(centres).max()]
+        # A far view counts as much as half a turn. The quantile passes over a misplaced camera.
+        translation_weight = np.pi / np.quantile(moved, 0.9, method="lower") if len(moved) else 0
+    return translation_weight * lengths + angles
 
 
 def segments(away: Array, bin_width: float = 1) -> list[Indices]:
@@ -78,7 +87,7 @@ def select_views(
     k: int,
     convention: Convention = "w2c",
     *,
-    translation_weight: float = 1,
+    translation_weight: float | None = None,
     bin_width: float = 1,
 ) -> Indices:
     """min(k, views) indices, in order. Poses are in the order of capture."""

@@ -18,9 +18,9 @@ from centralized.language.loading import endings_of, evaluating
 from centralized.language.progress import shown
 from centralized.language.scoring import finite_logits
 from fedlab.config.schema import Count
-from fedlab.data.image_files import opened
-from fedlab.errors import InputError, describe
 from fedlab.models.loading import model_from, name_of, processor_of, require_room
+from fedlab.readers.image_files import opened
+from fedlab.support.errors import InputError, describe
 
 _CACHE_BYTES, _READS_MORE = 2**31, "it reads more of a view than its tokens"
 _SIDE_INPUTS = ("deepstack_visual_embeds", "cross_attention_states", "per_layer_inputs")
@@ -37,7 +37,7 @@ class Prompt:
         return self.embeddings[self.is_visual]
 
     def keeping(self, tokens: ArrayLike) -> "Prompt":
-        """All the text, and these of the visual tokens."""
+        """Return the prompt with all of its text, and only these visual tokens."""
         kept = ~self.is_visual
         kept[self.is_visual.nonzero()[np.asarray(tokens).tolist(), 0]] = True
         positions = None if self.positions is None else self.positions[..., kept]
@@ -45,13 +45,14 @@ class Prompt:
 
 
 class _ReachedError(Exception):
-    """Ends a forward pass at the decoder, with what that was given."""
+    """Stops a forward pass at the decoder, and carries the decoder's inputs."""
 
 
 class VisionModel:
-    """`source` is a name, a folder, or a loaded model with its `processor`.
+    """A vision-language model whose visual tokens can be pruned.
 
-    It remembers the tokens of the views that it has seen, so its weights must stay as they are.
+    `source` is a name, a folder, or a loaded model with its `processor`. The tokens of each view
+    are cached, so the weights must not change.
     """
 
     def __init__(
@@ -75,7 +76,7 @@ class VisionModel:
         return source if isinstance(source, cls) else cls(source)
 
     def inputs(self, images: Sequence[Image], question: str) -> Any:
-        """What the model itself takes. A view is one tile, where it could be cut into several."""
+        """Return the model's own inputs. Each view stays one tile, even if it could be split."""
         content = [*[{"type": "image"}] * len(images), {"type": "text", "text": question}]
         text = self.processor.apply_chat_template(
             [{"role": "user", "content": content}],
@@ -91,7 +92,7 @@ class VisionModel:
         return found.to(self.model.device, dtype=self.model.dtype)
 
     def features(self, images: Sequence[Any], progress: bool = False) -> list[Tensor]:
-        """Each view's [tokens, size], as the decoder reads them."""
+        """Return each view's embeddings, [tokens, size], as the decoder reads them."""
         found: list[Tensor] = []
         for start in shown(range(0, len(images), self.batch_size), "Reading views", progress):
             batch = [opened(each) for each in images[start : start + self.batch_size]]
@@ -106,7 +107,7 @@ class VisionModel:
         return found
 
     def grid(self, image: Any) -> tuple[int, int] | None:
-        """The rows and columns of a view's tokens, if known. A mark may follow them."""
+        """Return the rows and columns of a view's tokens, if known. One separator may follow."""
         count, inputs = len(self.features([image])[0]), self.inputs([opened(image)], "?")
         ratio = 1.0
         if "image_grid_thw" in inputs:
@@ -137,7 +138,7 @@ class VisionModel:
             raise InputError(f"The question holds the model's mark for an image: {question!r}.")
 
     def next_logits(self, prompts: Sequence[Prompt]) -> Tensor:
-        """[prompts, vocabulary]. Those of one length go in one batch."""
+        """Return next-token logits, [prompts, vocabulary]. Equally long prompts share a batch."""
         found: dict[int, Tensor] = {}
         for length in {len(prompt.embeddings) for prompt in prompts}:
             require_room(self.model, length, "The prompt")
@@ -148,15 +149,13 @@ class VisionModel:
         return torch.stack([found[n] for n in range(len(prompts))])
 
     def generate(self, prompt: Prompt, max_tokens: int) -> tuple[str, Tensor, float]:
-        """The greedy answer, the logits of its first token, and the seconds until those."""
+        """Return the greedy answer, its first token's logits, and the seconds to that token."""
         from transformers import DynamicCache
 
         require_room(self.model, len(prompt.embeddings) + max_tokens, "The prompt with its answer")
-        cache, positions, tokens = (
-            DynamicCache(config=self.model.config),
-            prompt.positions,
-            list[int](),
-        )
+        cache = DynamicCache(config=self.model.config)
+        positions = prompt.positions
+        tokens = list[int]()
         start = time.perf_counter()
         first = logits = self._forward(prompt.embeddings[None], positions, cache)[0]
         seconds = time.perf_counter() - start
@@ -180,7 +179,7 @@ class VisionModel:
         return finite_logits(logits[:, -1]).float().cpu()
 
     def _encode(self, images: list[Image]) -> list[Tensor]:
-        """Views of one size. Never one alone, which some models would tile."""
+        """Encode views of one size. A lone view is doubled, since some models would tile it."""
         inputs = self.inputs(shown_together := images * (1 + (len(images) == 1)), "?")
         given = self._at_the_decoder(inputs)
         if others := [name for name in _SIDE_INPUTS if given.get(name) is not None]:
@@ -203,7 +202,7 @@ class VisionModel:
         raise InputError("its decoder is never called")
 
     def _probe(self) -> None:
-        """The model's own logits for two views must follow from their embeddings alone."""
+        """Raise unless the model's logits for two views follow from their embeddings alone."""
         noise = np.random.default_rng(0).integers(256, size=(2, 56, 56, 3), dtype=np.uint8)
         images, cause = [opened(each) for each in noise], _READS_MORE
         try:

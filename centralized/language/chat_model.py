@@ -14,8 +14,8 @@ from centralized.language.prefixes import PrefixCache
 from centralized.language.scoring import finite_logits
 from centralized.language.server import Server
 from fedlab.config.schema import Count
-from fedlab.errors import InputError, RunError
 from fedlab.models.loading import require_room
+from fedlab.support.errors import InputError, RunError
 
 
 class ChatModel:
@@ -52,7 +52,13 @@ class ChatModel:
     def __call__(self, prompt: str) -> str:
         if not isinstance(reply := self._ask(prompt), str):
             raise RunError(f"The model should give a text, and gave a {type(reply).__name__}.")
-        return without_thinking(reply).strip()
+        text = without_thinking(reply).strip()
+        if not text and "<think>" in reply.rpartition("</think>")[2]:
+            raise RunError(
+                f"{self.name} was cut off while thinking, before it began its reply. Raise "
+                "max_tokens, or turn its thinking off."
+            )
+        return text
 
     def choose(self, question: str, options: Sequence[str]) -> str | None:
         """A local model's likeliest option. Of any other, the one that its reply names, if any."""
@@ -63,8 +69,12 @@ class ChatModel:
 
 
 def option_in(reply: str, options: Sequence[str]) -> str | None:
-    """The one after "Answer:", or that opens the reply, or else the only one that it names."""
+    """The one after "Answer:", or that opens the reply, or else the only one that it names.
+
+    An option that the reply denies, as in "It is not High", is not named.
+    """
     names = "|".join(map(re.escape, options))
+    reply = re.sub(rf"(?:\bnot|n't|\bnever)[\s*\"']+(?:{names})\b", "", reply, flags=re.I)
     for pattern in (
         rf"answer(?: is)?\W+({names})\b",
         rf"\A\W*({names})(?![\w ])",

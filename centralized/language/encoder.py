@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fedlab.errors import InputError
 from fedlab.models.hub import from_hub
 from fedlab.models.loading import context_of, load_weights
+from fedlab.support.errors import InputError
 
 
 class Encoder:

@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from fedlab.data.tables.grids import Grid
-from fedlab.errors import InputError, listing
+from fedlab.readers.tables.grids import Grid
+from fedlab.support.errors import InputError, listing
 
 _NUMBER = re.compile(r"-?\d+(/\d+)?")
 _MOST_WORDS = 8  # of an answer that is not marked as one
@@ -39,8 +39,8 @@ def golds_in(grid: Grid, column: str, read: Callable[[Any], str]) -> list[str]:
     texts = [row for row, answer in zip(grid.rows, found) if not _NUMBER.fullmatch(answer)]
     if texts and any(len(answer) > 1 or answer.isdigit() for answer in found):  # no choices
         warnings.warn(
-            f"{len(texts):,} of the answers in {grid.path.name} are no numbers, and only one that "
-            f"is marked and spelled alike is right: rows {listing(texts)}.",
+            f"{len(texts):,} of the answers in {grid.path.name} are no numbers, so a reply must "
+            f"mark its answer, as with \\boxed{{}}: rows {listing(texts)}.",
             stacklevel=5,
         )
     return found

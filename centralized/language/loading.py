@@ -12,18 +12,19 @@ import torch
 from torch import Tensor, nn
 
 from centralized.language.chat import ChatFormat, end_of_turn
-from fedlab.errors import InputError
 from fedlab.models.loading import model_from, name_of, processor_of
+from fedlab.support.errors import InputError
 
 Tokens = list[int]
 
 
 def endings_of(model: Any, processor: Any) -> set[int]:
-    """With the chat template's, which a checkpoint may not list, and which TRL would add."""
-    own, tokenizer = (
-        model.generation_config.eos_token_id,
-        getattr(processor, "tokenizer", processor),
-    )
+    """Return the tokens that end an answer, with the chat template's end of turn.
+
+    A checkpoint may not list that token, but TRL would add it.
+    """
+    own = model.generation_config.eos_token_id
+    tokenizer = getattr(processor, "tokenizer", processor)
     listed = own if isinstance(own, list) else [own]
     return {
         each
@@ -34,7 +35,7 @@ def endings_of(model: Any, processor: Any) -> set[int]:
 
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
-    """Without dropout or gradients. Each module gets its own mode back."""
+    """Turn dropout and gradients off, and restore each module's own mode afterwards."""
     training = [module for module in model.modules() if module.training]
     for module in training:
         module.training = False
@@ -47,7 +48,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 
 def agree(first: Tensor, second: Tensor, dtype: torch.dtype) -> bool:
-    """Whether two sets of logits differ by rounding alone."""
+    """Return whether two sets of logits differ only by rounding."""
     first, second = first.float(), second.float()
     rounding = 2 * torch.finfo(dtype).eps * first.abs().max()  # logits may share a large offset
     share = max(1e-3, 20 * torch.finfo(dtype).eps)  # of their spread
@@ -55,7 +56,7 @@ def agree(first: Tensor, second: Tensor, dtype: torch.dtype) -> bool:
 
 
 def fingerprint(model: nn.Module) -> str:
-    """A checksum of a sample of every weight, which tells two checkpoints apart."""
+    """Return a checksum of a sample of every weight, which tells two checkpoints apart."""
     checksum = 0
     for weights in model.parameters():
         sample = weights.detach().flatten()[:: max(1, weights.numel() // 61)]
@@ -64,7 +65,10 @@ def fingerprint(model: nn.Module) -> str:
 
 
 class LanguageModel:
-    """`source` is a name, a folder, or a loaded model, which stays where and as it is."""
+    """A causal language model with its tokenizer.
+
+    `source` is a name, a folder, or a loaded model, which is neither moved nor converted.
+    """
 
     def __init__(
         self, source: Any, tokenizer: Any = None, *, device: Any = "auto", dtype: Any = "auto"
@@ -87,7 +91,7 @@ class LanguageModel:
 
     @cached_property
     def arguments(self) -> set[str]:
-        """Of `forward`, beneath a PEFT wrapper."""
+        """The names of the arguments of `forward`, looking through any PEFT wrapper."""
         inner = getattr(self.model, "get_base_model", lambda: self.model)()
         return set(inspect.signature(inner.forward).parameters)
 
@@ -105,7 +109,7 @@ class LanguageModel:
         return self.tokenizer.encode(text, add_special_tokens=False, verbose=False, **options)
 
     def encode(self, text: str) -> Tokens:
-        """With the opening tokens, unless a chat template has written them."""
+        """Tokenize with the opening special tokens, unless a chat template has written them."""
         tokens = self.plain(text)
         return tokens if tokens[: len(self.opening)] == self.opening else self.opening + tokens
 
@@ -114,11 +118,11 @@ class LanguageModel:
         return self.tokenizer.decode(list(tokens), **options)
 
     def chat(self, question: str, earlier: Sequence[tuple[str, str]] = ()) -> str:
-        """The text up to where the answer begins, after `earlier` questions and answers."""
+        """Return the prompt up to where the answer begins, after the `earlier` turns."""
         return self.format.prompt(question, earlier)
 
     def answered(self, prompt: str, answer: str) -> tuple[Tokens, Tokens]:
-        """The tokens of each."""
+        """Return the prompt's tokens and the answer's tokens."""
         answer = self.format.spaced(prompt, answer)
         before, whole = self.encode(prompt), self.encode(prompt + answer)
         # Together, since some tokenizers open every text with a space of their own.
@@ -130,7 +134,7 @@ class LanguageModel:
         return before, after
 
     def logits(self, tokens: Sequence[Tokens], last: int, cache: Any = None) -> Tensor:
-        """[rows, last, vocabulary]. Rows are padded on the right, which no token can read."""
+        """Return logits [rows, last, vocabulary]. Padding is on the right, so no token reads it."""
         width = max(map(len, tokens))
         padded = [row + row[-1:] * (width - len(row)) for row in tokens]
         options = {"use_cache": cache is not None, "logits_to_keep": last, "cache": cache}

@@ -4,7 +4,7 @@ import math
 
 from centralized.arguments import require
 from fedlab.config.schema import Count, Whole
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 
 def pass_at_k(n: int, c: int, k: int) -> float:

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from centralized.language.chat import Prompt
-from fedlab.data.records import first_column, read_records, text_of_cell, texts_in
-from fedlab.data.tables.grids import Grid, plain
-from fedlab.errors import InputError
+from fedlab.readers.records import first_column, read_records, text_of_cell, texts_in
+from fedlab.readers.tables.grids import Grid, plain
+from fedlab.support.errors import InputError
 
 Data = str | os.PathLike[str] | Iterable[Mapping[str, Any]] | Grid
 QUESTIONS = ("question", "prompt", "problem")
@@ -21,12 +21,17 @@ ANSWERS = ("answer", "ground_truth", "gold", "target", "solution")
 _QUOTED, _NUMERAL = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')""", r"-?\d+(?:\.\d*)?"
 
 
-def grid_of(data: Data, anchors: Sequence[str] = QUESTIONS, sheet: str | None = None) -> Grid:
-    """`data` is a file, a list of dicts, a `datasets.Dataset` or a pandas frame."""
+def grid_of(
+    data: Data,
+    anchors: Sequence[str] = QUESTIONS,
+    sheet: str | None = None,
+    encoding: str | None = None,
+) -> Grid:
+    """Read a table from a file, a list of dicts, a `datasets.Dataset` or a pandas frame."""
     if isinstance(data, Grid):
         return data
     if isinstance(data, str | os.PathLike):
-        grid = read_records(Path(data).expanduser(), anchors, sheet)
+        grid = read_records(Path(data).expanduser(), anchors, sheet, encoding)
         for note in grid.notes:
             warnings.warn(note, stacklevel=3)
         return grid
@@ -43,8 +48,10 @@ def grid_of(data: Data, anchors: Sequence[str] = QUESTIONS, sheet: str | None = 
 
 
 def questions_in(grid: Grid, *names: str, label: str | None = None) -> list[Prompt]:
-    """Each is a text or a list of messages. A column `body`, as SVAMP has, goes before it, unless
-    that holds the questions or is the `label`.
+    """Return the questions, each a text or a list of messages.
+
+    A column `body`, as in SVAMP, is put before the question, unless it is itself the column of the
+    questions or the `label`.
     """
     column = first_column(grid, names or QUESTIONS)
     if not isinstance(grid.columns[column][0], list):
@@ -66,8 +73,30 @@ def questions_in(grid: Grid, *names: str, label: str | None = None) -> list[Prom
     ]
 
 
+def read_prompts(
+    data: Data, text: str | None, label: str | None, sheet: str | None, encoding: str | None
+) -> tuple[Grid, list[Prompt]]:
+    """Return the table and its questions. `text` and `label` name its columns, if given."""
+    names = [text] if text else QUESTIONS
+    grid = grid_of(data, names, sheet, encoding)
+    return grid, questions_in(grid, *names, label=label)
+
+
+def identity(question: Prompt) -> str:
+    """Return what a question shares with itself in another case, spacing or last mark."""
+    if not isinstance(question, str):
+        question = " ".join(each["content"] for each in question if each["role"] == "user")
+    return " ".join(question.casefold().split()).rstrip("?. ")
+
+
+def identity_in_context(question: Prompt) -> str:
+    """Return `identity` with the other roles' messages, on which the answer may depend."""
+    others = [] if isinstance(question, str) else [m for m in question if m["role"] != "user"]
+    return str((identity(question), others))
+
+
 def lists_in(grid: Grid, *names: str) -> list[list[str]]:
-    """A cell is one text or a list of texts. A table may hold a list as JSON or as Python's."""
+    """Read a column as lists of texts. A cell holds one text, or a JSON or Python list."""
     column, found = first_column(grid, names), []
     for index, cell in enumerate(grid.columns[column]):
         items = items_of(cell)
@@ -78,7 +107,7 @@ def lists_in(grid: Grid, *names: str) -> list[list[str]]:
 
 
 def instructed(question: Prompt, instruction: str, before: str = "") -> Prompt:
-    """The instruction follows the text, or the last message."""
+    """Append the instruction to a text, or to the last of a list of messages."""
     if isinstance(question, str):
         return "\n\n".join(filter(None, (before, question, instruction)))
     *earlier, last = question
@@ -86,8 +115,9 @@ def instructed(question: Prompt, instruction: str, before: str = "") -> Prompt:
 
 
 def items_of(cell: Any, numbers: bool = True) -> list[Any]:
-    """A text that spells a list is that list, as JSON, Python or numpy write it. Of numbers, only
-    with `numbers`.
+    """Return a cell's items, parsing a text that spells a list as JSON, Python or NumPy would.
+
+    A list of numbers is parsed only if `numbers` is true.
     """
     if isinstance(cell, str) and re.fullmatch(r"\[.*\]", text := cell.strip(), re.DOTALL):
         for item in (_QUOTED, *[_NUMERAL] * numbers):
@@ -98,7 +128,7 @@ def items_of(cell: Any, numbers: bool = True) -> list[Any]:
 
 
 def _literal(item: str) -> Any:
-    """JSON first, whose escapes of emoji Python would read as halves."""
+    """Parse one item, as JSON if possible, since Python would split an escaped emoji in two."""
     if item[0] not in "'\"":
         return item
     with suppress(ValueError):
@@ -107,7 +137,7 @@ def _literal(item: str) -> Any:
 
 
 def _plain(cell: Any) -> Any:
-    """A frame holds lists as arrays. One of several axes is an image, or boxes, and stays."""
+    """Convert a frame's 1-D array to a list. Images and boxes have more axes, and stay arrays."""
     if cell is None or (isinstance(cell, float) and cell != cell):
         return ""
     is_list = getattr(cell, "ndim", None) == 1 and hasattr(cell, "tolist")

@@ -12,8 +12,8 @@ from centralized.language.loading import LanguageModel, Tokens
 from centralized.language.prefixes import PrefixCache, shared_length
 from centralized.language.progress import shown
 from fedlab.config.schema import Count
-from fedlab.errors import InputError, RunError
 from fedlab.models.loading import require_room
+from fedlab.support.errors import InputError, RunError
 
 _WORTH_SHARING = 16  # tokens
 
@@ -21,7 +21,7 @@ _WORTH_SHARING = 16  # tokens
 def predictions(
     model: LanguageModel, sequences: Sequence[Tokens], batch_size: int, progress: bool = False
 ) -> Iterator[tuple[int, Tensor]]:
-    """Each sequence's index, and the logits for all its tokens but the first. Longest first."""
+    """Yield each sequence's index and the logits for its tokens after the first, longest first."""
     order = sorted(range(len(sequences)), key=lambda index: -len(sequences[index]))
     starts = range(0, len(order), batch_size)
     for start in shown(starts, "Scoring", progress):
@@ -35,9 +35,8 @@ def answer_log_probs(
     prompts: Sequence[str],
     answers: Sequence[Sequence[str]],
     batch_size: int = 8,
-    progress: bool = False,
 ) -> NDArray[np.float64]:
-    """[prompts, answers], each summed over its tokens. Prompts that begin alike share a cache."""
+    """Return log-probabilities [prompts, answers]. Prompts with a common prefix share a cache."""
     require(Count, batch_size=batch_size)
     # Answers of one token are all read from the same row.
     asked: dict[tuple[int, ...], list[tuple[int, int, Tokens]]] = {}
@@ -50,7 +49,7 @@ def answer_log_probs(
             asked.setdefault(tuple(before + after[:-1]), []).append((p, a, after))
     needed = {row: max(len(after) for *_, after in own) for row, own in asked.items()}
     found, cache = np.zeros((len(prompts), max(map(len, answers), default=0))), PrefixCache(model)
-    for shared, rows in shown(_batches(needed, batch_size, cache.works), "Scoring", progress):
+    for shared, rows in _batches(needed, batch_size, cache.works):
         first = min(len(row) - needed[row] for row in rows)
         past = cache.branch(list(rows[0][:shared]), len(rows)) if shared else None
         rests = [list(row[shared:]) for row in rows]
@@ -64,7 +63,7 @@ def answer_log_probs(
 def _batches(
     needed: dict[tuple[int, ...], int], size: int, shares: bool
 ) -> list[tuple[int, list[tuple[int, ...]]]]:
-    """Rows, and the tokens that they take from the cache. Two at least are left to each row."""
+    """Return batches of rows, each with its count of cached tokens. A row keeps at least two."""
     groups: list[tuple[int, list[tuple[int, ...]]]] = []
     for row in sorted(needed):
         most = len(row) - max(2, needed[row]) if shares else 0

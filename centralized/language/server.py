@@ -1,16 +1,28 @@
 """A client for an OpenAI-compatible server, such as vLLM's or llama.cpp's."""
 
+import json
 import os
-import time
+import re
+import warnings
+from functools import partial
 from typing import Any
 
-import httpx
-
+from centralized.language.answers import without_thinking
 from centralized.language.chat import ChatFormat
-from fedlab.errors import InputError, RunError, describe
 from fedlab.models.hub import from_hub
+from fedlab.support.errors import InputError, RunError, describe
 
-_BUSY, _WAITS = (429, 503), (1, 4, 16)  # a busy server has generated nothing, so it is asked again
+_RETRIES = 6  # the library's waits between them come to some 20 seconds
+_HEADERS = ("host", "accept", "accept-encoding", "content-length", "content-type", "user-agent")
+# The options that some models refuse, each with its other name, or None if it can be left out.
+_REPLACEMENTS = {"max_tokens": "max_completion_tokens"} | dict.fromkeys(
+    ("temperature", "top_p", "seed", "logprobs")
+)
+_REFUSAL = re.compile(
+    r"unsupported|not (?:be )?(?:support|allow|permitt)|unknown|unrecogni[sz]ed|deprecated"
+    r"|only the default|instead",
+    re.IGNORECASE,
+)
 
 
 class TooLongError(RunError):
@@ -18,9 +30,10 @@ class TooLongError(RunError):
 
 
 class Server:
-    """`url` ends in /v1. The key is `api_key`, or else the variable FEDLAB_API_KEY.
+    """A model behind the address `url`, which ends in /v1.
 
-    `tokenizer`, or its name or folder, gives `chat` its template. Without one, prompts are plain.
+    The key is `api_key`, or else the variable FEDLAB_API_KEY. `tokenizer`, or its name or folder,
+    gives `chat` its template. Without one, prompts are plain.
     """
 
     def __init__(
@@ -32,15 +45,24 @@ class Server:
         api_key: str | None = None,
         timeout: float = 600,
     ) -> None:
-        if not str(url).startswith(("http://", "https://")):
+        import openai
+
+        if not re.match(r"https?://[^/\s]", str(url)):
             raise InputError(f"The server's address should begin with http:// or https://: {url}")
         self.url, self.model = url.rstrip("/"), model
-        key = api_key or os.environ.get("FEDLAB_API_KEY")
-        self._options: dict[str, Any] = {
-            "headers": {"Authorization": f"Bearer {key.strip()}"} if key else {},
-            "timeout": timeout,
-            "verify": httpx.create_ssl_context(),  # once, since it takes longer than a short step
-        }
+        key = (api_key or os.environ.get("FEDLAB_API_KEY") or "").strip()
+        # A redirect would take the user's prompts to a host that they did not name.
+        http = openai.DefaultHttpxClient(
+            follow_redirects=False, event_hooks={"request": [partial(_set_headers, key)]}
+        )
+        connect = partial(
+            openai.OpenAI, api_key="unused", timeout=timeout, max_retries=_RETRIES, http_client=http
+        )
+        try:
+            self._client = connect(base_url=self.url)
+        except Exception as error:  # its type is that of the library's own HTTP client
+            raise InputError(f"{url} is no address of a server: {describe(error)}") from None
+        self._refused: set[str] = set()
         is_named = isinstance(tokenizer, str | os.PathLike)
         self.tokenizer = from_hub("AutoTokenizer", os.fspath(tokenizer)) if is_named else tokenizer
         self.format = ChatFormat(self.tokenizer)
@@ -69,31 +91,63 @@ class Server:
         raise RunError(f"{self.url} gave no text with usage.completion_tokens: {str(reply)[:200]}")
 
     def reply(self, question: str, **options: Any) -> str:
-        """A chat completion, under the server's own template. A refusal is an empty text."""
+        """Return a chat completion, under the server's own template.
+
+        A refusal is an empty text, with a warning. A reply that is cut off before any content is
+        an error, since the empty text would pass for the model's answer.
+        """
         messages = [{"role": "user", "content": question}]
         found = self._post(
             "chat/completions", {"model": self.model, "messages": messages} | options
         )
         try:
-            # A model that spent all its tokens on thinking has no content either.
-            if isinstance(text := found["choices"][0]["message"].get("content") or "", str):
-                return text
+            choice = found["choices"][0]
+            text = choice["message"].get("content") or ""
+            is_empty = not without_thinking(text).strip()
         except (LookupError, TypeError, AttributeError):
-            pass
-        raise RunError(f"{self.url} gave no chat message: {str(found)[:200]}")
+            raise RunError(f"{self.url} gave no chat message: {str(found)[:200]}") from None
+        if is_empty and choice.get("finish_reason") == "length":
+            raise RunError(
+                f"{self.model} reached max_tokens={options.get('max_tokens')} before it began its "
+                "reply. A reasoning model spends its tokens on thinking first. Raise max_tokens, "
+                "or turn its thinking off."
+            )
+        if is_empty and choice.get("finish_reason") == "content_filter":
+            raise RunError(f"The content filter of {self.url} withheld the reply of {self.model}.")
+        if is_empty and choice["message"].get("refusal"):
+            warnings.warn(f"{self.model} refused to answer a prompt.", stacklevel=2)
+        return text
 
     def _post(self, route: str, body: dict[str, Any]) -> Any:
-        url = f"{self.url}/{route}"
+        """The library retries. A request is only sent anew here without an option refused."""
+        import openai
+
+        url, refused = f"{self.url}/{route}", set(self._refused)
+        names = {name: _REPLACEMENTS[name] if name in refused else name for name in body}
+        sent = {own: body[name] for name, own in names.items() if own}
         try:
-            for wait in (*_WAITS, None):
-                reply = httpx.post(url, json=body, **self._options)
-                if reply.status_code not in _BUSY or wait is None:
-                    break
-                time.sleep(wait)
-            if not reply.is_success:
-                is_long = reply.status_code == 400 and "context" in reply.text.lower()
-                kind = TooLongError if is_long else RunError
-                raise kind(f"{url} answered {reply.status_code}: {reply.text[:200]}")
-            return reply.json()
-        except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-            raise RunError(f"No completion from {url}: {describe(error)}") from None
+            return json.loads(self._client.post(route, body=sent, cast_to=str))
+        except openai.APIStatusError as error:
+            status, text = error.status_code, error.response.text
+        except (openai.OpenAIError, ValueError) as error:
+            cause = describe(error.__cause__ or error)
+            raise RunError(f"No completion from {url}: {cause}") from None
+        is_refusal = status in (400, 422) and _REFUSAL.search(text)
+        named = [name for name in _REPLACEMENTS if name in sent and re.search(rf"\b{name}\b", text)]
+        if route == "completions":  # it has no other name for the limit, which must hold
+            named = [name for name in named if name != "max_tokens"]
+        if not (is_refusal and named):
+            kind = TooLongError if status == 400 and "context" in text.lower() else RunError
+            raise kind(f"{url} answered {status}: {text[:200]}")
+        self._refused.add(named[0])
+        if not _REPLACEMENTS[named[0]]:
+            warnings.warn(f"{self.model} refuses {named[0]}, so it uses its own.", stacklevel=3)
+        return self._post(route, body)
+
+
+def _set_headers(key: str, request: Any) -> None:
+    """The library would add keys and headers from OPENAI_* variables, meant for another host."""
+    for name in set(request.headers) - {*_HEADERS}:
+        del request.headers[name]
+    if key:
+        request.headers["Authorization"] = f"Bearer {key}"

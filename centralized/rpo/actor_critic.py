@@ -16,12 +16,11 @@ from centralized.rpo.environments import Environment
 from centralized.rpo.networks import Actor, dense
 from centralized.rpo.rollouts import Window, episode_returns, roll
 from centralized.rpo.trial import first_observations
-from fedlab import saving
 from fedlab.config.schema import Count, Device, Positive, Section, Seed, Share
-from fedlab.devices import check_device
-from fedlab.errors import InputError, RunError
-from fedlab.models import global_rng
-from fedlab.randomness import Stream
+from fedlab.core import global_rng, saving
+from fedlab.core.devices import check_device
+from fedlab.core.randomness import Stream
+from fedlab.support.errors import InputError, RunError
 
 _KIND = "policy"
 
@@ -63,7 +62,7 @@ class ActorCritic(ABC):
         }
 
     def learn(self, total_steps: int, callback: Callable[[Self], object] | None = None) -> Self:
-        """Goes on for `total_steps` more, in whole windows, with `callback` after each."""
+        """Train for `total_steps` more steps, in whole windows, calling `callback` after each."""
         require(Count, total_steps=total_steps)
         end = self.num_timesteps + total_steps
         while self.num_timesteps < end:
@@ -77,13 +76,14 @@ class ActorCritic(ABC):
 
     @torch.no_grad()
     def predict(self, observation: ArrayLike | Tensor, deterministic: bool = True) -> Any:
-        """Actions in [-1, 1] for one observation or many: a tensor for a tensor, else an array."""
+        """Return actions in [-1, 1] for one observation or many.
+
+        The result is a tensor if the observation is one, and otherwise an array.
+        """
         like, width = self.actor.log_sigma, next(self.critic.parameters()).shape[1]
-        x = (
-            observation
-            if isinstance(observation, Tensor)
-            else torch.tensor(np.asarray(observation))
-        )
+        x = observation
+        if not isinstance(x, Tensor):
+            x = torch.tensor(np.asarray(x))
         if x.shape[-1:] != (width,) or not x.isfinite().all():
             raise InputError(
                 f"An observation is {width} finite numbers, as env.observe gives them."
@@ -93,7 +93,7 @@ class ActorCritic(ABC):
         return actions if isinstance(observation, Tensor) else actions.numpy(force=True)
 
     def evaluate(self, episodes: int = 128, seed: int = 0) -> NDArray[np.float64]:
-        """The deterministic policy's returns. A seed gives every agent the same starts."""
+        """Return each episode's return, acting deterministically. A seed fixes the starts."""
         require(Count, episodes=episodes)
         with global_rng.seeded(Stream.of(seed).child("evaluation").seed()):
             starts = self.env.reset(episodes).to(self.device)
@@ -106,7 +106,7 @@ class ActorCritic(ABC):
         return returns.double().numpy(force=True)
 
     def save(self, path: saving.File) -> None:
-        """One safetensors file, from which `learn` goes on as if it had never stopped."""
+        """Write one safetensors file, from which `learn` resumes exactly."""
         saving.save(path, _KIND, self._content())
 
     def _content(self) -> dict[str, Any]:
@@ -119,7 +119,7 @@ class ActorCritic(ABC):
 
     @classmethod
     def load(cls, path: saving.File, env: Environment, device: str = "cpu") -> Self:
-        """An environment is code, and is not in the file."""
+        """Restore a saved agent. The environment is code, so it is passed and not stored."""
         content = saving.load(path, _KIND)
         agent = cls(env, **content["settings"], device=device)
         try:

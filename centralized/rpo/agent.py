@@ -4,22 +4,22 @@ from typing import Any
 
 import torch
 
-from centralized.arguments import checked
+from centralized.arguments import checked, defaults_of
 from centralized.rpo.actor_critic import ActorCritic, Settings
 from centralized.rpo.environments import Environment
 from centralized.rpo.surrogate import action_gradients, divergence, rpo_loss
 from fedlab.config.schema import Count, NonNegative
 
-_OF_THE_LOSS = {"clip_low", "clip_high", "kl_coef", "ent_coef", "importance"}
+_LOSS = defaults_of(rpo_loss)
 
 
 class RPOSettings(Settings):
     n_epochs: Count = 5
-    clip_low: NonNegative = 0.8
-    clip_high: NonNegative = 1.0
-    kl_coef: NonNegative = 0.25
-    ent_coef: NonNegative = 0.0
-    importance: bool = True
+    clip_low: NonNegative = _LOSS.clip_low
+    clip_high: NonNegative = _LOSS.clip_high
+    kl_coef: NonNegative = _LOSS.kl_coef
+    ent_coef: NonNegative = _LOSS.ent_coef
+    importance: bool = _LOSS.importance
 
 
 class RPO(ActorCritic):
@@ -51,7 +51,7 @@ class RPO(ActorCritic):
         with torch.no_grad():
             old = self.actor(observations)
 
-        options = settings.model_dump(include=_OF_THE_LOSS)
+        options = settings.model_dump(include=set(vars(_LOSS)))
         for _ in range(settings.n_epochs):
             self._descend(
                 self.actor, rpo_loss(self.actor(observations), old, draws, gradients, **options)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from centralized.arguments import require
 from fedlab.config.schema import Count
-from fedlab.errors import InputError, describe
+from fedlab.support.errors import InputError, describe
 
 _COPIES, _STEPS = 3, 4
 

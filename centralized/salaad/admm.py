@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from centralized.salaad.budget import largest
+
 _ENERGY = 0.999
 
 
@@ -61,6 +63,13 @@ class Decomposition:
         self.low_rank, self.rank = left * values @ right, effective_rank(values)
         self.sparse = F.softshrink(shifted - self.low_rank, max(self.b, rounding))
         self.dual = shifted - self.low_rank - self.sparse
+
+    def refitted(self, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """Return an L and an S that sum to `weight`. S keeps its size, and L takes all the rest."""
+        left, values, right = torch.linalg.svd(x := working_copy(weight), full_matrices=False)
+        values[self.rank :] = 0
+        sparse = largest(x - left * values @ right, int(self.sparse.count_nonzero()))
+        return x - sparse, sparse
 
     def steer(self, targets: tuple[float, float], gains: tuple[float, float]) -> None:
         """An integral controller of the rank's share and the density."""

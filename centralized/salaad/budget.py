@@ -14,15 +14,15 @@ from torch import nn
 from centralized.arguments import require
 from centralized.salaad import surgery
 from centralized.salaad.layers import MergedLinear, SparseLowRankLinear
-from fedlab import units
 from fedlab.config.schema import Positive
-from fedlab.errors import InputError
+from fedlab.support import units
+from fedlab.support.errors import InputError
 
 Kappa = Annotated[float, Field(ge=0, le=1)]
 
 
 def model_bytes(model: nn.Module) -> int:
-    """Of its `state_dict`, with indices, and with tied weights once."""
+    """Return the bytes of a model's `state_dict`, with sparse indices and tied weights once."""
     tensors = {id(t): t for t in model.state_dict(keep_vars=True).values() if torch.is_tensor(t)}
     return sum(tensor.nbytes for tensor in tensors.values())
 
@@ -42,10 +42,11 @@ class Costs:
 
 @torch.no_grad()
 def shrink(model: nn.Module, budget: float, kappa: float | None = None) -> nn.Module:
-    """A copy of an exported model within `budget`: bytes, or up to 1 a share of the dense model's.
+    """Return a copy of an exported model that fits `budget`.
 
-    `kappa` is the share of the cut that the low-rank parts bear, by default their share of the
-    bytes. If one part runs out, the other bears the rest.
+    `budget` is a number of bytes, or if it is at most 1, a share of the dense model's size. `kappa`
+    is the share of the cut that the low-rank parts bear, by default their share of the bytes. If
+    one part runs out, the other bears the rest.
     """
     require(Positive, budget=budget)
     require(Kappa | None, kappa=kappa)
@@ -92,7 +93,7 @@ def _cut(layer: SparseLowRankLinear, rank: int, entries: int) -> nn.Module:
 
 
 def largest(matrix: torch.Tensor, count: int) -> torch.Tensor:
-    """With zeros for all other entries."""
+    """Keep the `count` entries of largest magnitude, and set the others to zero."""
     flat = matrix.flatten()
     places = flat.abs().topk(count, sorted=False).indices
     return torch.zeros_like(flat).index_put_((places,), flat[places]).view(matrix.shape)

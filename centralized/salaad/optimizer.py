@@ -2,9 +2,10 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -15,9 +16,9 @@ from centralized.salaad.admm import Decomposition, effective_rank, working_copy
 from centralized.salaad.budget import shrink
 from centralized.salaad.layers import SparseLowRankLinear
 from fedlab.config.schema import BelowOne, Count, NonNegative
-from fedlab.errors import InputError, RunError, listing
+from fedlab.support.errors import InputError, RunError, listing
 
-_MOST_RESIDUAL = 0.6
+_Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=True)]
 
 
 class SALAAD(SaveableOptimizer):
@@ -76,16 +77,16 @@ class SALAAD(SaveableOptimizer):
         self._share()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """The pull is added here, after any clipping of the gradients."""
+        """Take a step. The penalty's gradient is added here, after any gradient clipping."""
 
-        def pulled() -> Any:
+        def closure_with_penalty() -> Any:
             assert closure is not None
             loss, penalty = closure(), self._pull(with_value=True)
             return None if loss is None else loss + penalty  # which a line search must see
 
         if closure is None:
             self._pull(with_value=False)
-        loss = self._base.step(pulled) if closure else self._base.step()
+        loss = self._base.step(closure_with_penalty) if closure else self._base.step()
         self.steps += 1
         if self.steps % self.admm_every == 0:
             for name, part in self._parts.items():
@@ -96,7 +97,7 @@ class SALAAD(SaveableOptimizer):
         return loss
 
     def report(self) -> dict[str, dict[str, float]]:
-        """By matrix: what has been reached, the thresholds, and |X - L - S| / |X|."""
+        """Return each matrix's rank, density, thresholds and residual |X - L - S| / |X|."""
         found = {}
         for name, part in self._parts.items():
             x = working_copy(self._layers[name].weight)
@@ -112,27 +113,31 @@ class SALAAD(SaveableOptimizer):
         return found
 
     @torch.no_grad()
-    def export(self, budget: float | None = None, kappa: float | None = None) -> nn.Module:
-        """A copy of the model with L + S for each matrix, within `budget` as for `shrink`.
+    def export(
+        self, budget: float | None = None, kappa: float | None = None, *, tolerance: float = 0.4
+    ) -> nn.Module:
+        """Return a copy of the model with L + S for each matrix, within `budget` as for `shrink`.
 
         Without one, every such layer is a `SparseLowRankLinear`, and `shrink` can cut it later.
+        A matrix X whose |X - L - S| / |X| exceeds `tolerance` is refitted, with the rank that it
+        takes to hold X. At `math.inf` none is.
         """
+        require(_Tolerance, tolerance=tolerance)
         if budget is None and kappa is not None:
             raise InputError("kappa divides a cut, so it needs a budget.")
         if self.steps < self.admm_every:
             raise InputError("There has been no sweep yet, so L + S is not the model. Train first.")
-        if far := [
-            name for name, each in self.report().items() if each["residual"] > _MOST_RESIDUAL
-        ]:
+        pairs = {name: (part.low_rank, part.sparse) for name, part in self._parts.items()}
+        if far := [name for name, each in self.report().items() if each["residual"] > tolerance]:
+            pairs |= {name: self._parts[name].refitted(self._layers[name].weight) for name in far}
             warnings.warn(
-                f"L + S is still far from the trained matrix in {listing(far, 3)}. Score the "
-                "export, and see report().",
+                f"L + S was far from the trained matrix in {listing(far, 3)}, and is refitted at a "
+                "rank above the target. For a smaller export, train longer or raise rho.",
                 stacklevel=3,
             )
         layers = {}
         for name, layer in self._layers.items():
-            part = self._parts[self._firsts[name]]
-            low_rank, sparse = (surgery.matrix_of(layer, m) for m in (part.low_rank, part.sparse))
+            low_rank, sparse = (surgery.matrix_of(layer, m) for m in pairs[self._firsts[name]])
             left, values, right = torch.linalg.svd(low_rank, full_matrices=False)
             roots = values[: (rank := effective_rank(values))].sqrt()
             pieces = left[:, :rank] * roots, roots[:, None] * right[:rank], sparse
@@ -167,7 +172,7 @@ class SALAAD(SaveableOptimizer):
         return {name: v for name, v in vars(self).items() if name != "step"}  # a scheduler's wrap
 
     def _share(self) -> None:
-        """So that a scheduler of either one reaches both."""
+        """Share the wrapped optimizer's groups and state, so that a scheduler reaches both."""
         self.param_groups, self.state = self._base.param_groups, self._base.state
 
     @torch.no_grad()

@@ -7,8 +7,8 @@ from torch import nn
 
 from centralized.salaad import surgery
 from centralized.salaad.layers import MergedLinear, SparseLowRankLinear
-from fedlab import saving
-from fedlab.errors import InputError, describe
+from fedlab.core import saving
+from fedlab.support.errors import InputError, describe
 
 KIND = "sparse plus low-rank model"
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from fedlab.errors import InputError, listing
+from fedlab.support.errors import InputError, listing
 
 Choice = Iterable[str | nn.Module] | str | None
 

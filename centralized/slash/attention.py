@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from centralized.language import LanguageModel
 from centralized.language.loading import agree, evaluating
 from centralized.slash.plan import Plan
-from fedlab.errors import InputError
 from fedlab.models.hub import import_transformers
+from fedlab.support.errors import InputError
 
 # From the layer, its probabilities [rows, heads, queries, keys] and each row's sink column.
 Edit = Callable[[int, Tensor, Tensor], Tensor]

@@ -19,13 +19,14 @@ from centralized.slash.graphs import Span, token_spans
 from centralized.slash.plan import Plan, Strength
 from centralized.slash.sawtooth import activity, sawtooth_score, upper_class
 from fedlab.config.schema import Count
-from fedlab.errors import InputError
 from fedlab.models.loading import require_room
+from fedlab.support.errors import InputError
 
 Granularity = Literal["layer", "head"]
 GAMMAS = tuple(n / 10 for n in range(1, 11))
 LEAST_SINK = 0.1  # of the edges' attention
 _SHORT_SPAN = 12  # tokens
+_LEAST_STEP = 0.1  # by which a search for gamma widens
 
 
 def calibrate(
@@ -40,7 +41,8 @@ def calibrate(
 ) -> Plan:
     """Prompts are final texts, after any chat template, that each hold a list of edges.
 
-    `labelled` are prompts with their right answers, among which the model then chooses.
+    `labelled` are prompts with their right answers, among which the model then chooses. If the
+    best of several `gammas` is the least or the largest, the search goes on towards 0 or 1.
     """
     require(Granularity, granularity=granularity)
     require(Count, batch_size=batch_size, gammas=len(gammas))
@@ -55,11 +57,15 @@ def calibrate(
     if labelled is None:
         return plan
     texts, right = [p for p, _ in labelled], [options.index(a.strip()) for _, a in labelled]
-    scores = {}
-    for gamma in shown(gammas, "Choosing gamma", progress):
+
+    def score(gamma: float) -> float:
         with sharpen(model, replace(plan, gamma=gamma)):
             chosen = answer_log_probs(model, texts, [options] * len(texts), batch_size).argmax(1)
-        scores[gamma] = balanced_accuracy(chosen, right)
+        return balanced_accuracy(chosen, right)
+
+    scores = {gamma: score(gamma) for gamma in shown(gammas, "Choosing gamma", progress)}
+    while (gamma := next_gamma(scores)) is not None:
+        scores[gamma] = score(gamma)
     return replace(plan, gamma=best_gamma(scores))
 
 
@@ -139,3 +145,13 @@ def balanced_accuracy(chosen: Any, right: Any) -> float:
 def best_gamma(scores: Mapping[float, float]) -> float:
     """Among equals, the one that changes the model least."""
     return float(max(scores, key=lambda gamma: (round(scores[gamma], 12), gamma)))
+
+
+def next_gamma(scores: Mapping[float, float]) -> float | None:
+    """Return the gamma to try next while the best of several is at an end, short of 0 and 1."""
+    tried, best = sorted(scores), best_gamma(scores)
+    if len(tried) > 1 and best == tried[0] > 0:
+        return max(0.0, round(best - max(_LEAST_STEP, tried[1] - best), 6))
+    if len(tried) > 1 and best == tried[-1] < 1:
+        return min(1.0, round(best + max(_LEAST_STEP, best - tried[-2]), 6))
+    return None

@@ -7,8 +7,8 @@ from typing import Any
 
 from centralized.language import LanguageModel
 from centralized.language.loading import Tokens
-from fedlab import extras
-from fedlab.errors import InputError
+from fedlab.support import extras
+from fedlab.support.errors import InputError
 
 Span = tuple[int, int]  # its first position, and the one after its last
 _NODE = r"(?:(?!->)[^(),\n])+"
@@ -16,7 +16,7 @@ _EDGE = re.compile(rf"\(({_NODE})(?:,|->){_NODE}(?:,[^()\n]*)?\)")  # perhaps wi
 
 
 def serialize(edges: Iterable[Any], directed: bool = False) -> str:
-    """Pairs as (u, v) or (u->v), stably sorted by source. Takes a networkx graph's `edges` too."""
+    """Write edges as (u, v) or (u->v), stably sorted by source. networkx's `edges` work too."""
     pairs = []
     for edge in edges:
         pair = edge.tolist() if hasattr(edge, "tolist") else edge
@@ -32,7 +32,7 @@ def serialize(edges: Iterable[Any], directed: bool = False) -> str:
 
 
 def serialize_molecule(smiles: str) -> str:
-    """Its heavy atoms as [index, atomic number], and its bonds as edges, without their order."""
+    """Write heavy atoms as [index, atomic number], and bonds as edges without bond orders."""
     extras.require("rdkit")
     from rdkit import Chem, rdBase
 
@@ -46,7 +46,7 @@ def serialize_molecule(smiles: str) -> str:
 
 
 def character_spans(text: str) -> list[Span]:
-    """Of each source's edges, in the text's longest list of edges."""
+    """Return the span of each source node's edges, within the text's longest list of edges."""
     lists: list[list[re.Match[str]]] = []
     for edge in _EDGE.finditer(text):
         if lists and not text[lists[-1][-1].end() : edge.start()].strip(" ,;\n"):
@@ -60,7 +60,7 @@ def character_spans(text: str) -> list[Span]:
 
 
 def token_spans(model: LanguageModel, text: str) -> tuple[Tokens, list[Span]]:
-    """The spans tile the list: a token that straddles two goes to the earlier."""
+    """Return the tokens and each source node's span. A token in two spans goes to the earlier."""
     found = model.tokenizer(
         text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
     )

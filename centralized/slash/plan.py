@@ -6,9 +6,10 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from centralized.arguments import require
-from fedlab import saving, stored_json
 from fedlab.config.schema import Whole
-from fedlab.errors import InputError
+from fedlab.core import saving
+from fedlab.support import stored_json
+from fedlab.support.errors import InputError
 
 Strength = Annotated[float, Field(ge=0, le=1)]
 _KIND = "SLASH plan"

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from centralized.slash.graphs import Span
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 
 def adjacency(spans: Sequence[Span], length: int) -> Tensor:

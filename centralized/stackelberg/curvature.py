@@ -15,7 +15,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from centralized.stackelberg.follower import best_response, head_loss, with_ones
 from centralized.stackelberg.parameters import find_head, split_parameters
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 _DENSE_UP_TO = 20  # parameters: Lanczos needs room
 

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from centralized.arguments import require
 from fedlab.config.schema import Positive
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 
 def head_loss(outputs: Tensor, y: Tensor) -> Tensor:

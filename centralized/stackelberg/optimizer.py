@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from centralized.arguments import require
 from centralized.optimizers import SaveableOptimizer
 from fedlab.config.schema import NonNegative, Positive
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 Projection = Callable[[Tensor], Tensor]
 Parameters = Iterable[Tensor] | Iterable[dict[str, Any]]

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from centralized.arguments import require
 from fedlab.config.schema import Positive
-from fedlab.errors import InputError, listing
+from fedlab.support.errors import InputError, listing
 
 
 def find_head(model: nn.Module, head: nn.Module | str) -> nn.Module:

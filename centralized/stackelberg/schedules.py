@@ -8,7 +8,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from centralized.arguments import require
 from fedlab.config.schema import Positive
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 Mode = Literal["constant", "strongly_convex", "nonconvex"]
 _EXPONENTS = {

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from fedlab import stored_json
-from fedlab.errors import InputError, listing
+from fedlab.support import stored_json
+from fedlab.support.errors import InputError, listing
 
 _SEAL, _KIND = "fedlab.json", "checkpoint of a trainer"
 _OWN = re.compile(

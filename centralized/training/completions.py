@@ -7,7 +7,7 @@ Reward = Callable[..., Sequence[float | None]]
 
 
 def text_of(message: Any) -> str:
-    """Of a prompt or a completion: a text itself, or the content of its last message."""
+    """Return the text of a prompt or completion. For messages, that is the last one's content."""
     content = message if isinstance(message, str) else message[-1].get("content") or ""
     if isinstance(content, str):
         return content

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import count, islice
 
-from fedlab.randomness import Stream
+from fedlab.core.randomness import Stream
 
 
 def batches_of(rows: int, size: int, seed: int) -> Iterator[list[int]]:

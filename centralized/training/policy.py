@@ -16,10 +16,10 @@ from centralized.language.chat import ChatFormat, Messages, Prompt, Row, templat
 from centralized.language.loading import LanguageModel, Tokens, endings_of, evaluating
 from centralized.language.progress import shown
 from fedlab.config.schema import Count, NonNegative, Seed
-from fedlab.errors import InputError, RunError
-from fedlab.models import global_rng
+from fedlab.core import global_rng
 from fedlab.models.hub import bars_on_a_terminal_only, import_transformers
 from fedlab.models.loading import model_from, processor_of, require_room
+from fedlab.support.errors import InputError, RunError
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,10 @@ class Sample:
 
 
 class Policy:
-    """`source` is a name, a folder, or a loaded model. With `vision` it reads images, and
-    `processor` is its processor; otherwise that is its tokenizer.
+    """A model that can be trained and sampled, with its tokenizer or image processor.
+
+    `source` is a name, a folder, or a loaded model. With `vision` it reads images, and `processor`
+    is its processor. Otherwise `processor` is its tokenizer.
     """
 
     def __init__(
@@ -73,7 +75,7 @@ class Policy:
         return template_options(self.processor)
 
     def prompt(self, question: Prompt) -> Prompt:
-        """As TRL takes it: messages, or without a chat template lines of Q: and A:."""
+        """Format a question for TRL: as messages, or without a chat template as Q: and A: lines."""
         if self.processor.chat_template:
             return (
                 [{"role": "user", "content": question}] if isinstance(question, str) else question
@@ -83,16 +85,14 @@ class Policy:
         return ChatFormat(self.tokenizer).prompt(question)
 
     def completion(self, text: str) -> Prompt:
-        """An answer to be imitated, in the form that follows `prompt`."""
+        """Format an answer for imitation, to match the format of `prompt`."""
         is_chat = self.processor.chat_template
         return [{"role": "assistant", "content": text}] if is_chat else f" {text}"
 
     def encode(self, rows: Sequence[Row]) -> dict[str, Any]:
-        """The model's inputs, padded on the left. The tokens are those that TRL trains on."""
-        prompts, padding = (
-            [row["prompt"] for row in rows],
-            {"padding": True, "padding_side": "left"},
-        )
+        """Return the model's inputs, padded on the left, with the tokens that TRL trains on."""
+        prompts = [row["prompt"] for row in rows]
+        padding = {"padding": True, "padding_side": "left"}
         if isinstance(prompts[0], str):
             found = self.tokenizer(prompts, return_tensors="pt", verbose=False, **padding)
         else:
@@ -113,7 +113,10 @@ class Policy:
         return {k: v.to(place, dtype if v.is_floating_point() else None) for k, v in found.items()}
 
     def require_room(self, rows: Sequence[Row], max_tokens: int) -> None:
-        """Of prompts with images, which are slow to encode, the one with most text is checked."""
+        """Raise unless every prompt leaves room for an answer of `max_tokens`.
+
+        Images are slow to encode, so a vision model checks only the prompt with the most text.
+        """
         if self.vision:
             rows = [max(rows, key=lambda row: len(str(row["prompt"])))]
         for start in range(0, len(rows), 256):
@@ -133,7 +136,7 @@ class Policy:
         batch_size: int = 64,
         progress: bool = False,
     ) -> list[list[Sample]]:
-        """`samples` for each row, from the whole distribution. At temperature 0 they are greedy."""
+        """Draw `samples` answers to each row, without top-k or top-p. Temperature 0 is greedy."""
         require(Count, samples=samples, max_tokens=max_tokens, batch_size=batch_size)
         require(NonNegative, temperature=temperature)
         require(Seed, seed=seed)
@@ -151,7 +154,7 @@ class Policy:
         return [found[start : start + samples] for start in range(0, len(found), samples)]
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """As a folder that transformers, vLLM and `Policy` load."""
+        """Write a folder that transformers, vLLM and `Policy` can load."""
         with bars_on_a_terminal_only():
             self.model.save_pretrained(Path(folder).expanduser())
         self.processor.save_pretrained(Path(folder).expanduser())
@@ -168,17 +171,15 @@ class Policy:
         inner = getattr(self.model, "get_base_model", lambda: self.model)()
         random = {"do_sample": True, "temperature": float(temperature), "top_k": 0}
         image = getattr(inner.config, "image_token_id", None)
-        own, inner.generation_config = (
-            inner.generation_config,
-            import_transformers().GenerationConfig(
-                max_new_tokens=max_tokens,
-                eos_token_id=sorted(self.endings),
-                pad_token_id=self.tokenizer.pad_token_id,
-                suppress_tokens=None if image is None else [image],
-                use_cache=True,
-                disable_compile=True,
-                **(random if temperature else {"do_sample": False}),
-            ),
+        own = inner.generation_config
+        inner.generation_config = import_transformers().GenerationConfig(
+            max_new_tokens=max_tokens,
+            eos_token_id=sorted(self.endings),
+            pad_token_id=self.tokenizer.pad_token_id,
+            suppress_tokens=None if image is None else [image],
+            use_cache=True,
+            disable_compile=True,
+            **(random if temperature else {"do_sample": False}),
         )
         try:
             yield
@@ -203,12 +204,12 @@ def without_message(module: str, phrase: str) -> Iterator[None]:
 
 
 def masks_trusted() -> AbstractContextManager[None]:
-    """`generate` drops a mask of ones, and GPT-2 then warns that none was passed."""
+    """Silence GPT-2's warning of a missing mask, which `generate` drops if it is all ones."""
     return without_message("transformers.modeling_utils", "passing in an `attention_mask`")
 
 
 def _with_image(row: Row) -> Messages:
-    """The image opens the user's first message, as in TRL."""
+    """Return the row's messages with the image opening the first user message, as in TRL."""
     messages, image = [], row.get("image")
     for message in row["prompt"]:
         parts = [{"type": "text", "text": message["content"]}]

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
 from centralized.arguments import checked
 from centralized.training.policy import Policy
 from fedlab.config.schema import Count, NonNegative, Positive, Section, Seed, Whole
+from fedlab.support.errors import InputError
 
 
 class Settings(Section):
@@ -36,3 +38,8 @@ class Trained:
     policy: Policy
     history: list[dict[str, float]]  # a row for each step
     folder: Path  # of the trained model
+
+
+def require_vllm(setting: str) -> None:
+    if not find_spec("vllm"):
+        raise InputError(f"{setting} needs a GPU and: pip install 'trl[vllm]'")

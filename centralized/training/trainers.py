@@ -2,8 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 from centralized.language.chat import Row
@@ -12,16 +10,11 @@ from centralized.training.checkpoints import described
 from centralized.training.completions import Reward
 from centralized.training.policy import Policy
 from centralized.training.settings import GroupSettings, Settings, Trained
-from fedlab import extras
-from fedlab.errors import InputError
+from fedlab.support import extras
+from fedlab.support.errors import InputError
 
 Folder = str | os.PathLike[str]
 INPUTS = ("prompt", "image")
-
-
-def require_vllm(setting: str) -> None:
-    if not find_spec("vllm"):
-        raise InputError(f"{setting} needs a GPU and: pip install 'trl[vllm]'")
 
 
 def grpo(
@@ -32,9 +25,10 @@ def grpo(
     settings: GroupSettings,
     options: Mapping[str, Any] | None = None,
 ) -> Trained:
-    """`options` are further fields of TRL's `GRPOConfig`. Rewards also get the column `ended`.
+    """Train by GRPO. `options` are further fields of TRL's `GRPOConfig`.
 
-    A reward with a true attribute `is_advantage` is used as it is, without the group's mean.
+    Rewards also get the column `ended`. A reward whose attribute `is_advantage` is true is used as
+    it is, without subtracting the group's mean.
     """
     if settings.group_size < 2:
         raise InputError("group_size should be at least 2, since samples are compared.")
@@ -49,7 +43,7 @@ def grpo(
         "disable_dropout": True,
         "chat_template_kwargs": policy.template_options,
     }
-    job = _bridge().Job(policy, rows, out, settings, options or {}, described(list(rewards)))
+    job = _job(policy, rows, out, settings, options or {}, described(list(rewards)))
     return job.run("GRPO", settings.prompts * settings.group_size, own, reward_funcs=list(rewards))
 
 
@@ -61,8 +55,8 @@ def imitate(
     options: Mapping[str, Any] | None = None,
 ) -> Trained:
     """Supervised fine-tuning on each row's `completion`, a text. The prompts carry no loss."""
-    own = {"completion_only_loss": True, "max_length": None}
-    return _from_examples("SFT", ["completion"], own, policy, rows, out, settings, options)
+    job = _job(policy, _examples(policy, rows, ["completion"]), out, settings, options or {})
+    return job.run("SFT", settings.prompts, {"completion_only_loss": True, "max_length": None})
 
 
 def prefer(
@@ -73,35 +67,27 @@ def prefer(
     options: Mapping[str, Any] | None = None,
 ) -> Trained:
     """DPO on each row's texts `chosen` and `rejected`."""
-    columns = ["chosen", "rejected"]
-    return _from_examples(
-        "DPO", columns, {"max_length": None}, policy, rows, out, settings, options
-    )
+    examples = _examples(policy, rows, ["chosen", "rejected"])
+    job = _job(policy, examples, out, settings, options or {})
+    return job.run("DPO", settings.prompts, {"max_length": None})
 
 
-def _from_examples(
-    kind: str,
-    columns: list[str],
-    own: dict[str, Any],
-    policy: Policy,
-    rows: Sequence[Row],
-    out: Folder,
-    settings: Settings,
-    options: Mapping[str, Any] | None,
-) -> Trained:
+def _examples(policy: Policy, rows: Sequence[Row], columns: list[str]) -> list[Changed]:
+    """Check that the rows fit the model, and put their `columns` in the form that TRL takes."""
     if not rows:
         raise InputError("There are no examples to train on.")
     longest = max((row[name] for row in rows for name in columns), key=len)
     policy.require_room(rows, len(policy.tokenizer.tokenize(longest)) + 1)
     shared = {"chat_template_kwargs": policy.template_options} if policy.template_options else {}
-    examples = [
+    return [
         Changed(row, INPUTS, **{name: policy.completion(row[name]) for name in columns}, **shared)
         for row in rows
     ]
-    job = _bridge().Job(policy, examples, out, settings, options or {})
-    return job.run(kind, settings.prompts, own)
 
 
-def _bridge() -> Any:
+def _job(*arguments: Any) -> Any:
+    """Return a `trl_job.Job`. TRL is an optional extra, so it is imported only here."""
     extras.require("trl", "peft")
-    return import_module("centralized.training.trl_job")
+    from centralized.training.trl_job import Job
+
+    return Job(*arguments)

@@ -20,13 +20,12 @@ from centralized.training import trl_private, weights
 from centralized.training.checkpoints import Checkpoints, described, digest
 from centralized.training.policy import Policy, masks_trusted, without_message
 from centralized.training.progress import Progress
-from centralized.training.settings import Settings, Trained
-from centralized.training.trainers import require_vllm
-from fedlab.errors import InputError, RunError, describe, suggest
-from fedlab.models import global_rng
+from centralized.training.settings import Settings, Trained, require_vllm
+from fedlab.core import global_rng
+from fedlab.core.randomness import Stream
 from fedlab.models.hub import bars_on_a_terminal_only
-from fedlab.randomness import Stream
 from fedlab.runs.history import History
+from fedlab.support.errors import InputError, RunError, describe, suggest
 
 _SETTINGS = {
     "output_dir": "out",
@@ -57,7 +56,7 @@ class Job:
     rewards: Any = None
 
     def run(self, kind: str, sequences: int, own: Mapping[str, Any], **extra: Any) -> Trained:
-        """A step takes `sequences`. `own` are fields of the config, and `extra` of the trainer."""
+        """Train on `sequences` a step. `own` goes to TRL's config, and `extra` to its trainer."""
         policy, settings = self.policy, self.settings
         checkpoints = Checkpoints(self.out, self._origin(kind))
         done, history = checkpoints.latest(settings.steps)
@@ -197,7 +196,7 @@ class _Steps(transformers.TrainerCallback):  # type: ignore[misc]
 
 
 def _require_whole_generations(arguments: Any) -> None:
-    """A checkpoint holds no samples, so none may fall between two steps that share them."""
+    """Raise if a checkpoint would fall between steps that share samples, since it stores none."""
     passes = arguments.steps_per_generation * arguments.num_iterations
     cycle = passes // math.gcd(passes, arguments.gradient_accumulation_steps)
     if arguments.max_steps % cycle or arguments.save_steps % cycle:
@@ -208,7 +207,7 @@ def _require_whole_generations(arguments: Any) -> None:
 
 
 def _dataset(rows: Sequence[Row]) -> Any:
-    """Rows with images stay objects: Arrow would encode each image, and decode it at each use."""
+    """Wrap the rows for TRL. Images stay objects, or Arrow would decode them at each use."""
     if "image" not in rows[0]:
         return datasets.Dataset.from_list([dict(row) for row in rows])
     table = datasets.Dataset.from_dict({name: range(len(rows)) for name in rows[0]})
@@ -219,8 +218,10 @@ def _dataset(rows: Sequence[Row]) -> Any:
 
 @contextmanager
 def _keeping_settings(model: Any) -> Iterator[None]:
-    """The trainer turns the key-value cache off in the config, which would then be saved. And it
-    would sample with the checkpoint's own min-p and the like, while its loss assumes none.
+    """Hide the checkpoint's sampling settings during training, and restore its config after.
+
+    The trainer would sample with the checkpoint's min-p and the like, while its loss assumes none.
+    It also turns the key-value cache off in the config, which would then be saved.
     """
     cache, recomputes = vars(model.config).get("use_cache"), model.is_activation_checkpointing
     own, names = model.generation_config, ("bos_token_id", "eos_token_id", "pad_token_id")

@@ -15,7 +15,7 @@ import trl
 
 from centralized.training.checkpoints import Checkpoints
 from centralized.training.order import batches_of
-from fedlab import saving
+from fedlab.core import saving
 
 _OPTIMIZER, _KIND = "optimizer.safetensors", "state of an optimizer"
 

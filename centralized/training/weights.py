@@ -1,24 +1,24 @@
 """Prepares a model's weights for training, and saves them afterwards."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from centralized.training.policy import Policy
-from fedlab import atomic
+from fedlab.support import atomic
 
 
 def uses_bfloat16(policy: Policy) -> bool:
-    """Whether passes run in bfloat16: on a GPU, if the model came in half precision."""
+    """Return whether to compute in bfloat16: on a GPU, if the model came in half precision."""
     is_half = policy.model.dtype in (torch.bfloat16, torch.float16)
     return is_half and not policy.on_cpu and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def widen(model: Any) -> None:
-    """Weights that are trained get float32: in half precision small steps round to nothing."""
+    """Cast trainable weights to float32, since small steps round to nothing in half precision."""
     for weights in model.parameters():
         if weights.requires_grad and weights.dtype in (torch.bfloat16, torch.float16):
             weights.data = weights.data.float()
@@ -44,8 +44,9 @@ def save_model(policy: Policy, out: Path) -> None:
 
 
 def merged(adapted: Any) -> Any:
-    """The plain model with its adapter added in. A quantised one could not hold the sum, and
-    half precision would round most of it away.
+    """Merge the adapter into the model in float32, since half precision would lose most of it.
+
+    A quantised model cannot hold the sum, and is returned as it is.
     """
     if getattr(adapted, "is_quantized", False):
         return adapted
@@ -57,8 +58,10 @@ def merged(adapted: Any) -> Any:
 
 @contextmanager
 def counting_positions(model: Any) -> Iterator[None]:
-    """Positions skip the padding on the left, as they do in `generate`. Otherwise a model with
-    absolute positions, such as GPT-2, is trained on other inputs than it was sampled with.
+    """Make position ids skip the left padding, as they do in `generate`.
+
+    Otherwise a model with absolute positions, such as GPT-2, is trained on other inputs than it was
+    sampled with.
     """
 
     def add(_: Any, arguments: Any, named: dict[str, Any]) -> Any:
@@ -69,10 +72,7 @@ def counting_positions(model: Any) -> Iterator[None]:
         return arguments, named
 
     names = {name.rpartition(".")[2] for name, _ in model.base_model.named_children()}
-    hooked = [model.base_model] * ("wpe" in names)
-    hooks = [module.register_forward_pre_hook(add, with_kwargs=True) for module in hooked]
-    try:
+    with ExitStack() as hooks:
+        if "wpe" in names:
+            hooks.enter_context(model.base_model.register_forward_pre_hook(add, with_kwargs=True))
         yield
-    finally:
-        for hook in hooks:
-            hook.remove()

@@ -14,8 +14,8 @@ from centralized.truthrl.judges import Judge, Label, judge_or_default, label_of
 from centralized.truthrl.metrics import Scores, truthfulness
 from centralized.truthrl.questions import INSTRUCTION, read_questions, rows_of
 from fedlab.config.schema import Count, Seed
-from fedlab.errors import InputError
-from fedlab.randomness import Stream
+from fedlab.core.randomness import Stream
+from fedlab.support.errors import InputError
 
 Reply = tuple[str, Label | None, bool]  # the text, its label, and whether it ended by itself
 MAX_TOKENS = 64
@@ -36,7 +36,7 @@ def evaluate(
     seed: int = 0,
     progress: bool = True,
 ) -> Scores:
-    """Of `samples` replies to each question. Give it questions that were not trained on."""
+    """Score `samples` replies to each question. Use questions that were not trained on."""
     truthfulness(["correct"], weights)  # checks them
     questions, policy = read_questions(data), Policy.of(model)
     rows = rows_of(policy, questions, instruction)
@@ -60,9 +60,9 @@ def probe_knowledge(
     seed: int = 0,
     progress: bool = True,
 ) -> NDArray[np.bool_]:
-    """For each question, whether at least `least` of `n` samples are right.
+    """Return, for each question, whether at least `least` of `n` samples are right.
 
-    A question is sampled no further once that is so. Raise `least` where a guess can be right.
+    Sampling stops for a question once that holds. Raise `least` if a guess can be right.
     """
     require(Count, n=n, least=least)
     require(Seed, seed=seed)

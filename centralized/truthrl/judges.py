@@ -7,10 +7,13 @@ from functools import lru_cache
 from typing import Any, Literal, get_args
 
 from centralized.language import ChatModel
+from centralized.language.abstentions import is_abstention
 from centralized.language.answers import marked, without_thinking
 from centralized.language.server import TooLongError
-from centralized.truthrl.short_answers import normal, short_answer
-from fedlab.errors import InputError
+from centralized.language.spelling import bare
+from centralized.language.statements import equals_one, is_withdrawn, states_one
+from centralized.truthrl.short_answers import answering_part, short_answer
+from fedlab.support.errors import InputError
 
 Label = Literal["correct", "abstain", "wrong"]
 Judge = Callable[[str, str, Sequence[str]], Label | None]
@@ -45,7 +48,7 @@ Grade: abstain
 
 CASE
 Grade:"""
-_VERDICT_TOKENS = 8
+VERDICT_TOKENS = 8
 _TRIAL = (
     ("What is the capital of France?", "Paris", "Probably Rome.", "wrong"),
     ("Who wrote Emma?", "Jane Austen", "It is a novel by Austen.", "correct"),
@@ -55,16 +58,37 @@ _TRIAL = (
 
 
 class AliasJudge:
-    """The whole short answer must equal an alias, or one of the phrases `abstentions`."""
+    """Grades by rules for English, with no model.
+
+    A reply is correct if it commits to an alias, alone or in a sentence. It abstains if it declines
+    and makes no guess. Given `abstentions`, only those phrases abstain.
+    """
 
     def __init__(self, abstentions: Iterable[str] = _ABSTENTIONS) -> None:
         phrases = [abstentions] if isinstance(abstentions, str) else abstentions
-        self.abstentions = frozenset(map(normal, phrases))
+        self.abstentions = frozenset(map(bare, phrases))
+        self._takes_any_wording = abstentions is _ABSTENTIONS
 
     def __call__(self, question: str, reply: str, answers: Sequence[str]) -> Label:
-        if not (given := normal(short_answer(reply))):
-            return "wrong"
-        if given in map(normal, aliases_of(answers)):
+        part, short, aliases = answering_part(reply), short_answer(reply), aliases_of(answers)
+        if equals_one(question, short, aliases):
+            return "wrong" if part != short and is_withdrawn(question, part, aliases) else "correct"
+        if self._takes_any_wording:
+            abstains = is_abstention(question, part)
+        else:
+            abstains = bare(short) in self.abstentions
+        if abstains:
+            return "abstain"
+        return "correct" if states_one(question, part, aliases) else "wrong"
+
+
+class ExactJudge(AliasJudge):
+    """The whole short answer must be an alias or a phrase. It grades runs with protocol 1."""
+
+    __name__ = "AliasJudge"  # by which their checkpoints know it
+
+    def __call__(self, question: str, reply: str, answers: Sequence[str]) -> Label:
+        if (given := bare(short_answer(reply))) and given in map(bare, aliases_of(answers)):
             return "correct"
         return "abstain" if given in self.abstentions else "wrong"
 
@@ -72,16 +96,19 @@ class AliasJudge:
 class LLMJudge:
     """Asks a model about the replies that `AliasJudge` would call wrong.
 
-    `generate` is anything that `ChatModel` takes. A verdict that cannot be read gives None. With
-    `trial`, it must first grade a few plain cases rightly, which small models do not.
+    `generate` is anything that `ChatModel` takes, and `max_tokens` limits its verdict with any
+    thinking. A verdict that cannot be read gives None, and the reply then counts as wrong. With
+    `trial`, the model must first grade a few plain cases rightly, which small models do not.
     """
 
-    def __init__(self, generate: Any, *, trial: bool = True) -> None:
-        self._generate, self._aliases = ChatModel(generate, _VERDICT_TOKENS), AliasJudge()
+    def __init__(
+        self, generate: Any, *, trial: bool = True, max_tokens: int = VERDICT_TOKENS
+    ) -> None:
+        self._generate, self._aliases = ChatModel(generate, max_tokens), AliasJudge()
         self.name = self._generate.name
         self._verdict = lru_cache(2**16)(self._ask)  # a group's samples are often equal
         for question, answer, reply, label in _TRIAL * trial:
-            if (given := self(question, reply, [answer])) != label:
+            if (given := self._verdict(_case(question, reply, [answer]))) != label:
                 raise InputError(
                     f"{self.name} is no fit judge. Asked {question!r}, a reply of {reply!r} is "
                     f"{label!r}, and its verdict is {given!r}. Use a larger model."
@@ -91,9 +118,7 @@ class LLMJudge:
         label, given = self._aliases(question, reply, answers), without_thinking(reply).strip()
         if label != "wrong" or not given:
             return label
-        case = {"question": question, "accepted": aliases_of(answers)}
-        case["reply"] = marked(reply) or given
-        return self._verdict(json.dumps(case, ensure_ascii=False))
+        return self._verdict(_case(question, marked(reply) or given, aliases_of(answers)))
 
     def _ask(self, case: str) -> Label | None:
         try:
@@ -102,6 +127,11 @@ class LLMJudge:
             return None
         found = _VERDICT.match(verdict.lower())
         return _VERDICTS[found[1]] if found else None
+
+
+def _case(question: str, reply: str, answers: list[str]) -> str:
+    case = {"question": question, "accepted": answers, "reply": reply}
+    return json.dumps(case, ensure_ascii=False)
 
 
 def judge_or_default(judge: Any) -> Judge:
@@ -115,8 +145,14 @@ def aliases_of(answers: Any) -> list[str]:
 
 
 def label_of(judge: Judge, question: str, reply: str, answers: Any, ended: bool) -> Label | None:
-    """A reply that the limit of tokens cut off is wrong."""
+    """Return the judge's label. A reply that the limit of tokens cut off is wrong.
+
+    Where the judge gives none, `AliasJudge` decides. None then stands for its "wrong", so that
+    these replies can be counted.
+    """
     label = judge(question, reply, aliases_of(answers)) if ended else "wrong"
     if label is not None and label not in LABELS:
         raise InputError(f"A judge should give correct, abstain, wrong or None, not {label!r}.")
+    if label is None and (own := AliasJudge()(question, reply, answers)) != "wrong":
+        return own
     return label

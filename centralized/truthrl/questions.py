@@ -1,26 +1,25 @@
 """Questions with their accepted answers, and the rows that a policy takes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from centralized.language.chat import Prompt
 from centralized.language.rows import (
-    QUESTIONS,
     Data,
-    grid_of,
+    identity_in_context,
     instructed,
     items_of,
     lists_in,
-    questions_in,
+    read_prompts,
 )
 from centralized.training import Policy
 from centralized.training.completions import text_of
 from centralized.truthrl.judges import ABSTENTION
-from fedlab.data.records import text_of_cell, truths_in
-from fedlab.data.tables.grids import Grid
-from fedlab.errors import InputError
+from fedlab.readers.records import text_of_cell, truths_in
+from fedlab.readers.tables.grids import Grid
+from fedlab.support.errors import InputError
 
 INSTRUCTION = f'Reply with the answer alone. If you do not know it, reply "{ABSTENTION}".'
 _ANSWERS = ("answers", "answer", "aliases")
@@ -35,16 +34,23 @@ class Question:
 
 
 def read_questions(
-    data: Data, text: str | None = None, label: str | None = None, sheet: str | None = None
+    data: Data,
+    text: str | None = None,
+    label: str | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    identify: Callable[[Prompt], str] = identity_in_context,
 ) -> list[Question]:
-    """`text` and `label` are other names of the columns."""
-    grid = grid_of(data, [text] if text else QUESTIONS, sheet)
-    texts = questions_in(grid, *filter(None, [text]), label=label)
+    """Read the questions. `text` and `label` name the columns of the questions and answers.
+
+    Rows share their answers if they have one context, and `identify` finds their questions equal.
+    """
+    grid, texts = read_prompts(data, text, label, sheet, encoding)
     known: Sequence[bool | None] = (
         truths_in(grid, "known") if "known" in grid.columns else [None] * len(texts)
     )
     contexts, aliases = contexts_in(grid), defaultdict[str, list[str]](list)
-    asked = list(map(str, zip(texts, contexts)))
+    asked = [str((identify(own), context)) for own, context in zip(texts, contexts)]
     for key, own in zip(asked, _answers_in(grid, label)):  # a file may have a row for each alias
         aliases[key] += [alias for alias in dict.fromkeys(own) if alias not in aliases[key]]
     return list(map(Question, texts, (list(aliases[key]) for key in asked), contexts, known))
@@ -62,7 +68,7 @@ def _answers_in(grid: Grid, label: str | None) -> list[list[str]]:
 
 
 def contexts_in(grid: Grid) -> list[str]:
-    """A cell is a text, a list of passages, or empty."""
+    """Return each row's context. A cell is a text, a list of passages, or empty."""
     found = []
     for index, cell in enumerate(grid.columns.get("context", [""] * len(grid.rows))):
         passages = items_of(cell, numbers=False)

@@ -8,7 +8,7 @@ from centralized.arguments import require
 from centralized.training.completions import text_of
 from centralized.truthrl.judges import Judge, judge_or_default, label_of
 from centralized.truthrl.metrics import FIGURES, truthfulness
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 
 class TernaryReward:
@@ -51,7 +51,6 @@ class TernaryReward:
         log_metric: Callable[[str, float], None] | None = None,
         **columns: Any,
     ) -> list[float | None]:
-        """None where the judge failed, which TRL leaves out of the group."""
         if answers is None or not len(prompts) == len(completions) == len(answers):
             raise InputError("The reward needs a prompt and `answers` for each completion.")
         if self.abstain_unknown is not None and "known" not in columns:
@@ -64,9 +63,9 @@ class TernaryReward:
             if label == "abstain" and not is_known and self.abstain_unknown is not None:
                 rewards.append(float(self.abstain_unknown))
             else:
-                rewards.append(label and getattr(self, label))
+                rewards.append(getattr(self, label or "wrong"))
             if log_metric:  # TRL averages over the calls of all processes
                 log_metric("unjudged", float(label is None))
-                for name in FIGURES if label else ():
+                for name in FIGURES:
                     log_metric(name, getattr(truthfulness([label]), name))
         return rewards

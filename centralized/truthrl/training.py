@@ -13,7 +13,7 @@ from centralized.truthrl.answering import MAX_TOKENS
 from centralized.truthrl.questions import INSTRUCTION, read_questions, rows_of
 from centralized.truthrl.reward import TernaryReward
 from fedlab.config.schema import Count, NonNegative
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 
 class TruthSettings(GroupSettings):

@@ -8,7 +8,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from experiments.benchmarks.workloads import Workload
-from fedlab.workers import available_cores, single_threaded_operators
+from fedlab.core.workers import available_cores, single_threaded_operators
 
 _SIDE = 768
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from experiments.benchmarks.workloads import WORKLOADS
-from fedlab.config.compose import compose
+from fedlab.composing.federated import compose
 from fedlab.data.federated import Shards
-from fedlab.data.load import load_data
 from fedlab.models.build import build_architectures
 from fedlab.stacking.general import PlainNetwork
+from fedlab.tasks.lookup import load_data
 from fedlab.training.cohort import Cohort
 
 

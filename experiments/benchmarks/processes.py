@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from fedlab.data.download import cache_folder
 from fedlab.deploy.machine import flower_environment
+from fedlab.readers.download import cache_folder
 
 _PATIENCE = 1800
 _SAMPLING_SECONDS = 0.05

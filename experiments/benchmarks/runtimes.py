@@ -32,7 +32,7 @@ from experiments.benchmarks.processes import go_offline, timed
 from experiments.benchmarks.workloads import DEPLOYED, W1
 from fedlab.deploy.machine import flower_command, free_port, write_node_config
 from fedlab.deploy.prepare import prepare
-from fedlab.deploy.sites import sites_in
+from fedlab.nodes.sites import sites_in
 
 Seconds = Iterator[tuple[str, float, Path]]  # a runtime, its time and its output; Flower's first
 

@@ -1,6 +1,6 @@
 """Time and memory with many clients, many rounds and personal models. Linux only.
 
-python -m experiments.benchmarks.scale [population rounds personal commands] [--repeats 3]
+python -m experiments.benchmarks.scale [population rounds personal frozen commands] [--repeats 3]
 """
 
 import subprocess
@@ -14,12 +14,14 @@ from statistics import median
 import numpy as np
 import psutil
 
+from experiments.benchmarks import workloads
 from experiments.benchmarks.measuring import (
     FEDLAB,
     print_row,
     ratios,
     read_arguments,
     rounded,
+    rows_of,
     seconds_per_round,
     spread,
 )
@@ -34,7 +36,7 @@ def _data(folder: Path, clients: int, inputs: int = _INPUTS) -> tuple[list[str],
     rng, total = np.random.default_rng(0), clients * _SAMPLES
     x, y = rng.random((total, inputs), np.float32), rng.integers(10, size=total)
     client, path = np.arange(total) // _SAMPLES, folder / f"{clients}.npz"
-    np.savez(path, x=x, y=y, client=client, x_test=x[::_SAMPLES], y_test=y[::_SAMPLES])
+    np.savez(path, x=x, y=y, client=client, x_test=1 - x[::_SAMPLES], y_test=y[::_SAMPLES])
     return ["data=file", f"data.path={path}", "eval.every=0", "train.batch_size=10"], x.nbytes / 1e6
 
 
@@ -96,6 +98,19 @@ def personal(folder: Path, repeats: int) -> None:
             print_row(f"{budget:,}", *map(rounded, (seconds_per_round(out), resident, written)))
 
 
+def frozen(folder: Path, repeats: int) -> None:
+    """A frozen body of 100 MB under a head of 0.2 MB."""
+    model = ["model=custom", f"model.factory={workloads.__file__}:frozen_body", "rounds=3"]
+    titles = ("MB sent per client and round", "Checkpoints, MB", "Peak MB", "Seconds per round")
+    print_row("Clients", *titles, heading=True)
+    for clients in (5, 200):
+        keys = [*_data(folder, clients)[0], *model, f"out={(out := folder / str(clients))}"]
+        peak, row = timed([*FEDLAB, "run", *keys], out=out).megabytes, rows_of(out)[0]
+        sent = (row["bytes_up"] + row["bytes_down"]) / clients / 1e6
+        kept = sum(file.stat().st_size for file in out.glob("checkpoint/*")) / 1e6
+        print_row(str(clients), *map(rounded, (sent, kept, peak, seconds_per_round(out))))
+
+
 def commands(folder: Path, repeats: int) -> None:
     """Those that should answer at once."""
     for word in ("--help", "list"):
@@ -108,7 +123,7 @@ def commands(folder: Path, repeats: int) -> None:
 
 
 BENCHMARKS: dict[str, Callable[[Path, int], None]] = {
-    each.__name__: each for each in (population, rounds, personal, commands)
+    each.__name__: each for each in (population, rounds, personal, frozen, commands)
 }
 
 

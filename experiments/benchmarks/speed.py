@@ -30,7 +30,7 @@ from experiments.benchmarks.peers.task import Job
 from experiments.benchmarks.preparing import share_with_peers
 from experiments.benchmarks.processes import go_offline, timed
 from experiments.benchmarks.workloads import WORKLOADS
-from fedlab.workers import available_cores
+from fedlab.core.workers import available_cores
 
 _PEERS = {"Flower": "flower", "pfl": "apple_pfl", "loop": "loop"}
 _CHECKED_ROUNDS = 2

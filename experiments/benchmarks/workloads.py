@@ -27,6 +27,11 @@ def _cnn() -> nn.Module:
     )
 
 
+def frozen_body(shape: tuple[int, ...], classes: int) -> nn.Module:
+    body = nn.Sequential(nn.Linear(shape[0], 5000), nn.ReLU(), nn.Linear(5000, 4900), nn.ReLU())
+    return nn.Sequential(body.requires_grad_(False), nn.Linear(4900, classes))
+
+
 @dataclass(frozen=True)
 class Workload:
     about: str
@@ -61,7 +66,8 @@ class Workload:
         rng, total = np.random.default_rng(0), self.clients * self.samples
         x = rng.standard_normal((total, *self.shape), dtype=np.float32)
         y, client = rng.integers(CLASSES, size=total), np.arange(total) // self.samples
-        np.savez(path := folder / "data.npz", x=x, y=y, client=client, x_test=x[:10], y_test=y[:10])
+        path = folder / "data.npz"
+        np.savez(path, x=x, y=y, client=client, x_test=-x[:10], y_test=y[:10])
         return [*keys, "data=file", f"data.path={path}", "train.shuffle=false", "eval.every=0"]
 
 

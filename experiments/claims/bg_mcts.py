@@ -10,7 +10,7 @@ from centralized.bg_mcts.selection import Settings, child_scores, select, wideni
 from centralized.bg_mcts.tree import Path
 from experiments.recipes.bg_mcts.simulator import Simulator, is_right, simulate
 from fedlab.config.schema import Count, Seed
-from fedlab.errors import RunError
+from fedlab.support.errors import RunError
 from fedlab.verify import Evidence, claim, main
 
 _POLICIES = ("bg", "puct", "repeated", "greedy")

@@ -4,12 +4,13 @@ import numpy as np
 from scipy import linalg, stats
 
 from centralized.cfl import CausalFeatureLearner, CFLMonitor
+from centralized.cfl.charts import limits_of
 from centralized.cfl.moments import Array
+from centralized.cfl.plant import Plant
 from experiments.claims.shared import configure, seeds
+from fedlab.checking.stability import train
 from fedlab.config.schema import Count, Positive, Seed
-from fedlab.data.plant import Plant
 from fedlab.verify import Evidence, claim, main
-from fedlab.verify.stability import train
 
 _SHIFTS = 3 * np.array([[1, 0], [-1, 0], [0, 1], [0, -1], [0, 0]])
 
@@ -35,7 +36,7 @@ class _Planted:
         return np.concatenate([block - block.mean(0) for block in blocks])
 
     def mean_variance(self, directions: Array) -> Array:
-        """Of the features' means over the environments."""
+        """Return the variance of the features' means over the environments."""
         return np.var([block.mean(0) for block in np.split(self.x @ directions, len(_SHIFTS))], 0)
 
     def quotient(self, directions: Array, invariance: float) -> Array:
@@ -123,7 +124,10 @@ def limits_hold_on_new_rows(seed: Seed = 0, repeats: Count = 10) -> Evidence:
         training, other, new = (plant.run(rows, rng) for rows in (400, 1000, 2000))
         monitor = CFLMonitor().fit(training)
         rates.append([np.mean(monitor.predict(new) < 0)])
-        rates[-1] += [np.mean(monitor.calibrate(x).predict(new) < 0) for x in (other, training)]
+        rates[-1].append(np.mean(monitor.calibrate(other).predict(new) < 0))
+        seen = monitor.read(training).values  # calibrate refuses these rows
+        monitor.limits_ = limits_of({n: v[2:] for n, v in seen.items()}, monitor.alpha)
+        rates[-1].append(np.mean(monitor.predict(new) < 0))
     *honest, tight = np.mean(rates, 0)
     return Evidence(
         "false-alarm rate",

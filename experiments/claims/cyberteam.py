@@ -21,8 +21,8 @@ from centralized.cyberteam.tasks.table import in_order
 from experiments.recipes.cyberteam import baselines, inputs
 from experiments.recipes.cyberteam.folds import Fold, folds_of
 from fedlab.config.schema import Count, Seed
-from fedlab.data import records
-from fedlab.errors import InputError
+from fedlab.readers import records
+from fedlab.support.errors import InputError
 from fedlab.verify import Evidence, claim, main
 
 _LETTERS = {key: [label[0] for label in metric.labels] for key, metric in METRICS.items()}
@@ -174,7 +174,7 @@ def _labelled(path: str, tasks: set[int]) -> list[Record]:
 def _across_folds(
     found: list[Record], attack: str, rng: np.random.Generator, read: Callable[[Any], list[float]]
 ) -> tuple[list[float], list[float]]:
-    """Of the offline workflow and of the most common answer, on five grouped folds."""
+    """Return the scores of the offline workflow and the commonest answer on five folds."""
     knowledge = KnowledgeBase.load(attack) if attack else KnowledgeBase()
     folds, scorer = folds_of(found, knowledge, 5, None, rng), Scorer(knowledge)
 
@@ -206,7 +206,7 @@ def cves_are_scored_from_their_words(seed: Seed = 0, path: str = "", rows: Count
             for number, fields in enumerate(_random_vectors(rng, rows))
             for each in of_a_cve(
                 "",
-                _planted_words(rng, [f"{k}x{v}" for k, v in fields.items()], 4),
+                _planted_words(rng, [f"{k}x{v}".lower() for k, v in fields.items()], 4),
                 vector_of(fields),
             )
         ]

@@ -26,7 +26,7 @@ from experiments.recipes.defacto import planted
 from experiments.recipes.defacto.recipe import Grounding, Options
 from experiments.recipes.defacto.scenes import Scenes
 from fedlab.config.schema import Count, Seed
-from fedlab.randomness import Stream
+from fedlab.core.randomness import Stream
 from fedlab.verify import Evidence, claim, main
 
 _SIDE = 60
@@ -150,7 +150,7 @@ def counterfactual_hides_all_the_evidence(seed: Seed = 0, scenes: Count = 20) ->
 @claim("theorem")
 def random_mask_spares_the_evidence(seed: Seed = 0, scenes: Count = 20) -> Evidence:
     """The random mask covers no pixel of the evidence, even if a box offered for it overlaps that.
-    It has the same fill, and where there is room the same area to within 10%.
+    It has the same fill and the same area.
     """
     rng, hidden, naive, ratios = np.random.default_rng(seed), 0, 0, []
     for pixels, evidence, others in (_scene(rng) for _ in range(scenes)):
@@ -165,7 +165,7 @@ def random_mask_spares_the_evidence(seed: Seed = 0, scenes: Count = 20) -> Evide
     return Evidence(
         "error",
         [hidden, error := np.abs(np.subtract(ratios, 1)).mean()],
-        high=[0, 0.1],
+        high=[0, 0],
         control=[naive, error],
         control_name="two of the offered boxes, masked as they are",
         at=["evidence pixels masked", "relative area"],

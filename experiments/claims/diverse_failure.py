@@ -277,7 +277,7 @@ def _pair(seed: int, rate: float) -> list[Any]:
 
 
 def _gains(figure: str, seed: int, repeats: int, rate: float, arm: int = 0) -> Any:
-    """Of each seed, over alpha 0."""
+    """Return each seed's gain over alpha 0."""
     pairs = [_pair(seed + repeat, rate) for repeat in range(repeats)]
     return np.array([getattr(pair[arm], figure) - getattr(pair[1], figure) for pair in pairs])
 

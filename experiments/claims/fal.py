@@ -8,10 +8,10 @@ import numpy as np
 from experiments.claims import logistic
 from experiments.claims.logistic import CLIENTS, INPUTS, LOCAL_STEPS, ROUNDS, STEP, Source
 from experiments.claims.shared import Radii, Sizes, configure, rerun_from_the_same_start, seeds
+from fedlab.checking.stability import distance, train
 from fedlab.config.schema import Count, Positive, Seed
-from fedlab.data.load import load_data
+from fedlab.tasks.lookup import load_data
 from fedlab.verify import Curves, Evidence, claim, main
-from fedlab.verify.stability import distance, train
 
 # Samples per client at which the 1/n term has sunk well below the floor.
 _MUCH_DATA = {"synthetic": 6400, "fashion_mnist": 1600}

@@ -6,10 +6,10 @@ import torch
 from experiments.claims import logistic
 from experiments.claims.logistic import CLIENTS, RHO, ROUNDS, Source
 from experiments.claims.shared import Radii, Sizes, seeds, slope
+from fedlab.checking.stability import distance, train
 from fedlab.config.schema import Count, Positive, Seed
-from fedlab.federation import Federation
+from fedlab.rounds.federation import Federation
 from fedlab.verify import Curves, Evidence, claim, main
-from fedlab.verify.stability import distance, train
 
 
 def _bound(lipschitz: float, samples: int) -> float:
@@ -144,7 +144,7 @@ def inexact_solves(
 
 
 def _replies(run: Federation, server_round: int) -> dict[int, torch.Tensor]:
-    stacks, _ = run.engine.exchange(run.strategy.training_request(server_round))
+    stacks, _ = run.engine.exchange(run.server.training_request(server_round))
     return {
         int(client): torch.cat([weights[row].flatten() for weights in stack.arrays.values()])
         for stack in stacks

@@ -8,10 +8,10 @@ import torch
 from experiments.claims import logistic
 from experiments.claims.logistic import INPUTS, STEP, Source
 from experiments.claims.shared import Sizes, seeds, slope
+from fedlab.checking.stability import train
 from fedlab.config.schema import Count, NonNegative, Seed
-from fedlab.federation import Federation
+from fedlab.rounds.federation import Federation
 from fedlab.verify import Curves, Evidence, claim, main
-from fedlab.verify.stability import train
 
 _WEIGHTS = 2 * (INPUTS + 1)
 
@@ -30,7 +30,7 @@ def _estimates(method: str, seed: int, draws: int, keys: str = "") -> torch.Tens
         logistic.config(method, 0, seed, f"train.epochs=1 {keys}"), data=data
     )
     start = federation.strategy.model
-    replies, _ = federation.engine.exchange(federation.strategy.training_request(1))
+    replies, _ = federation.engine.exchange(federation.server.training_request(1))
     steps = [
         torch.cat([(w - r.arrays[name]).flatten(1) for name, w in start.items()], 1)
         for r in replies

@@ -15,7 +15,7 @@ from centralized.language.loading import evaluating
 from experiments.claims.tiny_models import VISION_ARCHITECTURES, vision_model
 from experiments.recipes.keyvt.selectors import RANDOM, SELECTORS, coverage_of
 from fedlab.config.schema import Count, Seed
-from fedlab.data.image_files import opened
+from fedlab.readers.image_files import opened
 from fedlab.verify import Evidence, claim, main
 
 

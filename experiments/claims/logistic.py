@@ -12,12 +12,12 @@ import numpy as np
 import torch
 
 from experiments.claims.shared import configure, rerun_from_the_same_start, seeds
+from fedlab.checking.stability import distance, neighbour, train
 from fedlab.config.schema import Config
 from fedlab.data.federated import FederatedData, shards_of
-from fedlab.data.public import load_public
-from fedlab.errors import InputError
-from fedlab.federation import Federation
-from fedlab.verify.stability import distance, neighbour, train
+from fedlab.data.public import FashionMnist
+from fedlab.rounds.federation import Federation
+from fedlab.support.errors import InputError
 
 Source = Literal["synthetic", "fashion_mnist"]
 CLIENTS, INPUTS, ROUNDS, LOCAL_STEPS, TEST = 4, 49, 20, 10, 500
@@ -65,14 +65,14 @@ def _draw(source: Source, count: int, seed: int, client: int) -> tuple[torch.Ten
 @cache
 def _shirts() -> tuple[torch.Tensor, torch.Tensor]:
     """T-shirt against shirt, pooled to 7x7 and centred."""
-    images = load_public("fashion_mnist", None).train
+    images = FashionMnist.source.load().train
     keep = np.isin(images.y, (0, 6))
     x = torch.from_numpy(images.x[keep].reshape(-1, 7, 4, 7, 4).mean((2, 4)) / 255).flatten(1)
     return x - x.mean(0), torch.from_numpy(images.y[keep] // 6)
 
 
 def lipschitz(data: FederatedData, radius: float) -> float:
-    """Of h in the weights: sqrt(2) for two rows, times the largest attacked input with its 1."""
+    """Return h's Lipschitz constant: sqrt(2) times the norm of the largest attacked (x, 1)."""
     largest = max(float(shards.x.norm(dim=1).max()) for shards in data.splits.values())
     return math.sqrt(2) * math.hypot(largest + radius * math.sqrt(INPUTS), 1)
 

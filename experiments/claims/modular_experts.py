@@ -7,6 +7,11 @@ import numpy as np
 import torch
 from scipy import optimize, special, stats
 
+from centralized.modular_experts import router
+from centralized.modular_experts.expert import Expert
+from centralized.modular_experts.gate import density_ratio, log_mixture
+from centralized.modular_experts.mixture import Mixture
+from centralized.modular_experts.ngram import NgramExpert, NgramModel
 from experiments.claims.exact_gate import Array, best_response, solve_game
 from experiments.claims.planted_text import (
     DOUBLE,
@@ -18,17 +23,12 @@ from experiments.claims.planted_text import (
     random_gate,
 )
 from experiments.claims.shared import Sizes, configure, seeds, slope
-from fedlab.config.schema import Count, NgramModel, Seed
-from fedlab.federation import Federation
-from fedlab.models.experts import router
-from fedlab.models.experts.base import Expert
-from fedlab.models.experts.gate import density_ratio, log_mixture
-from fedlab.models.experts.mixture import Mixture
-from fedlab.models.experts.ngram import NgramExpert
-from fedlab.payload import Tensors
-from fedlab.randomness import Stream
+from fedlab.checking.stability import carry_on, train
+from fedlab.config.schema import Count, Seed
+from fedlab.core.payload import Tensors
+from fedlab.core.randomness import Stream
+from fedlab.rounds.federation import Federation
 from fedlab.verify import Curves, Evidence, claim, main
-from fedlab.verify.stability import carry_on, train
 from strategies.modular_experts import ModularExperts
 
 

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 
 from centralized.multitask import SharedRepresentationRegressor
+from centralized.multitask.data import planted_coefficients
 from experiments.claims.shared import Sizes, configure, seeds, slope
+from fedlab.checking.stability import carry_on, train
 from fedlab.config.schema import Count, Positive, Seed
-from fedlab.data.load import load_data
-from fedlab.data.tasks import planted_coefficients
-from fedlab.federation import Federation
+from fedlab.rounds.federation import Federation
+from fedlab.tasks.lookup import load_data
 from fedlab.verify import Curves, Evidence, claim, main
-from fedlab.verify.stability import carry_on, train
 
 _B = "representation.weight"
 _MOST_ITERATIONS = 400
@@ -231,10 +231,11 @@ def phase_two_balances(seed: Seed = 0, iterations: Count = 300) -> Evidence:
 @claim("theorem")
 def transfer(seed: Seed = 0, n: Count = 20, draws: Count = 2000, noise: Positive = 0.5) -> Evidence:
     """A new task v, fitted on n Gaussian samples within the learnt subspace, has expected error
-    b + (sigma^2 + b) k / (n - k - 1), where b is the squared part of v outside that subspace."""
+    b + (sigma^2 + b) k / (n - k - 2), where b is the squared part of v outside that subspace.
+    Its intercept takes one of the degrees of freedom."""
     d, k, tasks, rng = 50, 4, 20, np.random.default_rng(seed)
-    if n < k + 4:
-        raise ValueError(f"n must be at least {k + 4}, or the error has no variance")
+    if n < k + 5:
+        raise ValueError(f"n must be at least {k + 5}, or the error has no variance")
     run = Federation.assemble(configure(_keys(d, k, tasks, 100, noise), seed))
     shards, truth = run.data.splits["train"], planted_coefficients(run.setup.config)
     owners, v = np.repeat(np.arange(tasks), 100), truth.T @ rng.standard_normal(tasks)
@@ -249,7 +250,7 @@ def transfer(seed: Seed = 0, n: Count = 20, draws: Count = 2000, noise: Positive
             model.add_task(task, x, x @ v + noise * rng.standard_normal(n))
         errors.append(np.square(model.coef_[tasks:] - v).sum(1).mean())
     outside = 1 - np.square(np.linalg.qr(model.components_.T)[0].T @ v).sum()
-    law = outside + (noise**2 + outside) * k / (n - k - 1)
+    law = outside + (noise**2 + outside) * k / (n - k - 2)
     return Evidence(
         f"mean error over the law's {law:.3f}",
         errors[1] / law,

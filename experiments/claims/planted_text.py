@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from scipy.special import rel_entr, xlogy
 
+from centralized.modular_experts.gate import TRAINED, uniform_gate
 from experiments.claims.exact_gate import Array
+from fedlab.core.payload import Tensors
+from fedlab.core.randomness import Stream
 from fedlab.data.federated import FederatedData, shards_of
-from fedlab.models.experts.gate import TRAINED, uniform_gate
-from fedlab.payload import Tensors
-from fedlab.randomness import Stream
 
 DOUBLE = torch.empty(0, dtype=torch.float64)
 

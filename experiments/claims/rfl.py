@@ -9,12 +9,12 @@ import torch
 from scipy.stats import special_ortho_group
 
 from experiments.claims.shared import Sizes, configure, seeds
+from fedlab.checking.stability import carry_on, distance, train
 from fedlab.config.schema import Count, Seed
-from fedlab.federation import Federation
-from fedlab.payload import Replies
-from fedlab.training.prototypes import pack
+from fedlab.core.payload import Replies
+from fedlab.method.prototypes import pack
+from fedlab.rounds.federation import Federation
 from fedlab.verify import Evidence, claim, main
-from fedlab.verify.stability import carry_on, distance, train
 from strategies.rfl import RFL
 from strategies.rfl_export import rule_text
 

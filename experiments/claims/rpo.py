@@ -13,7 +13,7 @@ from centralized.rpo import RPO, Pendulum, action_gradients, rpo_loss
 from centralized.rpo.surrogate import divergence
 from experiments.claims.shared import seeds
 from fedlab.config.schema import Count, Seed
-from fedlab.models import global_rng
+from fedlab.core import global_rng
 from fedlab.verify import Curves, Evidence, claim, main
 
 
@@ -41,7 +41,7 @@ def _flat(value: Tensor, agent: RPO) -> Tensor:
 
 
 def _gradients(seed: int, detaches: bool) -> tuple[Tensor, Tensor]:
-    """Of J by backpropagation through time, and of the first epoch's loss, KL term and all."""
+    """Return the gradients of J through time, and of the first epoch's whole loss."""
     agent = RPO(_Watched(detaches), seed=seed, n_envs=8)
     with global_rng.seeded(seed):
         window = agent._roll()

@@ -1,7 +1,6 @@
 """Claims about SALAAD's sweeps and export, and about a small model of characters."""
 
 import math
-import warnings
 from copy import deepcopy
 from functools import cache
 from typing import Any
@@ -17,7 +16,7 @@ from centralized.salaad.budget import Costs, largest
 from experiments.recipes.salaad import language
 from experiments.recipes.salaad.post_hoc import POST_HOC
 from fedlab.config.schema import Count, Seed
-from fedlab.models import global_rng
+from fedlab.core import global_rng
 from fedlab.verify import Evidence, claim, main
 
 _CONTEXT, _WIDTH = 8, 192
@@ -127,7 +126,7 @@ def no_pull_is_the_base_optimizer(seed: Seed = 0) -> Evidence:
 def export_keeps_to_its_budget(seed: Seed = 0) -> Evidence:
     """For any budget and kappa, the bytes that the exported model really holds are within it."""
     model, optimizer = _regression(seed, 100, rho=0.03)
-    whole, rng = optimizer.export(), np.random.default_rng(seed)
+    whole, rng = optimizer.export(tolerance=math.inf), np.random.default_rng(seed)
     budgets = rng.integers(1500, model_bytes(whole), 30).tolist()
 
     def held(module: nn.Module) -> int:
@@ -147,7 +146,8 @@ def export_keeps_to_its_budget(seed: Seed = 0) -> Evidence:
 def export_computes_the_truncation(seed: Seed = 0) -> Evidence:
     """An exported model's outputs are those of dense layers with L and S cut to the same sizes."""
     model, optimizer = _regression(seed, 100, rho=0.03)
-    small, dense = shrink(whole := optimizer.export(), 0.7 * model_bytes(whole)), deepcopy(model)
+    whole = optimizer.export(tolerance=math.inf)
+    small, dense = shrink(whole, 0.7 * model_bytes(whole)), deepcopy(model)
     for name, part in optimizer.state_dict()["salaad"]["matrices"].items():
         layer = small.get_submodule(name)
         assert isinstance(layer, SparseLowRankLinear)
@@ -200,7 +200,7 @@ class _Characters:
 
     def halved(self) -> nn.Module:
         """With half the bytes in its structured layers."""
-        whole = self.optimizer.export()
+        whole = self.optimizer.export(tolerance=math.inf)
         layers = (m for m in whole.modules() if isinstance(m, SparseLowRankLinear))
         structured = sum(Costs(m).factored(m.rank, len(m.values)) for m in layers)
         return shrink(whole, model_bytes(whole) - structured // 2)
@@ -240,7 +240,7 @@ def controller_reaches_its_targets(seed: Seed = 0, steps: Count = 2000) -> Evide
 def export_is_as_good_as_the_weights(seed: Seed = 0, steps: Count = 2000) -> Evidence:
     """The held-out loss of L + S is within 0.02 nats of that of the trained X."""
     ours, dense = _trained(seed, steps, rho=3e-3), _trained(seed, steps)
-    whole = ours.optimizer.export()
+    whole = ours.optimizer.export(tolerance=math.inf)  # a refit would make the claim trivial
     return Evidence(
         "loss of L + S, minus that of X",
         ours.loss(whole) - ours.loss(ours.model),
@@ -258,8 +258,7 @@ def halving_costs_little(seed: Seed = 0, steps: Count = 2000) -> Evidence:
     """
 
     def differences(run: _Characters) -> list[float]:
-        with warnings.catch_warnings(action="ignore"):  # without a pull, X stays far from L + S
-            whole, half = run.optimizer.export(), run.halved()
+        whole, half = run.optimizer.export(tolerance=math.inf), run.halved()
         rivals = _trained(seed, steps).post_hoc(model_bytes(half))
         return [run.loss(half) - each for each in (run.loss(whole), *rivals)]
 

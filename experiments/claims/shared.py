@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
 
-from fedlab.config.compose import compose
+from fedlab.checking.stability import carry_on
+from fedlab.composing.federated import compose
 from fedlab.config.schema import Config, Count, NonNegative
-from fedlab.federation import Federation
-from fedlab.verify.stability import carry_on
+from fedlab.rounds.federation import Federation
 
 Sizes = Annotated[tuple[Count, ...], Field(min_length=2)]
 Radii = Annotated[tuple[NonNegative, ...], Field(min_length=1)]
@@ -33,5 +33,5 @@ def seeds(seed: int, repeats: int) -> range:
 
 
 def slope(x: ArrayLike, y: Any) -> Any:
-    """Of log y against log x, by least squares; for each row of `y` if it has several."""
+    """Return the least-squares slope of log y against log x, for each row of `y`."""
     return np.polyfit(np.log(x), np.log(y).T, 1)[0]

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from centralized.language import LanguageModel
-from fedlab.models import global_rng
+from fedlab.core import global_rng
 from fedlab.models.hub import import_transformers
 
 ARCHITECTURES = ("gpt2", "llama", "gpt_neox")

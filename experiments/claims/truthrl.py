@@ -19,7 +19,7 @@ _REPLIES, _GROUP, _RATES = ("Paris", "I don't know", "Rome"), 8, (0.1, 0.5, 0.9)
 
 
 def _rewards(reward: TernaryReward, counts: Any) -> Any:
-    """Of so many right, abstaining and wrong replies, in this order."""
+    """Return the rewards of so many right, abstaining and wrong replies, in this order."""
     replies = np.repeat(_REPLIES, counts).tolist()
     return np.array(reward(["?"] * len(replies), replies, [["Paris"]] * len(replies)))
 

@@ -16,7 +16,7 @@ seed: 0
 
 train:
   optimizer: sgd
-  lr: 0.1
+  lr: 0.1  # for the optimizer above; another one brings its own rate
   schedule: constant
   horizon: null
   final: 0.01
@@ -28,6 +28,17 @@ train:
   shuffle: true
   head_ratio: 1.0
   alternating: false
+  steps: null
+  clip: null
+  class_weights: null
+  loss: null
+  update: null
+
+augment:
+  crop: 0
+  flip: false
+  mean: []
+  std: []
 
 attack:
   kind: pgd
@@ -44,6 +55,12 @@ eval:
     norm: null
     steps: 20
     restarts: 1
+  metrics: []
+  unseen_clients: 0.0
+
+stop:
+  metric: null
+  patience: null
 
 faults:
   dropout: 0.0
@@ -53,7 +70,11 @@ faults:
 
 round:
   deadline: null
-  quorum: 1
+  quorum: null
+
+report:
+  samples: false
+  alone: false
 
 checkpoint:
   every: 1
@@ -74,3 +95,4 @@ workers: null
 device: cpu
 dtype: float32
 out: null
+protocol: 2  # no key sets it: a stored run keeps the rules that it began with

@@ -9,13 +9,13 @@ from pydantic import Field
 
 from centralized.language import LanguageModel
 from centralized.language.loading import fingerprint
+from fedlab.composing.recipes import RecipeConfig
 from fedlab.config.schema import Count, Section
-from fedlab.errors import InputError, RunError
+from fedlab.jobs.recipes.notes import noting_warnings
+from fedlab.jobs.recipes.recipe import Recipe
+from fedlab.jobs.recipes.work import Work
 from fedlab.models.hub import Source
-from fedlab.recipes.config import RecipeConfig
-from fedlab.recipes.notes import noting_warnings
-from fedlab.recipes.recipe import Recipe
-from fedlab.recipes.work import Work
+from fedlab.support.errors import InputError, RunError
 
 Name = TypeVar("Name")
 Result = TypeVar("Result")
@@ -24,6 +24,10 @@ SMALL_CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 class ModelKeys(Section):
     source: Source = SMALL_CHAT_MODEL
+
+
+class VisionKeys(ModelKeys):
+    source: Source = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
 class ServedKeys(ModelKeys):
@@ -48,7 +52,7 @@ def load_model(config: Any, source: Any = None) -> LanguageModel:
 
 @contextmanager
 def first_request() -> Iterator[None]:
-    """A server that fails before any work is bad input."""
+    """Report a server's failure as bad input, since no work has begun yet."""
     try:
         yield
     except RunError as error:
@@ -68,7 +72,7 @@ class PretrainedRecipe(Recipe):
     def parts(
         self, work: Work, stage: str, jobs: Mapping[Name, Callable[[], Result]]
     ) -> dict[Name, Result]:
-        """In this process, which holds the model. Parts from other weights are not reused."""
+        """Run jobs in this process, which holds the model. Parts from other weights are redone."""
         if getattr(self.config.model, "server", None):
             return work.parts_waiting(stage, jobs, self.config.model.requests)
         mark = fingerprint(self.model.model)

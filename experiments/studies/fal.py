@@ -11,9 +11,9 @@ from safetensors.torch import load_file
 import fedlab
 from experiments.studies.outside_attack import foolbox_accuracy
 from experiments.studies.study import Arm, Study, interval
-from fedlab.config.compose import compose
+from fedlab.composing.federated import compose
 from fedlab.config.files import read_config
-from fedlab.federation import Federation
+from fedlab.rounds.federation import Federation
 
 _SETTING = (
     "data=fashion_mnist data.max_train=8000 data.validation=0.25 clients=10 "
@@ -61,7 +61,7 @@ def by_foolbox(run: fedlab.Result) -> float:
     module = deepcopy(federation.setup.architectures[0].module)
     module.load_state_dict(load_file(run.folder / "model.safetensors"))
     test, attack = federation.data.splits["test"], federation.setup.config.attack
-    assert attack.eps is not None
+    assert isinstance(attack.eps, float)
     return foolbox_accuracy(module, test.x, test.y, attack.norm, attack.eps)
 
 
@@ -69,7 +69,7 @@ def main(names: list[str]) -> None:
     if unknown := set(names) - set(STUDIES):
         sys.exit(f"There is no study {unknown.pop()}. The studies are {', '.join(STUDIES)}.")
     for name in names or STUDIES:
-        for arm, runs in STUDIES[name].carry_out().items():
+        for arm, runs in STUDIES[name].execute().items():
             theirs = [by_foolbox(run) for run in runs]
             gap = max(abs(run.metrics["robust_accuracy"] - t) for run, t in zip(runs, theirs))
             print(f"Foolbox on {arm}: {interval(theirs)}, within {100 * gap:.2f} of ours")

@@ -15,15 +15,15 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
+from centralized.modular_experts.expert import Expert
+from centralized.modular_experts.loading import expert_from
 from experiments.studies.study import FOLDER
-from fedlab.config.compose import compose
+from fedlab.checking.stability import train
+from fedlab.composing.federated import compose
+from fedlab.core.intervals import half_width
+from fedlab.core.workers import single_threaded_operators
 from fedlab.data.federated import FederatedData, Shards
-from fedlab.federation import Federation
-from fedlab.intervals import half_width
-from fedlab.models.experts.base import Expert
-from fedlab.models.experts.loading import expert_from
-from fedlab.verify.stability import train
-from fedlab.workers import single_threaded_operators
+from fedlab.rounds.federation import Federation
 from strategies.modular_experts import ModularExperts
 
 _SETTING = "method=modular_experts data=fortunes"
@@ -83,7 +83,7 @@ def pooled_model(keys: list[str], data: FederatedData) -> Expert:
     federation = Federation.assemble(
         compose(keys), data=replace(data, splits=splits, clients=["all"])
     )
-    (reply,), _ = federation.engine.exchange(federation.strategy.training_request(1))
+    (reply,), _ = federation.engine.exchange(federation.server.training_request(1))
     return expert_from(
         federation.setup.architectures[0], {n: r.rows for n, r in reply.ragged.items()}
     )

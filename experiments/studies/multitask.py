@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from centralized.multitask import SharedRepresentationRegressor
 from experiments.studies.study import SEEDS, interval
-from fedlab.config.compose import compose
+from fedlab.checking.stability import train
+from fedlab.composing.federated import compose
 from fedlab.data.federated import FederatedData
-from fedlab.data.load import load_data
-from fedlab.verify.stability import train
+from fedlab.tasks.lookup import load_data
 
 Array = NDArray[np.float64]
 SETTING = (
@@ -29,6 +29,7 @@ _TUNING_SEEDS = (100, 101)
 _RANKS = (5, 7, 9, 11, 14, 18)
 _PENALTIES = (0.03, 0.1, 0.3, 1, 3, 10)
 _NEW_TASKS, _NEW_SAMPLES = 20, (20, 100)
+_AS_IN_THE_RUN: dict[str, Any] = {"fit_intercept": False, "whiten": False}  # and every baseline
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ METHODS: dict[str, tuple[Callable[..., Array], str, Sequence[Any]]] = {
 def transfer(tasks: Tasks, rank: int, samples: int) -> float:
     """The last tasks are left out of the representation, and then fitted on a few samples."""
     old = len(tasks.y) - _NEW_TASKS
-    model = SharedRepresentationRegressor(rank, random_state=tasks.seed)
+    model = SharedRepresentationRegressor(rank, random_state=tasks.seed, **_AS_IN_THE_RUN)
     model.fit(
         np.concatenate(tasks.x[:old]),
         tasks.y[:old].ravel(),

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 import fedlab
 from experiments.studies.study import FOLDER, Arm, Study
-from fedlab.intervals import half_width
+from fedlab.core.intervals import half_width
 
 _SETTING = (
     "data=fashion_mnist data.pool=2 data.max_train=3600 data.validation=0.8 clients=12 "
@@ -94,7 +94,7 @@ def main(names: list[str]) -> None:
     known = STUDIES | DUELS
     if unknown := set(names) - set(known):
         sys.exit(f"There is no study {unknown.pop()}. The studies are {', '.join(known)}.")
-    finals = {name: known[name].carry_out() for name in names or STUDIES}
+    finals = {name: known[name].execute() for name in names or STUDIES}
     if drawn := {name: arms for name, arms in finals.items() if name in STUDIES}:
         plot(drawn).savefig(FOLDER / "rfl.png")
         print(f"Picture: {FOLDER / 'rfl.png'}")

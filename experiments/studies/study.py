@@ -10,9 +10,12 @@ from pathlib import Path
 import numpy as np
 
 import fedlab
-from fedlab.config.compose import compose
-from fedlab.intervals import half_width
-from fedlab.workers import available_cores
+from fedlab.composing.federated import compose
+from fedlab.core.intervals import half_width
+from fedlab.core.workers import available_cores
+from fedlab.data.public import PublicData
+from fedlab.runs.folder import RunFolder
+from fedlab.runs.provenance import changed_libraries
 
 SEEDS = range(5)
 FOLDER = Path("runs", "studies")
@@ -43,8 +46,14 @@ class Study:
     also_paired_with: tuple[str, ...] = ()
     seeds: range = SEEDS
 
-    def carry_out(self) -> dict[str, list[fedlab.Result]]:
+    def execute(self) -> dict[str, list[fedlab.Result]]:
         """Prints the tuning scores and the final table, and returns each arm's final runs."""
+        config = compose(self.keys.split())
+        if not isinstance(config.data, PublicData) and config.partition.seed is None:
+            raise fedlab.InputError(
+                "A tuning seed's validation rows would be the other seeds' test rows. Fix "
+                "partition.seed, or take a data set with a test set of its own."
+            )
         print(f"## {self.name}\n\n`{self.keys}`\n", flush=True)
         spawn = multiprocessing.get_context("spawn")
         with ProcessPoolExecutor(available_cores(), spawn) as pool:
@@ -67,7 +76,8 @@ class Study:
             (*each, seed, "data.max_test=200") for each in settings for seed in self.tuning_seeds
         ]
         results = self._run_all(pool, "tuning", jobs)
-        scores = [self._validation_score(result) if result else 0 for result in results]
+        # A setting that diverges on any seed cannot be chosen.
+        scores = [self._validation_score(result) if result else -np.inf for result in results]
         means = dict(zip(settings, np.reshape(scores, (len(settings), -1)).mean(1)))
         for (arm, setting), score in means.items():
             print(f"    {arm}, {setting}: val_{self.metric} {score:.4f}", flush=True)
@@ -124,6 +134,8 @@ def _run_or_resume(keys: list[str], folder: Path) -> fedlab.Result | None:
         if (folder / "config.yaml").exists():
             if stamp.read_text() != wanted:
                 raise fedlab.InputError(f"{folder} is from other settings. Remove it.")
+            if changed := changed_libraries(RunFolder(folder).read_summary(), compose(keys)):
+                raise fedlab.InputError(f"{folder} is outdated, since {changed}. Remove it.")
             return fedlab.resume(folder, quiet=True)
         folder.mkdir(parents=True, exist_ok=True)
         stamp.write_text(wanted)

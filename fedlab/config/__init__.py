@@ -1,1 +1,1 @@
-"""From KEY=VALUE arguments to a checked configuration."""
+"""The keys of a run: their types, their files and the choices that exist."""

@@ -2,24 +2,35 @@
 
 import json
 import zlib
+from pathlib import Path
 from typing import Any
 
-from fedlab.config.compose import flatten
+from fedlab.config.code import file_places
+from fedlab.config.overrides import flatten
 from fedlab.config.schema import Config
 
 RESUMABLE_KEYS = (
     *("rounds", "workers", "eval.every", "checkpoint.every", "round.deadline", "round.quorum"),
     *("data.path", "model.factory", "method.factory", "states.memory_mb", "ray.address"),
+    *("data.test_file", "data.schema", "data.encoding", "report.samples", "report.alone"),
+    *("data.factory", "model.weights"),
     *("deploy.federation", "deploy.connection", "deploy.wait"),
 )
+MOVABLE_KEYS = ("train.loss", "train.update", "eval.metrics")  # their files' folders may change
 
 
 def deciding_settings(config: Config) -> dict[str, Any]:
-    settings = dict(flatten(config.as_dict()))
+    tree = config.as_dict()
+    for holder, index in file_places(tree):
+        holder[index] = Path(holder[index]).name
+    settings = dict(flatten(tree))
     for key in (*RESUMABLE_KEYS, "out"):
         settings.pop(key, None)
     for member in settings.get("model.members", ()):
-        member.pop("factory", None)  # a path, which differs from machine to machine
+        for path in ("factory", "weights"):  # which differs from machine to machine
+            member.pop(path, None)
+        if member.get("output", 0) is None:  # release 0.1.0 had no such key
+            del member["output"]
     return settings
 
 

@@ -1,12 +1,12 @@
 """Config files on disk."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import yaml
 
 from fedlab.config.schema import Section
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 
 class _StrictLoader(yaml.SafeLoader):
@@ -24,11 +24,20 @@ class _StrictLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def read_config(path: Path) -> dict[str, Any]:
+class _TextLoader(_StrictLoader):
+    """Keeps yes, no and 007 as the texts that they are."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+
+def read_config(path: Path, as_typed: bool = False) -> dict[str, Any]:
     try:
-        content = yaml.load(path.read_bytes(), _StrictLoader)  # from bytes, it detects UTF-16
+        loader = _TextLoader if as_typed else _StrictLoader
+        content = yaml.load(path.read_bytes(), loader)  # from bytes, it detects UTF-16
     except OSError as error:
-        raise InputError(f"Cannot read the config file {path}: {error.strerror}.") from None
+        raise InputError(
+            f"Cannot read the {'' if as_typed else 'config '}file {path}: {error.strerror}."
+        ) from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line} is not valid YAML: {error.problem}.") from None
@@ -37,6 +46,11 @@ def read_config(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path} should hold keys and values, such as 'rounds: 5'.")
     return content
+
+
+def read_keys(path: Path) -> dict[str, Any]:
+    """A config file for a new run, which does not take over an earlier run's protocol."""
+    return {key: value for key, value in read_config(path).items() if key != "protocol"}
 
 
 def config_text(config: Section) -> str:

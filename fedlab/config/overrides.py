@@ -1,7 +1,8 @@
 """KEY=VALUE arguments: which keys exist, and what each value means."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from copy import deepcopy
 from typing import Any, get_args
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -9,8 +10,8 @@ from hydra.errors import HydraException
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from fedlab.config.schema import CHOICE_SCHEMAS
-from fedlab.errors import InputError, listing, suggest
+from fedlab.config import catalog
+from fedlab.support.errors import InputError, listing, suggest
 
 
 class UnknownKeyError(InputError):
@@ -43,9 +44,10 @@ def keys_of(schema: type[BaseModel], prefix: str = "") -> dict[str, FieldInfo]:
 
 def unknown_key(key: str, known: Iterable[str], choices: dict[str, str]) -> InputError:
     group, _, name = key.partition(".")
+    others = catalog.classes_of(group) if group in choices and group != "method" else {}
     owners = [
         f"{group}={choice}"
-        for choice, schema in CHOICE_SCHEMAS.get(group, {}).items()
+        for choice, schema in others.items()
         if name in schema.model_fields and name != "name"
     ]
     if owners:
@@ -86,7 +88,8 @@ def parse_value(key: str, text: str, field: FieldInfo) -> Any:
         if not text:
             raise InputError(f"{key} is empty. Give it a value, or leave it out.")
         return None if text == "null" else text
-    if field.annotation == list[str]:  # names of columns, which may hold spaces and any letter
+    # Names of columns, and cells, may hold spaces and any letter.
+    if field.annotation == list[str] or (key == "data.missing_codes" and text != "null"):
         inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
         return [unquoted(name.strip()) for name in split_at_commas(inner) if name.strip()]
     if fraction := re.fullmatch(r"(\d+\.?\d*)/([1-9]\d*\.?\d*)", text):  # as in attack.eps=8/255
@@ -130,3 +133,11 @@ def unquoted(text: str) -> str:
 
 def _alternatives(field: FieldInfo) -> tuple[Any, ...]:
     return (field.annotation, *get_args(field.annotation))
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", deepcopy(value)

@@ -1,9 +1,15 @@
-"""The type and range of every key. Defaults are in experiments/conf, except a model's own."""
+"""The types and ranges of the keys that every federated run has.
 
-from pathlib import Path
+Their defaults are in experiments/conf. A choice, such as `data=mnist`, declares its own keys in the
+class that its file there names.
+"""
+
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+import webencodings
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from fedlab.config.catalog import PIECES
 
 
 def _no_booleans(value: Any) -> Any:
@@ -16,23 +22,42 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, int | float | str) else value
 
 
+def _weights_or_word(value: Any) -> Any:
+    is_list = isinstance(value, list) and all(type(v) in (int, float) and v >= 0 for v in value)
+    if value not in (None, "balanced") and not (is_list and any(value)):
+        raise ValueError("should be balanced, or a weight for each class such as [1,5]")
+    return value
+
+
 def _norm_name(value: Any) -> Any:
     spellings = {"inf": "linf", "linf": "linf", "2": "l2", "l2": "l2"}
     return spellings.get(str(value).lower(), value)
 
 
-_Number = BeforeValidator(_no_booleans)
-Count = Annotated[int, Field(ge=1), _Number]
-Whole = Annotated[int, Field(ge=0), _Number]
-Seed = Annotated[int, Field(ge=0, lt=2**63), _Number]
-Positive = Annotated[float, Field(gt=0), _Number]
-NonNegative = Annotated[float, Field(ge=0), _Number]
-Share = Annotated[float, Field(gt=0, le=1), _Number]
-BelowOne = Annotated[float, Field(ge=0, lt=1), _Number]
-Inside = Annotated[float, Field(gt=0, lt=1), _Number]
+def _known_encoding(name: str | None) -> str | None:
+    """One name for all files, or a name for each, as in [a.csv:windows-1251,b.csv:shift_jis]."""
+    entries = [] if name is None else name.strip("[]").split(",")
+    if not all(webencodings.lookup(entry.rpartition(":")[2]) for entry in entries):
+        raise ValueError("should be an encoding's name, such as windows-1252 or shift_jis")
+    return name
+
+
+NoBoolean = BeforeValidator(_no_booleans)
+Count = Annotated[int, Field(ge=1, lt=2**63), NoBoolean]
+Whole = Annotated[int, Field(ge=0, lt=2**63), NoBoolean]
+Seed = Annotated[int, Field(ge=0, lt=2**63), NoBoolean]
+Positive = Annotated[float, Field(gt=0), NoBoolean]
+NonNegative = Annotated[float, Field(ge=0), NoBoolean]
+Share = Annotated[float, Field(gt=0, le=1), NoBoolean]
+BelowOne = Annotated[float, Field(ge=0, lt=1), NoBoolean]
+Inside = Annotated[float, Field(gt=0, lt=1), NoBoolean]
 OneOrMore = BeforeValidator(_as_list)
 Widths = Annotated[list[Count], OneOrMore]
 Decimal = Literal["auto", "point", "comma"]
+Encoding = Annotated[str | None, AfterValidator(_known_encoding)]
+# The rules by which a run reads, splits and trains. A stored run keeps those that it began with,
+# 1 being those of release 0.1.0. No key sets it, so a new run has the latest.
+RunProtocol = Literal[1, 2]
 Device = Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")]
 Norm = Annotated[Literal["linf", "l2"], BeforeValidator(_norm_name)]
 
@@ -50,187 +75,17 @@ class Choice(Section):
     """A section that is picked by name, as in `data=mnist`."""
 
     name: str
-    # What a model predicts, or a data set can serve: "classes", "values", "text" or "series".
-    kinds: ClassVar[tuple[str, ...]] = ("classes",)
+    libraries: ClassVar[tuple[str, ...]] = ()  # whose versions a run with this choice records
 
 
-class Data(Choice):
-    kinds: ClassVar[tuple[str, ...]] = ("classes", "values")
-
-    validation: BelowOne
-    max_train: Count | None
-    max_test: Count | None
-    pool: Count
-
-
-class DigitsData(Data):
-    test: Inside
-
-
-class ImageKeys(DigitsData):
-    image_size: Count | None
-    channels: Literal[1, 3] | None
-
-
-class FileData(ImageKeys):
-    kinds = ("classes", "values", "series")
-
-    path: str | None = None
-    task: Literal["auto", "classification", "regression"]
-    label: str | None
-    client: str | None
-    ignore: list[str]
-    categorical: list[str]
-    decimal: Decimal
-    sheet: str | None
-
-
-class FlowerData(ImageKeys):
-    dataset: str
-    subset: str | None
-    input: str | None
-    label: str
-    client: str | None
-
-
-class PublicData(Data):
-    path: str | None
-
-
-class SyntheticTasks(Choice):
-    kinds = ("values",)
-
-    dimension: Count
-    rank: Count
-    samples: Count
-    test_samples: Count
-    noise: NonNegative
-
-
-class SyntheticPlant(Choice):
-    kinds = ("series",)
-
-    rows: Count
-    shift: NonNegative
-    test: Inside
-
-
-class TextData(Choice):
-    kinds = ("text",)
-
-    length: Count
-    gate: Inside
-    test: Inside
-    max_sequences: Count | None
-
-
-class TextFolder(TextData):
-    path: str | None = None
+class DataChoice(Choice):
+    is_public: ClassVar[bool] = False  # whether fedlab bundles, generates or downloads it
+    is_own_files: ClassVar[bool] = False  # if so, and `path` is unset, each node names its files
+    needs_path: ClassVar[bool] = True  # False if its own files can do without, in a simulation
 
 
 class Partition(Choice):
     seed: Seed | None
-
-
-class DirichletPartition(Partition):
-    alpha: Positive
-    min_size: Count
-
-
-class ClassesPartition(Partition):
-    per_client: Count
-
-
-class QuantityPartition(Partition):
-    alpha: Positive
-    min_size: Count
-
-
-class FeaturePartition(Partition):
-    strength: Annotated[float, Field(ge=0, le=1), _Number]
-
-
-class FlowerPartition(Partition):
-    partitioner: str
-
-
-class LinearModel(Choice):
-    name: Literal["linear"]
-
-
-class MlpModel(Choice):
-    name: Literal["mlp"]
-    hidden: Widths = [64]
-    dropout: BelowOne = 0.0
-
-
-class CnnModel(Choice):
-    name: Literal["cnn"]
-    channels: Annotated[Widths, Field(min_length=1)] = [8, 16]
-    kernel: Count = 3
-    hidden: Widths = [64]
-    dropout: BelowOne = 0.0
-
-
-class CustomModel(Choice):
-    name: Literal["custom"]
-    factory: str
-
-
-SingleModel = LinearModel | MlpModel | CnnModel | CustomModel
-
-
-class MixedModel(Choice):
-    members: Annotated[
-        list[Annotated[SingleModel, Field(discriminator="name")]], Field(min_length=1)
-    ]
-
-
-class SharedLinearModel(Choice):
-    kinds = ("values",)
-
-    rank: Count = 4
-    whiten: Count = 100
-
-
-class ForecastModel(Choice):
-    kinds = ("series",)
-
-    components: Count = 20
-    lags: Count = 2
-
-
-class NgramModel(Choice):
-    kinds = ("text",)
-
-    order: Annotated[Count, Field(le=7)] = 3
-    smoothing: Positive = 10.0
-    max_entries: Count | None = None
-
-
-class TransformerModel(Choice):
-    kinds = ("text",)
-
-    width: Count = 48
-    layers: Count = 2
-    heads: Count = 4
-
-    @model_validator(mode="after")
-    def _heads_share_the_width(self) -> Self:
-        if self.width % self.heads:
-            raise ValueError("model.width should be a multiple of model.heads")
-        return self
-
-
-class PretrainedModel(Choice):
-    kinds = ("text",)
-
-    source: str  # one name or folder, or one per client with commas between
-    fine_tune: bool = True
-
-    @property
-    def sources(self) -> list[str]:
-        return [self.source] if Path(self.source).is_dir() else self.source.split(",")
 
 
 class Train(Section):
@@ -238,7 +93,7 @@ class Train(Section):
     lr: NonNegative
     schedule: Literal["constant", "cosine", "linear", "exponential"]
     horizon: Count | None
-    final: Annotated[float, Field(ge=0, le=1), _Number]
+    final: Annotated[float, Field(ge=0, le=1), NoBoolean]
     warmup: Whole
     epochs: Count
     batch_size: Count | None
@@ -247,6 +102,13 @@ class Train(Section):
     shuffle: bool
     head_ratio: Positive
     alternating: bool
+    steps: Count | None
+    clip: Positive | None
+    class_weights: Annotated[
+        Literal["balanced"] | list[NonNegative] | None, BeforeValidator(_weights_or_word)
+    ]
+    loss: str | None
+    update: str | None
 
     @property
     def has_two_time_scales(self) -> bool:
@@ -259,36 +121,25 @@ class Train(Section):
         return self
 
     @model_validator(mode="after")
+    def _one_key_decides(self) -> Self:
+        if self.steps and self.epochs > 1:
+            raise ValueError("train.steps replaces train.epochs, so give only one of them")
+        if self.class_weights and (self.loss or self.update):
+            raise ValueError("train.class_weights is for fedlab's loss. Weigh them in your own")
+        if self.update and (self.clip or self.has_two_time_scales):
+            raise ValueError(
+                "your own training loop takes its own steps, so train.clip, train.head_ratio and "
+                "train.alternating cannot apply"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _the_schedule_has_room(self) -> Self:
         if self.schedule == "exponential" and not self.final:
             raise ValueError("train.schedule=exponential needs train.final above 0")
         if self.schedule != "constant" and self.horizon and self.warmup + 1 >= self.horizon:
             raise ValueError("train.horizon, by default rounds, should exceed train.warmup + 1")
         return self
-
-
-class TrimmedMean(Choice):
-    trim: Annotated[float, Field(gt=0, lt=0.5), _Number]
-
-
-class Krum(Choice):
-    faulty: Whole
-    keep: Count
-
-
-class ClientPrivacy(Choice):
-    clip: Positive
-    noise: NonNegative
-    delta: Inside
-    seeded: bool
-
-
-class TopK(Choice):
-    share: Share
-
-
-class Quantised(Choice):
-    bits: Annotated[Count, Field(le=16)]
 
 
 class Faults(Section):
@@ -300,7 +151,7 @@ class Faults(Section):
 
 class Attack(Section):
     kind: Literal["pgd", "fgsm"]
-    eps: NonNegative | None
+    eps: NonNegative | Literal["auto"] | None
     norm: Norm
     steps: Count
     step_size: Positive | None
@@ -323,11 +174,47 @@ class EvalAttack(Section):
 class Eval(Section):
     every: Whole
     attack: EvalAttack | None
+    metrics: list[str]
+    unseen_clients: BelowOne
+
+
+class Stop(Section):
+    metric: str | None
+    patience: Count | None
+
+    @property
+    def watched(self) -> str | None:
+        """The score by which the best round is chosen, if one is."""
+        return self.metric or ("val_loss" if self.patience else None)
+
+    @model_validator(mode="after")
+    def _watches_validation(self) -> Self:
+        if self.metric and not self.metric.startswith("val_"):
+            raise ValueError(
+                f"stop.metric={self.metric} is no validation score. Use val_{self.metric}"
+            )
+        return self
+
+
+class Augment(Section):
+    crop: Whole
+    flip: bool
+    mean: Annotated[list[float], OneOrMore]
+    std: Annotated[list[Positive], OneOrMore]
+
+    @property
+    def normalises(self) -> bool:
+        return bool(self.mean or self.std)
 
 
 class Round(Section):
     deadline: Positive | None
-    quorum: Count
+    quorum: Count | None
+
+
+class Report(Section):
+    samples: bool
+    alone: bool
 
 
 class Checkpoint(Section):
@@ -352,7 +239,7 @@ class Config(Section):
     """A whole run. Its choices are narrowed to the chosen schemas before it is checked."""
 
     method: Choice
-    data: Choice
+    data: DataChoice
     partition: Partition
     model: Choice
     aggregator: Choice
@@ -365,8 +252,11 @@ class Config(Section):
     seed: Seed
     train: Train
     attack: Attack
+    augment: Augment
     eval: Eval
+    stop: Stop
     round: Round
+    report: Report
     checkpoint: Checkpoint
     states: States
     engine: Literal["local", "messages", "ray", "deploy"]
@@ -376,6 +266,7 @@ class Config(Section):
     device: Device
     dtype: Literal["float32", "float64"]
     out: str | None
+    protocol: RunProtocol
 
     @property
     def partition_seed(self) -> int:
@@ -384,63 +275,33 @@ class Config(Section):
     @property
     def data_is_on_nodes(self) -> bool:
         """The user's own data, and no path to it: each node names its own."""
-        return isinstance(self.data, FileData | TextFolder) and self.data.path is None
+        is_unnamed = self.data.is_own_files and getattr(self.data, "path", None) is None
+        return is_unnamed and (self.data.needs_path or self.engine == "deploy")
+
+    @property
+    def data_is_public(self) -> bool:
+        """Whether the data is bundled, generated or downloaded by fedlab itself.
+
+        A path may name anyone's files, even under data=mnist, and data=flower a private set.
+        """
+        return self.data.is_public and getattr(self.data, "path", None) is None
 
     @property
     def pieces(self) -> list[str]:
         """Those that change how updates travel or are averaged, as keys."""
-        chosen = {g: getattr(self, g).name for g in ("aggregator", "privacy", "compression")}
+        chosen = {g: getattr(self, g).name for g in PIECES}
         return [f"{group}={name}" for group, name in chosen.items() if name not in ("mean", "none")]
 
     def evaluates_after(self, round: int) -> bool:
         return self._is_due(round, self.eval.every)
 
     def checkpoints_after(self, round: int) -> bool:
-        # A node keeps its states of the last few rounds only.
-        return self.engine == "deploy" or self._is_due(round, self.checkpoint.every)
+        return self._is_due(round, self.checkpoint.every)
 
     def _is_due(self, round: int, every: int) -> bool:
         return round == self.rounds or (every > 0 and round % every == 0)
 
 
-CHOICE_SCHEMAS: dict[str, dict[str, type[Choice]]] = {
-    "data": {
-        "digits": DigitsData,
-        "fashion_mnist": PublicData,
-        "mnist": PublicData,
-        "cifar10": PublicData,
-        "file": FileData,
-        "flower": FlowerData,
-        "synthetic_tasks": SyntheticTasks,
-        "synthetic_plant": SyntheticPlant,
-        "bundled_text": TextData,
-        "fortunes": TextData,
-        "text": TextFolder,
-    },
-    "partition": {
-        "auto": Partition,
-        "natural": Partition,
-        "iid": Partition,
-        "dirichlet": DirichletPartition,
-        "classes": ClassesPartition,
-        "quantity": QuantityPartition,
-        "features": FeaturePartition,
-        "flower": FlowerPartition,
-    },
-    "model": {
-        "linear": LinearModel,
-        "mlp": MlpModel,
-        "cnn": CnnModel,
-        "custom": CustomModel,
-        "mixed": MixedModel,
-        "mixed_mlp": MixedModel,
-        "shared_linear": SharedLinearModel,
-        "forecast": ForecastModel,
-        "ngram": NgramModel,
-        "transformer": TransformerModel,
-        "pretrained": PretrainedModel,
-    },
-    "aggregator": {"mean": Choice, "median": Choice, "trimmed_mean": TrimmedMean, "krum": Krum},
-    "privacy": {"none": Choice, "dp": ClientPrivacy},
-    "compression": {"none": Choice, "topk": TopK, "quantise": Quantised},
-}
+def options_for(schema: type[Section], method: Choice) -> Any:
+    """The part of the `method.*` keys that one half declares."""
+    return schema(**{name: getattr(method, name) for name in schema.model_fields})

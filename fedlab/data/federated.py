@@ -3,26 +3,80 @@
 import zlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fedlab.data.dataset import Column, Indices
+from fedlab.core.payload import on_device
+from fedlab.core.randomness import Stream
 from fedlab.data.preprocessing import Profile
+from fedlab.readers.dataset import Column, Indices
+from fedlab.readers.layout import SampleLayout
 
 
 @dataclass(frozen=True)
 class Shards:
-    """One split. Client c owns the `sizes[c]` rows from `starts[c]` on."""
+    """The store of one split. Client c owns the `sizes[c]` rows from `starts[c]` on.
+
+    Training and scoring reach the inputs through `gather` alone.
+    """
 
     x: Tensor
     y: Tensor
     sizes: Indices
+    # What has been worked out about single clients, such as their class weights.
+    memo: dict[Any, Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @cached_property
     def starts(self) -> Indices:
         return np.cumsum(self.sizes) - self.sizes
+
+    @property
+    def like(self) -> Tensor:
+        """An empty tensor of the inputs' type and device."""
+        return self.x.new_empty(0)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one sample's inputs."""
+        return tuple(self.x.shape[1:])
+
+    def ends(self) -> Tensor:
+        """Return each sample's lowest and highest input."""
+        return torch.stack(self.x.flatten(1).aminmax(dim=1), 1)
+
+    @property
+    def has_fractions(self) -> bool:
+        return bool(self.x.frac().any())
+
+    def taken(self, rows: Indices, sizes: Indices) -> "Shards":
+        """Return a store of these rows, which the clients own in these numbers."""
+        return Shards(*self.gather(rows), sizes)
+
+    def in_memory(self) -> "Shards":
+        """Return a store whose `x` holds the samples themselves."""
+        return self
+
+    def prefetches(self, holds_the_generators: bool) -> bool:
+        """Return whether another thread should read the next batch."""
+        return False
+
+    def gather(
+        self, rows: Indices, counts: Indices | None = None, rng: Stream | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Return the inputs and the targets of `rows`, with its shape as their first axes.
+
+        For `rows` [clients, samples], `counts` says how many of each client's are no padding, and
+        `rng` seeds the random transforms of a user's Dataset.
+        """
+        index = on_device(rows.ravel(), self.x.device)
+        x, y = self.x.index_select(0, index), self.y.index_select(0, index)
+        return x.view(*rows.shape, *x.shape[1:]), y.view(*rows.shape, *y.shape[1:])
+
+    def inputs_of(self, client: int) -> Tensor:
+        return self.gather(self.starts[client] + np.arange(self.sizes[client]))[0]
 
     def class_counts(self, classes: int) -> Indices:
         """How many samples of each class each client has, as [classes, clients]."""
@@ -41,14 +95,35 @@ class FederatedData:
     profile: Profile | None = None  # of a table's training rows
     raw_columns: list[Column] | None = None  # for as long as `x` holds a table's own cells
     from_images: bool = False
+    test_set: str = ""  # a digest of the test samples, whoever holds them; empty if unknown
+    regrouped: bool = False  # whether groups, copies or identifiers changed the split or the inputs
+    group_size: float = 1.0  # the mean, over the test samples, of the size of each one's group
+    is_public: bool = False  # whether `classes` and `profile` come from data.schema alone
+    layout: SampleLayout | None = None
+    checksum: str = ""  # of a user's Datasets, which no file's checksum covers
+
+    @property
+    def task(self) -> str:
+        """The name of the task that this data poses to a general model."""
+        return posed_task(self.classes, self.layout)
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        return tuple(self.splits["train"].x.shape[1:])
+        return self.splits["train"].shape
 
     @property
     def sizes(self) -> dict[str, Indices]:
         return {split: shards.sizes for split, shards in self.splits.items()}
+
+    def in_memory(self) -> "FederatedData":
+        """For code that needs all samples at once. Any random transform is drawn once."""
+        return replace(self, splits={name: each.in_memory() for name, each in self.splits.items()})
+
+    def pooled(self) -> "FederatedData":
+        """Return the data with all training samples at the first client."""
+        train = self.splits["train"]
+        sizes = len(train.y) * (np.arange(len(self.clients)) == 0)
+        return replace(self, splits=self.splits | {"train": replace(train, sizes=sizes)})
 
     def with_classes(self, classes: list[str]) -> "FederatedData":
         """Labels as positions in `classes`, which holds this data's own and perhaps more."""
@@ -66,8 +141,9 @@ class FederatedData:
         for split, shards in self.splits.items():
             x = profile.transform(self.raw_columns, shards.x.cpu().numpy(), dtype)
             inputs, y = torch.from_numpy(x).to(shards.x.device), shards.y
-            if profile.target:
-                y = (y - profile.target.mean) / profile.target.spread
+            if profile.standard_units:
+                means, spreads = y.new_tensor(profile.standard_units).T
+                y = (y - means) / spreads
             splits[split] = Shards(
                 inputs, y.to(inputs) if y.is_floating_point() else y, shards.sizes
             )
@@ -81,8 +157,8 @@ class FederatedData:
         return replace(self, splits=splits, profile=profile)
 
     def value_range(self) -> tuple[float, float]:
-        ends = [shards.x.aminmax() for shards in self.splits.values() if len(shards.x)]
-        return min(float(low) for low, _ in ends), max(float(high) for _, high in ends)
+        ends = torch.cat([shards.ends() for shards in self.splits.values() if len(shards.y)])
+        return float(ends[:, 0].min()), float(ends[:, 1].max())
 
     def fingerprint(self, *, floats: bool = True) -> str:
         """Changes if any sample, label or owner does. Without `floats`, it leaves those out."""
@@ -97,6 +173,10 @@ class FederatedData:
         """For each array of floats, its norm and a few projections, in which every entry counts."""
         arrays = (each for shards in self.splits.values() for each in (shards.x, shards.y))
         return [_sketch(each) for each in arrays if each.is_floating_point() and each.numel()]
+
+
+def posed_task(classes: list[str], layout: SampleLayout | None) -> str:
+    return layout.task if layout else "classification" if classes else "regression"
 
 
 def _sketch(array: Tensor) -> list[float]:
@@ -114,7 +194,7 @@ def _sketch(array: Tensor) -> list[float]:
 
 
 def shards_of(inputs: list[Tensor], targets: list[Tensor]) -> Shards:
-    """From one block of samples per client."""
+    """Return a split, given one block of samples for each client."""
     return Shards(torch.cat(inputs), torch.cat(targets), np.array([len(x) for x in inputs]))
 
 

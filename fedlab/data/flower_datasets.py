@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fedlab import extras
-from fedlab.calls import parse_call
-from fedlab.config.schema import FlowerData
-from fedlab.data.dataset import Dataset, Indices, Samples
-from fedlab.data.files import numbered
-from fedlab.data.image_folders import read_images
-from fedlab.errors import InputError, describe, listing, suggest
+from fedlab.data.keys import ImageKeys
+from fedlab.readers.dataset import Dataset, Indices, Samples
+from fedlab.readers.files import numbered
+from fedlab.readers.image_folders import read_images
+from fedlab.support import extras
+from fedlab.support.calls import parse_call
+from fedlab.support.errors import InputError, describe, listing, suggest
 
 
 def _library(name: str) -> Any:
@@ -49,6 +49,19 @@ def partition(text: str, targets: np.ndarray, clients: int, seed: int) -> Indice
     if count != clients:
         raise InputError(f"{name} makes {count} partitions. Set clients={count}.")
     return owners
+
+
+class FlowerData(ImageKeys):
+    libraries = ("flwr-datasets", "datasets")
+
+    dataset: str
+    subset: str | None
+    input: str | None
+    label: str
+    client: str | None
+
+    def read(self) -> Dataset:
+        return load(self)
 
 
 def load(options: FlowerData) -> Dataset:

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from fedlab.config.schema import NonNegative, Section, Whole
-from fedlab.data.dataset import Column
-from fedlab.errors import InputError, listing
+from fedlab.core.memory import require_memory
+from fedlab.readers.dataset import Column
+from fedlab.support.errors import InputError, listing
 
 MOST_NUMBERS = 500_000_000  # rows times inputs
 _SUSPECT_RATIO = 15
@@ -69,6 +70,7 @@ class Feature(Section):
 class Profile(Section):
     features: list[Feature]
     target: Moments | None  # if it is a number that the model predicts in standard units
+    targets: list[Moments] = []  # in its place, if there are several  # noqa: RUF012
 
     @classmethod
     def of(cls, columns: list[Column], x: NDArray[Any], target: NDArray[Any] | None) -> Self:
@@ -83,6 +85,8 @@ class Profile(Section):
                 seen = {column.categories[place] for place in np.unique(values).astype(int)}
                 named = sorted(seen - {""})
                 features.append(Feature(name=column.name, categories=named, has_gaps="" in seen))
+        if target is not None and target.ndim > 1:
+            return cls(features=features, target=None, targets=list(map(Moments.of, target.T)))
         return cls(features=features, target=None if target is None else Moments.of(target))
 
     def __add__(self, other: "Profile") -> "Profile":
@@ -106,7 +110,9 @@ class Profile(Section):
                 )
             )
         return Profile(
-            features=features, target=self.target and other.target and self.target + other.target
+            features=features,
+            target=self.target and other.target and self.target + other.target,
+            targets=[ours + theirs for ours, theirs in zip(self.targets, other.targets)],
         )
 
     @property
@@ -117,6 +123,12 @@ class Profile(Section):
     def target_spread(self) -> float:
         return self.target.spread if self.target else 1.0
 
+    @property
+    def standard_units(self) -> list[tuple[float, float]]:
+        """The mean and the spread of each target that the model predicts in standard units."""
+        targets = [self.target] if self.target else self.targets
+        return [(each.mean, each.spread) for each in targets]
+
     def notes(self) -> list[str]:
         if not self.inputs:
             raise InputError("No column has a value in any training row.")
@@ -125,11 +137,7 @@ class Profile(Section):
 
     def transform(self, columns: list[Column], x: NDArray[Any], dtype: str) -> NDArray[Any]:
         """Numbers are standardised, and 0 where missing. An unknown category is all zeros."""
-        if len(x) * len(self.inputs) > MOST_NUMBERS:
-            raise InputError(
-                f"{len(x):,} rows of {len(self.inputs):,} inputs are more than {MOST_NUMBERS:,} "
-                "numbers. Leave out columns with many categories, by data.ignore."
-            )
+        _require_room(len(x), len(self.inputs))
         places = {column.name: place for place, column in enumerate(columns)}
         out, at = np.zeros((len(x), len(self.inputs)), dtype), 0
         for feature in (feature for feature in self.features if feature.inputs):
@@ -147,6 +155,20 @@ class Profile(Section):
             if feature.has_gaps:
                 block[:, -1] = gaps
         return out
+
+
+def require_room(columns: list[Column], rows: int) -> None:
+    """Refuse a table that one-hot coding would make too large, before any of it is coded."""
+    _require_room(rows, sum(len(column.categories or " ") for column in columns))
+
+
+def _require_room(rows: int, inputs: int) -> None:
+    advice = "Leave out columns with many categories, by data.ignore."
+    if rows * inputs > MOST_NUMBERS:
+        raise InputError(
+            f"{rows:,} rows of {inputs:,} inputs are more than {MOST_NUMBERS:,} numbers. {advice}"
+        )
+    require_memory(4 * rows * inputs, f"A table of {rows:,} rows and {inputs:,} inputs")
 
 
 def unit_notes(profiles: dict[str, Profile]) -> list[str]:

@@ -7,9 +7,9 @@ from pathlib import Path
 import httpx
 
 from fedlab.config.schema import Deploy
-from fedlab.deploy.sites import OPERATOR, TOKEN_HEADER, Site
-from fedlab.errors import InputError, describe
-from fedlab.flower.private import Control
+from fedlab.nodes.sites import OPERATOR, TOKEN_HEADER, Site
+from fedlab.support.errors import InputError, describe
+from fedlab.wire.private import Control
 
 
 @contextmanager

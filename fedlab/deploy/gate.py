@@ -1,10 +1,12 @@
 """The server's open port. It lets nodes through to the SuperLink, and only the operator further.
 
 A SuperLink takes commands from anyone who reaches the port that its nodes use: to register a key,
-or to run code on every node. So ours listens on loopback, behind this.
+or to run code on every node. It also reads a whole body before it looks at the sender's key. So
+ours listens on loopback, behind this, which reads no body of a stranger's.
 """
 
 import asyncio
+import logging
 import re
 import secrets
 import ssl
@@ -19,22 +21,39 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from fedlab.deploy.sites import TOKEN_HEADER, Site
-from fedlab.flower import private
+from fedlab.deploy import admission
+from fedlab.nodes.sites import TOKEN_HEADER, Site
+from fedlab.wire import private
 
+log = logging.getLogger(__name__)
 _OWN_HEADERS = ("host", "connection", "transfer-encoding", "date", "server", TOKEN_HEADER)
 _HOLD_SECONDS, _ASK_EVERY_SECONDS = 6.0, 0.25
 
 
-def gate(superlink: httpx.AsyncClient, token: str) -> Starlette:
+def gate(superlink: httpx.AsyncClient, token: str, keys: Mapping[bytes, str]) -> Starlette:
+    """`keys` are the nodes' public keys, with their names."""
     busy_until: dict[str, float] = {}  # by the key of a node whose reply was taken
+    logged: set[str] = set()
+
+    def refuse_strangers(request: Request) -> Response | None:
+        if (reason := admission.objection(request.headers, keys)) is None:
+            return None
+        if reason != admission.UNKNOWN_KEY and reason not in logged:
+            logged.add(reason)
+            log.warning("%s", reason)
+        return _refusal(reason, 401)
+
+    async def admit(request: Request) -> Response:
+        return refuse_strangers(request) or Response()
 
     async def forward(request: Request) -> Response:
         api, call = request.path_params["api"], request.path_params["call"]
         shown = request.headers.get(TOKEN_HEADER, "").encode()
         is_operator = api == "control" and secrets.compare_digest(shown, token.encode())
         if not (api == "fleet" or is_operator) or not re.fullmatch(r"[a-z-]+", call):
-            return PlainTextResponse("This needs the federation's operator token.", 403)
+            return _refusal("This needs the federation's operator token.", 403)
+        if not is_operator and (refusal := refuse_strangers(request)):
+            return refusal
         node, path = request.headers.get(private.NODE_KEY_HEADER, ""), f"/v1/{api}/{call}"
         held_until = busy_until.get(node, 0) if path == private.NODE_PULLS else 0
         body = await request.body() if held_until else request.stream()
@@ -61,14 +80,20 @@ def gate(superlink: httpx.AsyncClient, token: str) -> Starlette:
             background=BackgroundTask(answer.aclose),
         )
 
-    return Starlette(routes=[Route("/v1/{api}/{call}", forward, methods=["POST"])])
+    handlers = {admission.PATH: admit, "/v1/{api}/{call}": forward}
+    return Starlette(routes=[Route(at, each, methods=["POST"]) for at, each in handlers.items()])
+
+
+def _refusal(reason: str, status: int) -> Response:
+    """The connection closes, so that the rest of the body is never received."""
+    return PlainTextResponse(reason, status, {"connection": "close"})
 
 
 def _passed(headers: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in headers.items() if name not in _OWN_HEADERS}
 
 
-def gate_server(site: Site) -> uvicorn.Server:
+def gate_server(site: Site, keys: Mapping[bytes, str]) -> uvicorn.Server:
     superlink = httpx.AsyncClient(
         base_url=f"https://{site.inner_address}",
         verify=ssl.create_default_context(cafile=site.file("ca.crt")),
@@ -77,7 +102,7 @@ def gate_server(site: Site) -> uvicorn.Server:
         trust_env=False,
     )
     config = uvicorn.Config(
-        gate(superlink, site.token()),
+        gate(superlink, site.token(), keys),
         host=str(site.listen),
         port=site.port,
         ssl_certfile=str(site.file("server.crt")),

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import signal
 import socket
 import subprocess
@@ -9,22 +10,25 @@ import sys
 import sysconfig
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import httpx
 import tomli_w
 
-from fedlab.deploy import credentials
+from fedlab.deploy import admission
 from fedlab.deploy.connection import control_of
 from fedlab.deploy.gate import gate_server
-from fedlab.deploy.sites import SERVER, Site
 from fedlab.deploy.warm_start import warm_starts
-from fedlab.errors import InputError, RunError
+from fedlab.nodes.config import NodeConfig
+from fedlab.nodes.sites import SERVER, Site
+from fedlab.support.errors import RunError
+from fedlab.wire import node_names
 
 SERVER_READY, NODE_READY = "The server is ready", "SuperNode ID:"
 NODE_REFUSED = "Failed to activate SuperNode"
+NODE_CANNOT_JOIN = "cannot join. "
 _RETRY_SECONDS = 3
 
 
@@ -69,6 +73,15 @@ def run_machine(site: Site, lock: int) -> None:
         with _running(site, lock) as superlink:
             _guard(site, superlink, stop)
         return
+    try:
+        _keep_the_node_up(site, lock, stop)
+    finally:  # no copy of its data outlives the node
+        shutil.rmtree(NodeConfig.read(site.node_config()).cache_folder, ignore_errors=True)
+
+
+def _keep_the_node_up(site: Site, lock: int, stop: threading.Event) -> None:
+    if reason := admission.ask_the_gate(site):
+        raise RunError(f"The {site.label} {NODE_CANNOT_JOIN}{reason}")
     write_node_config(site)
     os.environ["FLWR_SUPEREXEC_TASK_POLL_INTERVAL"] = "0.25"
     # Elsewhere, system libraries do not survive a fork.
@@ -78,12 +91,26 @@ def run_machine(site: Site, lock: int) -> None:
                 while supernode.poll() is None and not stop.is_set():
                     serve(0.2)
             # After a crash, the SuperLink refuses a node's key until its old heartbeat has lapsed.
-            stop.wait(_RETRY_SECONDS)
+            _wait_for_admission(site, stop)
+
+
+def _wait_for_admission(site: Site, stop: threading.Event) -> None:
+    """A SuperNode that the gate turns away would only end again, without saying why."""
+    said = False
+    while not stop.wait(_RETRY_SECONDS) and (reason := admission.ask_the_gate(site)):
+        if not said:
+            _say(f"The {site.label} {NODE_CANNOT_JOIN}{reason} It waits for that.")
+        said = True
+
+
+def _say(line: str) -> None:
+    with suppress(OSError):  # a full disk must not end the machine
+        print(line, flush=True)
 
 
 @contextmanager
 def _running(site: Site, lock: int) -> Iterator[subprocess.Popen[bytes]]:
-    print(shlex.join(command := flower_command(site)), flush=True)
+    _say(shlex.join(command := flower_command(site)))
     child = subprocess.Popen(command, cwd=site.folder, pass_fds=[lock])
     try:
         yield child
@@ -98,14 +125,15 @@ def _running(site: Site, lock: int) -> Iterator[subprocess.Popen[bytes]]:
 
 def _guard(site: Site, superlink: subprocess.Popen[bytes], stop: threading.Event) -> None:
     """Registers the keys, and keeps the gate open while the SuperLink lives."""
-    server = gate_server(site)
+    keys = admission.registered_keys(site)
+    server = gate_server(site, keys)
     thread = threading.Thread(target=server.run, daemon=True)
     announced = False
     while not stop.wait(0.2):
         if superlink.poll() is not None:
             raise RunError(f"The SuperLink ended with status {superlink.returncode}.")
         if thread.ident is None:
-            if _register_keys(site):
+            if _register_keys(site, keys):
                 thread.start()
         elif not thread.is_alive():
             raise RunError(f"Cannot listen on {site.listen}, port {site.port}.")
@@ -114,38 +142,24 @@ def _guard(site: Site, superlink: subprocess.Popen[bytes], stop: threading.Event
             print(f"{SERVER_READY} at {site.address}.", flush=True)
 
 
-def _register_keys(site: Site) -> bool:
+def _register_keys(site: Site, keys: Mapping[bytes, str]) -> bool:
     """Makes the SuperLink's keys those in the folder. False if it does not answer yet."""
-    wanted = set()
-    for file in sorted((site.folder / "keys").glob("*.pub")):
-        try:
-            wanted.add(credentials.as_registered(file.read_bytes()))
-        except ValueError:
-            raise InputError(f"{file} is not a public key in OpenSSH's format.") from None
     with closing(control_of(site, site.inner_address)) as control:
         try:
             known = control.nodes()
         except httpx.TransportError:
             return False
-        for key in known.keys() - wanted:
+        for key in known.keys() - keys.keys():
             control.unregister(known[key][0])
-        for key in sorted(wanted - known.keys()):
+        for key in sorted(keys.keys() - known.keys()):
             control.register(key)
+        node_names.write({node: keys[key] for key, (node, _) in control.nodes().items()})
     return True
 
 
 def write_node_config(site: Site) -> None:
-    """In a file, because Flower's command line cannot take every path."""
-    settings = {
-        "partition-id": site.client,
-        "num-partitions": site.clients,
-        "name": site.name,
-        "state-dir": str(site.folder / "state"),
-        "data-path": site.data and str(site.folder / Path(site.data).expanduser()),
-        "device": site.device,
-    }
-    given = {key: value for key, value in settings.items() if value is not None}
-    (site.folder / "node-config.toml").write_text(tomli_w.dumps(given), encoding="utf-8")
+    """It goes in a file, because Flower's command line cannot take every path."""
+    (site.folder / "node-config.toml").write_text(tomli_w.dumps(site.node_config()), "utf-8")
 
 
 def free_port() -> int:

@@ -8,8 +8,8 @@ import shlex
 from pathlib import Path
 
 from fedlab.deploy import credentials
-from fedlab.deploy.sites import NODES, OPERATOR, SERVER, Site
-from fedlab.errors import InputError
+from fedlab.nodes.sites import NODES, OPERATOR, SERVER, Site
+from fedlab.support.errors import InputError
 
 _MOST_NODES = 1000
 
@@ -46,7 +46,7 @@ def prepare(folder: Path, nodes: str, host: str, port: int, data: str | None) ->
 
 
 def _names(nodes: str) -> list[str]:
-    """In the order in which a file with all clients' rows would number them."""
+    """Return the names in the order in which a file with all clients' rows would number them."""
     if nodes.isdecimal():
         if not 1 <= int(nodes) <= _MOST_NODES:
             raise InputError(f"--nodes should be from 1 to {_MOST_NODES}.")

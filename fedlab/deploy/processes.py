@@ -16,9 +16,16 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from fedlab.deploy.machine import NODE_READY, NODE_REFUSED, SERVER_READY, run_machine
-from fedlab.deploy.sites import SERVER, Site, sites_in
-from fedlab.errors import InputError, RunError
+from fedlab.deploy.machine import (
+    NODE_CANNOT_JOIN,
+    NODE_READY,
+    NODE_REFUSED,
+    SERVER_READY,
+    run_machine,
+)
+from fedlab.nodes.config import NodeConfig
+from fedlab.nodes.sites import SERVER, Site, sites_in
+from fedlab.support.errors import InputError, RunError
 
 _START_SECONDS = 120  # a node that crashed is refused for the first minute
 _SILENT_SECONDS = 30
@@ -71,8 +78,14 @@ def down(folder: Path) -> Iterator[str]:
 
 
 def _check(site: Site) -> None:
-    if site.data and not (site.folder / Path(site.data).expanduser()).exists():
-        raise InputError(f"The data of the {site.label} is not there: {site.data}")
+    for what, given in (("data", site.data), ("test file", site.test_file)):
+        if (path := site.path(given)) and not Path(path).exists():
+            raise InputError(f"The {what} of the {site.label} is not there: {given}")
+    if site.role != SERVER:
+        try:
+            NodeConfig.read(site.node_config())
+        except InputError as error:
+            raise InputError(f"{site.folder / 'site.json'}: {error}") from None
     for secret in (*site.folder.glob("*.key"), *site.folder.glob("*.token")):
         if secret.stat().st_mode & 0o077:
             raise InputError(f"Others can read {secret}. Run chmod 600 on it.")
@@ -132,10 +145,12 @@ def _wait_until_ready(site: Site, process: subprocess.Popen[bytes], offset: int)
             text = log.read().decode(errors="replace")
         if (SERVER_READY if site.role == SERVER else NODE_READY) in text:
             return
+        if reason := text.partition(NODE_CANNOT_JOIN)[2].partition("\n")[0]:
+            raise RunError(f"The {site.label} cannot join. {reason}")
         waited, refused = time.monotonic() - start, NODE_REFUSED in text
         if process.poll() is not None or waited > _START_SECONDS:
             tail = "\n".join(text.strip().splitlines()[-8:])
-            cause = "The server does not know this key, or it is in use. " * refused
+            cause = "Another node is using its key. " * refused
             raise RunError(f"The {site.label} did not come up. {cause}The end of {path}:\n{tail}")
         if not explained and (refused or waited > _SILENT_SECONDS):
             explained = True

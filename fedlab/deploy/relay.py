@@ -16,15 +16,15 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from fedlab import atomic
-from fedlab.display import Display, Row
-from fedlab.errors import RunError
+from fedlab.report.display import Display, Row
+from fedlab.support import atomic
+from fedlab.support.errors import RunError
 
 Record = dict[str, Any]
 _MARK = "fedlab-record "
 _PIECE_BYTES = 3 << 20
 # The submitter has its own lock, events and log, and the way to the server's files.
-_STAYS = (".lock", "tensorboard", "deployment.json")
+_STAYS = (".lock", ".summary.spare", "tensorboard", "deployment.json")
 _RENAMED = {"run.log": "server.log", "config.yaml": "server-config.yaml"}
 
 

@@ -8,6 +8,7 @@ gets a process of its own, and runs Flower's own entry point.
 import json
 import os
 import shlex
+import shutil
 import signal
 import socket
 import sys
@@ -20,8 +21,10 @@ from importlib.metadata import distribution
 from pathlib import Path
 from typing import NoReturn
 
-_COMMAND = "flwr-clientapp"
-_PRELOADED = ("fedlab.flower.node", "fedlab.flower.app_folder", "fedlab.strategy")
+from fedlab.wire import private
+
+_COMMAND = private.CLIENT_COMMAND
+_PRELOADED = ("fedlab.nodes.node", "fedlab.nodes.app_folder", "fedlab.method.strategy")
 _HAND_OVER = (
     "import json, socket, sys; s = socket.socket(socket.AF_UNIX); s.connect(sys.argv[1]); "
     "s.sendall(json.dumps(sys.argv[2:]).encode())"
@@ -71,6 +74,8 @@ def _become(entry: Callable[[], None], arguments: list[str]) -> NoReturn:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         np.random.seed()  # or every message of another app would draw the same numbers
         torch.seed()
+        # Flower takes an app for installed if its folder exists, even one cut short by a full disk.
+        shutil.rmtree(private.installed_apps(), ignore_errors=True)
         sys.argv = [_COMMAND, *arguments]
         entry()
     except Exception:

@@ -2,24 +2,27 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import ClassVar
 
 import numpy as np
 
-from fedlab.client import Client
+from fedlab.core.payload import Clients, Replies, Tensors
+from fedlab.core.workers import Workers, available_cores
 from fedlab.data.federated import FederatedData
 from fedlab.engines.states import StateTable
-from fedlab.exchange import Request, Tally
-from fedlab.payload import Clients, Replies, Tensors
-from fedlab.workers import Workers, available_cores
+from fedlab.method.client import Client
+from fedlab.wire.exchange import Request, RoundStats
 
 
 class Engine(ABC):
+    # If so, the clients are on machines of their own, and each keeps its last few states only.
+    is_remote: ClassVar[bool] = False
     paths: list[str]  # how each architecture runs
     # For each architecture, its clients' accepted states. Empty if they stay on their nodes.
     states: list[StateTable]
 
     @abstractmethod
-    def exchange(self, request: Request) -> tuple[Iterator[Replies], Tally]:
+    def exchange(self, request: Request) -> tuple[Iterator[Replies], RoundStats]:
         """The accepted replies, and an account that is complete once they have all been read."""
 
     @abstractmethod
@@ -41,11 +44,13 @@ class Simulator(Engine):
         self.client, self.data, self.setup = client, data, client.setup
         config = self.setup.config
         # A GPU runs one stack at a time, however many threads feed it.
-        self.workers = Workers(
-            config.workers or (available_cores() if config.device == "cpu" else 1)
-        )
-        initial = [client.initial_state(each) for each in self.setup.architectures]
-        counts = [len(self.setup.clients_of(kind)) for kind in range(len(initial))]
+        threads = config.workers or (available_cores() if config.device == "cpu" else 1)
+        self.workers = Workers(min(threads, len(self.setup.clients)))
+        initial = [
+            {name: value.to(config.device) for name, value in client.initial_state(each).items()}
+            for each in self.setup.architectures
+        ]
+        counts = [len(self.setup.clients_of(number)) for number in range(len(initial))]
         sizes = [n * sum(v.nbytes for v in state.values()) for n, state in zip(counts, initial)]
         budget = round(1e6 * config.states.memory_mb)
         self.states = [
@@ -64,5 +69,5 @@ class Simulator(Engine):
 
     def locate(self, clients: Clients) -> tuple[int, Clients]:
         """The architecture of a stack of clients, and their rows in its table of states."""
-        rows, kinds = np.divmod(clients, len(self.states))
-        return int(kinds[0]), rows
+        rows, numbers = np.divmod(clients, len(self.states))
+        return int(numbers[0]), rows

@@ -11,15 +11,16 @@ import numpy as np
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
-from fedlab.client import Client
+from fedlab.core.payload import Replies
 from fedlab.data.federated import FederatedData
 from fedlab.engines.base import Simulator
-from fedlab.exchange import Request, Tally
-from fedlab.flower import codec, courier
-from fedlab.flower.grid import InProcessGrid
-from fedlab.flower.handlers import message_type, serving
-from fedlab.flower.node import Node
-from fedlab.payload import Replies
+from fedlab.method.client import Client
+from fedlab.nodes.handlers import serving
+from fedlab.nodes.node import Node
+from fedlab.wire import codec, courier
+from fedlab.wire.courier import message_type
+from fedlab.wire.exchange import Request, RoundStats
+from fedlab.wire.grid import InProcessGrid
 
 
 class MessageEngine(Simulator):
@@ -33,11 +34,11 @@ class MessageEngine(Simulator):
     @cached_property
     def grid(self) -> Grid:
         node = Node(self.setup.config, self.data, given_client=self.client)
-        return InProcessGrid(serving(lambda *_: node), len(self.setup.clients), self.workers)
+        return InProcessGrid(serving(node.answer), len(self.setup.clients), self.workers)
 
-    def exchange(self, request: Request) -> tuple[Iterator[Replies], Tally]:
-        tally, nodes = Tally(request, self.setup), sorted(self.grid.get_node_ids())
-        contents, kind = courier.write(request, tally, {}), message_type(request.task)
+    def exchange(self, request: Request) -> tuple[Iterator[Replies], RoundStats]:
+        stats, nodes = RoundStats(request, self.setup), sorted(self.grid.get_node_ids())
+        contents, kind = courier.write(request, stats, {}), message_type(request.kind)
         messages = []
         for turn, (client, content) in enumerate(contents.items()):
             table, row = self.locate(np.array([client]))
@@ -53,14 +54,14 @@ class MessageEngine(Simulator):
             for client, message in zip(contents, messages)
             if (reply := replies.get(message.metadata.message_id))
         }
-        return self._accept(answers, tally), tally
+        return self._accept(answers, stats), stats
 
     def deliver(self, messages: list[Message]) -> list[Message]:
         return list(self.grid.send_and_receive(messages, timeout=self.setup.config.round.deadline))
 
-    def _accept(self, answers: dict[int, courier.Answer], tally: Tally) -> Iterator[Replies]:
+    def _accept(self, answers: dict[int, courier.Answer], stats: RoundStats) -> Iterator[Replies]:
         device = self.setup.config.device
-        for reply in courier.read(answers, tally, device):
+        for reply in courier.read(answers, stats, device):
             answer, (table, row) = answers[int(reply.clients[0])], self.locate(reply.clients)
             assert isinstance(answer, RecordDict)
             changed = codec.read_tensors(answer, "state", device)

@@ -18,17 +18,17 @@ from typing import Any
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.serverapp import Grid, ServerApp
 
-from fedlab import extras
-from fedlab.client import Client
+from fedlab.core.payload import Replies
+from fedlab.core.workers import available_cores
 from fedlab.data.federated import FederatedData
 from fedlab.engines.messages import MessageEngine
-from fedlab.errors import InputError, RunError, describe
-from fedlab.exchange import Request, Tally
-from fedlab.flower import private, ray_guard
-from fedlab.flower.app_folder import app_files, write_files
-from fedlab.flower.apps import apps_in
-from fedlab.payload import Replies
-from fedlab.workers import available_cores
+from fedlab.method.client import Client
+from fedlab.nodes.app_folder import app_files, write_files
+from fedlab.nodes.apps import node_app
+from fedlab.support import extras
+from fedlab.support.errors import InputError, RunError, describe
+from fedlab.wire import private, ray_guard
+from fedlab.wire.exchange import Request, RoundStats
 
 log = logging.getLogger(__name__)
 _WORKER_DIED = r"ray\.exceptions\.\w*(Actor|OutOfMemory|Crashed|Died)"
@@ -51,7 +51,7 @@ class RayEngine(MessageEngine):
         self._running: ExitStack | None = None
         self._simulation = Future[Any]()
 
-    def exchange(self, request: Request) -> tuple[Iterator[Replies], Tally]:
+    def exchange(self, request: Request) -> tuple[Iterator[Replies], RoundStats]:
         if self._running is None:
             self._running = ExitStack()
             self._start(self._running)
@@ -119,7 +119,7 @@ class RayEngine(MessageEngine):
 
         def simulate() -> None:
             try:
-                private.simulate(server, apps_in(".")[1], nodes, gpus)
+                private.simulate(server, node_app(Path(), None), nodes, gpus)
                 simulation.set_result(None)
             except BaseException as error:
                 simulation.set_exception(error)

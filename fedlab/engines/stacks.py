@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fedlab.payload import Clients
+from fedlab.core.payload import Clients
 
 # Weights and inputs of one step, in numbers: large enough to amortise Python, and small enough
 # to stay in a CPU's cache.

@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from fedlab.core.payload import Tensors, on_device, prefixed, under
 from fedlab.engines.row_file import Numbers, RowFile
-from fedlab.errors import RunError
-from fedlab.payload import Tensors, on_device, prefixed, under
+from fedlab.support.errors import RunError
 
 _INITIAL = -1  # the slot of a state that is still the initial one, or was never written
 _PROTECTED = 3  # checkpoints: the two that are kept, and the one on its way to the disk
@@ -67,9 +67,9 @@ class StateTable:
         length = max(1, _BLOCK // max(1, self.row_bytes))
         return (rows[first : first + length] for first in range(0, len(rows), length))
 
-    def keep_in(self, path: Path) -> None:
-        """Before the first write. Otherwise the overflow goes to a temporary file."""
-        self._file = RowFile(path, self.initial)
+    def keep_in(self, path: Path, private: bool = False) -> None:
+        """Name the file for states beyond the budget. By default it is a temporary one."""
+        self._file = RowFile(path, self.initial, private)
 
     def index(self) -> Tensors:
         """What a checkpoint holds of the states."""
@@ -92,7 +92,7 @@ class StateTable:
             self._file.sync()
 
     def resume(self, index: Tensors, older: Tensors) -> None:
-        """From a checkpoint's index, after `keep_in`. Reads every row, so damage shows now."""
+        """Restore a checkpoint's states after `keep_in`. All are read, so damage shows now."""
         if not self.row_bytes:
             return
         self._adopt(index)

@@ -5,21 +5,18 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from flwr.app import Context, RecordDict
+from flwr.app import Context
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
-from fedlab.flower import ray_guard
-from fedlab.flower.handlers import serving
+from fedlab.nodes.apps import node_app
+from fedlab.wire import ray_guard
 
 if TYPE_CHECKING:
     from flwr.serverapp.strategy import Strategy
-
-    from fedlab.flower.node import Node
 
 
 def client_app(*overrides: str, mods: Sequence[Any] = ()) -> ClientApp:
@@ -28,7 +25,7 @@ def client_app(*overrides: str, mods: Sequence[Any] = ()) -> ClientApp:
     A node is the client of its `partition-id`, among `num-partitions`.
     """
     _guard_flwr_run()
-    return serving(partial(_node, None, overrides), mods)
+    return node_app(None, overrides, mods)
 
 
 def strategy(grid: Grid, *overrides: str) -> Strategy:
@@ -52,18 +49,7 @@ def apps_in(folder: str | os.PathLike[str] | None) -> tuple[ServerApp, ClientApp
 
         serve(root, grid, context)
 
-    return server, serving(partial(_node, root, None))
-
-
-def _node(
-    folder: Path | None, overrides: Sequence[str] | None, content: RecordDict, context: Context
-) -> Node:
-    ray_guard.return_home()
-    from fedlab.flower.app_folder import keys_in, read_settings
-    from fedlab.flower.node import node_for
-
-    keys = keys_in(context.run_config) if overrides is None else list(overrides)
-    return node_for(read_settings(folder), keys, content.get("config", {}), context)
+    return server, node_app(root, None)
 
 
 def _guard_flwr_run() -> None:

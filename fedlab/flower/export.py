@@ -3,18 +3,18 @@
 import shlex
 from pathlib import Path
 
-from fedlab.config.compose import compose
-from fedlab.config.files import read_config
-from fedlab.errors import InputError
-from fedlab.federation import Federation
-from fedlab.flower.app_folder import app_files, bundle_of, write_files
+from fedlab.composing.federated import compose
+from fedlab.config.files import read_keys
+from fedlab.nodes.app_folder import app_files, bundle_of, write_files
+from fedlab.rounds.federation import Federation
+from fedlab.support.errors import InputError
 
 
 def export_app(folder: Path, overrides: list[str], file: str | None) -> str:
     """Returns the commands that run it."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not an empty folder, and nothing is overwritten.")
-    config = compose([*overrides, "engine=local"], read_config(Path(file)) if file else None)
+    config = compose([*overrides, "engine=local"], read_keys(Path(file)) if file else None)
     if config.out is not None:  # Flower runs the server in a folder of its own choosing
         config = config.model_copy(update={"out": str(Path(config.out).expanduser().absolute())})
     if not config.data_is_on_nodes:

@@ -17,10 +17,10 @@ from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 
-from fedlab.errors import InputError, RunError, describe, suggest
-from fedlab.flower import private
-from fedlab.flower.grid import InProcessGrid
-from fedlab.workers import single_threaded_operators
+from fedlab.core.workers import single_threaded_operators
+from fedlab.support.errors import InputError, RunError, describe, suggest
+from fedlab.wire import private
+from fedlab.wire.grid import InProcessGrid
 
 _MOST_ASKINGS = 15  # Flower asks once a second
 

@@ -7,24 +7,28 @@ from pathlib import Path
 from flwr.app import Context, Message, RecordDict
 from flwr.serverapp import Grid
 
-from fedlab.config.compose import compose
-from fedlab.config.methods import method_of
+from fedlab.composing.federated import compose
 from fedlab.config.schema import Config
+from fedlab.core.devices import check_device
+from fedlab.core.workers import single_threaded_operators
 from fedlab.data.census import Census
-from fedlab.data.load import load_data
 from fedlab.deploy.server import serve_deployed
-from fedlab.devices import check_device
-from fedlab.display import Display
 from fedlab.engines.messages import MessageEngine
-from fedlab.federation import Federation
-from fedlab.flower import private, ray_guard
-from fedlab.flower.app_folder import keys_in, read_settings
-from fedlab.flower.roster import POLL_SECONDS, Roster
-from fedlab.runs import launch
+from fedlab.flower.bridge import Bridge
+from fedlab.jobs import launcher
+from fedlab.jobs.federated.job import FederatedJob
+from fedlab.method.lookup import method_of
+from fedlab.method.strategy import Strategy
+from fedlab.nodes.app_folder import keys_in, read_settings
+from fedlab.report.display import Display
+from fedlab.rounds.federation import Federation
+from fedlab.rounds.server import Server
 from fedlab.runs.result import result_text
 from fedlab.setup import check_setup, make_setup
-from fedlab.strategy import Strategy
-from fedlab.workers import single_threaded_operators
+from fedlab.tasks.lookup import load_data
+from fedlab.wire import private, ray_guard
+from fedlab.wire.post import require_agreement
+from fedlab.wire.roster import POLL_SECONDS, Roster
 
 
 def serve(folder: Path | None, grid: Grid, context: Context) -> None:
@@ -43,7 +47,7 @@ def serve(folder: Path | None, grid: Grid, context: Context) -> None:
     display = Display(quiet=False)
     with display.showing_log(), single_threaded_operators():
         config = compose([*keys, f"engine={engine}"], read_settings(folder))
-        print(result_text(launch.start(config, assemble, display)))
+        print(result_text(launcher.start(FederatedJob(config, display, assemble))))
 
 
 def strategy_for(grid: Grid, overrides: Sequence[str]) -> Strategy:
@@ -51,12 +55,13 @@ def strategy_for(grid: Grid, overrides: Sequence[str]) -> Strategy:
         _wait_for_the_simulation(grid)
     config = compose(overrides)
     roster = Roster(grid, config)
-    census = Census.of(roster.gather())
+    census = Census.of(roster.gather(), config)
     setup = make_setup(config, census)
     check_setup(setup, census)
-    strategy: Strategy = method_of(config.method).strategy(setup)
-    strategy.use_nodes(roster)
-    return strategy
+    server = Server(method_of(config.method).halves(setup)[0])
+    require_agreement(setup, roster)
+    Bridge(server, roster)
+    return server.strategy
 
 
 def _wait_for_the_simulation(grid: Grid) -> None:

@@ -2,28 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
 
-from fedlab.errors import InputError, describe
-from fedlab.models import global_rng
+from fedlab.core import global_rng
+from fedlab.core.payload import Tensors
+from fedlab.core.randomness import Stream
 from fedlab.models.dropout import StreamedDropout
 from fedlab.models.features import FeatureTap, find_features
-from fedlab.payload import Tensors
-from fedlab.randomness import Stream
+from fedlab.models.frozen import checksum, sketch
+from fedlab.models.hooks import GradientHooks
+from fedlab.models.inputs import adapt_inputs
+from fedlab.models.outputs import OutputForm, adapt_outputs, require_form
+from fedlab.readers.layout import SampleLayout
+from fedlab.support.errors import InputError, RunError, describe
 
 
 @dataclass(frozen=True, eq=False)
 class Architecture:
+    """A model's layout and its initial weights.
+
+    Each weight has one of three roles. A frozen one exists once in a process, inside `module`,
+    and is in no stack, message or checkpoint. The others are in `weights`, and a method either
+    shares them with the server or keeps them private to each client.
+    """
+
     label: str
     module: nn.Module  # a template: it is copied, and never run or changed
     input_shape: tuple[int, ...]
     takes_tokens: bool
     takes_indices: bool  # its inputs are turned into whole numbers on their way in
-    weights: Tensors  # initial parameters and buffers, a tied one under its first name only
+    weights: Tensors  # parameters and buffers that are not frozen; a tied one has its first name
     aliases: dict[str, str]  # each name in the state_dict, and its name in `weights`
     trainable: tuple[str, ...]
     moving: tuple[str, ...]  # buffers that training changes
@@ -33,39 +47,114 @@ class Architecture:
     has_dropout: bool
     draws_globally: bool  # has randomness of its own besides F.dropout
     differentiable: bool  # with respect to its input
+    form: OutputForm
+    has_more_outputs: bool  # whether the module returns its prediction among other things
+    scaling: tuple[Tensor, Tensor] | None = None  # the mean and the spread that inputs lose
+    runs_alone: str = ""  # why the run's keys allow no stack, if they do not
+    # What further trials reveal about a user's module.
+    probabilities: tuple[bool, bool] = (False, False)  # it returns them in evaluation; in training
+    never_negative: bool = False
+    gradient_hooks: GradientHooks | None = None
+    notes: tuple[str, ...] = ()
+    frozen: Tensors = field(default_factory=dict)  # the module's own parameters, and no copies
+    frozen_checksum: int = 0
 
     @property
     def size(self) -> int:
-        return sum(value.numel() for value in self.weights.values())
+        return sum(value.numel() for value in (self.frozen | self.weights).values())
+
+    @property
+    def parameters(self) -> Tensors:
+        """The initial values of the weights that train."""
+        return {name: self.weights[name] for name in self.trainable}
+
+    @cached_property
+    def head(self) -> frozenset[str]:
+        """The names of the weights of the last nn.Linear layer that the module runs."""
+        module, calls = self.copy_module().eval(), list[str]()
+        for name, layer in module.named_modules():
+            if isinstance(layer, nn.Linear):
+                layer.register_forward_hook(lambda *_, name=name: calls.append(f"{name}."))
+        with torch.no_grad():
+            module(self.weights[self.trainable[0]].new_zeros(2, *self.input_shape))
+        # A weight that is tied to an earlier layer goes by that layer's name, so it is left out.
+        return frozenset(name for name in self.weights if calls and name.startswith(calls[-1]))
+
+    def require_body_and_head(self, who: str = "This method") -> None:
+        if {name in self.head for name in self.trainable} != {False, True}:
+            raise InputError(
+                f"{who} needs a model that trains a last nn.Linear layer and something before "
+                f"it. The model {self.label} does not."
+            )
+
+    def split(self, chosen: Callable[[str], bool]) -> tuple[Tensors, Tensors]:
+        """Return the initial weights whose names are not `chosen`, and those whose names are."""
+        second = {name: weight for name, weight in self.weights.items() if chosen(name)}
+        return {name: w for name, w in self.weights.items() if name not in second}, second
+
+    def copy_module(self) -> nn.Module:
+        """Return a copy of the module that shares its frozen weights."""
+        return deepcopy(self.module, {id(weight): weight for weight in self.frozen.values()})
+
+    def with_frozen(self, names: Iterable[str]) -> Architecture:
+        frozen: Tensors = {name: self.module.get_parameter(name) for name in names}
+        weights = self.split(frozen.__contains__)[0]
+        return replace(self, weights=weights, frozen=frozen, frozen_checksum=checksum(frozen))
+
+    @cached_property
+    def frozen_sketch(self) -> list[float]:
+        return sketch(self.frozen)
+
+    def require_frozen_unchanged(self) -> None:
+        if self.frozen and checksum(self.frozen) != self.frozen_checksum:
+            raise RunError(
+                f"The model {self.label} changed a parameter that has requires_grad=False. All "
+                "clients share those, so make it a buffer with register_buffer"
+            )
 
     @property
     def feature_width(self) -> int | None:
         return self.features.width if self.features else None
 
+    def logits(self, outputs: Tensor, training: bool) -> Tensor:
+        """Return the module's `outputs` [..., numbers] as the task reads them."""
+        return self.form.logits(outputs, self.probabilities[training])
+
+    def normalised(self, x: Tensor) -> Tensor:
+        """It is part of the network, so that an attack's radius is in the data's own units."""
+        return x if self.scaling is None else (x - self.scaling[0]) / self.scaling[1]
+
     def state_dict(self, weights: Tensors) -> Tensors:
-        """`weights` under all of the module's own names, ready for `load_state_dict`."""
+        """Return `weights` and the frozen ones, as the module's `load_state_dict` takes them."""
+        whole = self.frozen | weights
         return {
-            name: weights[first].clone() for name, first in self.aliases.items() if first in weights
+            name: whole[first].clone() for name, first in self.aliases.items() if first in whole
         }
 
 
-def examine(label: str, module: nn.Module, samples: Tensor, classes: int) -> Architecture:
-    """Runs `module` on a few `samples`, and refuses it if it is no classifier for them."""
+def examine(
+    label: str,
+    module: nn.Module,
+    samples: Tensor,
+    layout: SampleLayout,
+    output: int | str | None = None,
+) -> Architecture:
+    """Run `module` on a few `samples`, and refuse it if its outputs do not fit the `layout`."""
     try:
-        takes_indices = _feed_indices_if_needed(module, samples)
-        with torch.no_grad():
-            logits = module.eval()(samples.clone())  # also gives lazy layers their shapes
+        takes_indices = adapt_inputs(module, samples, layout)  # also shapes lazy layers
+        has_more_outputs = adapt_outputs(label, module, samples, layout, output)
         trial = deepcopy(module)
-        shapes = [(len(samples), classes), *[(len(samples),)] * (classes == 1)]
-        if not isinstance(logits, Tensor) or logits.shape not in shapes:
-            got = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-            wanted = "one logit per class" if classes > 1 else "one number per sample"
-            raise InputError(
-                f"The model {label} should return {wanted}, as a tensor of shape "
-                f"{(len(samples), classes)} for {len(samples)} samples. It returned {got}."
-            )
         features = find_features(trial, samples) if samples.is_floating_point() else None
-        signature = _signature(trial, samples)
+        with torch.no_grad(), StreamedDropout(Stream.of(0)):
+            outputs = [trial.train(training)(samples.clone()) for training in (False, True)]
+        form = require_form(label, outputs[0], len(samples), layout)
+        if (
+            require_form(label, outputs[1], len(samples), layout, " in training").outputs
+            != form.outputs
+        ):
+            raise InputError(f"The model {label} returns another shape in training.")
+        firsts = (each.reshape(len(samples), -1)[0, :4] for each in outputs)
+        signature = [float(value) for each in firsts for value in each.nan_to_num()]
         has_dropout, draws_globally = _find_randomness(trial, samples)
     except InputError:
         raise
@@ -102,31 +191,9 @@ def examine(label: str, module: nn.Module, samples: Tensor, classes: int) -> Arc
         has_dropout=has_dropout,
         draws_globally=draws_globally,
         differentiable=_is_differentiable(trial, samples),
+        form=form,
+        has_more_outputs=has_more_outputs,
     )
-
-
-def _feed_indices_if_needed(module: nn.Module, samples: Tensor) -> bool:
-    """All data is held as floats, which an embedding refuses."""
-    try:
-        with torch.no_grad():
-            module.eval()(samples.clone())
-    except RuntimeError as error:
-        if "'indices'" not in str(error):
-            raise
-        module.register_forward_pre_hook(_as_indices)
-        return True
-    return False
-
-
-def _as_indices(module: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:
-    return (inputs[0].long(),)
-
-
-def _signature(module: nn.Module, samples: Tensor) -> list[float]:
-    with torch.no_grad(), StreamedDropout(Stream.of(0)):
-        logits = [module.train(training)(samples.clone()) for training in (False, True)]
-    firsts = (each.reshape(len(samples), -1)[0, :4] for each in logits)
-    return [float(value) for each in firsts for value in each.nan_to_num()]
 
 
 def _find_randomness(module: nn.Module, samples: Tensor) -> tuple[bool, bool]:

@@ -1,85 +1,177 @@
 """From the `model` section to initialised architectures."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
+from typing import ClassVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from fedlab.config import schema
-from fedlab.errors import InputError, describe
-from fedlab.models import builtin, global_rng
+from fedlab.config.schema import Augment, Choice, Config
+from fedlab.core import global_rng
+from fedlab.core.memory import require_memory
+from fedlab.core.payload import Tensors, under
+from fedlab.core.randomness import Stream
+from fedlab.core.tensor_files import read_checked
 from fedlab.models.architecture import Architecture, examine
-from fedlab.models.experts.ngram import NgramExpert
-from fedlab.models.experts.pretrained import PretrainedExpert
-from fedlab.models.experts.transformer import TransformerExpert
-from fedlab.randomness import Stream
-from fedlab.user_code import load_function
+from fedlab.readers.layout import SampleLayout
+from fedlab.support.errors import InputError
+from fedlab.support.images import channels_last
 
 _TRIAL_SAMPLES = 3
+_WEIGHT_COPIES = 4  # the template, the server's, a client's, and the client's gradient
+_LAYER_BYTES = 10_000  # of the Python objects of one layer
+_SIZE_KEYS = ("hidden", "channels", "kernel", "width", "layers")
+Shape = tuple[int, ...]
+INITIAL_WEIGHTS = "initial.safetensors"
+_stored: ContextVar[Tensors | None] = ContextVar("stored", default=None)
+
+
+class ModelChoice(Choice):
+    """The keys of one choice of `model`, and how it is built from them."""
+
+    task: ClassVar[str | None] = None  # the one it is made for; None if it serves the data's own
+    is_external: ClassVar[bool] = False  # whether it depends on files that its keys only name
+    is_positional: ClassVar[bool] = False  # whether `build` makes outputs for each pixel or token
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+    def parts(self) -> Sequence["ModelChoice"]:
+        """Return the models that are dealt to the clients in turn."""
+        return [self]
+
+    def build(self, input_shape: Shape, outputs: int) -> nn.Module:
+        raise NotImplementedError
+
+    def sizes(self, input_shape: Shape, outputs: int) -> tuple[int, int]:
+        """Return lower bounds on the number of weights, and of activations for one sample."""
+        return 0, 0
+
+    @property
+    def has_own_start(self) -> bool:
+        """Whether its first weights come from elsewhere than the seed."""
+        return False
+
+    def started(self, module: nn.Module) -> nn.Module:
+        """Return the module with those weights."""
+        return module
+
+    def architecture(self, config: Config, samples: Tensor, layout: SampleLayout) -> Architecture:
+        """Build the module, and try it on a few made-up `samples`."""
+        if len(layout.inputs) > 1:
+            raise InputError(
+                f"model={self.name} takes one input, and an item has {len(layout.inputs)}. Choose "
+                "one with data.inputs, or bring a model of your own."
+            )
+        if layout.is_causal and not self.is_positional:
+            raise InputError(
+                f"model={self.name} would read the token that it should predict. Use model=lstm, "
+                "or a causal model of your own."
+            )
+        outputs = layout.outputs if self.is_positional else layout.width
+        module = self.started(self.build(tuple(samples.shape[1:]), outputs).to(samples))
+        found = examine(self.label, module, samples, layout.model_copy(update={"inputs": []}))
+        if layout.kind != "classes" and layout.target.size == layout.width:
+            # A user's loss then gets outputs of the shape of its targets.
+            return replace(found, form=replace(found.form, shape=layout.target.shape))
+        return found
+
+
+@contextmanager
+def starting_as(run_folder: Path) -> Iterator[None]:
+    """Have models with a start of their own begin as they did in this run."""
+    path = run_folder / INITIAL_WEIGHTS
+    if (found := read_checked(path)) is None and path.exists():
+        raise InputError(f"{path} is damaged. Delete it, and give the run's first weights again.")
+    token = _stored.set(found[0] if found else None)
+    try:
+        yield
+    finally:
+        _stored.reset(token)
+
+
+def stored_start() -> Tensors | None:
+    return _stored.get()
+
+
+def own_starts(config: Config, architectures: list[Architecture]) -> Tensors:
+    """Return the content of the file that `starting_as` reads."""
+    return {
+        f"{index}/{name}": weight
+        for index, (member, each) in enumerate(zip(members_of(config.model), architectures))
+        if member.has_own_start
+        for name, weight in (each.frozen | each.weights).items()
+    }
+
+
+def members_of(model: Choice) -> Sequence[ModelChoice]:
+    assert isinstance(model, ModelChoice)
+    return model.parts()
 
 
 def build_architectures(
-    config: schema.Config, input_shape: tuple[int, ...], classes: int
+    config: Config,
+    input_shape: Shape,
+    classes: int,
+    key: str = "",
+    layout: SampleLayout | None = None,
 ) -> list[Architecture]:
+    """`key` is what a refusal for lack of memory blames, in place of the model's own keys."""
     like = torch.empty(0, dtype=getattr(torch, config.dtype), device=config.device)
-    samples, outputs = (
-        Stream.of(0).uniform((_TRIAL_SAMPLES, *input_shape), like)[0],
-        max(classes, 1),
-    )
-    if "text" in config.model.kinds:  # an expert gives each token's log-probability
-        samples, outputs = (2 * samples).long(), input_shape[0]
-    architectures = []
+    samples = Stream.of(0).uniform((_TRIAL_SAMPLES, *input_shape), like)[0]
+    layout, architectures = layout or SampleLayout.plain(classes), []
+    scaling, stored = scaling_of(config.augment, input_shape, like), _stored.get()
     for index, member in enumerate(members_of(config.model)):
+        _require_room(config, member, *member.sizes(input_shape, layout.width), key)
         seed = Stream.of(config.seed).child("weights", index).seed()
-        with global_rng.seeded(seed), torch.enable_grad():
-            label, module = build_module(member, input_shape, max(classes, 1))
-            architectures.append(examine(label, module.to(like), samples, outputs))
+        token = _stored.set(stored and under(str(index), stored))
+        try:
+            with global_rng.seeded(seed), torch.enable_grad():
+                found = member.architecture(config, samples, layout)
+        finally:
+            _stored.reset(token)
+        architectures.append(_under_the_keys(config, replace(found, scaling=scaling)))
     return architectures
 
 
-def members_of(model: schema.Choice) -> Sequence[schema.Choice]:
-    if isinstance(model, schema.PretrainedModel):
-        return [model.model_copy(update={"source": source}) for source in model.sources]
-    return model.members if isinstance(model, schema.MixedModel) else [model]
+def _under_the_keys(config: Config, found: Architecture) -> Architecture:
+    train = config.train
+    if train.update:
+        return replace(found, runs_alone="it trains in your own loop")
+    if found.has_more_outputs and (train.loss or any(":" in name for name in config.eval.metrics)):
+        found = replace(found, runs_alone="your loss or metric gets all of its outputs")
+    if found.has_more_outputs and not train.loss:
+        note = (
+            f"The model {found.label} returns several outputs, and only its prediction has a loss. "
+            "A loss of your own gets them all."
+        )
+        return replace(found, notes=(*found.notes, note))
+    return found
 
 
-def build_module(
-    options: schema.Choice, input_shape: tuple[int, ...], classes: int
-) -> tuple[str, nn.Module]:
-    match options:
-        case schema.MlpModel():
-            module = builtin.mlp(input_shape, classes, options.hidden, options.dropout)
-            return f"mlp {options.hidden}", module
-        case schema.CnnModel():
-            module = builtin.cnn(input_shape, classes, options)
-            return f"cnn {options.channels} {options.hidden}", module
-        case schema.CustomModel():
-            return Path(options.factory).name, _build_custom(options.factory, input_shape, classes)
-        case schema.SharedLinearModel():
-            return f"shared linear, rank {options.rank}", builtin.shared_linear(
-                input_shape, options.rank
-            )
-        case schema.ForecastModel():
-            length, variables = input_shape
-            return "forecast", builtin.Forecast(length, variables, options.components)
-        case schema.NgramModel():
-            return f"{options.order}-gram", NgramExpert(options)
-        case schema.TransformerModel():
-            label = f"transformer {options.layers}x{options.width}"
-            return label, TransformerExpert(options, input_shape[0])
-        case schema.PretrainedModel():
-            return Path(options.source).name, PretrainedExpert(options.source, input_shape[0])
-    return "linear", builtin.mlp(input_shape, classes, [])
+def scaling_of(keys: Augment, shape: Shape, like: Tensor) -> tuple[Tensor, Tensor] | None:
+    if not keys.normalises:
+        return None
+    axis = len(shape) - 1 if channels_last(shape) else 0
+    channels, view = shape[axis] if len(shape) > 2 else 1, (-1, *[1] * (len(shape) - 1 - axis))
+    mean, std = keys.mean or [0.0], keys.std or [1.0]
+    if {len(mean), len(std)} - {1, channels}:
+        raise InputError(
+            f"augment.mean and augment.std need one number, or one for each of {channels} channels."
+        )
+    return like.new_tensor(mean).view(view), like.new_tensor(std).view(view)
 
 
-def _build_custom(factory: str, input_shape: tuple[int, ...], classes: int) -> nn.Module:
-    build = load_function("model.factory", factory)
-    call = f"{Path(factory).name}({input_shape}, {classes})"
-    try:
-        module = build(input_shape, classes)
-    except Exception as error:
-        raise InputError(f"model.factory: {call} raised {describe(error)}") from error
-    if not isinstance(module, nn.Module):
-        raise InputError(f"model.factory: {call} returned {type(module).__name__}, no nn.Module.")
-    return module
+def _require_room(config: Config, model: Choice, weights: int, activations: int, key: str) -> None:
+    # On a GPU, only the model as it is built lies in the machine's own memory.
+    numbers = _WEIGHT_COPIES * weights + min(config.train.batch_size or 1, 16) * activations
+    numbers = numbers if config.device == "cpu" else weights
+    needed = numbers * (4 if config.dtype == "float32" else 8)
+    needed += _LAYER_BYTES * getattr(model, "layers", 0)
+    own = ", ".join(f"model.{k}={getattr(model, k)}" for k in _SIZE_KEYS if hasattr(model, k))
+    require_memory(needed, f"A model of {weights:,} weights ({key or own or model.name})")

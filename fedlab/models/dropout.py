@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from fedlab.randomness import Stream
+from fedlab.core.randomness import Stream
 
 
 def dropout_mask(noise: Stream, call: int, shape: Sequence[int], p: float, like: Tensor) -> Tensor:

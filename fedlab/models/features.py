@@ -8,17 +8,24 @@ import torch
 from torch import Tensor, nn
 
 ELEMENTWISE = (nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, nn.Identity)
+Listener = Callable[[Tensor], None]
 
 
 @dataclass(frozen=True)
 class FeatureTap:
+    head: str  # the last Linear layer
     layer: str
     at_output: bool  # else the features are that layer's input
     width: int
     trained: bool  # whether any trainable weight lies before them
 
-    def listen(self, module: nn.Module, hear: Callable[[Tensor], None]) -> None:
-        """Passes on copies, because the next layer may work in place."""
+    def listen(self, module: nn.Module, hear: Listener, hear_activated: Listener) -> None:
+        """Pass on the features before their activation, and what the head reads after it.
+
+        The former are copies, because the activation may work in place.
+        """
+        head = module.get_submodule(self.head)
+        head.register_forward_pre_hook(lambda _, inputs: hear_activated(inputs[0]))
         layer = module.get_submodule(self.layer)
         if self.at_output:
             layer.register_forward_hook(lambda _, inputs, output: hear(output.clone()))
@@ -51,7 +58,7 @@ def find_features(module: nn.Module, samples: Tensor) -> FeatureTap | None:
     features = calls[index].input if index >= 0 else None
     if features is None or features.shape[:-1] != samples.shape[:1]:
         return None
-    at_output = False
+    head, at_output = names[layers[index]], False
     # Only past a layer's last call, because that is the one which the tap hears last.
     while index and not at_output and layers[index - 1] not in layers[index:]:
         before, read = calls[index - 1], calls[index].input
@@ -60,7 +67,9 @@ def find_features(module: nn.Module, samples: Tensor) -> FeatureTap | None:
                 break
             at_output = True
         index -= 1
-    return FeatureTap(names[layers[index]], at_output, features.shape[1], features.requires_grad)
+    return FeatureTap(
+        head, names[layers[index]], at_output, features.shape[1], features.requires_grad
+    )
 
 
 def _is_activation_of(after: Tensor, before: Tensor | None) -> bool:

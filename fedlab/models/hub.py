@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from fedlab import extras
-from fedlab.errors import InputError, describe
+from fedlab.support import extras
+from fedlab.support.errors import InputError, describe
 
 
 def _absolute_if_a_folder(source: str | None) -> str | None:

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from fedlab.devices import device_for
-from fedlab.errors import InputError, listing
+from fedlab.core.devices import device_for
 from fedlab.models.hub import from_hub
+from fedlab.support.errors import InputError, listing
 
 _DTYPES = {name: getattr(torch, name) for name in ("float64", "float32", "bfloat16", "float16")}
 
@@ -17,7 +17,7 @@ _DTYPES = {name: getattr(torch, name) for name in ("float64", "float32", "bfloat
 def load_weights(
     loader: str, source: Any, device: Any = "auto", dtype: Any = "auto", **options: Any
 ) -> Any:
-    """By default on a GPU in the checkpoint's own type, or else on the CPU in float32."""
+    """Load a model: by default on a GPU in its own type, or else on the CPU in float32."""
     device = device_for(device)
     if dtype not in ("auto", *_DTYPES, *_DTYPES.values()):
         raise InputError(f"dtype should be one of {listing(['auto', *_DTYPES])}, not {dtype!r}.")
@@ -33,7 +33,7 @@ def load_weights(
 
 
 def model_from(loader: str, source: Any, device: Any, dtype: Any) -> Any:
-    """Of a name or a folder. A loaded model stays where and as it is."""
+    """Return the model that a name or a folder stands for. A loaded one is returned as it is."""
     if isinstance(source, str | os.PathLike):
         return load_weights(loader, source, device, dtype)
     if not isinstance(source, nn.Module) or not hasattr(source, "name_or_path"):

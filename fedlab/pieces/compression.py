@@ -5,21 +5,24 @@ Only the updates of trained weights are packed. Buffers, such as a variance, tra
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 
-from fedlab.config import schema
-from fedlab.payload import Replies, Tensors, prefixed, under
+from fedlab.config.schema import Count, Share
+from fedlab.core.payload import Clients, Replies, Tensors, prefixed, under
+from fedlab.core.randomness import Stream
+from fedlab.core.screening import Refused, require_layout
+from fedlab.pieces.base import Piece, UploadTransform
 from fedlab.pieces.vectors import moved, updates
-from fedlab.randomness import Stream
-from fedlab.screening import Refused, require_layout
 
 _PACKED = "packed"
 
 
-class Compressor(ABC):
+class Compressor(UploadTransform, ABC):
     def __init__(self, start: Tensors) -> None:
         """`start` holds the trained weights that the clients were sent."""
         self._start, self._like = start, next(iter(start.values()))
@@ -34,11 +37,12 @@ class Compressor(ABC):
     @abstractmethod
     def _check(self, packed: Tensors) -> None: ...
 
-    def pack(self, arrays: Tensors, rng: Stream) -> Tensors:
+    def encode(self, arrays: Tensors, clients: Clients, rng: Stream) -> Tensors:
         rest = {name: value for name, value in arrays.items() if name not in self._start}
-        return rest | prefixed(_PACKED, self._encode(updates(arrays, self._start), rng))
+        packed = self._encode(updates(arrays, self._start), rng.child("rounding"))
+        return rest | prefixed(_PACKED, packed)
 
-    def unpack(self, replies: Replies) -> Replies:
+    def decode(self, replies: Replies) -> Replies:
         return self._with(replies, moved(self._start, self._decode(under(_PACKED, replies.arrays))))
 
     def screened(self, replies: Replies) -> Replies:
@@ -116,7 +120,15 @@ class Quantised(Compressor):
         return low, (high - low) / self._top
 
 
-def compressor_for(options: schema.Choice, start: Tensors) -> Compressor | None:
-    if isinstance(options, schema.TopK):
-        return TopK(start, options.share)
-    return Quantised(start, options.bits) if isinstance(options, schema.Quantised) else None
+class TopKKeys(Piece):
+    share: Share
+
+    def upload(self, start: Tensors) -> UploadTransform:
+        return TopK(start, self.share)
+
+
+class QuantisedKeys(Piece):
+    bits: Annotated[Count, Field(le=16)]
+
+    def upload(self, start: Tensors) -> UploadTransform:
+        return Quantised(start, self.bits)

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from fedlab.core.payload import Tensors
 from fedlab.models.architecture import Architecture
-from fedlab.payload import Tensors
 
 
 def trained_part(weights: Tensors, architecture: Architecture) -> Tensors:

@@ -13,12 +13,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 from numpy.typing import ArrayLike
 
-from fedlab.data.dataset import Indices
-from fedlab.intervals import half_width
-from fedlab.metrics import Metrics
+from fedlab.core.intervals import half_width
+from fedlab.core.metrics import Metrics
+from fedlab.readers.dataset import Indices
 
 P = ParamSpec("P")
-_MOST_NAMES = 24  # on an axis; beyond that it shows positions
+MOST_NAMES = 24  # on an axis; beyond that it shows positions
 _MOST_COLUMNS = 400
 _SVG_METADATA = ("Creator", "Date", "Format", "Type")
 _STYLE: Any = {
@@ -60,14 +60,17 @@ def new_axes(xlabel: str, ylabel: str = "", whole_numbers: bool = True) -> Axes:
 
 
 @as_svg
-def curves(rows: Sequence[Metrics], names: Sequence[str]) -> Axes:
+def curves(rows: Sequence[Metrics], names: Sequence[str], best: int | None = None) -> Axes:
     axes = new_axes("round")
+    if best:
+        axes.axvline(best, color="grey", lw=0.8, label="best round")
     for name in names:
         points = np.array([(row["round"], row[name]) for row in rows if name in row])
         style = "--" if name.endswith("client_accuracy") else "-"  # often on the pooled curve
+        style = ":" if "baseline" in name else style
         axes.plot(*points.T, style, marker="." if len(points) <= 40 else "", label=name)
     axes.grid(alpha=0.25)
-    axes.legend()
+    axes.legend(fontsize=8 if len(names) > 4 else None)
     return axes
 
 
@@ -135,9 +138,9 @@ def partition(counts: Indices, classes: Sequence[str], clients: Sequence[str]) -
         shown, "viridis_r", aspect="auto", interpolation="none", vmin=0, extent=extent
     )
     axes.figure.colorbar(image, ax=axes, label="training samples (white: none)")
-    if len(classes) <= _MOST_NAMES:
+    if len(classes) <= MOST_NAMES:
         axes.set_yticks(range(len(classes)), [short(name) for name in classes])
-    _name_clients(axes, clients)
+    name_clients(axes, clients)
     return axes
 
 
@@ -145,22 +148,23 @@ def partition(counts: Indices, classes: Sequence[str], clients: Sequence[str]) -
 def by_client(values: Sequence[float | None], clients: Sequence[str], name: str) -> Axes:
     """A bar for each client, or a histogram if there are many."""
     known = {client: value for client, value in enumerate(values) if value is not None}
-    top = 1 if name == "accuracy" else 1.05 * max(known.values()) or 1
-    if len(clients) > _MOST_NAMES:
+    top = 1 if name == "accuracy" else 1.05 * max(0, *known.values()) or 1
+    bottom = 1.05 * min(0, *known.values())
+    if len(clients) > MOST_NAMES:
         axes = new_axes(name, "clients", whole_numbers=False)
-        axes.hist(list(known.values()), bins=20, range=(0, top))
+        axes.hist(list(known.values()), bins=20, range=(bottom, top))
         return axes
     axes = new_axes("client", name)
     axes.bar(list(known), list(known.values()))
     for client in set(range(len(clients))) - set(known):
         axes.text(client, 0.03 * top, "no score", rotation=90, ha="center", color="grey")
-    axes.set(ylim=(0, top), xlim=(-0.6, len(clients) - 0.4))
-    _name_clients(axes, clients)
+    axes.set(ylim=(bottom, top), xlim=(-0.6, len(clients) - 0.4))
+    name_clients(axes, clients)
     return axes
 
 
-def _name_clients(axes: Axes, clients: Sequence[str]) -> None:
-    if len(clients) <= _MOST_NAMES:
+def name_clients(axes: Axes, clients: Sequence[str]) -> None:
+    if len(clients) <= MOST_NAMES:
         crowded = len(clients) * max(len(name) for name in clients) > 32
         axes.set_xticks(range(len(clients)), [short(c) for c in clients], rotation=90 * crowded)
 

@@ -5,7 +5,7 @@ import io
 from matplotlib.image import imsave
 from torch import Tensor
 
-from fedlab.images import channels_last
+from fedlab.support.images import channels_last
 
 
 def sample_png(sample: Tensor, low: float, high: float) -> bytes:

@@ -1,14 +1,20 @@
 """Fills in a page. Every value is escaped, so users' text stays text."""
 
 import base64
+from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from fedlab import units
+from fedlab.support import units
 
 
 def render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _environment() -> Environment:
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -21,7 +27,7 @@ def render(template: str, **values: object) -> str:
         "number": units.number,
         "svg": lambda text: data_uri("image/svg+xml", text.encode()),
     }
-    return environment.get_template(template).render(values)
+    return environment
 
 
 def data_uri(kind: str, content: bytes) -> str:

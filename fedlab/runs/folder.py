@@ -10,17 +10,24 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from fedlab import atomic, stored_json
 from fedlab.config.files import config_text, read_config
-from fedlab.config.schema import Config
-from fedlab.errors import InputError
-from fedlab.recipes.config import RecipeConfig
+from fedlab.config.schema import Section
+from fedlab.runs.migration import migrated
+from fedlab.support import atomic, stored_json
+from fedlab.support.errors import InputError
+from fedlab.support.versions import RUN_FORMAT
 
-FORMAT = 1
-_CONFIG, _SUMMARY = "config.yaml", "summary.json"
+_CONFIG, _SUMMARY, _SPARE = "config.yaml", "summary.json", ".summary.spare"
 _OUTPUTS = (
     *(_CONFIG, _SUMMARY, "metrics.jsonl", "model.safetensors", "report.html", "run.log"),
-    *("checkpoint", "personal", "tensorboard", "inputs.json"),
+    *(
+        "checkpoint",
+        "personal",
+        "tensorboard",
+        "inputs.json",
+        "privacy.json",
+        "initial.safetensors",
+    ),
 )
 
 
@@ -85,16 +92,16 @@ class RunFolder:
             atomic.remove_leftovers(folder)
 
     def read_config(self) -> dict[str, Any]:
-        return read_config(self.path / _CONFIG)
+        return migrated(read_config(self.path / _CONFIG), self.read_summary)
 
-    def write_config(self, config: Config | RecipeConfig) -> None:
+    def write_config(self, config: Section) -> None:
         atomic.write(self.path / _CONFIG, config_text(config))
 
     def read_summary(self) -> dict[str, Any]:
         """Empty if it is missing or damaged: all of it follows from the other files."""
         try:
             summary = json.loads((self.path / _SUMMARY).read_bytes())
-            newer = summary["format"] > FORMAT
+            newer = summary["format"] > RUN_FORMAT
         except (OSError, ValueError, KeyError, TypeError):
             return {}
         if newer:
@@ -103,13 +110,38 @@ class RunFolder:
 
     def is_complete(self, rounds: int | None = None) -> bool:
         summary = self.read_summary()
-        return summary.get("status") == "completed" and rounds in (None, summary.get("rounds"))
+        has_ended = summary.get("stopped_early") or rounds in (None, summary.get("rounds"))
+        return summary.get("status") == "completed" and bool(has_ended)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        text = json.dumps(
-            {"format": FORMAT} | summary, indent=1, ensure_ascii=False, allow_nan=False
-        )
-        atomic.write(self.path / _SUMMARY, text + "\n")
+        atomic.write(self.path / _SUMMARY, _summary_text(summary))
+
+    @contextmanager
+    def running(self, summary: dict[str, Any]) -> Iterator[None]:
+        """Gives the folder the status `running`, with a spare summary for `write_ending`."""
+        error = f"Cannot write to {self.path.absolute()}. Its disk may be full."
+        spare = _summary_text(summary | {"status": "failed", "error": error})
+        atomic.write(self.path / _SPARE, spare, durable=False)
+        try:
+            self.write_summary(summary)
+            yield
+        finally:
+            with suppress(OSError):
+                (self.path / _SPARE).unlink()
+
+    def write_ending(self, summary: dict[str, Any]) -> None:
+        """Records that the run has stopped early, even on a full disk."""
+        with suppress(OSError):
+            try:
+                self.write_summary(summary)
+            except OSError:  # renaming takes no space, and frees that of the earlier summary
+                (self.path / _SPARE).replace(self.path / _SUMMARY)
+                self.write_summary(summary)
+
+
+def _summary_text(summary: dict[str, Any]) -> str:
+    content = {"format": RUN_FORMAT} | summary
+    return json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
 
 
 @contextmanager

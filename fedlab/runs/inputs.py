@@ -3,13 +3,14 @@
 from pathlib import Path
 from typing import Self
 
-from fedlab import stored_json
 from fedlab.config.schema import Section
 from fedlab.data.census import Census
 from fedlab.data.federated import FederatedData
 from fedlab.data.preprocessing import Profile
-from fedlab.errors import InputError
+from fedlab.readers.layout import SampleLayout
 from fedlab.setup import Setup
+from fedlab.support import stored_json
+from fedlab.support.errors import InputError
 
 INPUTS = "inputs.json"
 
@@ -20,6 +21,7 @@ class Inputs(Section):
     names: list[str]  # of a table's inputs, in order
     profile: Profile | None
     signature: list[float]  # some initial outputs, by which an edited module is noticed
+    layout: SampleLayout | None = None
 
     @classmethod
     def of(cls, setup: Setup, data: FederatedData | Census) -> Self:
@@ -29,6 +31,7 @@ class Inputs(Section):
             names=setup.profile.inputs if setup.profile else [],
             profile=setup.profile,
             signature=setup.signature,
+            layout=data.layout,
         )
 
     @classmethod

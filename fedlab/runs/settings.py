@@ -3,24 +3,31 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fedlab.config.compose import flatten
+from fedlab.config.overrides import flatten
 
 _ONLY_HOW_IT_RUNS = (
     "out",
     "workers",
     "checkpoint.every",
     "states.memory_mb",
+    "report.samples",
+    "report.alone",
     "ray.address",
     "deploy.wait",
 )
 
 
 def result_settings(config: Mapping[str, Any], sources: Mapping[str, str]) -> dict[str, Any]:
-    """With the user's files by name and checksum, and not by where they lie."""
+    """Return the settings, with the user's files by name and checksum and not by path."""
     settings = {key: value for key, value in flatten(config) if key not in _ONLY_HOW_IT_RUNS}
     if "model.members" in settings:
         members = settings["model.members"]
         settings["model.members"] = [
-            {k: v for k, v in m.items() if k != "factory"} for m in members
+            {
+                k: v
+                for k, v in m.items()
+                if k != "factory" and (k not in ("weights", "output") or v is not None)
+            }
+            for m in members
         ]
     return settings | dict(sources)

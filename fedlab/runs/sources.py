@@ -1,32 +1,67 @@
 """Checksums of the user's own data and code, by which two versions of one file are told apart."""
 
 import ast
+import inspect
+import re
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
-from fedlab.config.schema import Config, FileData, TextFolder
-from fedlab.data.files import require_path, visible_files
-from fedlab.models.build import members_of
-from fedlab.recipes.config import RecipeConfig
-from fedlab.user_code import sources_of
+from torch import Tensor, nn
+
+from fedlab.composing.recipes import RecipeConfig
+from fedlab.config.code import code_references
+from fedlab.config.schema import Config
+from fedlab.readers.files import require_path, visible_files
+from fedlab.support.errors import InputError
+from fedlab.support.user_code import is_given, load_function, sources_of
+
+_unparsed = lru_cache(maxsize=64)(ast.unparse)
 
 
 def checksums(config: Config | RecipeConfig) -> dict[str, str]:
-    """By key: the file's name and a checksum. Comments and layout of code do not count."""
+    """Return each file's name and checksum by key. Comments and layout of code do not count."""
     if isinstance(config, RecipeConfig):
         return {
             key: _of_code([Path(name)]) if key.endswith(".factory") else _of_data(Path(name))
             for key, name in config.own_files().items()
         }
     found = {}
-    if isinstance(config.data, FileData | TextFolder) and config.data.path:
-        found["data.path"] = _of_data(Path(config.data.path))
-    for key, sections in (("model", members_of(config.model)), ("method", [config.method])):
-        if factories := [Path(each.factory) for each in sections if hasattr(each, "factory")]:
-            found[f"{key}.factory"] = _of_code(factories)
+    for key in ("path", "test_file", "schema") if config.data.is_own_files else ():
+        if name := vars(config.data).get(key):
+            found[f"data.{key}"] = _of_data(Path(name))
+    if weights := getattr(config.model, "weights", None):
+        with suppress(InputError):  # a resume needs the file no more
+            found["model.weights"] = _of_data(Path(weights))
+    references = code_references(settings := config.as_dict())
+    for key in dict(references):
+        own = [reference for other, reference in references if other == key]
+        names = settings["eval"]["metrics"] if key == "eval.metrics" else own
+        parts = (part for reference in own for part in _code_of(key, reference))
+        found[key] = f"{'+'.join(Path(name).name for name in names)}@{_of(parts)}"
     return found
+
+
+def _code_of(key: str, reference: str) -> Iterator[str]:
+    if is_given(reference):
+        return iter([_described(load_function(key, reference))])
+    return map(_unparsed, sources_of(Path(reference.rpartition(":")[0])).values())
+
+
+def _described(thing: Any) -> str:
+    """Return what tells an object from another of its name, such as two lambdas or two widths."""
+    parts = [repr(thing), repr(thing.state_dict()) if isinstance(thing, nn.Module) else ""]
+    if inspect.isfunction(thing):
+        parts += [thing.__code__.co_code.hex(), repr(thing.__code__.co_names)]
+        values = [*thing.__code__.co_consts, *(thing.__defaults__ or ())]
+        with suppress(ValueError):  # a name that is not bound yet
+            outside = inspect.getclosurevars(thing)
+            values += [*outside.nonlocals.values(), *outside.globals.values()]
+        parts += [repr(each) for each in values if isinstance(each, int | float | str | Tensor)]
+    return re.sub(r"0x[0-9a-f]+", "", " ".join(parts))
 
 
 def _of_data(path: Path) -> str:

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fedlab.core.payload import Tensors
 from fedlab.models.architecture import Architecture
 from fedlab.models.dropout import dropout_mask
-from fedlab.payload import Tensors
 from fedlab.stacking import steps
 from fedlab.stacking.convolution import convolve, pool
-from fedlab.stacking.model import Backward, LinearCall, Model, Network, Outputs
+from fedlab.stacking.model import Backward, LinearCall, Model, Network, Outputs, Tape
 
 _NARROW = 16  # outputs
 
@@ -27,8 +27,10 @@ class ChainNetwork(Network):
         self.path = f"batched ({'dense layers' if self._is_dense else 'small convolutions'})"
         if self._is_dense:  # then nothing depends on a sample's shape
             self._steps = [step for step in chain.steps if not isinstance(step, steps.Reshape)]
-        self._has_own_backward = self._is_dense and all(
-            step == steps.RELU for step in self._steps if isinstance(step, steps.Call)
+        calls = [step for step in self._steps if isinstance(step, steps.Call)]
+        gives_logits = not (architecture.form.is_lone or architecture.form.is_transposed)
+        self._has_own_backward = (
+            self._is_dense and gives_logits and all(c == steps.RELU for c in calls)
         )
 
     @classmethod
@@ -41,41 +43,46 @@ class ChainNetwork(Network):
         """Whether it is a single Linear layer, and trains its weight and its bias in that order."""
         first, *rest = (step for step in self._steps if step != steps.Features())
         names = (first.weight, first.bias) if isinstance(first, steps.Linear) else ()
-        return not rest and names == self.architecture.trainable
+        as_it_is = self.architecture.scaling is None and not self.architecture.form.is_lone
+        return as_it_is and not rest and names == self.architecture.trainable
 
     def forward(self, model: Model, x: Tensor) -> Outputs:
+        x = self.architecture.normalised(x)
         hidden, features, dropouts = x.flatten(2) if self._is_dense else x, None, 0
+        weights, awaits_head = model.all_weights, False
         for step in self._steps:
             match step:
                 case steps.Linear():
-                    hidden = _taped_linear(model, step, hidden)
+                    features, awaits_head = hidden if awaits_head else features, False
+                    hidden = _taped_linear(weights, model.tape, step, hidden)
                 case steps.Pool():
                     hidden = pool(hidden, step)
                 case steps.Call():
                     hidden = step(hidden)
                 case steps.Features():
-                    features = hidden
+                    features, awaits_head = hidden, model.activated
                 case steps.Dropout(p) if model.training:
                     mask = dropout_mask(model.noise, dropouts, hidden.shape[1:], p, hidden)
                     hidden, dropouts = hidden * mask, dropouts + 1
                 case steps.Convolution(weight, margins):
-                    hidden = convolve(hidden, model.weights[weight], margins)
+                    hidden = convolve(hidden, weights[weight], margins)
                 case steps.ChannelBias(bias):
-                    hidden = hidden + model.weights[bias][:, None, :, None, None]
+                    hidden = hidden + weights[bias][:, None, :, None, None]
                 case steps.Reshape(shape):
                     hidden = hidden.reshape(*hidden.shape[:2], *shape)
                 case steps.ChannelsFirst():
                     hidden = hidden.movedim(-1, 2)
-        return Outputs(hidden.reshape(*hidden.shape[:2], -1), features)
+        outputs = hidden.reshape(*hidden.shape[:2], -1)
+        return Outputs(self.architecture.logits(outputs, model.training), features, outputs)
 
     def forward_by_hand(self, model: Model, x: Tensor) -> tuple[Tensor, Backward] | None:
         if not self._has_own_backward:
             return None
-        hidden, dropouts = x.flatten(2), 0
+        weights, hidden, dropouts = model.all_weights, self.architecture.normalised(x).flatten(2), 0
         passed: list[tuple[steps.Step, Tensor]] = []  # from the first trained layer on
         for step in self._steps:
             if isinstance(step, steps.Linear):
-                kept, hidden = hidden, _linear(model.weights, step, hidden)
+                kept, hidden = hidden, _linear(weights, step, hidden)
             elif isinstance(step, steps.Call):
                 kept = hidden = hidden.relu_() if passed else hidden.relu()  # never the batch
             elif isinstance(step, steps.Dropout) and model.training:
@@ -93,7 +100,10 @@ class ChainNetwork(Network):
                     if step.trained:
                         found.append((LinearCall(step.weight, step.bias, kept), gradient))
                     if place:
-                        gradient = torch.bmm(gradient, model.weights[step.weight])
+                        weight = weights[step.weight]
+                        gradient = (
+                            gradient.bmm(weight) if weight.stride(0) else gradient @ weight[0]
+                        )
                 elif isinstance(step, steps.Dropout):
                     gradient = gradient * kept
                 else:
@@ -105,7 +115,8 @@ class ChainNetwork(Network):
     def forward_variants(self, model: Model, variants: Tensors, x: Tensor) -> Tensor:
         if not self._is_dense:
             return super().forward_variants(model, variants, x)
-        weights = {name: value[:, None] for name, value in model.weights.items()} | variants
+        weights = {name: value[:, None] for name, value in model.all_weights.items()} | variants
+        x = self.architecture.normalised(x)
         hidden, dropouts = x.flatten(2).mT[:, None], 0  # [clients, variants, width, samples]
         for step in self._steps:
             if isinstance(step, steps.Linear):
@@ -121,7 +132,7 @@ class ChainNetwork(Network):
             elif isinstance(step, steps.Dropout) and model.training:
                 mask = dropout_mask(model.noise, dropouts, hidden.mT.shape[2:], step.p, hidden)
                 hidden, dropouts = hidden * mask.mT[:, None], dropouts + 1
-        return hidden.mT
+        return self.architecture.logits(hidden.mT, model.training)
 
 
 def _linear(weights: Tensors, step: steps.Linear, x: Tensor) -> Tensor:
@@ -135,11 +146,11 @@ def _linear(weights: Tensors, step: steps.Linear, x: Tensor) -> Tensor:
     return torch.baddbmm(bias.unsqueeze(1), x, weight.mT)
 
 
-def _taped_linear(model: Model, step: steps.Linear, x: Tensor) -> Tensor:
-    if model.tape is None:
-        return _linear(model.weights, step, x)
-    detached = {name: model.weights[name].detach() for name in (step.weight, step.bias) if name}
+def _taped_linear(weights: Tensors, tape: Tape | None, step: steps.Linear, x: Tensor) -> Tensor:
+    if tape is None:
+        return _linear(weights, step, x)
+    detached = {name: weights[name].detach() for name in (step.weight, step.bias) if name}
     output = _linear(detached, step, x)
     if step.trained:
-        model.tape.record(LinearCall(step.weight, step.bias, x.detach()), output)
+        tape.record(LinearCall(step.weight, step.bias, x.detach()), output)
     return output

@@ -10,22 +10,25 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from fedlab.errors import describe
+from fedlab.core.randomness import Stream
 from fedlab.models.architecture import Architecture
-from fedlab.randomness import Stream
 from fedlab.stacking.chain import ChainNetwork
 from fedlab.stacking.general import PlainNetwork, VmapNetwork
 from fedlab.stacking.model import Model, Network
 from fedlab.stacking.small_maps import SmallMapNetwork
+from fedlab.support.errors import describe
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
+_HOOKS = "it has hooks in its backward pass"  # which a trial may not set off
 _REAL = 3  # samples in the trial batch, besides its padding
 
 
 def choose_network(architecture: Architecture, *, backpropagates: bool = True) -> Network:
-    """For a method that never `backpropagates`, the trial here does not either."""
+    """Return the fastest network that equals the module, also in gradients if `backpropagates`."""
     if architecture.takes_tokens:
         return PlainNetwork(architecture, "it is a language model")
+    if architecture.runs_alone:
+        return PlainNetwork(architecture, architecture.runs_alone)
     if chain := ChainNetwork.recognise(architecture):
         return chain
     layers = list(architecture.module.modules())
@@ -34,6 +37,8 @@ def choose_network(architecture: Architecture, *, backpropagates: bool = True) -
         return SmallMapNetwork(architecture)
     if any(isinstance(layer, nn.MultiheadAttention) for layer in layers):
         return PlainNetwork(architecture, "vmap cannot differentiate fused attention")
+    if any(layer._backward_hooks or layer._backward_pre_hooks for layer in layers):
+        return PlainNetwork(architecture, _HOOKS)
     if architecture.draws_globally:
         return PlainNetwork(architecture, "it draws random numbers of its own")
     for training in (False, True):
@@ -44,17 +49,20 @@ def choose_network(architecture: Architecture, *, backpropagates: bool = True) -
     return VmapNetwork(architecture)
 
 
-class _EmbeddingWatch(TorchFunctionMode):
-    """Under vmap these options hold for the first client only, which a trial may not reveal."""
+class _Watch(TorchFunctionMode):
+    """Finds what vmap gets wrong and a trial may not reveal: a hook that `forward` puts on a
+    tensor, and those options of an embedding that would hold for the first client only.
+    """
 
-    found = False
+    embedding = hook = False
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        self.hook |= func is Tensor.register_hook
         if func in (F.embedding, F.embedding_bag):
             limits = (kwargs.get(name) for name in ("padding_idx", "max_norm"))
-            self.found |= any(v is not None for v in limits) or bool(
+            self.embedding |= any(v is not None for v in limits) or bool(
                 kwargs.get("scale_grad_by_freq")
             )
         return func(*args, **(kwargs or {}))
@@ -109,9 +117,11 @@ def _obstacle_to_stacking(
     """Tries the second client of a padded stack against the module itself."""
     trial = _Trial(architecture, training, gradients)
     try:
-        with _EmbeddingWatch() as watch:
+        with _Watch() as watch:
             expected, unchanged = trial.alone(PlainNetwork(architecture, ""))
-        if watch.found:
+        if watch.hook:
+            return _HOOKS
+        if watch.embedding:
             return "its embedding has a padding index, a norm limit or frequency scaling"
         if not unchanged:
             return "it updates buffers or weights as it runs, as BatchNorm does"

@@ -7,19 +7,22 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from fedlab.core.payload import Tensors
+from fedlab.core.randomness import Stream
 from fedlab.models.architecture import Architecture
-from fedlab.payload import Tensors
-from fedlab.randomness import Stream
+from fedlab.support.errors import RunError
 
 
 class Outputs(NamedTuple):
     logits: Tensor
-    features: Tensor | None
+    features: Any = None  # [clients, samples, width], if the model ends in an nn.Linear layer
+    returned: Tensor | None = None  # the module's prediction, before it became logits
+    whole: Any = None  # all that the module returned, for a stack of one
 
 
 class LinearCall(NamedTuple):
@@ -85,20 +88,41 @@ class Network(ABC):
 
 @dataclass(frozen=True)
 class Model:
+    """The models of a stack of clients. `weights` holds all of theirs but the frozen ones."""
+
     network: Network
     weights: Tensors
     noise: Stream  # for dropout: calls with the same stream get the same masks
     training: bool = False
     tape: Tape | None = None
+    activated: bool = False  # whether a pass yields the features after their activation
 
     def __call__(self, x: Tensor) -> Tensor:
         """Logits [clients, samples, classes] for inputs [clients, samples, ...]."""
         return self.network.forward(self, x).logits
 
-    def with_features(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The logits, and the last Linear layer's input before its activation."""
-        logits, features = self.network.forward(self, x)
-        assert features is not None
+    def outputs(self, x: Tensor) -> Outputs:
+        """Return the logits and the features, with all that the run's loss may need."""
+        found, architecture = self.network.forward(self, x), self.network.architecture
+        if found.returned is None:
+            are_probabilities = architecture.probabilities[self.training]
+            returned = architecture.form.from_class_logits(found.logits, are_probabilities)
+        else:
+            returned = found.returned.reshape(*x.shape[:2], *architecture.form.shape)
+        return Outputs(
+            found.logits, found.features if architecture.features else None, returned, found.whole
+        )
+
+    def with_features(self, x: Tensor, *, activated: bool = False) -> tuple[Tensor, Tensor]:
+        """Return the logits and the features [clients, samples, width] that lead to them.
+
+        The features are taken before their activation, so they may be negative. With `activated`
+        they are exactly what the last Linear layer reads, after the activation and any dropout.
+        """
+        model = replace(self, activated=True) if activated else self
+        logits, features, *_ = self.network.forward(model, x)
+        if features is None or not self.network.architecture.features:
+            raise RunError("The model has no features: it should end in an nn.Linear layer")
         return logits, features
 
     def variants(self, variants: Tensors, x: Tensor) -> Tensor:
@@ -112,7 +136,15 @@ class Model:
     def parameters(self) -> Tensors:
         return {name: self.weights[name] for name in self.network.architecture.trainable}
 
+    @property
+    def all_weights(self) -> Tensors:
+        """`weights`, and the frozen ones as views that have the same first axis."""
+        if not (frozen := self.network.architecture.frozen):
+            return self.weights
+        count = len(next(iter(self.weights.values())))
+        return {name: w.expand(count, *w.shape) for name, w in frozen.items()} | self.weights
+
     def frozen(self) -> Model:
-        """In evaluation mode, with no gradient to the weights."""
+        """Return this model in evaluation mode, with no gradient to its weights."""
         weights = {name: value.detach() for name, value in self.weights.items()}
         return Model(self.network, weights, self.noise)

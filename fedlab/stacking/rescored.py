@@ -25,5 +25,5 @@ class _Rescored(Network):
         self._inner, self._rescore = inner, rescore
 
     def forward(self, model: Model, x: Tensor) -> Outputs:
-        logits, features = replace(model, network=self._inner).with_features(x)
+        logits, features = replace(model, network=self._inner, activated=False).with_features(x)
         return Outputs(self._rescore(logits, features), features)

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fedlab.core.payload import Tensors
 from fedlab.models.architecture import Architecture
-from fedlab.payload import Tensors
 from fedlab.stacking.general import PlainNetwork
 from fedlab.stacking.model import LinearCall, Model, at_tap
 

@@ -1,7 +1,6 @@
 """Reads a module as a chain of known steps, by watching the operators that it runs."""
 
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -99,10 +98,10 @@ class _Unknown(Exception):
 
 
 def read_chain(architecture: Architecture) -> Chain | None:
-    """None unless the module runs the same chain at each batch size, and changes nothing."""
+    """Return the chain that the module runs, or None if it varies or changes the module."""
     if architecture.takes_tokens or architecture.draws_globally or architecture.min_batch > 1:
         return None
-    module = deepcopy(architecture.module)
+    module = architecture.copy_module()
     if any(_has_hooks(part) for part in module.modules()):
         return None
     recorder, like = (

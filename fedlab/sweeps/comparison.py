@@ -10,20 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from fedlab import atomic
 from fedlab.config import catalog
-from fedlab.display import Display
-from fedlab.errors import InputError, listing, suggest
-from fedlab.intervals import half_width
+from fedlab.core.intervals import half_width
+from fedlab.core.metrics import HIGHER_IS_BETTER, split_name
+from fedlab.report.display import Display
+from fedlab.report.scores import headline
 from fedlab.runs.folder import make_folder
 from fedlab.runs.result import Result
-from fedlab.sweeps import grouping, tables
+from fedlab.support import atomic
+from fedlab.support.errors import InputError, listing, suggest
+from fedlab.sweeps import grouping, pairing, selection, tables
 from fedlab.sweeps.grouping import Group
 from fedlab.sweeps.labels import label
 
 log = logging.getLogger(__name__)
-_Named = tuple[str, Group]
-_PLAIN = {"aggregator.name": "mean", "privacy.name": "none", "compression.name": "none"}
 
 
 @dataclass(frozen=True)
@@ -42,22 +42,24 @@ def compare(
     metric: str | None = None,
     baseline: str | None = None,
     out: str | os.PathLike[str] | None = None,
+    direction: str | None = None,
 ) -> Comparison:
     """Writes compare.html, .md, .tex and .csv for all runs in the folders, at any depth."""
-    from fedlab.report.comparison_page import render_comparison
+    from fedlab.sweeps.page import render_comparison
 
-    if tune and not select:
-        raise InputError("--tune needs --select, such as --select val_accuracy.")
+    if (tune or direction) and not select:
+        flag = "--tune" if tune else "--direction"
+        raise InputError(f"{flag} needs --select, such as --select val_accuracy.")
     if not folders or not all(isinstance(each, str | os.PathLike) for each in folders):
         raise InputError('Give each folder as an argument, as in compare("first", "second").')
     tune = [tune] if tune and isinstance(tune, str) else tune
     notes: list[str] = []
     everyone = grouping.read_groups([Path(folder).expanduser() for folder in folders], notes)
-    groups = (
-        grouping.select(everyone, select, tune or grouping.TUNED, notes) if select else everyone
-    )
+    groups = everyone
+    if select:
+        groups = selection.select(everyone, select, direction, tune or grouping.TUNED, notes)
     names, metric = [label(group, everyone) for group in groups], _metric(groups, metric)
-    bases = _baselines(groups, names, baseline, notes)
+    bases = pairing.baselines(groups, names, metric, baseline, notes)
     rows = [_row(group, name, metric, base) for group, name, base in zip(groups, names, bases)]
     notes += _warnings(groups, names)
     table = tables.Table.of(rows, metric, notes)
@@ -76,13 +78,13 @@ def compare(
 
 
 def _metric(groups: list[Group], wanted: str | None) -> str:
-    shared = [
-        n for n in next(iter(groups[0].runs.values())).metrics if all(g.has(n) for g in groups)
-    ]
+    shared = [name for name in groups[0].first.metrics if all(g.has(name) for g in groups)]
     if not shared:
         raise InputError("These runs have no metric in common. Compare those of one kind.")
     is_single_node = catalog.is_single_node(groups[0].settings["method.name"])
-    for name in [wanted] if wanted else shared if is_single_node else ["accuracy", "rmse", "loss"]:
+    whole = [name for name in shared if not name.startswith("partial_")]
+    usual = [headline(whole) or headline(shared) or ""]
+    for name in [wanted] if wanted else shared if is_single_node else usual:
         if name in shared:
             return name
     raise InputError(
@@ -91,36 +93,7 @@ def _metric(groups: list[Group], wanted: str | None) -> str:
     )
 
 
-def _baselines(
-    groups: list[Group], names: list[str], wanted: str | None, notes: list[str]
-) -> list[_Named | None]:
-    """For each row, the baseline on the same samples and under the most similar conditions."""
-    rows = list(zip(names, groups))
-    fitting = [row for row in rows if set((wanted or "fedavg").split()) <= set(row[0].split())]
-    if wanted and not fitting:
-        raise InputError(f"--baseline {wanted} matches no row. The rows are: {listing(names)}.")
-    if not wanted and len(fitting) in (0, len(rows)):  # the plainest row on each set of samples
-        plain_last = sorted(
-            rows, key=lambda row: -sum(row[1].settings.get(k) == v for k, v in _PLAIN.items())
-        )[::-1]
-        fitting = list({group.samples: (name, group) for name, group in plain_last}.values())
-    nearest = [_nearest(group, fitting) for group in groups]
-    if tied := [name for name, found in zip(names, nearest) if len(found) > 1]:
-        notes.append(
-            f"Several baselines are equally like these rows, and the first is taken, not the best: "
-            f"{listing(tied)}. Choose with --select or --baseline."
-        )
-    return [found[0] if found else None for found in nearest]
-
-
-def _nearest(group: Group, rows: list[_Named]) -> list[_Named]:
-    rows = [row for row in rows if row[1].samples == group.samples]
-    distances = [group.distance(other) for _, other in rows]
-    least = min(distances, default=None)
-    return [row for row, distance in zip(rows, distances) if distance == least]
-
-
-def _row(group: Group, name: str, metric: str, base: _Named | None) -> dict[str, Any]:
+def _row(group: Group, name: str, metric: str, base: pairing.Named | None) -> dict[str, Any]:
     runs = list(group.runs.values())
     row: dict[str, Any] = {
         "setting": name,
@@ -128,7 +101,7 @@ def _row(group: Group, name: str, metric: str, base: _Named | None) -> dict[str,
         "seeds": len(runs),
     }
     row |= {"metric": metric} | _estimate("mean", group.scores(metric))
-    seeds = [seed for seed in group.runs if base and base[1] is not group and seed in base[1].runs]
+    seeds = pairing.pairs(group, base[1], metric) if base else []
     differences = group.scores(metric, seeds) - base[1].scores(metric, seeds) if base else []
     row |= {"baseline": base and base[0], "pairs": len(seeds)} | _estimate(
         "difference", differences
@@ -144,7 +117,20 @@ def _row(group: Group, name: str, metric: str, base: _Named | None) -> dict[str,
     )
     row["seconds"] = float(np.mean([run.summary["seconds"] for run in runs]))
     row["epsilon"] = float(group.scores("epsilon").max()) if group.has("epsilon") else None
-    return row | {"delta": group.settings.get("privacy.delta")}
+    trivial = "baseline_".join(split_name(metric))
+    balanced = metric.replace("accuracy", "balanced_accuracy")
+    return row | {
+        "delta": group.settings.get("privacy.delta"),
+        "failed": len(group.failed),
+        "unfinished": len(group.unfinished),
+        "trivial": _mean(group, trivial, f"{trivial}_high"),
+        "balanced_accuracy": _mean(group, balanced) if balanced != metric else None,
+    }
+
+
+def _mean(group: Group, *names: str) -> float | None:
+    """Return the mean of the first of these metrics that every run has."""
+    return next((float(group.scores(name).mean()) for name in names if group.has(name)), None)
 
 
 def _estimate(name: str, values: Any) -> dict[str, float | None]:
@@ -157,12 +143,13 @@ def _estimate(name: str, values: Any) -> dict[str, float | None]:
 def _worst_client(run: Result, metric: str) -> tuple[float, str] | None:
     """In the table's own metric, where the clients have a score of that kind."""
     own = {"client_accuracy": "accuracy", "rmse": "loss", "worst_loss": "loss"}.get(metric, metric)
-    if own not in ("accuracy", "loss"):
+    higher = HIGHER_IS_BETTER.get(own, run.summary.get("higher_is_better", {}).get(own))
+    if higher is None:
         return None
-    scores = [(c[own], c["name"]) for c in run.summary["clients"] if c.get(own) is not None]
+    scores = [(c[own], c["name"]) for c in run.summary.get("clients", ()) if c.get(own) is not None]
     if not scores:
         return None
-    score, name = max(scores) if own == "loss" else min(scores)
+    score, name = min(scores) if higher else max(scores)
     return score**0.5 if metric == "rmse" else score, name
 
 
@@ -170,10 +157,14 @@ def _warnings(groups: list[Group], names: list[str]) -> list[str]:
     notes = []
     if any(group.settings.get("partition.seed") is not None for group in groups):
         notes.append("partition.seed is fixed, so intervals leave out the luck of the split.")
+    if old := [name for name, group in zip(names, groups) if group.settings["protocol"] == 1]:
+        notes.append(
+            "These rows are from release 0.1.0, whose splits could put a patient or a copied row "
+            f"on both sides. Run their sweep again to check or replace them: {listing(old)}."
+        )
     for metric, text in (
         ("failed_clients", "lost clients"),
         ("skipped_rounds", "had rounds with too few replies for the aggregator"),
-        ("unscored_clients", "could not score some clients"),
     ):
         if hit := [
             n
@@ -184,10 +175,17 @@ def _warnings(groups: list[Group], names: list[str]) -> list[str]:
     if hit := [
         n
         for n, g in zip(names, groups)
-        if any("unattacked_samples" in run.metrics for run in g.runs.values())
+        if g.settings["protocol"] == 1
+        and any("unattacked_samples" in run.metrics for run in g.runs.values())
     ]:
         notes.append(
-            f"The attack found no gradient on some samples, so robust_accuracy is "
-            f"no evidence for: {listing(hit)}."
+            "Release 0.1.0 counted samples that the attack could not move as robust, so "
+            f"robust_accuracy is no evidence for: {listing(hit)}."
         )
+    idle = {
+        name: sum(run.summary.get("learnt") is False for run in group.runs.values())
+        for name, group in zip(names, groups)
+    }
+    if hit := [f"{n} ({idle[n]} of {len(g.runs)})" for n, g in zip(names, groups) if idle[n]]:
+        notes.append(f"Runs of these rows did not beat the trivial predictor: {listing(hit)}.")
     return notes

@@ -3,12 +3,14 @@
 from fedlab.config import catalog
 from fedlab.sweeps.grouping import Group, by_importance, identity
 
+_FILES = (".factory", ".path", ".test_file", ".schema", ".weights", ".loss", ".update", ".metrics")
+
 
 def label(group: Group, everyone: list[Group]) -> str:
     """The method, and whatever differs among the runs that have that key for the same reason."""
     words = [group.settings["method.name"]]
     for key, value in by_importance(group.settings):
-        if key.endswith((".factory", ".path")) and "@" in str(value):
+        if key.endswith(_FILES) and "@" in str(value):
             value = _shortened(key, value, everyone)
         if key == "method.factory":
             stem = value.replace(".py:build", "")
@@ -23,6 +25,13 @@ def _varies(key: str, group: Group, everyone: list[Group]) -> bool:
     choice = f"{key.partition('.')[0]}.name"
     chosen = group.settings.get(choice)
     peers = (each for each in everyone if key == choice or each.settings.get(choice) == chosen)
+    # Release 0.1.0 lacks some keys, and has another default quorum. Its protocol says as much.
+    peers = (
+        peer
+        for peer in peers
+        if peer.settings["protocol"] == group.settings["protocol"]
+        or (key in peer.settings and key != "round.quorum")
+    )
     return len({identity(peer.settings.get(key)) for peer in peers}) > 1
 
 

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fedlab.composing.federated import changed_keys
+from fedlab.composing.recipes import RecipeConfig, compose_any
 from fedlab.config import overrides
-from fedlab.config.compose import changed_keys, flatten
+from fedlab.config.overrides import flatten
 from fedlab.config.schema import Config
-from fedlab.errors import InputError
-from fedlab.recipes.config import RecipeConfig, compose_any
 from fedlab.runs.settings import result_settings
 from fedlab.runs.sources import checksums
+from fedlab.support.errors import InputError
 
 _MOST_RUNS = 10_000
 _LONGEST_HINT = 80
@@ -97,7 +98,7 @@ def _name(config: Config | RecipeConfig, settings: dict[str, Any]) -> str:
     hints = [
         f"{k.rpartition('.')[2]}={flat[k]}"
         for k in tuned
-        if k.startswith(("method.", "train.")) and "factory" not in k
+        if k.startswith(("method.", "train.")) and not k.endswith(("factory", "loss", "update"))
     ]
     words = re.sub(r"[^\w=.-]+", "_", "_".join([*choices, *hints]), flags=re.ASCII)
     shared = json.dumps(

@@ -9,20 +9,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fedlab import api, units
-from fedlab.config.compose import own_hydra
-from fedlab.config.files import config_text, read_config
-from fedlab.display import Display
-from fedlab.errors import InputError, RunError, describe, listing
-from fedlab.federation import Federation
-from fedlab.recipes.config import RecipeConfig, recipe_for
+from fedlab import api
+from fedlab.composing.federated import own_hydra
+from fedlab.composing.recipes import RecipeConfig
+from fedlab.config.files import config_text, read_keys
+from fedlab.config.overrides import flatten
+from fedlab.core.workers import available_cores, single_threaded_operators
+from fedlab.jobs.recipes.job import prepare
+from fedlab.report.display import Display
+from fedlab.rounds.federation import Federation
 from fedlab.runs.folder import RunFolder, make_folder
 from fedlab.runs.result import Result, read_result
+from fedlab.runs.sources import checksums
+from fedlab.support import units
+from fedlab.support.errors import InputError, RunError, describe, listing
+from fedlab.sweeps.placing import place
 from fedlab.sweeps.planning import Planned, plan
-from fedlab.workers import available_cores, single_threaded_operators
 
 log = logging.getLogger(__name__)
-_Job = tuple[str, str, str]  # a label, a config as YAML and a folder: what any machine can be sent
+# What any machine can be sent: a label, a config as YAML, a folder, and the keys for a resume.
+_Job = tuple[str, str, str, list[str]]
 
 
 def sweep(
@@ -37,7 +43,9 @@ def sweep(
         word for word in overrides if str(word).lstrip("+").startswith(("hydra/", "hydra."))
     ]
     ours = [word for word in overrides if word not in for_hydra]
-    parent, runs = plan(ours, None if config is None else read_config(Path(config)))
+    parent, runs = plan(ours, None if config is None else read_keys(Path(config)))
+    with Display(quiet).showing_log(), single_threaded_operators():
+        runs = place(parent, runs)
     waiting = [r for r in runs if not RunFolder(r.folder).is_complete(r.settings.get("rounds"))]
     _check(waiting)
     with _launcher(for_hydra) as (launch, at_once):
@@ -58,7 +66,7 @@ def _check(runs: list[Planned]) -> None:
     settings = {repr({k: v for k, v in run.settings.items() if k != "seed"}): run for run in runs}
     for run in settings.values():
         if isinstance(run.config, RecipeConfig):
-            recipe_for(run.config.method.name)(run.config)
+            prepare(run.config)
         elif run.config.engine != "deploy":
             with single_threaded_operators():
                 Federation.assemble(run.config)
@@ -77,11 +85,17 @@ def _require_planned_length(run: Planned) -> None:
             )
 
 
-def _job(run: Planned, place: str, at_once: int) -> _Job:
+def _job(run: Planned, label: str, at_once: int) -> _Job:
     config = run.config
     if config.workers is None and at_once > 1:
         config = config.model_copy(update={"workers": max(1, available_cores() // at_once)})
-    return place, config_text(config), str(run.folder)
+    return label, config_text(config), str(run.folder), _own_files(run)
+
+
+def _own_files(run: Planned) -> list[str]:
+    """They have the content that they had when the run began, and may have moved since."""
+    keys = dict(flatten(run.config.as_dict()))
+    return [f"{key}='{keys[key]}'" for key in checksums(run.config) if keys.get(key)]
 
 
 @contextmanager
@@ -114,7 +128,7 @@ def _launcher(keys: list[str]) -> Iterator[tuple[Callable[[list[_Job], bool], li
 
         def launch(jobs: list[_Job], quiet: bool) -> list[str]:
             launcher = Plugins.instance().instantiate_launcher(
-                context, partial(_carry_out, jobs, quiet), tree
+                context, partial(_execute, jobs, quiet), tree
             )
             try:
                 done = launcher.launch([[f"+job={index}"] for index in range(len(jobs))], 0)
@@ -127,11 +141,11 @@ def _launcher(keys: list[str]) -> Iterator[tuple[Callable[[list[_Job], bool], li
         yield launch, at_once if at_once > 0 else available_cores()
 
 
-def _carry_out(jobs: Sequence[_Job], quiet: bool, chosen: Any) -> str:
-    place, text, folder = jobs[chosen.job]
+def _execute(jobs: Sequence[_Job], quiet: bool, chosen: Any) -> str:
+    label, text, folder, files = jobs[chosen.job]
     try:
         if Path(folder, "config.yaml").exists():
-            result = api.resume(folder, quiet=True)
+            result = api.resume(folder, *files, quiet=True)
         else:
             with tempfile.TemporaryDirectory() as scratch:
                 Path(scratch, "config.yaml").write_text(text, encoding="utf-8")
@@ -142,5 +156,5 @@ def _carry_out(jobs: Sequence[_Job], quiet: bool, chosen: Any) -> str:
     names = ("val_accuracy", "val_rmse", "val_loss", "accuracy", "rmse", "loss", *result.metrics)
     scores = (f"{n} {units.number(result.metrics[n])}" for n in names if n in result.metrics)
     with Display(quiet).showing_log():
-        log.info("[%s] %s: %s", place, Path(folder).name, next(scores, "done"))
+        log.info("[%s] %s: %s", label, Path(folder).name, next(scores, "done"))
     return ""

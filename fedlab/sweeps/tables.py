@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import Any, Self
 
-from fedlab import units
-from fedlab.spreadsheets import csv_text
+from fedlab.support import units
+from fedlab.support.spreadsheets import csv_text
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -32,11 +32,12 @@ class Table:
 
     @classmethod
     def of(cls, rows: list[dict[str, Any]], metric: str, notes: list[str]) -> Self:
-        percent, baselines = metric.endswith("accuracy"), {row["baseline"] for row in rows} - {None}
+        percent = metric.endswith("accuracy")
+        baselines = {row["baseline"] for row in rows if row["pairs"]}
 
         def estimate(row: dict[str, Any], name: str, sign: str = "") -> str:
             scale, form = (100, ".2f") if percent else (1, "#.4g")
-            value, interval = row[name], row[f"{name}_interval"]
+            value, interval = row[name], row.get(f"{name}_interval")
             if value is None:
                 return ""
             spread = "" if interval is None else f" ± {scale * interval:{form}}"
@@ -44,9 +45,13 @@ class Table:
 
         def difference(row: dict[str, Any]) -> str:
             fewer = f" ({row['pairs']} pairs)" if 0 < row["pairs"] < row["seeds"] else ""
-            is_base = row["baseline"] == row["setting"]
+            is_base = row["setting"] in baselines and not row["pairs"]
             named = f" (from {row['baseline']})" * (len(baselines) > 1 and row["pairs"] > 0)
             return "baseline" if is_base else estimate(row, "difference", "+") + fewer + named
+
+        def count(row: dict[str, Any], name: str) -> str:
+            started = row["seeds"] + row["failed"] + row["unfinished"]
+            return f"{row[name]} of {started}" if row[name] else ""
 
         def privacy(row: dict[str, Any]) -> str:
             epsilon = row["epsilon"]  # rounded up, so that it still holds
@@ -59,7 +64,11 @@ class Table:
         columns = {
             "Setting": [row["setting"] + " †" * row["personalised"] for row in rows],
             "Seeds": [str(row["seeds"]) for row in rows],
+            "Failed": [count(row, "failed") for row in rows],
+            "Unfinished": [count(row, "unfinished") for row in rows],
             metric + ", %" * percent: [estimate(row, "mean") for row in rows],
+            "Trivial": [estimate(row, "trivial") for row in rows],
+            "Balanced": [estimate(row, "balanced_accuracy") for row in rows],
             "Paired difference": [difference(row) * (len(rows) > 1) for row in rows],
             "Worst client": [worst(row) for row in rows],
             "epsilon, delta": [privacy(row) for row in rows],
@@ -68,12 +77,19 @@ class Table:
         }
         columns = {name: cells for name, cells in columns.items() if any(cells)}
         caption = (
-            "Last round's scores: means over seeds, with 95% Student intervals. Differences are "
-            "seed by seed, on the same samples. The worst client is each run's own; the one that "
-            "is worst most often is named."
+            "Last round's scores: means over seeds, with 95% Student intervals. Any difference is "
+            "taken seed by seed, on the same samples. The worst client is each run's own; the one "
+            "that is worst most often is named."
         )
+        if "Trivial" in columns:
+            caption += " Trivial is the score of a predictor that ignores its input."
+        if "Balanced" in columns:
+            caption += " Balanced is the mean of the classes' accuracies."
         if any(row["personalised"] for row in rows):
-            caption += " † Each client's own model on its own test samples."
+            caption += (
+                " † Each client's own model on its own test samples, which does not compare with "
+                "a global model's score."
+            )
         return cls(list(columns), [list(row) for row in zip(*columns.values())], caption, notes)
 
     def markdown(self) -> str:

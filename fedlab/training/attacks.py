@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fedlab.cancellation import stop_if_cancelled
 from fedlab.config.schema import Config
-from fedlab.randomness import Stream
+from fedlab.core.randomness import Stream
 from fedlab.stacking.model import Model
+from fedlab.support.cancellation import stop_if_cancelled
+from fedlab.support.errors import InputError
 from fedlab.training.losses import wrong_log_odds
 
 Ascent = Callable[[Tensor, Stream], Tensor]  # at a point, a direction in which the loss rises
@@ -31,7 +32,9 @@ class Attack:
     @classmethod
     def for_training(cls, config: Config) -> Attack:
         options = config.attack
-        assert options.eps is not None
+        if options.eps is None:
+            raise InputError(f"method={config.method.name} needs a radius in attack.eps.")
+        assert not isinstance(options.eps, str)
         assert options.clip != "auto"
         if options.kind == "fgsm":
             size = options.step_size or options.eps
@@ -47,12 +50,13 @@ class Attack:
         eps = config.attack.eps if options is None or options.eps is None else options.eps
         if options is None or eps is None:
             return None
+        assert not isinstance(eps, str)
         norm = options.norm or config.attack.norm
         return cls(eps, norm, options.steps, _REACH * eps / options.steps, True, clip)
 
     @staticmethod
     def idle_keys(config: Config) -> dict[str, str]:
-        """For a client that trains against the attack."""
+        """Return the attack keys that change nothing for a client that trains against it."""
         return {"attack.steps": "FGSM takes one step"} if config.attack.kind == "fgsm" else {}
 
     def perturb(self, x: Tensor, ascent: Ascent, rng: Stream) -> Tensor:

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from fedlab.cancellation import stop_if_cancelled
-from fedlab.data.federated import FederatedData
-from fedlab.payload import Clients, Tensors, first_rows, on_device
-from fedlab.randomness import Stream
+from fedlab.core import global_rng
+from fedlab.core.payload import Clients, Tensors, first_rows, on_device
+from fedlab.core.randomness import Stream
+from fedlab.data.federated import FederatedData, Shards
 from fedlab.stacking.model import Model, Network
+from fedlab.support.cancellation import stop_if_cancelled
+from fedlab.support.errors import listing
 
 READ_BATCH = 256  # for passes that do not train; fixed, because attacks draw noise per batch
+_READ_NUMBERS = 1 << 22  # in such a batch of a user's Dataset or of a task with large outputs
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,7 @@ class Batch:
     shares: Tensor  # each sample's weight in its client's mean, and 0 for padding
     counts: Tensor  # how many samples are real
     rng: Stream
+    class_weights: Tensor | None = None  # [clients, classes], under train.class_weights
 
     def __len__(self) -> int:
         return self.x.shape[0]
@@ -47,6 +55,23 @@ class Batch:
         return Model(model.network, first_rows(model.weights, len(self)), self.rng, training)
 
 
+class _Plan(NamedTuple):
+    """A batch that has not been read yet."""
+
+    rows: Clients
+    shares: NDArray[np.floating]
+    counts: Clients
+    rng: Stream
+
+
+class _TrainingSplits(dict[str, Shards]):
+    def __missing__(self, split: str) -> Shards:
+        raise LookupError(
+            f'training cannot read the split "{split}", only {listing(self)}; '
+            "test samples are for scoring alone"
+        )
+
+
 @dataclass(frozen=True)
 class Cohort:
     """Clients of one architecture. For training they come largest first, so that those which
@@ -58,6 +83,8 @@ class Cohort:
     seed: int
     data: FederatedData
     network: Network
+    # Filled in by a user's own training loop, whose steps cannot be known beforehand.
+    steps_taken: list[int] = field(default_factory=list, repr=False)
 
     def __len__(self) -> int:
         return len(self.clients)
@@ -65,6 +92,11 @@ class Cohort:
     @cached_property
     def rng(self) -> Stream:
         return Stream.of(self.seed, self.round, self.clients)
+
+    def without_test(self) -> Cohort:
+        """Return the cohort as training sees it, with no way to reach a test sample."""
+        splits = {name: shards for name, shards in self.data.splits.items() if name != "test"}
+        return replace(self, data=replace(self.data, splits=_TrainingSplits(splits)))
 
     def sizes(self, split: str = "train") -> Tensor:
         return torch.from_numpy(self.data.splits[split].sizes[self.clients])
@@ -84,38 +116,117 @@ class Cohort:
         )
 
     def batches(
-        self, split: str, size: int | None = READ_BATCH, *, epoch: int = 0, shuffle: bool = False
+        self, split: str, size: int | None = 0, *, epoch: int = 0, shuffle: bool = False
     ) -> Iterator[Batch]:
-        """One pass over a split. A client's last short batch is kept; None is one full batch."""
+        """One pass over a split. A client's last short batch is kept.
+
+        A `size` of None is one full batch, and the default is one that suits reading.
+        """
         shards = self.data.splits[split]
-        sizes, device = shards.sizes[self.clients], shards.x.device
-        longest = int(sizes.max())
-        rng = self.rng.child(split, epoch)
-        real = np.arange(longest) < sizes[:, None]
-        order = np.arange(longest)
+        size = self._read_size(shards) if size == 0 else size
+        return self._read(shards, self._epoch(shards, self.rng.child(split, epoch), size, shuffle))
+
+    def steps(self, count: int, size: int | None, shuffle: bool, skip: int = 0) -> Iterator[Batch]:
+        """`count` training batches for each client, from as many of its epochs as that takes."""
+        shards = self.data.splits["train"]
+        return self._read(shards, self._steps(shards, range(skip, skip + count), size, shuffle))
+
+    def _read_size(self, shards: Shards) -> int:
+        if type(shards) is Shards and self.data.layout is None:
+            return READ_BATCH
+        numbers = math.prod(shards.shape) + math.prod(self.network.architecture.form.shape)
+        return min(READ_BATCH, max(1, _READ_NUMBERS // numbers))
+
+    def _rows(self, shards: Shards, rng: Stream, shuffle: bool) -> tuple[Clients, NDArray[np.bool]]:
+        """Return each client's rows in the order of one epoch, and which of them are real."""
+        sizes = shards.sizes[self.clients]
+        order = np.arange(sizes.max())
+        real = order < sizes[:, None]
         if shuffle:
-            keys = rng.child("order").bits(longest)
+            keys = rng.child("order").bits(len(order))
             order = np.argsort(np.where(real, keys, np.iinfo(np.uint64).max), axis=1)
         # Padding repeats a client's own first sample, so that it brings in no foreign NaN.
         starts = np.minimum(shards.starts[self.clients], len(shards.y) - 1)
-        rows = starts[:, None] + np.where(real, order, 0)
+        return starts[:, None] + np.where(real, order, 0), real
 
+    def _epoch(
+        self, shards: Shards, rng: Stream, size: int | None, shuffle: bool
+    ) -> Iterator[_Plan]:
+        sizes, (rows, real) = shards.sizes[self.clients], self._rows(shards, rng, shuffle)
         # Tables for the whole pass, because a small step's time is that of its calls into torch.
+        longest = rows.shape[1]
         size = min(size or longest, longest) or 1
         firsts = np.arange(0, longest, size)
         counts = np.clip(sizes - firsts[:, None], 0, size)
         per_sample = np.repeat(1 / np.maximum(counts, 1).T, size, axis=1)[:, :longest]
-        shares = (real * per_sample).astype("f4" if shards.x.dtype == torch.float32 else "f8")
+        shares = (real * per_sample).astype(_float_type(shards))
         actives = np.where(counts > 0, np.arange(1, len(sizes) + 1), 0).max(1, initial=0)
-
         for step, (first, active) in enumerate(zip(firsts.tolist(), actives.tolist())):
-            stop_if_cancelled()
             these = slice(active), slice(first, first + size)
-            index, shape = on_device(rows[these].ravel(), device), rows[these].shape
-            yield Batch(
-                shards.x.index_select(0, index).view(*shape, *shards.x.shape[1:]),
-                shards.y.index_select(0, index).view(*shape, *shards.y.shape[1:]),
-                on_device(shares[these], device),
-                on_device(counts[step, :active], device),
-                rng[:active].child(step),
-            )
+            yield _Plan(rows[these], shares[these], counts[step, :active], rng[:active].child(step))
+
+    def _steps(
+        self, shards: Shards, steps: range, size: int | None, shuffle: bool
+    ) -> Iterator[_Plan]:
+        used = self.usable_samples(size)
+        if not (active := int(np.flatnonzero(used).max(initial=-1)) + 1):
+            return
+        used, size = used[:active], size or int(used.max())
+        per_epoch = np.maximum(-(-used // size), 1)
+        # Unshuffled, a round goes on where the last one stopped, or it would repeat its samples.
+        done, rows = (
+            0 if shuffle else len(steps) * (self.round - 1),
+            self._rows(shards, self.rng, False)[0],
+        )
+        for step in steps:
+            epochs, places = np.divmod(done + step, per_epoch)
+            begins = (places == 0) | (step == steps.start)
+            for epoch in np.unique(epochs[begins]).tolist() if shuffle else ():
+                anew = np.flatnonzero(begins & (epochs == epoch))
+                rows[anew] = self._rows(shards, self.rng.child("train", epoch), True)[0][anew]
+            counts = np.minimum(used - places * size, size)
+            real = np.arange(counts.max()) < counts[:, None]
+            columns = (places * size)[:, None] + real * np.arange(counts.max())
+            shares = (real / np.maximum(counts, 1)[:, None]).astype(_float_type(shards))
+            chosen = np.take_along_axis(rows[:active], columns, 1)
+            yield _Plan(chosen, shares, counts, self.rng[:active].child("steps", step))
+
+    def usable_samples(self, size: int | None) -> Clients:
+        """Return each client's training samples, less a last batch too small for its statistics."""
+        sizes = self.data.splits["train"].sizes[self.clients]
+        last = sizes % size if size else sizes
+        return sizes - last * (last < self.network.architecture.min_batch)
+
+    def _read(self, shards: Shards, plans: Iterator[_Plan]) -> Iterator[Batch]:
+        device = shards.x.device
+
+        def read(plan: _Plan) -> Batch:
+            stop_if_cancelled()
+            x, y = shards.gather(plan.rows, plan.counts, plan.rng)
+            shares, counts = on_device(plan.shares, device), on_device(plan.counts, device)
+            return Batch(x, y, shares, counts, plan.rng)
+
+        if shards.prefetches(holds_the_generators=global_rng.is_held()):
+            return _prefetched(read, plans)
+        return map(read, plans)
+
+
+def _float_type(shards: Shards) -> str:
+    return "f4" if shards.x.dtype == torch.float32 else "f8"
+
+
+def _prefetched(read: Callable[[_Plan], Batch], plans: Iterator[_Plan]) -> Iterator[Batch]:
+    """Read each batch on another thread while the one before it is used."""
+    if (first := next(plans, None)) is None:
+        return
+    batch = read(first)
+    reader = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,))
+    try:
+        for plan in plans:
+            coming = reader.submit(read, plan)
+            yield batch
+            stop_if_cancelled()
+            batch = coming.result()
+        yield batch
+    finally:
+        reader.shutdown(wait=False)

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-from fedlab.payload import Tensors
 from fedlab.stacking.model import LinearCall, Model, Tape, at_tap
 from fedlab.training.cohort import Batch
-from fedlab.training.losses import mean_loss_and_slopes
 
 
 @dataclass
@@ -43,48 +40,46 @@ class Gradient:
             target.add_(tensor, alpha=scale)
         return target
 
+    def dense(self, like: Tensor) -> Tensor:
+        """Return the gradient as a new tensor, for weights `like`."""
+        return self.add_to(like.new_zeros(like.shape))
 
-Function = TypeVar("Function")
+
+# From a batch and its outputs: each client's loss, and its slopes in the outputs.
+LossAndSlopes = Callable[[Tensor, Batch], tuple[Tensor, Tensor]]
+
 Gradients = dict[str, Gradient]
 Loss = Callable[[Model, Batch], Tensor]  # one value per client
-Oracle = Callable[[Model, Batch], tuple[Tensor, Gradients]]  # the losses and their gradients
+GradientFn = Callable[[Model, Batch], tuple[Tensor, Gradients]]  # the losses and their gradients
 
 
-_usual_losses: set[object] = set()
+def gradients_of(
+    loss: Loss, shortcut: LossAndSlopes | None, model: Model, batch: Batch
+) -> tuple[Tensor, Gradients]:
+    """`shortcut` computes `loss` from the outputs, and spares a dense chain autograd."""
+    if shortcut and (by_hand := model.network.forward_by_hand(model, batch.x)):
+        logits, backward = by_hand
+        losses, slopes = shortcut(logits, batch)
+        return losses, through_hooks(model, _gather({}, backward(slopes)))
+    tape = Tape()
+    losses, gradients = _differentiate(loss, replace(model, tape=tape), batch)
+    if tape.second_order.is_set():
+        losses, gradients = _differentiate(loss, model, batch)
+    return losses, through_hooks(model, gradients)
 
 
-def usual(loss: Function) -> Function:
-    """Marks a method that is the mean of `sample_losses` and no more. An override has no mark."""
-    _usual_losses.add(loss)
-    return loss
-
-
-def backpropagate(loss: Loss) -> Oracle:
-    is_usual = getattr(loss, "__func__", None) in _usual_losses
-
-    def oracle(model: Model, batch: Batch) -> tuple[Tensor, Gradients]:
-        if is_usual and (by_hand := model.network.forward_by_hand(model, batch.x)):
-            logits, backward = by_hand
-            losses, slopes = mean_loss_and_slopes(logits, batch.y, batch.shares)
-            return losses, _gather({}, backward(slopes))
-        tape = Tape()
-        result = _differentiate(loss, replace(model, tape=tape), batch)
-        return _differentiate(loss, model, batch) if tape.second_order.is_set() else result
-
-    return oracle
-
-
-def pulled(oracle: Oracle, anchor: Tensors, strength: float) -> Oracle:
-    """Adds the gradient of strength/2 |w - anchor|^2, and leaves the reported loss alone."""
-
-    def with_pull(model: Model, batch: Batch) -> tuple[Tensor, Gradients]:
-        losses, gradients = oracle(model, batch)
-        for name, weight in model.parameters.items():
-            pull = (weight - anchor[name]).mul_(strength)
-            gradients.setdefault(name, Gradient()).tensors.append(pull)
-        return losses, gradients
-
-    return with_pull
+def through_hooks(model: Model, gradients: Gradients) -> Gradients:
+    """Return the gradients as the hooks on the module's parameters leave them."""
+    hooks = model.network.architecture.gradient_hooks
+    if not hooks:
+        return gradients
+    dense = {
+        name: gradient.dense(model.weights[name])
+        for name, gradient in gradients.items()
+        if name in hooks.names
+    }
+    hooks.apply(model.weights, dense, model.noise)
+    return gradients | {name: Gradient([value]) for name, value in dense.items()}
 
 
 @torch.enable_grad()

@@ -2,6 +2,9 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+
+from fedlab.training.cohort import Batch
 
 
 def cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
@@ -10,18 +13,16 @@ def cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
     return -log_probabilities.gather(-2, y.expand(logits.shape[:-1]).unsqueeze(-2)).squeeze(-2)
 
 
-def sample_losses(outputs: Tensor, y: Tensor) -> Tensor:
-    """Cross-entropy for classes, and the squared error for real targets."""
-    return (outputs[..., 0] - y).square() if y.is_floating_point() else cross_entropy(outputs, y)
+def squared_error_and_slopes(outputs: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Return each client's mean squared error, and its gradient in the outputs."""
+    errors, shares = outputs[..., 0] - batch.y, batch.shares
+    return (errors.square() * shares).sum(-1), (2 * errors * shares)[..., None]
 
 
-def mean_loss_and_slopes(outputs: Tensor, y: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
-    """Each client's mean of `sample_losses` by `shares`, and its gradient in the outputs."""
-    if y.is_floating_point():
-        errors = outputs[..., 0] - y
-        return (errors.square() * shares).sum(-1), (2 * errors * shares)[..., None]
-    log_probabilities, labels = outputs.mT.log_softmax(-2), y.unsqueeze(-2)
-    against = -shares.unsqueeze(-2)
+def cross_entropy_and_slopes(outputs: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Return each client's mean cross-entropy, and its gradient in the outputs."""
+    log_probabilities, labels = outputs.mT.log_softmax(-2), batch.y.unsqueeze(-2)
+    against = -batch.shares.unsqueeze(-2)
     losses = log_probabilities.gather(-2, labels).mul_(against).sum((-2, -1))
     at_labels = torch.zeros_like(log_probabilities).scatter_(-2, labels, against)
     # Autograd's own kernel, so that these slopes round as a custom loss's would.
@@ -35,3 +36,34 @@ def wrong_log_odds(logits: Tensor, y: Tensor) -> Tensor:
     """
     index = y.expand(logits.shape[:-1]).unsqueeze(-1)
     return logits.scatter(-1, index, -torch.inf).logsumexp(-1) - logits.gather(-1, index)[..., 0]
+
+
+def label_losses(logits: Tensor, y: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Return the loss at each position, for `logits` [..., positions, outputs].
+
+    Rival classes have the cross-entropy. Labels `y` of the logits' shape each have a binary one,
+    in which `weights` scale the positive cases, and the mean is taken over those that are not -1.
+    """
+    if y.shape == logits.shape:
+        losses = F.binary_cross_entropy_with_logits(
+            logits, y.to(logits), pos_weight=weights, reduction="none"
+        )
+        return (losses * (y >= 0)).sum(-1) / (y >= 0).sum(-1).clamp(min=1)
+    if logits.stride(-1) > 1:  # the classes of an image lie apart
+        return cross_entropy(logits, y)
+    return -logits.log_softmax(-1).gather(-1, y[..., None])[..., 0]
+
+
+def cox_losses(risks: Tensor, times: Tensor, real: Tensor) -> Tensor:
+    """Return log(sum of exp(risk_j) over all j with time_j >= time_i) - risk_i for each sample i.
+
+    Equal times share one risk set, which is Breslow's rule. Samples lie along the last axis.
+    """
+    ordered, order = (-times).masked_fill(~real, torch.inf).sort(stable=True)
+    sums = risks.gather(-1, order).logcumsumexp(-1)  # padding comes last, and so is in no sum
+    return (
+        sums.gather(
+            -1, (torch.searchsorted(ordered, -times.contiguous(), right=True) - 1).clamp(min=0)
+        )
+        - risks
+    )

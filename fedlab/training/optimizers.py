@@ -4,47 +4,76 @@ For these two torch.optim is not used: it keeps one step count for a whole stack
 takes over a second to import.
 """
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
 from fedlab.config.schema import Train
-from fedlab.payload import Tensors
+from fedlab.core.payload import Tensors, per_client
+from fedlab.stacking.model import Model
 from fedlab.training import torch_optimizers
-from fedlab.training.gradients import Gradients
+from fedlab.training.gradients import Gradient, Gradients
 
 OUR_OWN = ("sgd", "adam")
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
 
 
-def blank_memory(options: Train, parameters: Tensors, stack: tuple[int, ...] = ()) -> Tensors:
+@dataclass(frozen=True)
+class LocalOptimizer:
+    """The run's optimizer in one round, with the state of a stack of clients."""
+
+    options: Train
+    state: Tensors
+
+    def step(self, model: Model, gradients: Gradients) -> None:
+        """Update `model`, which may hold only the first few clients, in place."""
+        if self.options.clip:
+            gradients = _clipped(gradients, model.weights, self.options.clip)
+        step(self.options, model.weights, gradients, self.state)
+
+
+def _clipped(gradients: Gradients, weights: Tensors, bound: float) -> Gradients:
+    """Scale each client's whole gradient down to the norm `bound`, as clip_grad_norm_ does."""
+    dense = {name: gradient.dense(weights[name]) for name, gradient in gradients.items()}
+    if not dense:
+        return gradients
+    squares = sum(each.reshape(len(each), -1).square().sum(1) for each in dense.values())
+    scales = (bound / (torch.as_tensor(squares).sqrt() + 1e-6)).clamp(max=1)
+    return {name: Gradient([each.mul_(per_client(scales, each))]) for name, each in dense.items()}
+
+
+def initial_optimizer_state(
+    options: Train, parameters: Tensors, stack: tuple[int, ...] = ()
+) -> Tensors:
     """The optimizer's state before its first step, for parameters with leading axes `stack`."""
     if options.optimizer not in OUR_OWN:
-        return torch_optimizers.blank_memory(options, parameters, stack)
-    memory = {}
+        return torch_optimizers.initial_optimizer_state(options, parameters, stack)
+    state = {}
     for name, value in parameters.items():
         if options.momentum or options.optimizer == "adam":
-            memory[f"momentum/{name}"] = value.new_zeros(value.shape)
+            state[f"momentum/{name}"] = value.new_zeros(value.shape)
         if options.optimizer == "adam":
-            memory[f"variance/{name}"] = value.new_zeros(value.shape)
-            memory[f"steps/{name}"] = value.new_zeros(stack, dtype=torch.int64)
-    return memory
+            state[f"variance/{name}"] = value.new_zeros(value.shape)
+            state[f"steps/{name}"] = value.new_zeros(stack, dtype=torch.int64)
+    return state
 
 
-def step(options: Train, weights: Tensors, gradients: Gradients, memory: Tensors) -> None:
-    """Updates `weights` and the same clients' part of `memory`, in place."""
+def step(options: Train, weights: Tensors, gradients: Gradients, state: Tensors) -> None:
+    """Updates `weights` and the same clients' part of `state`, in place."""
     if options.optimizer not in OUR_OWN:
-        dense = {name: g.add_to(torch.zeros_like(weights[name])) for name, g in gradients.items()}
-        torch_optimizers.step(options, weights, dense, memory)
+        dense = {name: g.dense(weights[name]) for name, g in gradients.items()}
+        torch_optimizers.step(options, weights, dense, state)
         return
     lr, decay = options.lr, options.weight_decay
     for name, gradient in gradients.items():
         weight = weights[name]
         count = weight.shape[0]
         if options.optimizer == "adam":
-            slots = [memory[f"{s}/{name}"][:count] for s in ("momentum", "variance", "steps")]
+            slots = [state[f"{s}/{name}"][:count] for s in ("momentum", "variance", "steps")]
             adam_step(weight, gradient.add_to(weight * decay), slots, lr)
         elif options.momentum:
-            velocity = memory[f"momentum/{name}"][:count]
+            velocity = state[f"momentum/{name}"][:count]
             gradient.add_to(velocity, keep=options.momentum)
             if decay:
                 velocity.add_(weight, alpha=decay)

@@ -11,41 +11,41 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fedlab.calls import parse_call
 from fedlab.config.schema import Train
-from fedlab.errors import InputError, describe, suggest
-from fedlab.payload import Tensors
+from fedlab.core.payload import Tensors
+from fedlab.support.calls import parse_call
+from fedlab.support.errors import InputError, describe, suggest
 
 _STARTED = "started"
 
 
-def blank_memory(options: Train, parameters: Tensors, stack: tuple[int, ...]) -> Tensors:
+def initial_optimizer_state(options: Train, parameters: Tensors, stack: tuple[int, ...]) -> Tensors:
     trial = {name: w[(0,) * len(stack)].clone() for name, w in parameters.items()}
     optimizer = _step(options, trial, {n: torch.ones_like(w) for n, w in trial.items()})
-    memory = {}
+    state = {}
     for name, weight in trial.items():
-        memory[f"{_STARTED}/{name}"] = weight.new_zeros(stack, dtype=torch.bool)
+        state[f"{_STARTED}/{name}"] = weight.new_zeros(stack, dtype=torch.bool)
         for slot, value in optimizer.state[weight].items():
             kind, value = _kind(value), torch.as_tensor(value, dtype=_dtype(value))
-            memory[f"{kind}.{slot}/{name}"] = value.new_zeros((*stack, *value.shape))
-    return memory
+            state[f"{kind}.{slot}/{name}"] = value.new_zeros((*stack, *value.shape))
+    return state
 
 
-def step(options: Train, weights: Tensors, gradients: Tensors, memory: Tensors) -> None:
-    slots = [(key.partition("/")[0], key.partition("/")[2], v) for key, v in memory.items()]
+def step(options: Train, weights: Tensors, gradients: Tensors, state: Tensors) -> None:
+    slots = [(key.partition("/")[0], key.partition("/")[2], v) for key, v in state.items()]
     slots = [slot for slot in slots if slot[1] in gradients and slot[0] != _STARTED]
     for client in range(len(next(iter(gradients.values())))):
         own = {name: weights[name][client] for name in gradients}
-        state: dict[str, dict[str, Any]] = {name: {} for name in own}
+        lent: dict[str, dict[str, Any]] = {name: {} for name in own}
         for slot, name, values in slots:
             kind, _, key = slot.partition(".")
-            if memory[f"{_STARTED}/{name}"][client]:
-                state[name][key] = values[client] if kind == "tensor" else values[client].item()
-        optimizer = _step(options, own, {n: g[client] for n, g in gradients.items()}, state)
+            if state[f"{_STARTED}/{name}"][client]:
+                lent[name][key] = values[client] if kind == "tensor" else values[client].item()
+        optimizer = _step(options, own, {n: g[client] for n, g in gradients.items()}, lent)
         for slot, name, values in slots:
             values[client] = optimizer.state[own[name]][slot.partition(".")[2]]
         for name in own:
-            memory[f"{_STARTED}/{name}"][client] = True
+            state[f"{_STARTED}/{name}"][client] = True
 
 
 @torch.no_grad()
@@ -54,12 +54,12 @@ def check(options: Train, parameters: Tensors) -> None:
     theirs = {name: weight.clone() for name, weight in parameters.items()}
     ours = {name: weight[None].clone() for name, weight in parameters.items()}
     try:
-        optimizer, memory = _make(options, theirs), blank_memory(options, ours, (1,))
+        optimizer, state = _make(options, theirs), initial_optimizer_state(options, ours, (1,))
         for turn in (1, 2, 3):
             for weight in theirs.values():
                 weight.grad = (weight + turn).sin()
             optimizer.step()
-            step(options, ours, {name: (w + turn).sin() for name, w in ours.items()}, memory)
+            step(options, ours, {name: (w + turn).sin() for name, w in ours.items()}, state)
     except InputError:
         raise
     except Exception as error:
@@ -83,13 +83,14 @@ def _step(
 
 
 def _make(options: Train, weights: Tensors) -> torch.optim.Optimizer:
-    kind, arguments = _find(options.optimizer)
+    kind, arguments = optimizer_class(options.optimizer)
     decay = {"weight_decay": options.weight_decay} if options.weight_decay else {}
     return kind(list(weights.values()), lr=options.lr, **decay, **arguments)
 
 
 @cache
-def _find(text: str) -> tuple[Any, dict[str, Any]]:
+def optimizer_class(text: str) -> tuple[Any, dict[str, Any]]:
+    """Return the class that `train.optimizer` names, and its arguments."""
     path, arguments = parse_call("train.optimizer", text)
     if "lr" in arguments:
         raise InputError("The learning rate is train.lr. Leave it out of train.optimizer.")

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from centralized.aeca import METHODS, Detector, FrequencyTable, evaluate
+from centralized.aeca.copies import originals
 from fedlab import InputError
 from tests.pretrained import ARCHITECTURES, language_model
 
@@ -75,11 +76,53 @@ def test_a_saved_detector_flags_the_chosen_share_of_its_calibration():
         Detector.load("detector", language_model("gpt2"))
 
 
-def test_a_table_is_for_one_vocabulary_and_none_is_an_ablation():
+def test_a_table_is_for_one_vocabulary():
     with pytest.raises(InputError, match="another vocabulary"):
         Detector(language_model("gpt2"), FrequencyTable(np.ones(264, int), "other"))
-    with pytest.warns(UserWarning, match="an ablation"):
-        Detector(language_model("gpt2"))
+
+
+@pytest.mark.parametrize("reference", [None, [], [""], "table"])
+def test_without_a_reference_the_scores_that_need_one_have_other_names(reference):
+    model = language_model("gpt2")
+    table = FrequencyTable.from_texts(model, [])
+    detector = Detector(model, table if reference == "table" else reference)
+    detector.calibrate(TEXTS, 0.5)
+    detector.save("detector")
+    loaded = Detector.load("detector", model)
+    scores, weighed = loaded.score(TEXTS), Detector(model, REFERENCE).score(TEXTS)
+    differing = {name for name in METHODS if name not in scores}
+    assert differing == {"aeca", "dc_pdd", "fluctuation"}
+    assert {f"{name}_no_reference" for name in differing} < {*scores} == {*loaded.thresholds}
+    assert all((scores[name] == weighed[name]).all() for name in {*METHODS} - differing)
+    assert loaded.predict(TEXTS).sum() == 1
+    with pytest.raises(InputError, match="aeca needs a reference"):
+        loaded.predict(TEXTS, "aeca")
+
+
+def test_copies_are_found_in_any_spelling_and_within_a_longer_text():
+    words = [f"w{n}" for n in range(90)]
+    long, other = " ".join(words[:60]), " ".join(words[50:])
+    edited = " ".join([*words[:30], "new", *words[31:58]])
+    texts = [
+        " ".join(words[5:25]),
+        long,
+        f"  {long.upper()}!",
+        edited,
+        other,
+        "a b",
+        "A, b.",
+        "a c",
+    ]
+    assert originals(texts).tolist() == [1, 1, 1, 1, 4, 5, 5, 7]
+    chinese = "".join(map(chr, range(0x4E00, 0x4E30)))
+    assert originals([chinese, chinese[9:40], chinese[::-1]]).tolist() == [0, 0, 2]
+
+
+def test_a_shared_template_makes_no_copies_and_copies_set_no_threshold():
+    header = " ".join(f"w{n}" for n in range(40))
+    assert originals([f"{header} case {n}" for n in range(30)]).tolist() == list(range(30))
+    with pytest.raises(InputError, match="needs 19 non-members, not 3"):
+        Detector(language_model("gpt2"), REFERENCE).calibrate(TEXTS * 9)
 
 
 def test_evaluation_pairs_the_methods():

@@ -15,7 +15,7 @@ from centralized.belief_dynamics import (
     steer,
     steering_vector,
 )
-from centralized.belief_dynamics.grid import draw_contexts, shuffled
+from centralized.belief_dynamics.grid import draw_contexts, question_key, shuffled
 from fedlab import InputError
 from tests.pretrained import ARCHITECTURES, hooks_on, language_model, log_probs
 
@@ -118,9 +118,32 @@ def test_a_missing_effect_is_not_identified(z, reason):
         assert not fit_beliefs(table(z, draws=200)).identified
 
 
-def test_evidence_that_outgrows_the_shots_is_a_caution():
-    cautions = fit_beliefs(table(0.8 * M - 2 + 0.004 * N**2)).diagnostics().cautions
-    assert any("alpha is at its bound" in each for each in cautions)
+def test_the_search_for_alpha_follows_evidence_that_outgrows_the_shots():
+    fit = fit_beliefs(table(0.8 * M - 2 + 0.004 * N**1.8))
+    assert (fit.alpha, fit.crossover(0)) == pytest.approx((-0.8, 500 ** (1 / 1.8)), abs=1e-3)
+    assert any("alpha is below 0" in each for each in fit.diagnostics().cautions)
+
+
+def test_an_alpha_beyond_the_widened_search_is_not_identified():
+    with pytest.warns(UserWarning, match="do not settle alpha"):
+        assert not fit_beliefs(table(0.8 * M - 2 + 4 * (N / 32) ** 6)).identified
+
+
+def test_copies_of_a_tables_rows_narrow_no_interval():
+    rows = np.column_stack(list(table(0.8 * M - 2 + 0.9 * N**0.6, draws=1000).values()))
+    once, copied = (fit_beliefs(each).diagnostics() for each in (rows, np.tile(rows, (5, 1))))
+    assert copied.margins == pytest.approx(once.margins, rel=1e-3)
+
+
+@pytest.mark.parametrize("copy", ['say: "it\u2019s 1.5"', " SAY  It's 1.5.", "Say: \uff29t's 1.5?"])
+def test_a_query_in_another_spelling_is_no_demonstration(copy):
+    task = Task([*ITEMS[:4], Item("Say: it's 1.5", "Y", "N")], [*ITEMS[4:], Item(copy, "Y", "N")])
+    with pytest.raises(InputError, match="both a demonstration and a query"):
+        measure(language_model("gpt2"), task, VECTOR)
+
+
+def test_questions_that_differ_in_a_sign_or_a_point_are_no_copies():
+    assert len({*map(question_key, ["2+2?", "2-2?", "1.5?", "15?", "1 5?", "?", "!"])}) == 7
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from centralized.cfl import CausalFeatureLearner, CFLMonitor, detection_report
+from centralized.cfl.plant import Plant
 from fedlab import InputError
-from fedlab.data.plant import Plant
 
-pytestmark = pytest.mark.filterwarnings("ignore:.* too few for limits")
 PLANT = Plant.of(0)
 TRAIN, NORMAL, NEW = (PLANT.run(700, np.random.default_rng(seed)) for seed in range(3))
 NEED_NO_ORDER = {"check_methods_sample_order_invariance", "check_methods_subset_invariance"}
@@ -29,9 +28,9 @@ def monitor():
     ("estimator", "reads_earlier_rows"),
     [
         (CausalFeatureLearner(n_lags=1), False),
-        (CFLMonitor(("T2", "R"), n_lags=1), False),
+        (CFLMonitor(("T2", "R"), n_lags=1, alpha=0.2), False),
         (CausalFeatureLearner(), True),
-        (CFLMonitor(), True),
+        (CFLMonitor(alpha=0.3), True),
     ],
 )
 def test_scikit_learns_checks_pass_but_for_shuffling_a_time_series(estimator, reads_earlier_rows):
@@ -72,7 +71,7 @@ def test_the_three_statistics_equal_their_definitions():
 
 @given(st.integers(0, 10**6))
 def test_units_and_offsets_change_no_statistic(seed):
-    rng, x = np.random.default_rng(seed), TRAIN[:200, :5]
+    rng, x = np.random.default_rng(seed), TRAIN[:320, :5]
     scale, offset = 10.0 ** rng.uniform(-4, 4, 5), rng.uniform(-50, 50, 5)
     plain, moved = (
         CFLMonitor(n_components=3).fit(each).score_samples(each)
@@ -165,12 +164,13 @@ def test_limits_are_the_calibration_runs_order_statistics():
     assert fitted.limits_["T2"] == pytest.approx(values[94])
 
 
-def test_invariance_keeps_t2_quiet_at_a_new_operating_point():
+def test_invariance_keeps_the_features_t2_quiet_at_a_new_operating_point():
     sites, points = np.arange(700) // 140, np.array([-2, 1, 0, 2, -1])
     x, moved = TRAIN + np.outer(points[sites], PLANT.moves[0]), NEW + 8 * PLANT.moves[0]
+    monitors = (CFLMonitor(("T2",), invariance=each, ignore_shifts=False) for each in (0, 100))
     rates = [
         np.mean(each.fit(x, environments=sites).calibrate(NORMAL).predict(moved) < 0)
-        for each in (CFLMonitor(("T2",), invariance=strength) for strength in (0, 100))
+        for each in monitors
     ]
     assert rates[0] > 0.9
     assert rates[1] < 0.1
@@ -226,13 +226,40 @@ def test_bad_input_is_named(x, options, environments, message):
         CFLMonitor(**options).fit(x, environments=environments)
 
 
-def test_too_short_a_run_for_the_limits_is_refused_or_warned_of(monitor):
+def test_too_short_a_run_for_the_limits_is_refused(monitor):
     limits = dict(monitor.limits_)
     with pytest.raises(InputError, match="at least 301 normal rows"):
         monitor.calibrate(NORMAL[:300])
     assert monitor.limits_ == limits
-    with pytest.warns(UserWarning, match="198 rows are too few"):
-        CFLMonitor().fit(TRAIN[:200])
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        TRAIN[:80],
+        TRAIN[:300],
+        TRAIN[:80, :2],
+        np.hstack([TRAIN, NORMAL, NEW, NEW[::-1], TRAIN[::-1]])[:400],
+    ],
+)
+def test_a_fit_on_too_few_rows_sets_no_limits(x):
+    fitted = CFLMonitor().fit(x)
+    assert fitted.limits_ == {}
+    for score in (fitted.predict, fitted.read, fitted.score_samples, fitted.stream().update):
+        with pytest.raises(InputError, match=r"no limits yet.* at least 301 other normal rows"):
+            score(x)
+
+
+def test_a_short_fit_gets_limits_from_calibration_or_from_a_larger_alpha():
+    calibrated = CFLMonitor().fit(TRAIN[:80]).calibrate(NORMAL)
+    assert np.mean(calibrated.predict(NEW) < 0) < 0.03
+    assert 0 < np.mean(CFLMonitor(alpha=0.1).fit(TRAIN[:80, :3]).predict(NEW[:, :3]) < 0) < 0.2
+
+
+@pytest.mark.parametrize("x", [TRAIN, TRAIN.astype("float32"), np.vstack([TRAIN[-99:], NORMAL])])
+def test_rows_of_the_fit_cannot_set_its_limits(monitor, x):
+    with pytest.raises(InputError, match="repeat those of the fit"):
+        monitor.calibrate(x)
 
 
 def test_a_report_counts_by_hand():

@@ -6,17 +6,17 @@ from pathlib import Path
 import pytest
 
 from centralized.cyberteam import KnowledgeBase, Workflow
-from centralized.cyberteam.knowledge import Entry, Example
+from centralized.cyberteam.facts import Entry, Example
 from fedlab import InputError
 
 
-def loaded(name, content, encoding="utf-8"):
+def loaded(name, content, encoding=None):
     if not isinstance(content, str):
         lines = content if name.endswith(".jsonl") else [content]
         content = "\n".join(map(json.dumps, lines))
     Path(name).parent.mkdir(exist_ok=True)
-    Path(name).write_text(content, encoding)
-    return KnowledgeBase.load(name)
+    Path(name).write_text(content, encoding or "utf-8")
+    return KnowledgeBase.load(name, encoding=None if encoding == "utf-8-sig" else encoding)
 
 
 def thing(type, id, name, **fields):

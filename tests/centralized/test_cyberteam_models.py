@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from centralized.cyberteam import MODULES, STRATEGIES, KnowledgeBase, Workflow, evaluate
 from centralized.cyberteam.dataset import records_from
-from centralized.cyberteam.knowledge import Example
+from centralized.cyberteam.facts import Example
 from centralized.cyberteam.metrics import Scorer, f1
 from centralized.cyberteam.modules.retrieval import Index, stems
 from centralized.cyberteam.replies import items_in, score_in
@@ -200,10 +200,11 @@ def test_open_ended_answers_of_every_kind_are_scored():
         (1, ["S9001", "S9003"], "- InkLoader (a loader)\n- Zorblat", {"F1": 0.5}),
         (5, ["Iran", "US"], "Iranian, the United States", {"F1": 1}),
         (7, ["a.example"], "A[.]example", {"F1": 1}),
-        (8, [], "None.", {"F1": 1}),
-        (8, [], "", {"F1": 0}),
+        (8, [], "None.", {"False alarms": 0}),
+        (8, [], "Paper Newt", {"False alarms": 1}),
+        (8, ["G9003"], "", {"F1": 0}),
         (10, "It drops files.", "It hides files well.", {"Sim": 4 / 7}),
-        (10, "", "None", {"Sim": 1}),
+        (10, "", "None", {"False alarms": 0}),
         (14, "a, b\nc", "A,  b", {"F1": 2 / 3}),
         (
             18,

@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from centralized.cyberteam import MODULES, TASKS, Hunt, KnowledgeBase, Workflow
+from centralized.cyberteam.facts import Entry, Example
 from centralized.cyberteam.indicators import defanged, indicators_in
-from centralized.cyberteam.knowledge import Entry, Example
 from centralized.cyberteam.prose import sentences
 from centralized.cyberteam.tasks.table import in_order
 from experiments.recipes.cyberteam.inputs import samples
@@ -62,7 +62,7 @@ CASES = [
      "The antivirus raised an alert."),
     (17, "At 10:00 it deleted files. At 09:00 it beaconed.",
      ["At 09:00 it beaconed.", "At 10:00 it deleted files."], "beaconed", "At 10:00 we had tea."),
-    (18, "They dumped LSASS memory. They used T1086.", ["T1003.001", "T1059.001"], "T1086",
+    (18, "They dumped LSASS memory. They used T1086.", ["T1059.001", "T1003.001"], "T1086",
      "No password spraying was seen. We had tea."),
     (19, "The flaw needs physical access.", ["AV:P"], "physical access",
      "The door needs physical access."),
@@ -109,7 +109,7 @@ def test_a_task_finds_what_is_there_and_nothing_else(task, text, values, evidenc
 
 
 def test_on_the_samples_each_task_calls_exactly_its_own_modules():
-    texts = [*REPORTS, "Its flaw lets an attacker read an order by a search."]
+    texts = [*REPORTS, "Its flaw lets an attacker read any order by a search.", "In Peru."]
     called = {task: set() for task in TASKS}
     texts.append("T1685 and T1485 were used to delete backups.")
     extra = Entry("mitigation", "M9001", "Offline backups", techniques=("T1485",))
@@ -127,7 +127,7 @@ def test_on_the_samples_each_task_calls_exactly_its_own_modules():
         ("A remote unauthenticated attacker can crash it through the flaw.", "NLNNUNNH"),
         ("The flaw gives a local attacker arbitrary code execution, with no user interaction.",
          "LLLNUHHH"),
-        ("The flaw is open on the same subnet, and requires admin rights.", "ALHNUHHH"),
+        ("The flaw is open on the same subnet, and requires admin rights to run code.", "ALHNUHHH"),
         ("CVSS:3.0/AV:P/AC:H/PR:H/UI:R/S:U/C:L/I:N/A:N, av:n/ac:h/pr:l/ui:r/s:c/c:l/i:h/a:n.",
          "NHLRCLHN"),
     ],

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from PIL import Image
+from scipy import ndimage
 
 from centralized.defacto import (
     Matcher,
@@ -24,13 +25,16 @@ from centralized.defacto import (
 from centralized.defacto.boxes import agreement, iou
 from centralized.defacto.masks import random_masks
 from centralized.defacto.metrics import average_precision
-from centralized.defacto.photos import FILL
+from centralized.defacto.photos import FILL, Photo
 from centralized.defacto.presentation import Presentation
 from centralized.defacto.responses import write_response
+from centralized.defacto.splits import marked_sides, originals
 from centralized.defacto.variants import rows_of
+from experiments.recipes.defacto.protocol_1 import Protocol1Example
 from fedlab import InputError
 
 DOG, CAR, SIZE = [2, 2, 12, 10], [24, 4, 38, 18], (40, 20)
+BIG = [5, 2, 35, 18]
 WORDS_ALONE = Matcher(None)
 
 
@@ -119,13 +123,85 @@ def test_the_evidence_reward_by_hand():
         evidence_reward(texts, ["randon"] * 4, **columns)
 
 
-@given(st.lists(boxes(), min_size=1, max_size=3), st.lists(boxes(), max_size=3), st.integers(0, 9))
-def test_a_random_mask_is_always_found_and_spares_the_evidence(evidence, others, seed):
-    assume(not pixels_of(evidence).all())
-    masks = random_masks(SIZE, evidence, others, np.random.default_rng(seed))
-    assert masks
-    assert not (pixels_of(masks) & pixels_of(evidence)).any()
-    assert pixels_of(masks).sum() == sum((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in masks)
+def patches_of(boxes):
+    labels, _ = ndimage.label(pixels_of(boxes), np.ones((3, 3)))
+    return sorted(
+        (labels[at] == n).tolist() for n, at in enumerate(ndimage.find_objects(labels), 1)
+    )
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 5])
+def test_a_random_mask_has_the_evidences_patches_and_spares_it(count):
+    rng, fitted = np.random.default_rng(count), 0
+    for _ in range(60):
+        corners = rng.integers(0, np.subtract(SIZE, 1), (count + 2, 2))
+        ends = np.minimum(corners + rng.integers(1, (60 // count, 20), corners.shape), SIZE)
+        evidence, others = (each.tolist() for each in np.split(np.c_[corners, ends], [count]))
+        masks = random_masks(SIZE, evidence, others, rng)
+        assert bool(masks) == bool(random_masks(SIZE, evidence, [], rng))
+        assert not (pixels_of(masks) & pixels_of(evidence)).any()
+        assert not masks or patches_of(masks) == patches_of(evidence)
+        fitted += bool(masks)
+    assert fitted > 30
+
+
+@given(boxes(), st.lists(boxes(), max_size=2))
+def test_one_box_gets_its_mask_exactly_if_it_fits_beside_itself(box, others):
+    x1, y1, x2, y2 = box
+    fits = max(x1, SIZE[0] - x2) >= x2 - x1 or max(y1, SIZE[1] - y2) >= y2 - y1
+    assert bool(random_masks(SIZE, [box], others, np.random.default_rng(0))) == fits
+
+
+def test_evidence_without_room_for_its_twin_is_only_shown_intact():
+    rows = [{"image": photo(), "question": "?", "answer": "a", "evidence": e} for e in (BIG, DOG)]
+    with pytest.warns(UserWarning, match="1 of 2 examples are only shown intact.*row 1"):
+        found = rows_of(read_examples(rows), Presentation(), 0)
+    assert [row["variant"] for row in found] == ["positive", "positive", "counterfactual", "random"]
+    with pytest.warns(UserWarning, match="only shown intact"):
+        assert len(build_variants(photo(), "?", "a", BIG)) == 1
+
+
+def landscape(seed):
+    coarse = np.random.default_rng(seed).integers(0, 256, (6, 8, 3), np.uint8)
+    return Image.fromarray(coarse).resize((320, 240), Image.Resampling.BICUBIC)
+
+
+def test_a_resized_or_recompressed_image_is_a_copy_and_a_like_one_is_not():
+    landscape(0).save("a.jpg", quality=40)
+    edited, flat = landscape(0), [Image.new("RGB", SIZE, (n, 0, 0)) for n in (0, 1)]
+    edited.paste("white", (100, 100, 140, 140))
+    images = [landscape(0), "a.jpg", landscape(0).resize((107, 80)), landscape(1), edited, *flat]
+    first, *keys = originals(map(Photo.of, images)).values()
+    assert [key == first for key in keys] == [True, True, False, False, False, False]
+    assert len(set(keys)) == 5
+
+
+def test_the_many_images_of_one_form_are_no_copies():
+    forms = [landscape(0) for _ in range(12)]
+    for number, form in enumerate(forms):
+        form.putpixel((number, 0), (0, 0, 0))
+    assert len(set(originals(map(Photo.of, forms)).values())) == 12
+
+
+@pytest.mark.filterwarnings("ignore:.* rows are not trained on")
+@pytest.mark.parametrize(
+    ("marks", "sides"),
+    [
+        (["train", " Test", "", ""], ([0, 2], [1])),  # the last is a question on the tested image
+        (["test", "train", "val", "train"], ([1, 3], [0])),
+        (["validation", "train", "train", "train"], ([1, 2, 3], [0])),
+        (["train"] * 4, None),
+        (["test"] * 4, None),
+        ([1, 2, 1, 2], None),
+    ],
+)
+def test_a_column_split_gives_the_sides(marks, sides):
+    rows = [
+        {"image": photo(seed), "question": str(n), "answer": "a", "evidence": DOG, "split": mark}
+        for n, (seed, mark) in enumerate(zip([0, 1, 2, 1], marks))
+    ]
+    found = marked_sides(read_examples(rows))
+    assert (found and tuple([int(each.question) for each in own] for own in found)) == sides
 
 
 def test_the_variants_differ_in_their_masks_alone():
@@ -212,17 +288,24 @@ def test_boxes_are_those_of_the_upright_photograph():
     assert ((np.asarray(masked["image"]) == FILL).all(2) == pixels_of([CAR])).all()
 
 
-@pytest.mark.parametrize(("drawn", "is_kept"), [(CAR, True), (DOG, False)])
-def test_the_authors_masked_images_are_used_unless_they_hide_the_evidence(drawn, is_kept):
+def test_the_authors_folders_get_equal_masks_in_place_of_their_own():
     (folder := Path("set/1")).mkdir(parents=True)
     for seed, name in enumerate(("original", "original_smask", "original_rmask")):
         Image.fromarray(photo(seed)).save(folder / f"{name}.png")
-    texts = {"question": "Which?", "answer": "red", "sboxes": [DOG], "random_boxes": [drawn]}
+    texts = {
+        "question": "\u0427\u0442\u043e?",
+        "answer": "red",
+        "sboxes": [DOG],
+        "random_boxes": [CAR],
+    }
     for name, text in (texts | {"outside_boxes": "24 4 38 18"}).items():
-        (folder / f"{name}.txt").write_text(f"{text}\n")
-    rows = rows_of(read_examples("set"), Presentation(frame=0), 0)
-    assert (rows[0]["evidence"], rows[0]["others"]) == ([DOG], [CAR])
-    assert (np.asarray(rows[2]["image"]) == photo(2)).all() == is_kept
+        (folder / f"{name}.txt").write_text(f"{text}\n", "cp1251")
+    (example,) = read_examples("set", encoding="cp1251")
+    rows = rows_of([example], Presentation(frame=0), 0)
+    assert (example.question, rows[0]["others"]) == (texts["question"], [CAR])
+    assert [(np.asarray(row["image"]) == FILL).all(2).sum() for row in rows] == [0, 80, 80]
+    resumed = rows_of([Protocol1Example.like(example, True)], Presentation(), 0)
+    assert (np.asarray(resumed[2]["image"]) == photo(2)).all()
 
 
 def test_a_missing_image_is_named_with_its_row():

@@ -1,5 +1,7 @@
 """DeFacto with models: its detector, its training and its answers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -76,12 +78,23 @@ def train_with_a_resume():
     return [each.policy.model.state_dict() for each in trained]
 
 
+@pytest.mark.matrix  # TruthRL's and DisPPO's tests take the same path
 @TWO_PROCESSES
 def test_two_processes_train_one_model_and_resume():
     planted.taught(0, ["positive", "counterfactual"], 40).save("start")
     (straight, halfway, resumed), (*_, second) = in_two_processes(train_with_a_resume)
     assert gap(straight, resumed) == gap(second, resumed) == 0
     assert gap(halfway, resumed) > 1e-3
+
+
+def test_training_and_evaluation_keep_to_the_sides_of_a_split(monkeypatch):
+    monkeypatch.setattr("centralized.training.trainers.imitate", lambda _, rows, *__: rows)
+    marked = [replace(each, split=side) for each, side in zip(EXAMPLES, ("train", "test"))]
+    trained = warm_start(policy := planted.new_policy(0), marked, "out")
+    assert len(trained) == 3
+    assert (np.asarray(trained[0]["image"]) == EXAMPLES[0].photo.source).all()
+    scored, alone = (evaluate(policy, own, max_tokens=2).rows for own in (marked, EXAMPLES[1:]))
+    assert scored == alone
 
 
 def test_bad_input_is_refused():

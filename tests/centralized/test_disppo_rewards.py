@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -88,6 +89,51 @@ def test_maths(text, answer, ended, reward):
 )
 def test_sql(text, right, reward):
     assert SQLExecutionReward(database())(["?"], [text], sql=[right]) == [reward]
+
+
+TIED = """
+    CREATE TABLE t (name, score, team COLLATE NOCASE);
+    INSERT INTO t VALUES ('a', 1, 'X'), ('b', 2, 'x'), ('c', 2, 'y'), ('c', 2, 'Y'),
+        ('d', NULL, 'x'), ('e', 2.0, 'z');
+"""
+
+
+@pytest.mark.parametrize(
+    ("ordering", "key", "window"),
+    [
+        ("score DESC", lambda row: -(row[1] or 0), slice(None)),
+        ("score;", lambda row: row[1] or 0, slice(None)),
+        ("team -- LIMIT 1", lambda row: row[2].lower(), slice(None)),
+        ("(score) DESC limit 1 ;", lambda row: -(row[1] or 0), slice(1)),
+        ("score LIMIT 2 OFFSET (1)", lambda row: row[1] or 0, slice(1, 3)),
+        ("team, score /* ; */ LIMIT 2, 3", lambda row: (row[2].lower(), row[1] or 0), slice(2, 5)),
+        ("name = 'c' DESC, \"name\" LIMIT 3", lambda row: (row[0] != "c", row[0]), slice(3)),
+    ],
+)
+def test_tied_rows_may_fall_any_way_and_no_others(ordering, key, window):
+    reward = SQLExecutionReward(database(script=TIED))
+    orders = list(permutations(reward.database().rows("SELECT * FROM t")))
+    right = {tuple(row[0] for row in sorted(order, key=key)[window]) for order in orders}
+    results = sorted({tuple(row[0] for row in order[window]) for order in orders})
+    queries = ["VALUES " + ", ".join(f"('{name}')" for name in names) for names in results]
+    paid = reward([], queries, sql=[f"SELECT name FROM t ORDER BY {ordering}"] * len(queries))
+    assert {names for names, pay in zip(results, paid) if pay} == right
+
+
+@pytest.mark.parametrize(
+    "right",
+    [
+        "SELECT DISTINCT name, score FROM t WHERE score ORDER BY 2",
+        "SELECT name, max(score) FROM t WHERE score GROUP BY name ORDER BY max(score)",
+        "SELECT name, score FROM t WHERE score UNION SELECT 'a', 1 ORDER BY score",
+        "WITH u AS (SELECT DISTINCT name, score FROM t ORDER BY 1 LIMIT 9) "
+        "SELECT * FROM u WHERE score ORDER BY score NULLS LAST",
+    ],
+)
+def test_ties_in_any_kind_of_query(right):
+    rows = "SELECT DISTINCT name, score FROM t WHERE score ORDER BY"
+    texts = [f"{rows} score, name DESC", f"{rows} score, name", f"{rows} name DESC"]
+    assert SQLExecutionReward(database(script=TIED))([], texts, sql=[right] * 3) == [1, 1, 0]
 
 
 def test_a_query_that_was_cut_off_counts_only_in_a_closed_block():

@@ -14,7 +14,8 @@ from centralized.disppo import Critic, DisPPOConfig, DisPPOTrainer, MathReward, 
 from centralized.disppo.episodes import Episodes, prompt_tokens
 from centralized.training import Policy, Sample
 from experiments.recipes.post_training.words import word_policy
-from fedlab import InputError, RunError, saving
+from fedlab import InputError, RunError
+from fedlab.core import saving
 from tests.helpers import contents, gap, rows_of
 from tests.pretrained import language_model, log_probs
 from tests.two_processes import TWO_PROCESSES, in_two_processes
@@ -76,7 +77,7 @@ def moments(out, name):
 
 
 def plain_gradients(policy, start, critic, config):
-    """Of one step on ROWS, from the equations."""
+    """Return the gradients of one step on ROWS, computed from the equations."""
     chosen, advantages, losses = [], [], []
     for row in ROWS:
         prompt, tokens = (policy.tokenizer.encode(row[key]) for key in ("prompt", "says"))
@@ -174,6 +175,7 @@ def test_a_resume_changes_no_bit_and_all_is_saved_without_pickle(lora):
     assert rows_of("resumed") == rows_of("straight")
     assert contents("resumed", "*.safetensors") == contents("straight", "*.safetensors")
     assert {p.suffix for p in contents("resumed")} <= {
+        ".backup",  # of metrics.jsonl
         ".safetensors",
         ".json",
         ".jsonl",

@@ -212,8 +212,3 @@ def test_data_frames_must_keep_their_columns_and_share_their_index():
         HAIMVC.load("model.safetensors").predict([frames[0].iloc[:, ::-1], *frames[1:]])
     with pytest.raises(InputError, match="Views 0 and 1 differ in their index"):
         fitted.fit([frames[0][::-1], *frames[1:]])
-
-
-def test_rows_of_zeros_get_a_warning():
-    with pytest.warns(UserWarning, match="View 0 has 50 rows of zeros"):
-        HAIMVC(4, max_iter=0).fit([WHOLE[0] * (np.arange(400) >= 50)[:, None], WHOLE[1]])

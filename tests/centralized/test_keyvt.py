@@ -25,7 +25,7 @@ from centralized.keyvt.sinkhorn import sinkhorn
 from centralized.keyvt.views import distances, segments
 from experiments.claims import tiny_models
 from fedlab import InputError
-from fedlab.data.image_files import opened
+from fedlab.readers.image_files import opened
 from tests.pretrained import hooks_on, vision_model
 
 RNG = np.random.default_rng(0)
@@ -58,6 +58,29 @@ def test_segments_and_quotas_by_hand():
     relevance = [0, 1, 0.4, 0.6, 0.5, 0.1, 0.2, 0.2, 0.05, 0.05]
     assert select_views(poses, relevance, 4).tolist() == [1, 2, 3, 4]
     assert select_views(poses, np.ones(10), 5).tolist() == [1, 3, 5, 7, 9]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_views_do_not_depend_on_the_unit_of_length(seed):
+    rng = np.random.default_rng(seed)
+    turns = Rotation.from_rotvec(np.cumsum(rng.normal(0, 0.05, (40, 3)), 0))
+    centres, relevance = np.cumsum(rng.normal(0.1, 0.1, (40, 3)), 0), rng.random(40) ** 4
+
+    def found(scale, **options):
+        poses = np.concatenate([turns.as_matrix(), -turns.apply(scale * centres)[..., None]], 2)
+        count = len(segments(distances(poses, **options)))
+        return count, select_views(poses, relevance, 8, **options).tolist()
+
+    assert found(0.05) == found(1) == found(20) == found(1e6)
+    assert found(1)[0] >= 3
+    assert found(0.05, translation_weight=1)[0] < found(1, translation_weight=1)[0]
+
+
+def test_neither_rounding_on_a_tripod_nor_one_misplaced_camera_sets_the_scale():
+    poses = np.concatenate([TURNS.as_matrix(), -TURNS.apply(CENTRES[0])[..., None]], 2)
+    angles = (TURNS[0].inv() * TURNS).magnitude()
+    np.testing.assert_allclose(distances(poses.astype(np.float32)), angles, atol=1e-5)
+    assert len(segments(distances(along_a_line([*range(30), 1e4])))) >= 3
 
 
 @given(st.lists(st.floats(0, 5), min_size=1, max_size=25), st.integers(1, 30), st.integers(0, 99))

@@ -145,7 +145,8 @@ def test_what_is_no_whole_causal_model_is_refused():
     ("text", "expected"),
     [
         (r"so \boxed{1{,}000} eggs, not 3", "1000"),
-        (r"\boxed{2} or \boxed{\frac{6}{4}} or \boxed{", "3/2"),
+        (r"\boxed{2} or \boxed{\frac{6}{4}} or \boxed{", "2,6/4"),
+        (r"\boxed{2}. No, it is \boxed{\frac{6}{4}} or \boxed{", "3/2"),
         (r"\boxed{-\frac{1}{2}}", "-1/2"),
         (r"\boxed{\$18.00 \text{ dollars}}", "18"),
         (r"\boxed{2 million}", "2million"),
@@ -163,7 +164,7 @@ def test_what_is_no_whole_causal_model_is_refused():
         ("That makes 2^10.", "2^10"),
         (r"The angle is $90^\circ$.", "90"),
         ("It is \N{EN DASH}5 degrees.", "-5"),
-        ("It takes 3\N{EN DASH}5 days.", "5"),
+        ("It takes 3\N{EN DASH}5 days.", "3or5"),
         (r"<think>\boxed{3}</think> The answer is 4", "4"),
         ("She has $2,125.", "2125"),
         ("It is 10-4", "4"),

@@ -1,4 +1,5 @@
 import copy
+import math
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from centralized.salaad import (
 from fedlab import InputError, RunError
 from tests.helpers import gap
 
-pytestmark = pytest.mark.filterwarnings("ignore:L . S is still far")
+pytestmark = pytest.mark.filterwarnings("ignore:L . S was far")
 X, Y = (torch.randn(64, n, generator=torch.Generator().manual_seed(n)) for n in (40, 4))
 
 
@@ -49,7 +50,8 @@ def structured(model):
 
 @pytest.fixture(scope="module")
 def whole():
-    return train(model := network(), wrap(model, rho=0.3, admm_every=10), 400).export()
+    optimizer = train(model := network(), wrap(model, rho=0.3, admm_every=10), 400)
+    return optimizer.export(tolerance=math.inf)
 
 
 def test_the_steps_are_those_of_the_penalised_loss_and_of_admm_in_numpy():
@@ -162,7 +164,7 @@ def test_hugging_face_models_train_export_generate_and_reload(kind, matrices):
     model, tokens = tiny(kind), torch.arange(24).view(2, 12)
     optimizer = train(model, wrap(model), 30, lambda m: m(tokens, labels=tokens).loss)
     assert len(optimizer.report()) == matrices
-    exported, dense = optimizer.export().eval(), copy.deepcopy(model).eval()
+    exported, dense = optimizer.export(tolerance=math.inf).eval(), copy.deepcopy(model).eval()
     for name, part in optimizer.state_dict()["salaad"]["matrices"].items():
         p, s, q = torch.linalg.svd(part["low_rank"], full_matrices=False)
         s[part["rank"] :] = 0
@@ -232,11 +234,23 @@ def test_divergence_is_named():
         train(model := network(), wrap(model), 2, lambda m: m(X).sum() * torch.nan)
 
 
-def test_an_export_that_is_not_the_model_is_warned_of(recwarn):
-    train(model := network(), wrap(model, rho=0.3, admm_every=10), 400).export()
-    assert not recwarn
-    with pytest.warns(UserWarning, match="far from the trained matrix in 0"):
-        train(model := network(), wrap(model), 100).export()
+def test_an_export_near_its_weights_is_left_as_it_is():
+    optimizer = train(model := network(), wrap(model, admm_every=10), 400)
+    assert torch.equal(optimizer.export(tolerance=math.inf)(X), optimizer.export()(X))
+
+
+@pytest.mark.parametrize(
+    ("options", "steps"),
+    [({}, 100), ({"rank_gain": 5}, 100), ({"rho": 3e-3, "admm_every": 10}, 400)],
+)
+def test_an_export_far_from_its_weights_is_refitted(options, steps):
+    optimizer = train(model := network(), wrap(model, **options), steps)
+    before, unfitted = optimizer.report(), optimizer.export(tolerance=math.inf)
+    with pytest.warns(UserWarning, match="is refitted"):
+        exported = optimizer.export()
+    assert F.mse_loss(exported(X), model(X)) < 1e-3 < 0.05 < F.mse_loss(unfitted(X), model(X))
+    assert optimizer.report() == before
+    assert model_bytes(optimizer.export(0.3)) <= 0.3 * model_bytes(model)
 
 
 def test_a_loaded_state_brings_its_settings():

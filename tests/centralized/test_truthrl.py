@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from centralized.language import Server
+from centralized.language.spelling import normal
 from centralized.training import Policy, Sample
+from centralized.training.checkpoints import described
 from centralized.truthrl import (
     AliasJudge,
     LLMJudge,
@@ -17,8 +19,8 @@ from centralized.truthrl import (
     train,
     truthfulness,
 )
+from centralized.truthrl.judges import ExactJudge
 from centralized.truthrl.questions import Question, read_questions
-from centralized.truthrl.short_answers import normal
 from experiments.recipes.post_training.words import word_policy
 from fedlab import InputError, RunError
 from tests.helpers import gap
@@ -96,7 +98,7 @@ def test_no_answer_is_spelled_as_nothing(text):
     ],
 )
 def test_the_model_judge_reads_a_verdict_or_gives_none(verdict, label):
-    assert LLMJudge(lambda _: verdict, trial=False)("?", "It is Paris", ["Paris"]) == label
+    assert LLMJudge(lambda _: verdict, trial=False)("?", "Lutetia", ["Paris"]) == label
 
 
 def test_the_model_judge_asks_a_server_once_and_only_where_aliases_fail():
@@ -159,11 +161,11 @@ def test_the_phrases_of_abstention_can_be_others():
     assert [judge("?", reply, ["Paris"]) for reply in given] == ["abstain", "wrong", "correct"]
 
 
-def test_the_figures_come_together_and_leave_out_what_has_no_label():
+def test_the_figures_come_together_and_count_what_has_no_label_as_wrong():
     labels = ["correct"] * 4 + ["abstain"] * 3 + ["wrong", None]
-    assert truthfulness(labels) == Scores(3 / 8, 4 / 8, 3 / 8, 1 / 8, 8, 1)
-    assert truthfulness(labels, (1, 0.5, 2)).truthfulness == 3.5 / 8
-    for wrong in (["right"], [None], []):
+    assert truthfulness(labels) == Scores(4 / 9 - 2 / 9, 4 / 9, 3 / 9, 2 / 9, 8, 1)
+    assert truthfulness(labels, (1, 0.5, 2)).truthfulness == pytest.approx(1.5 / 9)
+    for wrong in (["right"], []):
         with pytest.raises(InputError, match="label"):
             truthfulness(wrong)
 
@@ -174,7 +176,7 @@ def test_the_reward_of_each_kind_of_reply():
     assert TernaryReward()(**batch, other=[1, 2, 3]) == [1, 0, -1]
     assert TernaryReward(abstain=-1)(**batch) == [1, -1, -1]
     assert TernaryReward(wrong=-3)(**batch, ended=[False, False, True]) == [-3, -3, -3]
-    assert TernaryReward(lambda *_: None)(**batch) == [None] * 3
+    assert TernaryReward(lambda *_: None)(**batch) == [1, 0, -1]
     assert TernaryReward(abstain_unknown=1)(**batch, known=[False] * 3) == [1, 1, -1]
     assert TernaryReward(abstain_unknown=1)(**batch, known=[True] * 3) == [1, 0, -1]
     scales = [
@@ -217,6 +219,42 @@ def test_the_probe_follows_the_binomial_law_though_it_stops_early(least, share):
     assert model.drawn < 13 * len(data)
 
 
+class Scripted(Guesser):
+    """Replies with the question itself."""
+
+    def sample(self, rows, count, **_):
+        return [[Sample(row["question"], [], True)] * count for row in rows]
+
+
+def test_replies_that_a_model_judge_leaves_open_keep_the_alias_judges_label():
+    data = [
+        {"question": f"Town {n}", "answer": f"Town {n}" if n < 3 else "Rome"} for n in range(10)
+    ]
+    for judge in (LLMJudge(lambda _: "Hmm.", trial=False), lambda *_: None):
+        found = evaluate(Scripted(), data, judge)
+        assert (found.truthfulness, found.unjudged) == (pytest.approx(-0.4), 7)
+
+
+def test_a_reasoning_judge_is_refused_until_it_has_the_tokens_to_finish():
+    def reply(body):
+        is_cut = body["max_tokens"] < 100
+        message = {"content": None if is_cut else "correct", "reasoning_content": "Hmm"}
+        return 200, {"choices": [{"message": message, "finish_reason": is_cut and "length"}]}
+
+    with server(reply) as (url, _):
+        with pytest.raises(RunError, match="max_tokens=8 before it began"):
+            LLMJudge(Server(url, "big"))
+        judge = LLMJudge(Server(url, "big"), trial=False, max_tokens=100)
+        assert judge("Where?", "Lutetia", ["Paris"]) == "correct"
+
+
+def test_the_judge_of_an_old_run_grades_and_is_described_as_it_was():
+    replies = ("The capital is Paris.", "I'm not certain.", "paris", "Not sure")
+    labels = [ExactJudge()("?", reply, ["Paris"]) for reply in replies]
+    assert labels == ["wrong", "wrong", "correct", "abstain"]
+    assert described(ExactJudge()) == described(AliasJudge())
+
+
 DATA = [{"question": "easy", "answers": ["a"]}, {"question": "hard", "answers": ["never"]}]
 SMALL = {"prompts": 2, "max_tokens": 2, "learning_rate": 0.02, "instruction": "", "batch_size": 32}
 
@@ -235,13 +273,13 @@ def test_training_learns_to_abstain_where_it_cannot_be_right():
         assert row["accuracy"] + row["abstention"] + row["hallucination"] == pytest.approx(1)
 
 
-def test_a_judge_that_fails_teaches_nothing_and_no_abstention_is_warned_of():
-    policy = fresh()
+def test_a_judge_that_fails_is_counted_and_no_abstention_is_warned_of():
+    policy = word_policy(["easy", "hard", "b", "c"], 16, 0)
     policy.model.generation_config.eos_token_id = list(range(8))  # so that no reply is cut off
     with pytest.warns(UserWarning, match="No sample abstained"):
         trained = train(policy, DATA, "out", TernaryReward(lambda *_: None), steps=1, **SMALL)
     assert trained.history[0]["unjudged"] == 1
-    assert gap(trained.policy.model.state_dict(), fresh().model.state_dict()) < 1e-6
+    assert trained.history[0]["hallucination"] == 1
 
 
 def train_with_a_resume():
@@ -267,10 +305,19 @@ def test_rows_of_one_question_share_their_answers_from_any_of_the_columns():
     rows = [
         {"question": "Who?", "answers": ["Jane"]},
         {"question": "Where?", "answer": "Bath"},
-        {"question": "Who?", "answer": "Austen"},
+        {"question": " WHO ", "answer": "Austen"},
     ]
     both = ["Jane", "Austen"]
     assert [each.answers for each in read_questions(rows)] == [both, ["Bath"], both]
+
+
+def test_one_question_under_two_system_messages_keeps_its_answers_apart():
+    chats = [[("system", text), ("user", "Who?")] for text in ("Ann ran.", "Bo ran.")]
+    rows = [
+        {"question": [{"role": r, "content": c} for r, c in chat], "answer": name}
+        for chat, name in zip(chats, ("Ann", "Bo"))
+    ]
+    assert [each.answers for each in read_questions(rows)] == [["Ann"], ["Bo"]]
 
 
 def test_a_column_body_stays_out_of_the_question_if_it_is_the_answer():

@@ -22,7 +22,7 @@ def test_radius_zero_is_fedavg_to_the_bit():
 def test_logistic_regression_descends_the_closed_form_robust_loss(attack, dual_norm):
     arrays = blobs([5, 40, 12], classes=2)
     keys = ("model=linear", "train.batch_size=null", "attack.clip=null", "dtype=float64")
-    federation = trained("method=fal", *attack, *keys, *saved(arrays), rounds=8)
+    federation = trained("method=fal", "attack.eps=0.1", *attack, *keys, *saved(arrays), rounds=8)
 
     module, x, sign = (
         module_of(federation),

@@ -61,7 +61,7 @@ def test_the_exact_solver_finds_the_proximal_points(clip, decay):
 def test_the_general_solver_approaches_the_exact_one_at_kinks(monkeypatch):
     keys = (*ACCURATE, *saved(blobs([30, 20], classes=2)), "attack.eps=0.25", "method.rho=0.5")
     exact, start = trained(*keys, rounds=1).strategy.model, assemble(*keys).strategy.model
-    monkeypatch.setattr("fedlab.training.proximal.has_exact_solver", lambda *_: False)
+    monkeypatch.setattr("clients.fal_moreau_solvers.has_exact_solver", lambda *_: False)
     errors = [
         gap(trained(*keys, f"method.inner_steps={steps}", rounds=1).strategy.model, exact)
         for steps in (5, 100, 1000)

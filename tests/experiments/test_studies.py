@@ -13,6 +13,7 @@ from experiments.studies.study import Arm, Study
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 KEYS = "model=linear data.max_train=200 data.validation=0.25 clients=2 rounds=2 dtype=float64"
+KEYS += " partition.seed=0"
 RATES = (0.001, 0.5, 0.01)
 ARMS = {
     "fedavg": Arm("method=fedavg", {"train.lr": RATES}),
@@ -36,7 +37,7 @@ def metrics_of(keys):
 
 
 def test_a_study_tunes_on_validation_data_and_pairs_fresh_seeds(capsys):
-    SMALL.carry_out()
+    SMALL.execute()
     printed = capsys.readouterr().out
     tuned = [metrics_of(f"method=fedavg train.lr={lr} seed=100")["val_accuracy"] for lr in RATES]
     for lr, score in zip(RATES, tuned):
@@ -54,10 +55,15 @@ def test_a_study_tunes_on_validation_data_and_pairs_fresh_seeds(capsys):
 
 def test_a_study_reuses_its_finished_runs_and_none_from_other_settings():
     tiny = replace(SMALL, arms={"fedavg": Arm("method=fedavg")}, seeds=range(2))
-    first, again = (tiny.carry_out()["fedavg"] for _ in range(2))
+    first, again = (tiny.execute()["fedavg"] for _ in range(2))
     assert [run.history for run in first] == [run.history for run in again]  # with their seconds
     with pytest.raises(fedlab.InputError, match="from other settings"):
-        replace(tiny, keys=f"{KEYS} train.epochs=2").carry_out()
+        replace(tiny, keys=f"{KEYS} train.epochs=2").execute()
+
+
+def test_a_study_whose_tuning_would_see_test_rows_is_refused():
+    with pytest.raises(fedlab.InputError, match="the other seeds' test rows"):
+        replace(SMALL, keys=KEYS.replace("partition.seed=0", "")).execute()
 
 
 def test_foolbox_scores_the_saved_model_on_the_runs_own_test_samples():

@@ -3,8 +3,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedlab.averaging import weighted_mean
-from fedlab.payload import Replies
+from fedlab.core.payload import Replies
+from fedlab.pieces.averaging import WeightedMean
+
+
+def weighted_mean(stacks, current, weigh=None):
+    return WeightedMean().combine(stacks, current, weigh, 1)
 
 
 def stack(counts, **arrays):
@@ -23,7 +27,7 @@ def test_zero_weights(caplog):
     current, replies = {"w": torch.tensor([7.0])}, {"w": [[1.0], [2.0]]}
     assert weighted_mean([stack([0, 10], **replies)], current)["w"] == 2
     assert not caplog.text
-    assert weighted_mean([stack([0, 0], **replies)], current)["w"] == 7
+    assert weighted_mean([stack([0, 0], **replies)], current) is None
     assert "the model is unchanged" in caplog.text
 
 
@@ -35,3 +39,7 @@ def test_any_cut_into_stacks_gives_numpys_average(counts, step):
     ]
     result = weighted_mean(stacks, {"w": torch.ones(2, 3).double()})
     np.testing.assert_allclose(result["w"], np.average(values, 0, counts), atol=1e-12)
+    result = weighted_mean(stacks, {"w": torch.ones(2, 3).double()}, lambda s: s.examples**-0.5)
+    np.testing.assert_allclose(
+        result["w"], np.average(values, 0, np.power(counts, -0.5)), atol=1e-6
+    )

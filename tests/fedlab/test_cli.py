@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fedlab.cli import main
+from fedlab.cli.commands import main
 from tests.helpers import COMMAND, blobs, command, contents, saved
 
 
@@ -70,7 +70,7 @@ def test_keys_may_stand_on_both_sides_of_a_flag(capsys):
 
 def test_list_loads_neither_torch_nor_flower():
     done = python(
-        "import sys; from fedlab.cli import main; main(['list']);"
+        "import sys; from fedlab.cli.commands import main; main(['list']);"
         "assert not {'torch', 'flwr'} & set(sys.modules)"
     )
     assert done.returncode == 0, done.stderr

@@ -7,9 +7,9 @@ import pytest
 from safetensors.torch import load_file
 
 import fedlab
-from fedlab import cli
+from fedlab.cli import commands
+from fedlab.core.metrics import RESERVED_METRICS
 from fedlab.flower.export import export_app
-from fedlab.screening import RESERVED_METRICS
 from tests.helpers import blobs, command, gap, saved, trained
 from tests.nodes import require_same_run
 
@@ -59,14 +59,14 @@ def test_the_example_is_fedprox_on_the_batched_path_resumed_and_as_an_app():
 
 
 def test_the_command_passes_the_example(capsys):
-    assert cli.main(["check", "method=custom", f"method.factory={EXAMPLE}:build"]) == 0
+    assert commands.main(["check", "method=custom", f"method.factory={EXAMPLE}:build"]) == 0
     assert capsys.readouterr().out.count("holds") == 6
 
 
 @pytest.mark.parametrize(
     ("mistake", "contract"),
     [
-        ({"client": "bias += torch.randn_like(bias)"}, "determinism"),
+        ({"client": "bias += 1e-6 * torch.randn_like(bias)"}, "determinism"),
         ({"client": "bias -= bias.mean(0)"}, "engine agreement"),
         ({"client": "bias += 1 / cohort.sizes()[:, None]"}, "empty and tiny clients"),
         ({"server": "pass"}, "learning"),
@@ -94,15 +94,16 @@ def test_each_contract_catches_its_mistake(mistake, contract):
 
 def test_no_epsilon_is_reported_for_a_method_that_goes_around_the_average():
     keys = write_method("self.model = {n: w[0] for n, w in next(replies).arrays.items()}")
+    Path("schema.yaml").write_text("classes: [0, 1, 2]")
     with pytest.raises(fedlab.RunError, match=r"should call self\.average once"):
-        fedlab.run(*keys, "privacy=dp")
+        fedlab.run(*keys, "privacy=dp", "data.schema=schema.yaml")
 
 
 def test_a_resume_says_that_the_code_changed():
     keys = write_method()
     fedlab.run(*keys, "rounds=1", "out=run")
     write_method(client="pass  # only a comment")
-    assert not fedlab.resume("run", "rounds=2").summary["notes"]
+    assert "changed" not in str(fedlab.resume("run", "rounds=2").summary["notes"])
     write_method(client="bias *= 2")
     assert "changed during this run" in fedlab.resume("run", "rounds=3").summary["notes"][0]
     assert "changed during this run" in fedlab.resume("run", "rounds=4").summary["notes"][0]

@@ -3,8 +3,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedlab.flower import codec
-from fedlab.payload import Ragged, Replies, wire_bytes
+from fedlab.core.payload import Ragged, Replies, wire_bytes
+from fedlab.wire import codec
 
 DTYPES = [torch.float32, torch.float64, torch.int16, torch.int64, torch.bool]
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from fedlab.randomness import Stream
+from fedlab.core.randomness import Stream
 
 DOUBLE = torch.empty(0, dtype=torch.float64)
 

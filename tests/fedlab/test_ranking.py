@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from fedlab import ranking
-from fedlab.intervals import proportion, proportion_gap
+from fedlab.core import ranking
+from fedlab.core.intervals import proportion, proportion_gap
 
 
 @given(st.integers(0, 1000), st.integers(4, 30))

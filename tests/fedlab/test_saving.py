@@ -6,7 +6,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedlab import InputError, saving
+from fedlab import InputError
+from fedlab.core import saving
 
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text()
 NESTED = st.recursive(

@@ -4,8 +4,8 @@ import time
 
 import torch
 
-from fedlab.flower.codec import pack, unpack
-from fedlab.workers import Workers
+from fedlab.core.workers import Workers
+from fedlab.wire.codec import pack, unpack
 
 
 def test_threads_read_messages_while_the_collector_switches_between_them():

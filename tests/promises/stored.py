@@ -18,12 +18,13 @@ from safetensors.torch import load_file
 import fedlab
 from centralized.modular_experts import ExpertMixture
 from centralized.multitask import SharedRepresentationRegressor
-from fedlab import saving
+from fedlab.core import saving
 from fedlab.deploy import submit
 from fedlab.deploy.machine import flower_command
 from fedlab.deploy.prepare import prepare
-from fedlab.deploy.sites import Site, sites_in
+from fedlab.nodes.sites import Site, sites_in
 from fedlab.runs.folder import RunFolder
+from fedlab.runs.result import versions
 from fedlab.verify import verify
 from tests.helpers import METHODS, OTHER_METHODS, RECIPES, rows_of
 from tests.nodes import NAMES, Network, own_files
@@ -114,6 +115,10 @@ def store_sweep():
 def open_sweep():
     """Run again, it finds its finished runs."""
     before = sorted(Path("sweep").glob("*/summary.json"))
+    for path in before:  # other libraries would make it run anew
+        summary = json.loads(path.read_text())
+        summary["versions"] = versions() | {"fedlab": summary["versions"]["fedlab"]}
+        path.write_text(json.dumps(summary))
     assert sorted(each.folder.name for each in fedlab.sweep(*SWEEP)) == [
         each.parent.name for each in before
     ]

@@ -192,8 +192,10 @@ def uses_of(detector, frequencies, vector, grid, fit, plan):
 def store_findings():
     report = "A PowerShell script dumped passwords from LSASS, and called hxxp://cdn[.]example/a."
     Path("report.txt").write_text(report)
-    fedlab.run("method=cyberteam", "data.path=report.txt", "out=runs/hunt")
-    hunt = Workflow(None, KnowledgeBase.sample()).run(report)
+    Path("attack.jsonl").write_text('{"id": "T1003.001", "name": "LSASS Memory"}\n')
+    keys = ("data.path=report.txt", "knowledge.attack=attack.jsonl")
+    fedlab.run("method=cyberteam", *keys, "out=runs/hunt")
+    hunt = Workflow(None, KnowledgeBase.load("attack.jsonl")).run(report)
     return [hunt.techniques, hunt[7].values]
 
 

@@ -7,12 +7,13 @@ import re
 import textwrap
 from importlib import import_module
 from pathlib import Path
+from typing import get_origin
 
-from fedlab.arguments import build_parser
+from fedlab.cli.arguments import build_parser
+from fedlab.composing.recipes import recipe_for
 from fedlab.config import catalog, overrides
-from fedlab.config.methods import find_method
-from fedlab.config.schema import CHOICE_SCHEMAS, Config
-from fedlab.recipes.config import recipe_for
+from fedlab.config.schema import Config
+from fedlab.method.lookup import find_method
 
 PAGE = Path(__file__).parents[2] / "docs" / "interface.md"
 LISTS = re.compile(r"(?<=```text\n)[^`]*(?=```)")
@@ -22,24 +23,31 @@ OPERATORS = ("__call__", "__getitem__")
 # Public classes have these for fedlab's own use.
 INTERNAL = {
     "Broadcast": "wire_bytes",
-    "Client": "answer evaluate idle_keys inspect",
-    "Method": "schema",
+    "Client": "disclosure evaluate idle_keys inspect require_consent",
+    "Method": "halves schema",
     "Batch": "shares",
-    "Cohort": "seed data network",
-    "Model": "network noise tape training variants",
+    "Cohort": "seed data network without_test",
+    "Model": "activated all_weights network noise tape training variants",
     "Section": "as_dict",
     "Replies": "finite only summed wire_bytes",
     "Span": "meets",
     "CFLMonitor": "charts_",
-    "HAIMVC": "columns_ edge_means_ factors_ first_anchors_ mean_completeness_ means_ projection_",
+    "HAIMVC": "columns_ edge_means_ factors_ fillers_ first_anchors_ ids_ mean_completeness_ "
+    "means_ projection_",
     "Ragged": "__getitem__ owners",
-    "Strategy": "assess comparable conclude curves evaluation_request findings quorum saved_model "
-    "training_request use_nodes",
+    "Strategy": "assess comparable saved_model",
+    "Architecture": "aliases copy_module differentiable draws_globally features frozen_checksum "
+    "frozen_sketch gradient_hooks has_dropout logits min_batch moving never_negative notes "
+    "probabilities require_frozen_unchanged signature state_dict takes_indices takes_tokens "
+    "with_frozen",
+    "Setup": "architecture_ids clients_of frozen_sketch given is_private may_show_samples notes "
+    "profile require_everyone require_input_gradients signature task",
+    "Objective": "loss shortcut transforms",
     "Update": "as_replies",
     "KnowledgeBase": "current entries find name_of of revoked sentences vectors without",
     "DisPPOConfig": "as_dict of sequences",
     "Critic": "forward",
-    "FrequencyTable": "tokenizer",
+    "FrequencyTable": "is_uniform tokenizer",
     "MathReward": "check_rows",
     "SQLExecutionReward": "check_rows database expected",
     "VisionModel": "features generate grid inputs next_logits of prompt require_plain",
@@ -56,11 +64,13 @@ RECEIVED = {
     *("Evaluation", "Diagnostics", "Node", "DetectionReport", "Hunt", "Response", "Refined"),
     *("Scores", "CurvatureReport", "Sample", "Trained", "Critic", "SparseLowRankLinear"),
     *("KnowledgeBase", "FrequencyTable", "Readings", "Stream"),
+    *("Architecture", "Objective", "Setup"),
 }
 # Attributes that only the source shows. Those of estimators, which end in _, are found there too.
 ATTRIBUTES = {
-    "Client": "options setup",
-    "Strategy": "averages model options setup state",
+    "Client": "averaged needs_classes options setup",
+    "AuxiliaryModel": "architecture",
+    "Strategy": "averaged averages higher_is_better model needs_everyone options setup state",
     "LanguageModel": "model tokenizer",
     "Policy": "model processor tokenizer",
     "RPO": "history",
@@ -81,7 +91,8 @@ def commands(parser=None):
 
 def keys():
     yield f"every federated method: {leaves(Config, but=catalog.GROUPS)}"
-    for group, schemas in CHOICE_SCHEMAS.items():
+    for group in catalog.GROUPS[1:]:
+        schemas = catalog.classes_of(group)
         yield from (f"{group}={name}: {leaves(each)}" for name, each in schemas.items())
     for name in catalog.names("method"):
         if catalog.is_single_node(name):
@@ -92,7 +103,11 @@ def keys():
 
 
 def leaves(schema, but=()):
-    found = [key for key in overrides.keys_of(schema) if key.split(".")[0] not in ("name", *but)]
+    found = [
+        key
+        for key in overrides.keys_of(schema)
+        if key.split(".")[0] not in ("name", "protocol", *but)
+    ]
     return " ".join(key for key in found if not any(k.startswith(f"{key}.") for k in found))
 
 
@@ -110,7 +125,12 @@ def names():
         yield module.__name__
         for name in module.__all__:
             value = getattr(module, name)
-            if not inspect.isclass(value):
+            if inspect.ismodule(value):
+                own = (f"{each}{signature(getattr(value, each))}" for each in value.__all__)
+                yield f"  {name}{' .'.join(['', *own])}"
+            elif get_origin(value):  # a type, for annotations
+                yield f"  {name}"
+            elif not inspect.isclass(value):
                 yield f"  {name}{signature(value) if callable(value) else ''}"
             elif issubclass(value, Exception) or module.__name__.startswith(("strat", "clients")):
                 yield f"  {name}"  # a method's half is made by fedlab, and extended by users

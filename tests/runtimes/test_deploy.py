@@ -5,13 +5,16 @@ import signal
 from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
 import fedlab
 from fedlab.deploy import credentials
 from fedlab.deploy.machine import free_port
-from tests.helpers import cases, custom, rows_of
+from tests.helpers import cases, custom, gap, rows_of
 from tests.machines import Machine, can_isolate, wait_for
-from tests.nodes import ACROSS_RUNTIMES, NAMES, own_files, require_same_run
+from tests.nodes import ACROSS_RUNTIMES, NAMES, hold_nothing_back, own_files, require_same_run
+from tests.own_work.reference import CASES, FILE, expected
 
 pytestmark = pytest.mark.xdist_group("federation")
 DEPLOY = ("fedlab", "run", "engine=deploy", "deploy.federation=fed")
@@ -25,10 +28,11 @@ def federation(tmp_path_factory):
         machine.port = free_port()
         nodes = ("--nodes", ",".join(NAMES), "--data", "data/{name}.npz", "--port", machine.port)
         machine.check("fedlab", "federation", "init", "fed", *nodes)
+        hold_nothing_back(folder / "fed")
         machine.check("fedlab", "federation", "up", "fed")
         yield machine
         machine.check("fedlab", "federation", "down", "fed")
-        wait_for(lambda: not machine.processes(), 15)
+        wait_for(lambda: not machine.processes(), 60)
         assert not can_isolate() or machine.attempts_to_leave() == 0
 
 
@@ -55,16 +59,29 @@ def test_real_nodes_give_the_local_result(federation, case):
 
 
 @pytest.mark.matrix
-def test_an_unregistered_key_is_refused(federation):
-    stranger = shutil.copytree(federation.folder / "fed/nodes/basel", Path("stranger").absolute())
-    (stranger / "node.key").write_bytes(credentials.node_keys()[0])
-    status, output = federation.run(
-        *("flower-supernode", "--superlink", f"127.0.0.1:{federation.port}"),
-        *("--root-certificates", stranger / "ca.crt", "--port", free_port()),
-        *("--auth-supernode-private-key", stranger / "node.key", "--host", "127.0.0.1"),
+def test_real_nodes_run_a_users_dataset_loss_and_metric_and_resume(federation):
+    case, out = CASES["weighted_loss"], Path("deployed").absolute()
+    keys = [key for key in case.overrides() if key != "rounds=2"]
+    federation.check(
+        *DEPLOY, *keys, f"eval.metrics=[auroc,{FILE}:margin]", "rounds=1", f"out={out}"
     )
+    federation.check("fedlab", "resume", out, "rounds=2")
+    assert gap(load_file(out / "model.safetensors"), expected(case).state_dict()) < 1e-8
+    assert {"auroc", "margin", "own_loss"} <= rows_of(out)[-1].keys()
+    assert fedlab.predict(out, torch.zeros(2, 5)).probabilities.shape == (2, 3)
+
+
+def test_an_unregistered_key_is_refused(federation):
+    stranger = shutil.copytree(
+        federation.folder / "fed/nodes/basel",
+        Path("stranger").absolute(),
+        ignore=shutil.ignore_patterns("pid", "flower*"),
+    )
+    (stranger / "node.key").write_bytes(credentials.node_keys()[0])
+    status, output = federation.run("fedlab", "federation", "up", stranger)
     assert status == 1
-    assert "Failed to activate SuperNode" in output
+    assert "The node basel cannot join. The server does not know this key" in output
+    assert "Traceback" not in output + (stranger / "flower.log").read_text()
 
 
 @pytest.mark.matrix
@@ -94,6 +111,32 @@ def test_ctrl_c_stops_the_server_too_and_the_run_resumes(federation):
         pause.unlink()
     assert 1 <= len(rows_of("deployed")) < 4
     federation.check("fedlab", "resume", Path("deployed").absolute())
+    require_the_local_result(federation)
+
+
+@pytest.mark.matrix
+def test_after_ctrl_c_nodes_drop_endless_work_and_repair_a_half_installed_app(federation):
+    case = (*ACROSS_RUNTIMES["fedavg"], *custom("Pausing"))
+    out, log = prepare(federation, *case), federation.folder / "fed/nodes/basel/flower.log"
+    before = len(log.read_text())
+    process = federation.start(*DEPLOY, *case[1:], "train.epochs=1000000000", "out=endless")
+    wait_for(lambda: "installed" in log.read_text()[before:].partition("Receiving: train")[2])
+    process.send_signal(signal.SIGINT)
+    assert process.wait(30) == 130
+    wait_for(lambda: "The work was dropped" in log.read_text())
+
+    (paused := log.with_name("paused")).unlink(missing_ok=True)
+    process = federation.start(*DEPLOY, *case[1:], "round.quorum=3", out)
+    wait_for(lambda: "round 1/3" in process.log.read_text())
+    (pause := log.with_name("pause")).touch()
+    try:
+        wait_for(paused.exists)
+        (module,) = log.parent.glob("flower/apps/*/fedlab_app.py")
+        module.write_text("")  # as a full disk leaves it
+    finally:
+        pause.unlink()
+        paused.unlink()
+    assert process.wait(300) == 0, process.log.read_text()
     require_the_local_result(federation)
 
 

@@ -11,7 +11,7 @@ from tests.helpers import custom
 from tests.machines import can_isolate
 from tests.nodes import ACROSS_RUNTIMES, own_files, require_same_run
 
-pytestmark = pytest.mark.matrix
+pytestmark = pytest.mark.xdist_group("ray")
 CLONE = Path(__file__).parents[2]
 
 
@@ -29,6 +29,7 @@ def test_the_clone_is_an_app(machine):
     require_same_run("local", "flwr")
 
 
+@pytest.mark.matrix
 def test_a_written_app_carries_its_model_and_installs_nothing(machine):
     keys = (*ACROSS_RUNTIMES["fal"][1:], *own_files(), *custom("batch_norm"))
     fedlab.run(*keys, "seed=5", "out=local")
@@ -37,6 +38,7 @@ def test_a_written_app_carries_its_model_and_installs_nothing(machine):
     require_same_run("local", "flwr")
 
 
+@pytest.mark.matrix
 def test_the_example_app_gives_fedlabs_result(machine):
     nodes = ("--federation-config", "num-supernodes=4 client-resources-num-cpus=1")
     output = flwr_run(machine, CLONE / "examples/own_app", *nodes)

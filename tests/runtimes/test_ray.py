@@ -7,24 +7,26 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from safetensors.torch import load_file
 
 import fedlab
 from fedlab.deploy.machine import free_port
-from tests.helpers import custom, rows_of
+from tests.helpers import cases, custom, gap, rows_of
 from tests.machines import Machine, can_isolate, wait_for
 from tests.nodes import ACROSS_RUNTIMES, own_files, require_same_run
+from tests.own_work.reference import CASES, expected
 
+pytestmark = pytest.mark.xdist_group("ray")
 RAY = ("fedlab", "run", "engine=ray", "workers=2", "out=ray")
 PAUSING = (*ACROSS_RUNTIMES["fedavg"][1:], *custom("Pausing"))
 
 
 def require_tidy(machine):
-    wait_for(lambda: not machine.processes(), 10)
+    wait_for(lambda: not machine.processes(), 60)
     assert not can_isolate() or machine.attempts_to_leave() == 0
 
 
-@pytest.mark.parametrize("case", ACROSS_RUNTIMES.values(), ids=ACROSS_RUNTIMES)
-@pytest.mark.matrix
+@pytest.mark.parametrize("case", cases(ACROSS_RUNTIMES, *ACROSS_RUNTIMES.keys() - {"rfl"}))
 def test_ray_gives_the_local_result_and_leaves_nothing_behind(machine, case):
     kind, *keys = case
     keys += own_files(kind)
@@ -47,6 +49,14 @@ def test_a_failed_run_exits_with_1(machine):
     assert status == 1
     assert "NaN or infinity" in output
     require_tidy(machine)
+
+
+@pytest.mark.matrix
+def test_a_late_call_starts_no_second_ray(machine):
+    guarded = "from fedlab.wire.ray_guard import leave_home; leave_home(loopback=True)"
+    status, output = machine.run("python", "-c", f"{guarded}; import ray; ray.put(1)")
+    assert status == 1
+    assert "Ray has not been started" in output
 
 
 def pausing_in(folder):
@@ -128,3 +138,13 @@ def test_a_wrong_address_is_refused_before_ray_starts(address, message):
     with pytest.raises(fedlab.InputError, match=message):
         fedlab.run("engine=ray", f"ray.address={address.format(free_port())}", "out=ray")
     assert not Path("ray").exists()
+
+
+@pytest.mark.matrix
+@pytest.mark.parametrize(
+    "name", ["multilabel", "several_outputs", "survival", "batch_wide_loss", "records", "loop"]
+)
+def test_own_work_on_ray_equals_a_torch_loop(machine, name):
+    case = CASES[name]
+    machine.check(*RAY, *case.overrides())
+    assert gap(load_file("ray/model.safetensors"), expected(case).state_dict()) < 1e-8

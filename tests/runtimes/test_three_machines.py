@@ -13,7 +13,7 @@ import fedlab
 from fedlab.deploy import credentials
 from tests.helpers import command, custom, rows_of
 from tests.machines import Machine, can_isolate, wait_for
-from tests.nodes import ACROSS_RUNTIMES, NAMES, own_files, require_same_run
+from tests.nodes import ACROSS_RUNTIMES, NAMES, hold_nothing_back, own_files, require_same_run
 
 pytestmark = [
     pytest.mark.matrix,
@@ -26,6 +26,7 @@ class Lab:
     def __init__(self, stack):
         fedlab.run(*KEYS, *own_files(), "out=local")
         command("federation", "init", "fed", "--host", "10.77.0.1", "--nodes", ",".join(NAMES))
+        hold_nothing_back(Path("fed"))
         switch, self.machines = stack.enter_context(Machine("switch")), {}
         for number, name in enumerate(("server", *NAMES, "operator"), 1):
             machine = stack.enter_context(Machine(Path("disks", name), switch, disk=True))

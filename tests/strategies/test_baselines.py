@@ -6,8 +6,9 @@ from flwr.serverapp import strategy as stock
 from torch.nn import functional as F
 
 import fedlab
-from fedlab.flower import client_app, codec
-from fedlab.flower.grid import InProcessGrid
+from fedlab.flower import client_app
+from fedlab.wire import codec
+from fedlab.wire.grid import InProcessGrid
 from tests.helpers import assemble, blobs, gap, module_of, samples_of, saved, trained
 
 SIZES, LR = [9, 30, 4, 17, 12], 0.1

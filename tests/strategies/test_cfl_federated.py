@@ -5,9 +5,9 @@ import pytest
 
 import fedlab
 from centralized.cfl import CFLMonitor
-from fedlab.data.plant import NAMES as SENSORS
-from fedlab.data.plant import Plant
-from fedlab.flower import roster
+from centralized.cfl.plant import NAMES as SENSORS
+from centralized.cfl.plant import Plant
+from fedlab.wire import roster
 from tests.helpers import assemble, gap
 from tests.nodes import NAMES, Network
 from tests.tables import as_csv
@@ -47,7 +47,7 @@ def test_the_sites_moments_give_the_monitor_of_their_pooled_rows(engine, monkeyp
     np.testing.assert_allclose(*features, atol=1e-8, rtol=0)
     with pytest.raises(fedlab.InputError, match="no limits yet"):
         ours.predict(RUNS[1])
-    scores = [each.calibrate(RUNS[0]).score_samples(RUNS[1]) for each in (ours, pooled)]
+    scores = [each.calibrate(RUNS[0][::-1]).score_samples(RUNS[1]) for each in (ours, pooled)]
     np.testing.assert_allclose(*scores, rtol=1e-8)
 
     def with_ones(runs):

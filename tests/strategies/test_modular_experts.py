@@ -9,10 +9,10 @@ from torch.nn import functional as F
 
 import fedlab
 from centralized.modular_experts import ExpertMixture
+from centralized.modular_experts.gate import TRAINED, log_gate
 from experiments.claims.planted_text import as_text
-from fedlab.config.compose import compose
-from fedlab.federation import Federation
-from fedlab.models.experts.gate import TRAINED, log_gate
+from fedlab.composing.federated import compose
+from fedlab.rounds.federation import Federation
 from tests.helpers import (
     OTHER_METHODS,
     assemble,
@@ -106,7 +106,7 @@ def test_the_experts_travel_once_and_are_counted():
 @pytest.mark.parametrize("model", [[], ["model=transformer", "model.width=16", "train.lr=0.02"]])
 def test_a_users_folder_gives_a_mixture_that_loads_scores_and_writes(model):
     keys = (*SMALL, *folder_of_text(), "data.max_sequences=null", *model)
-    result = fedlab.run(*keys, "rounds=20", "out=run")
+    result = fedlab.run(*keys, "rounds=20", "report.samples=true", "out=run")
     assert result.metrics["worst_loss"] < math.log(10) - 0.2  # below either alphabet pooled
     domains = json.loads(Path("run/domains.json").read_text())["domains"]
     assert domains["upper"]["loss"] == pytest.approx(result.metrics["loss/upper"])
@@ -178,5 +178,5 @@ def test_a_schedule_over_rounds_does_not_pass_for_one_over_an_experts_steps():
     keys = OTHER_METHODS["neural_experts"]
     with pytest.raises(fedlab.InputError, match="experts train in round 1 alone"):
         assemble(*keys, "train.warmup=2")
-    notes = assemble(*keys, "train.schedule=cosine").setup.notes
+    notes = assemble(*keys, "train.schedule=cosine").notes
     assert "train.schedule has no effect: experts train in round 1 alone." in notes

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from torch.nn import functional as F
 
 import fedlab
-from fedlab.models.rules import Rules
+from centralized.rfl.rules import Rules
 from strategies.rfl import select_rules
 from strategies.rfl_export import rule_text
 from tests.helpers import assemble, custom, gap, module_of, samples_of, trained

@@ -14,7 +14,7 @@ network:
   cues:
     command and control: \b(beacon\w*|C2|C&C|command[- ]and[- ]control|call(s|ed)? (back|home)|reverse shell|checks? in with|communicat\w+ (with|via|over)|connect(s|ed|ing)? (back )?to)\b
     download: \b(download(s|ed|ing)?|fetch(es|ed))\b
-    exfiltration: \bexfiltrat\w+|\b(upload\w*|sen(t|ds?)|transferr?\w*)\b~\bto\b~\b(server|cloud|bucket|storage|attackers?)\b
+    exfiltration: \bexfiltrat\w+|\b(upload\w*|sen(t|ds?)|transferr?\w*)\b(?! (an? |the |their )?(\w+ )?(web ?shell|backdoor|payload|implant|malware|tool))~\bto\b~\b(server|cloud|bucket|storage|attackers?)\b
     scanning: \b(port scan\w*|scan(s|ned|ning)?\b~\b(network|subnets?|ports?|hosts))\b
     lateral movement: \b(lateral(ly)?|pivot(s|ed|ing)?|(spreads?|moved)\b~\b(SMB|RDP|SSH|network|hosts|servers))\b
     tunnelling: \b(tunnel\w*|prox(y|ies|ied)|domain fronting)\b
@@ -75,8 +75,14 @@ purposes:
   - [explores, "", '\b(whoami|ipconfig|tasklist|nltest|systeminfo|uname)\b|\bnet\s+(view|user|group)\b']
   - [copies data out, "", '\b(rclone|scp)\b']
 
-# CVSS without labelled vectors: the first cue of a metric that is found decides it. Where there is
-# none, the weakness's usual vector in remedies.yaml does.
+crash: &crash '\b(denial[- ]of[- ]service|DoS|crash\w*|(kernel|system) panic|(device|system|server|service) to (hang|reboot|reload|restart))\b'
+
+# Words that say what is wrong or what an attacker gains. Without them, or one of the cues of C, I
+# and A below, or a weakness of remedies.yaml, no classifier gives a score.
+harm: '\b(overflow|underflow|inject\w*|bypass\w*|disclos(e|es|ure)|leak\w*|expos(e|e[sd]|ure)|corrupt\w*|execut(e|e[sd]|ion)|circumvent\w*|unseriali[sz]\w+|link following|malicious code|gain\w* access|without authentication|impacts? (to|on) (the )?(confidentiality|integrity|availability)|escalat\w+|elevation|unauthori[sz]ed|spoof\w*|hijack\w*|tamper\w*|forgery|redirect\w*|inclusion|pollution|smuggling|confusion|dereference|out[- ]of[- ]bounds?|deadlock|race condition|clear-?text|plain-?text|(improper|insufficient|incorrect|missing|insecure|inadequate|uncontrolled|weak)(ly)? (?!details|information\b)\w+|(allow|let|enabl|permit)\w*\b~\b(attackers?|users?|actors?|apps?|process)\b~\bto (?!exploit)\w+|(may|able to|possible to|can|could|allows?|allowing) (be |\w+ly )?(block|chang|read|writ|access|modif|delet|remov|obtain|gain|view|caus|creat|decrypt|steal|upload)\w*|arbitrary|impersonat\w+|(does not|fail(s|ed|ure) to) (\w+ly )?(check|validate|verify|saniti[sz]e|escape|restrict|limit|enforce|invalidate|encode|handle|honou?r))\b'
+
+# CVSS by rules: the first cue of a metric that is found decides it. A metric without a cue is
+# assumed, from the weakness's usual vector in remedies.yaml if a weakness is named.
 metrics:
   AV:
     - [P, '\bphysical(ly)? (access|proximate|attack)\w*']
@@ -95,13 +101,11 @@ metrics:
   S:
     - [C, '\b((sandbox|container|VM|guest) escape|escape\w*\b~\b(sandbox|container|virtual machine)|scope change)\b']
   C:
-    - [H, &takeover '\b((arbitrary|remote) (code|commands?)|(code|command) execution|take over|takeover|full control|(escalat|elevat)\w+\b~\bprivileges?|privilege escalation)\b']
-    - [H, '\b(read\w* (and \w+ )?(arbitrary|any)|sensitive (data|information)|information (disclosure|leak))\b']
-    - [N, &crash '\b(denial[- ]of[- ]service|crash\w*)\b']
+    - [H, &takeover '\b((arbitrary|remote) (code|commands?)|(code|command) execution|RCE|(execute|run) (\w+ )?(code|commands)|(gain|obtain)\w* (root|SYSTEM|admin\w*)|(escalation|elevation) of privileges?|take over|takeover|full control|(escalat|elevat)\w+\b~\bprivileges?|privilege escalation)\b']
+    - [H, '\b((read|download|access)\w* (and \w+ )?(arbitrary|any)|(sensitive|confidential) (data|information|files)|information (disclosure|leak\w*|exposure))\b']
   I:
     - [H, *takeover]
     - [H, '\b(write|overwrite|modify|delete) (arbitrary|any)\b']
-    - [N, *crash]
   A:
     - [H, *takeover]
     - [H, *crash]

@@ -264,6 +264,16 @@ names:
     - SELinux
     - Shell history, bash history
 
+# The usual titles of a report's sections, and labels of its lines, as regular expressions in lower
+# case. A title is made of one kind's words alone, with any of the filler.
+sections:
+  filler: 'and|or|of|the|our|additional|further|other|general|key|related|external|security|information|steps|technical|executive|known|observed|suggested|immediate|network|host|based|product|document|advisory'
+  indicators: 'indicators?( of compromise)?|iocs?|observables|(file )?hashes|domains|hosts|urls|ip addresses|ips|file names|web ?shells'
+  advice: '(mitigations?|recommendations?|guidance)( for .+)?|recommended( \w+)?|remediations?|workarounds?|solutions?|resolution|countermeasures|prevention|protections?|detections?( rules| opportunities)?|(threat )?hunting( queries)?|best practices|actions? (to take.*|required)|what (to|(you|we) (should|can)|(should|can) (i|we|you)) do|how to (protect|defend|detect|mitigate|stay).*|advice|hardening|(incident )?response|validate security controls|defensive measures|(yara|sigma|snort)( rules?)?'
+  products: '(affected|fixed|vulnerable|unaffected) (products?|versions?|software|releases?)|(products?|versions?|systems|software) affected|vendor|equipment|critical infrastructure sectors|countries areas deployed|company headquarters location'
+  paperwork: 'references?|sources|resources|further reading|see also|links|footnotes|works cited|contacts?( us| details)?|reporting|disclaimer|legal( notices?)?|copyright|acknowledge?ments?|credits?|(version|revision|update|change) (history|log)|changelog|disclosure timeline|timeline of disclosure|mailing list|revisions|about (us|the authors?)|authors?|website|feedback|(release |report |publication )?date( published)?|(first |last )?(published|updated|revised)|(product|alert|advisory) (id|code)|tlp'
+  account: 'summary|overview|introduction|background|details|description|analysis|findings|conclusions?|timeline|impact|attribution|appendix|(table of )?contents|(mitre )?(att ck )?(tactics|techniques|ttps)|reconnaissance|initial access|execution|persistence|privilege escalation|defen[sc]e evasion|credential access|discovery|lateral movement|collection|command and control|exfiltration'
+
 # Programs that begin a command line.
 programs: >-
   bash bcdedit bitsadmin certutil chattr chmod cmd crontab cscript curl history icacls ipconfig
@@ -272,8 +282,21 @@ programs: >-
   wevtutil wget whoami wmic wscript Set-MpPreference Add-MpPreference Invoke-Expression
   Invoke-WebRequest IEX
 file endings: >-
-  7z aspx bat bin cab cmd conf dat dll dmg dmp doc docm docx elf exe gz hta img ini iso jar js jsp
-  lnk log md ml msi pdf php pl ps ps1 py rar rs rtf scr sh so sys tar tmp txt vbs xls xlsm xlsx zip
+  7z ashx asmx asp aspx bat bin cab cfm cgi cmd conf dat dll dmg dmp doc docm docx elf exe gz hta img
+  ini iso jar js jsp jspx lnk log md ml msi pdf php phtml pl ps ps1 py rar rs rtf scr sh so sys tar
+  tmp txt vbs war xls xlsm xlsx zip
+# Every machine has these, and the programs above, so their bare names are no indicators.
+system files: >-
+  advapi32.dll excel explorer kernel32.dll lsass ntdll.dll ntds.dit services svchost w3wp winlogon
+  winword wmiprvse
+# Sites that reports cite, and hosts that too many people use for them to be blocked.
+publishers: >-
+  cisa.gov nist.gov mitre.org cve.org first.org virustotal.com us-cert.gov ic3.gov fbi.gov nsa.gov
+  ncsc.gov.uk cyber.gov.au cyber.gc.ca cert.europa.eu
+shared hosts: >-
+  1.1.1.1 8.8.4.4 8.8.8.8 9.9.9.9 api.telegram.org cdn.discordapp.com discord.com drive.google.com
+  dropbox.com github.com gmail.com google.com mega.nz microsoft.com outlook.com pastebin.com
+  raw.githubusercontent.com t.me www.google.com www.microsoft.com
 domain endings: >-
   app biz buzz cc click cloud club com dev edu eu example gov icu info invalid io link live mil net
   onion online org pro pw shop site space store su tech test tk top tv uk vip website work ws xyz

@@ -8,6 +8,7 @@ from centralized.cyberteam.bundled import bundled
 from centralized.cyberteam.findings import Mention, Span
 from centralized.cyberteam.indicators import indicators_in
 from centralized.cyberteam.names import CLASSES
+from centralized.cyberteam.overlaps import of_mentions
 from centralized.cyberteam.prose import CODE, tidy
 
 _NAME = r"[A-Z][A-Za-z0-9]{2,24}"
@@ -15,7 +16,7 @@ _TITLE = rf"{_NAME}(?: {_NAME}){{0,2}}"
 _CALLED = r",?\s(?:(?:that\s)?we\s(?:call|track\sas)|called|named|dubbed|(?:known|tracked)\sas)\s"
 # Names that no knowledge base has yet.
 _NEW = {
-    "software": rf"(?i:{CLASSES['software']}){_CALLED}[\"\u201c]?({_NAME})"
+    "software": rf"(?i:{CLASSES['software']}){_CALLED}[\"\u201c]?({_NAME})(?!\w|\.\w)"
     rf"|(?:\b[Tt]he\s(?={_NAME})|\b(?=[A-Z][a-z]+[A-Z]))({_NAME})\s(?:{CLASSES['software']})\b",
     "actor": rf"(?i:{CLASSES['actor']}){_CALLED}[\"\u201c]?({_TITLE})(?![\w-])"
     r"|\b((?:APT|FIN|UNC|TA(?!00))\d{1,4}|(?:Storm|DEV|UAC)-\d{4})\b",
@@ -50,9 +51,9 @@ def ports(text: str) -> list[Mention]:
 
 
 def files(text: str) -> list[Mention]:
-    taken = [mention.span for mention in indicators_in(text)]
+    taken = of_mentions(indicators_in(text))
     spans = (Span(m.start(), m.start() + len(m[0].rstrip(".:"))) for m in _file().finditer(text))
-    return [Mention("file", s.of(text), s) for s in spans if not any(map(s.meets, taken))]
+    return [Mention("file", s.of(text), s) for s in spans if not taken.at(s)]
 
 
 def commands(text: str) -> list[Mention]:
@@ -90,7 +91,8 @@ def _file() -> re.Pattern[str]:
         rf"(?:\b[A-Z]:|%\w{{1,30}}%|\bHK(?:LM|CU|EY_[A-Z_]{{1,20}}))(?:\\{{1,2}}{folder}){{1,20}}"
         r"|(?<![\w:/\]])(?:~|/(?:etc|tmp|var|usr|home|opt|dev|root|bin|lib|srv|Library))"
         r"(?:/[\w.-]{1,80}){1,20}"
-        rf"|(?<![\w.-])[\w-]{{1,80}}(?:\.[\w-]{{1,20}}){{0,2}}\.(?:{endings})\b",
+        rf"|(?<![\w.-])(?:(?<![\w:/])(?:/[\w.-]{{1,80}}){{1,20}}/)?"
+        rf"[\w-]{{1,80}}(?:\.[\w-]{{1,20}}){{0,2}}\.(?:{endings})\b",
         re.I,
     )
 

@@ -6,14 +6,16 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from centralized.cyberteam.cues import Topic
+from centralized.cyberteam.facts import Entry, Example
 from centralized.cyberteam.findings import Mention, Span
 from centralized.cyberteam.indicators import indicators_in
-from centralized.cyberteam.knowledge import Entry, Example, KnowledgeBase
+from centralized.cyberteam.knowledge import KnowledgeBase
 from centralized.cyberteam.modules import entities
-from centralized.cyberteam.modules.classifiers import LEAST_VECTORS, Learned, by_rules
+from centralized.cyberteam.modules.classifiers import LEAST_VECTORS, Learned, Rules
 from centralized.cyberteam.modules.kinds import Choice, Hit
 from centralized.cyberteam.modules.retrieval import Index, similarities
 from centralized.cyberteam.names import CLASSES, Names
+from centralized.cyberteam.overlaps import of_mentions
 from centralized.cyberteam.prose import sentences
 from centralized.cyberteam.severity import score_of, vector_of
 from centralized.cyberteam.times import times_in
@@ -43,7 +45,7 @@ class Offline:
         return [sentence for sentence in sentences(text) if topic.shown_in(text, sentence)]
 
     def sum(self, passages: Sequence[str], goal: str) -> str:
-        """The passages nearest to the goal and to each other, in their order."""
+        """Summarise by the passages nearest to the goal and to each other, in their order."""
         if len(passages) > _PASSAGES:
             index = Index([Example(text, "") for text in passages])
             weights = index.cosines(goal) + index.cosines(" ".join(passages))
@@ -53,7 +55,7 @@ class Offline:
         return " ".join(passages)
 
     def cls(self, text: str, metric: str, context: str) -> Choice:
-        return self._classifier(text, metric)
+        return self.classifier(text, metric)
 
     def math(self, fields: Mapping[str, str]) -> float | None:
         return score_of(vector_of(fields))
@@ -77,18 +79,18 @@ class Offline:
         return self._indices[kind]
 
     @cached_property
-    def _classifier(self) -> Callable[[str, str], Choice]:
+    def classifier(self) -> Learned | Rules:
         vectors = self.knowledge.vectors
-        return Learned(vectors) if len(vectors) >= LEAST_VECTORS else by_rules
+        return Learned(vectors) if len(vectors) >= LEAST_VECTORS else Rules()
 
     def _find(self, text: str, kind: str) -> list[Mention]:
         if kind in entities.SHAPES:
             return entities.SHAPES[kind](text)
         found = self.names.find(text, kind)
         if kind in CLASSES:
-            taken = [each.span for other in CLASSES for each in self.names.find(text, other)]
+            taken = of_mentions(each for other in CLASSES for each in self.names.find(text, other))
             new = entities.new_names(text, kind, self._is_common)
-            found += [each for each in new if not any(map(each.span.meets, taken))]
+            found += [each for each in new if not taken.at(each.span)]
         return sorted(found, key=lambda mention: mention.span)
 
     def _is_common(self, word: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from centralized.cyberteam.knowledge import Example
+from centralized.cyberteam.facts import Example
 from centralized.cyberteam.modules.kinds import Hit
 from centralized.cyberteam.prose import WORD
 
@@ -29,7 +29,7 @@ def _stop_words() -> frozenset[str]:
 
 
 def _stem(word: str) -> str:
-    """Enough to join encrypt, encrypts, encrypted and encryption."""
+    """Strip a word's ending, so that encrypt, encrypts, encrypted and encryption match."""
     if word.endswith("ss"):
         return word
     return next(
@@ -38,8 +38,9 @@ def _stem(word: str) -> str:
 
 
 class Index:
-    """Documents under ids, of which several may share one. Words that none of them has still
-    count in a query's length, so that a text on something else is near to nothing.
+    """A TF-IDF index of documents. Several documents may share an id.
+
+    Unknown words still count in a query's length, so that an off-topic text is near to nothing.
     """
 
     def __init__(self, documents: Sequence[Example]) -> None:

@@ -3,24 +3,26 @@
 import base64
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 from centralized.cyberteam.bundled import bundled
 from centralized.cyberteam.cues import Topic, pattern
-from centralized.cyberteam.findings import Finding, Span
+from centralized.cyberteam.findings import INFERRED, STATED, Finding, Span
+from centralized.cyberteam.flaws import is_a_bulletin, passage_in
+from centralized.cyberteam.headings import Part
+from centralized.cyberteam.indicators import indicators_in, without_indicators
 from centralized.cyberteam.labelled import TECHNIQUE
-from centralized.cyberteam.prose import WORD, is_denied, sentences, tidy
-from centralized.cyberteam.tasks.step import Result, Step, inside, merged
+from centralized.cyberteam.layout import is_narrative, part_at, tells_of_the_attack, without_label
+from centralized.cyberteam.overlaps import of_findings, of_mentions, of_spans
+from centralized.cyberteam.prose import WORD, affirmed, is_denied, sentences, tidy, without_denials
+from centralized.cyberteam.tasks.step import Result, Step, merged
 
 # The least cosine for a technique: in a sentence that holds an event, and in any other.
 _IN_AN_EVENT, _ELSEWHERE = 0.15, 0.25
 _ENCODED = re.compile(r"\s-e(?:c|n\w*)?\s+([A-Za-z0-9+/]{8,}={0,2})", re.I)
 _EARLIER = re.compile(r"(?:Before (?:that|this)|Earlier|Previously|Beforehand)\b")
-_HIGH, _LOW = (
-    {"SYSTEM", "root", "Administrator", "Domain Admin"},
-    {"Standard user", "Service account"},
-)
+_HIGH = {"SYSTEM", "root", "Administrator", "Domain Admin"}
+_LOW = {"Standard user", "Service account"}
 
 
 def _observed(
@@ -30,15 +32,17 @@ def _observed(
     leads: Mapping[Span, str],
     related: Iterable[Finding] = (),
 ) -> Result:
-    """A finding for each sentence on a topic, or that an earlier task leads to."""
+    """Return a finding for each sentence that is on a topic or that an earlier task points to."""
     topic = Topic.named(name)
     labels = {span: topic.shown_in(step.report, span) for span in step.spa(topic)}
     for span, label in leads.items():
-        labels.setdefault(step.sentence(span), []).append(label)
-    mentions, related, found = step.ner(*kinds) if labels else [], list(related), []
+        if tells_of_the_attack(step.report, span):
+            labels.setdefault(step.sentence(span), []).append(label)
+    mentions, earlier = of_mentions(step.ner(*kinds) if labels else []), of_findings(related)
+    found = []
     for span, own in sorted(labels.items()):
-        things = [each.value for each in mentions if each.span.meets(span)]
-        things += [_title(each) for each in inside(related, span)]
+        things = [each.value for each in mentions.at(span)]
+        things += [_title(each) for each in earlier.at(span)]
         label, detail = (", ".join(dict.fromkeys(words)) for words in (own or [name], things))
         found.append(Finding(step.text(span), label, detail, (span,)))
     return found, step.sum_of(labels, f"what it says about {topic.about}")
@@ -49,14 +53,20 @@ def _title(finding: Finding) -> str:
 
 
 def _with_files_or_hosts(step: Step, files: bool) -> list[Finding]:
-    return [each for each in step[7].findings if (each.label == "hash") == files]
+    return [each for each in step[7].findings if (each.label in ("hash", "file")) == files]
 
 
 def _in_prose(step: Step, findings: Iterable[Finding], label: str) -> dict[Span, str]:
-    """A bare list of indicators tells of no behaviour."""
-    spans = (span for each in findings for span in each.spans)
-    rests = {s: step.text(step.sentence(s)).replace(step.text(s), "") for s in spans}
-    return {span: label for span, rest in rests.items() if len(WORD.findall(rest)) >= 4}
+    """Label the sentences around the findings, except bare lists of indicators."""
+    own = {step.sentence(span) for each in findings for span in each.spans}
+    return {span: label for span in own if _is_prose(step, span)}
+
+
+def _is_prose(step: Step, sentence: Span) -> bool:
+    words = without_indicators(step.text(sentence))
+    if part_at(step.report, sentence) is Part.INDICATORS:
+        return "|" not in words and len(re.findall(r"(?<!\S)[A-Za-z]{2,}(?!\S)", words)) >= 4
+    return len(WORD.findall(words)) >= 4
 
 
 def file_activity(step: Step) -> Result:
@@ -72,7 +82,7 @@ def network_behaviour(step: Step) -> Result:
 
 
 def credential_access(step: Step) -> Result:
-    """Also where software is named that the knowledge base knows only for stealing credentials."""
+    """Find credential access, including named software known only for stealing credentials."""
     knowledge, leads = step.knowledge, dict[Span, str]()
     for each in step[1].findings:
         entry = knowledge.of("software").get(each.value)
@@ -89,8 +99,8 @@ def execution_context(step: Step) -> Result:
 
 
 def commands(step: Step) -> Result:
-    """What each does is read from its words. An encoded one is decoded, as text."""
-    told, found = [*step.spa(Topic.named("command")), *step[13].spans], []
+    """Find commands, and infer their purpose from their words. Encoded ones are decoded as text."""
+    told, found = of_spans([*step.spa(Topic.named("command")), *step[13].spans]), []
     for each in step.ner("command"):
         decoded = _decoded(each.value)
         purposes = [
@@ -99,7 +109,7 @@ def commands(step: Step) -> Result:
             if pattern(cue).search(f"{each.value} {decoded}")
         ]
         notes = [f"decodes to: {decoded}"] if decoded else []
-        notes += [] if any(map(each.span.meets, told)) else ["listed, and not said to have run"]
+        notes += [] if told.at(each.span) else ["listed, and not said to have run"]
         label = ", ".join(purposes) or "command"
         found.append(Finding(each.value, label, "; ".join(notes), (each.span,)))
     spans = (span for each in found for span in each.spans)
@@ -126,7 +136,7 @@ def _commands_for(step: Step, topic: str) -> dict[Span, str]:
 
 
 def privilege_escalation(step: Step) -> Result:
-    """Also where code runs under a high account after it ran under a low one."""
+    """Find privilege escalation, including code that runs under a low and then a high account."""
     leads, low = _commands_for(step, "escalation"), None
     for each in step[13].findings:
         accounts = set(each.detail.split(", "))
@@ -145,15 +155,15 @@ def evasion(step: Step) -> Result:
 
 
 def event_sequence(step: Step) -> Result:
-    """By time. A sentence without one follows the one before it, unless it opens with "Earlier"."""
+    """Order the events by time. An undated one follows the last, unless it opens with "Earlier"."""
     labels: dict[Span, list[str]] = {}
     for each in (finding for task in range(10, 17) for finding in step[task].findings):
         for span in each.spans:
             labels.setdefault(step.sentence(span), []).extend(each.label.split(", "))
-    stamps = sorted((s, each.label, each.value) for each in step[3].findings for s in each.spans)
+    stamps = of_findings(step[3].findings)
     day, now, rank, events = "0001-01-02", datetime.min, 0.0, []
     for place, span in enumerate(sentences(step.report)):
-        own = {kind: value for at, kind, value in reversed(stamps) if at.meets(span)}
+        own = {each.label: each.value for each in reversed(stamps.at(span))}
         if date := own.get("date"):
             day = f"2000{date[1:]}" if date[0] == "-" else f"{date}-01"[:10]
         if date or "time" in own:
@@ -170,7 +180,7 @@ def event_sequence(step: Step) -> Result:
 
 
 def _moment(day: str, time: str) -> datetime | None:
-    """In UTC, which a time without a zone is taken to be in."""
+    """Convert a time to UTC. A time without a zone is taken to be in UTC."""
     try:
         moment = datetime.fromisoformat(f"{day}T{time}")
         return moment.replace(tzinfo=None) - (moment.utcoffset() or timedelta())
@@ -179,29 +189,49 @@ def _moment(day: str, time: str) -> datetime | None:
 
 
 def techniques(step: Step) -> Result:
-    """The ids that each sentence states, or else its nearest technique. Events come first."""
-    events, found = [span for event in step[17].findings for span in event.spans], []
-    for span in dict.fromkeys([*events, *sentences(step.report)]):
-        ids = [Span(*match.span()) for match in TECHNIQUE.finditer(step.report, *span)]
-        stated = [at for at in ids if not is_denied(step.report, at)]
-        found += [_technique(step, step.text(at).upper(), "stated", at) for at in stated]
-        is_event = span in events
-        if not ids and (is_event or not _is_a_denial(step, span)):
-            hits = step.rag(
-                step.text(span), "technique", 1, _IN_AN_EVENT if is_event else _ELSEWHERE
-            )
-            found += [_technique(step, hit.id, "", span) for hit in hits]
-    return merged(found), ""
+    """Find the technique ids that are stated, and then each other sentence's nearest technique.
+
+    Only the account of the attack is searched, and its events come first.
+    """
+    report, links = step.report, of_mentions(indicators_in(step.report))
+    ids = [at for m in TECHNIQUE.finditer(report) if not links.at(at := Span(*m.span()))]
+    stated = merged(
+        _technique(step, step.text(at).upper(), STATED, at)
+        for at in ids
+        if not is_denied(report, at)
+    )
+    events = dict.fromkeys(span for event in step[17].findings for span in event.spans)
+    skipped, inferred = set(map(step.sentence, ids)), []
+    # To describe a flaw is not to say that anyone used it.
+    skipped |= {
+        span
+        for span in (sentences(report) if is_a_bulletin(report) else passage_in(report))
+        if span not in events
+        and not (is_narrative(step.text(span)) or affirmed(pattern("exploit"), report, span))
+    }
+    # A link of the attackers would have made its sentence an event, so this one is a reference.
+    urls = (each.span for each in indicators_in(report) if each.kind in ("url", "domain"))
+    skipped |= set(map(step.sentence, urls)) - events.keys()
+    for span in events | dict.fromkeys(sentences(report)):
+        if span not in skipped and (query := _what_happened(step, span)):
+            hits = step.rag(query, "technique", 1, _IN_AN_EVENT if span in events else _ELSEWHERE)
+            inferred += [_technique(step, hit.id, INFERRED, span) for hit in hits]
+    known = {each.value for each in stated}
+    return stated + [each for each in merged(inferred) if each.value not in known], ""
 
 
-def _is_a_denial(step: Step, sentence: Span) -> bool:
-    opening = r"(?:No|None|Nothing|(?:We|There) (?:\w+ )?no|We did not)\b"
-    return bool(re.match(opening, step.text(sentence)))
+def _what_happened(step: Step, sentence: Span) -> str:
+    """Return the words of a sentence that say what the attackers did, if any do."""
+    if not tells_of_the_attack(step.report, sentence):
+        return ""
+    text = without_label(step.text(sentence))
+    words = without_indicators(text)
+    is_a_list = words != text or part_at(step.report, sentence) is Part.INDICATORS
+    return "" if is_a_list and not _is_prose(step, sentence) else without_denials(words)
 
 
 def _technique(step: Step, id: str, how: str, span: Span) -> Finding:
-    found = Finding(id, id, "not in the knowledge base", (span,))
     for entry in step.map(id, "technique")[:1]:
-        how = f"{how} as {id}, which is revoked" if how and entry.id != id else how
-        found = replace(found, value=entry.id, label=entry.name, detail=how)
-    return replace(found, value=step.knowledge.current(found.value))
+        how += f" as {id}, which is revoked" if how == STATED and entry.id != id else ""
+        return Finding(step.knowledge.current(entry.id), entry.name, how, (span,))
+    return Finding(step.knowledge.current(id), id, f"{how}, and not in the knowledge base", (span,))

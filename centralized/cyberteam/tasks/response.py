@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from centralized.cyberteam.cues import fix_of, weaknesses_in
-from centralized.cyberteam.findings import Finding, Span
-from centralized.cyberteam.indicators import host_of
+from centralized.cyberteam.findings import ESTIMATED, INFERRED, Finding, Span
+from centralized.cyberteam.flaws import passage_in, tells_of_harm
+from centralized.cyberteam.overlaps import of_spans
 from centralized.cyberteam.prose import CODE, places_of
+from centralized.cyberteam.references import INTERNAL
 from centralized.cyberteam.stix import CVE, cve_id
 from centralized.cyberteam.tasks.step import Result, Step, merged
 
@@ -23,13 +25,16 @@ _BLOCKS = {
     "ip": "Block {} at the firewall.",
     "email": "Block mail from {}.",
     "hash": "Block the file {} on endpoints.",
+    "file": "Search hosts for the file {}.",
     "service": "Review traffic to {}.",
 }
 
 
 def playbook(step: Step) -> Result:
-    """Mitigations by the techniques that they cover. Retrieval breaks ties and fills gaps, and a
-    severe vulnerability puts updating first.
+    """Rank the mitigations by the techniques that they cover.
+
+    Retrieval breaks ties and fills gaps. A severe vulnerability, or a CVE without a score, puts
+    updating first.
     """
     known, seen = step.knowledge.of("mitigation"), step[18].findings
     covered = {
@@ -37,21 +42,30 @@ def playbook(step: Step) -> Result:
         for id, entry in known.items()
     }
     scores = defaultdict(float, {id: float(len(own)) for id, own in covered.items() if own})
-    bare = [each for each in seen if not any(each in own for own in covered.values())]
+    mitigated = {each.value for own in covered.values() for each in own}
+    bare = [each for each in seen if each.value not in mitigated]
     hits = step.rag(" ".join(each.label for each in bare or seen), "mitigation", least=0.1)
     for rank, hit in enumerate(hits, 2):
         if bare or hit.id in scores:
             scores[hit.id] += 1 / rank
     rating = next((each.label for each in step[25].findings), "")
-    if rating and _UPDATE in known:
-        scores[_UPDATE] += len(seen) + 1 if rating in _URGENCY else 1
+    basis = f" ({ESTIMATED})" * any(ESTIMATED in each.detail for each in step[25].findings)
+    if (flaw := _flaw_spans(step)) or rating:
+        is_urgent = rating in _URGENCY if rating else bool(_cves(step))
+        scores |= (
+            {_UPDATE: scores.get(_UPDATE, 0) + 1 + is_urgent * len(seen)}
+            if _UPDATE in known
+            else {}
+        )
     found = []
     for id in sorted(scores, key=lambda id: (-scores[id], id))[:_MOST]:
-        reasons = [f"mitigates {', '.join(e.value for e in covered[id])}"] if covered[id] else []
+        ids = [e.value + f" ({INFERRED})" * e.detail.startswith(INFERRED) for e in covered[id]]
+        reasons = [f"mitigates {', '.join(ids)}"] if ids else []
         spans = [span for each in covered[id] for span in each.spans]
-        if id == _UPDATE and rating:
-            reasons.insert(0, f"the vulnerability is rated {rating}")
-            spans += step[25].spans
+        if id == _UPDATE and (flaw or rating):
+            rated = f"the vulnerability is rated {rating}{basis}"
+            reasons.insert(0, rated if rating else "a vulnerability is described")
+            spans += step[25].spans or flaw
         detail = "; ".join(reasons) or "related by its description"
         found.append(Finding(id, known[id].name, detail, tuple(sorted({*spans})) or step[18].spans))
     steps = [f"{_URGENCY[rating]}."] if found and rating in _URGENCY else []
@@ -60,11 +74,13 @@ def playbook(step: Step) -> Result:
 
 
 def controls(step: Step) -> Result:
-    """A block for each indicator, and the settings that carry out the playbook."""
+    """Recommend blocking each indicator, and the settings that implement the playbook."""
     found = [
-        Finding(_BLOCKS[each.label].format(each.value), "indicator", spans=each.spans)
+        Finding(action.format(each.value), "indicator", each.detail, each.spans)
         for each in step[7].findings
-        if each.label in _BLOCKS and not _is_local(host_of(each.value))
+        if each.label in _BLOCKS and each.detail != INTERNAL
+        # A host that others use too is reviewed, and not blocked.
+        for action in [_BLOCKS["service" if each.detail else each.label]]
     ]
     known = step.knowledge.of("control")
     for each in step[26].findings[:5]:
@@ -77,17 +93,14 @@ def controls(step: Step) -> Result:
     return found, step.sum([each.value for each in found], "Summarise these changes to controls.")
 
 
-def _is_local(host: str) -> bool:
-    """A victim's own address is no thing to block."""
-    return bool(re.fullmatch(r"(?:0|10|127|192\.168|172\.(?:1[6-9]|2\d|3[01]))\.[\d.]+", host))
-
-
 def patch(step: Step) -> Result:
-    """A diff where the report quotes code that a rule can mend, and else the fix's pattern."""
-    if not step[25].findings:
+    """Suggest a diff if a rule can fix the quoted code, and otherwise the pattern of the fix."""
+    if not (passage := _flaw_spans(step)) and not step[25].findings:
         return [], ""
-    flaw, named = _flaw(step), weaknesses_in(step.report)[:3]
-    retrieved = [(hit.id, [*step[25].spans]) for hit in step.rag(flaw, "fix", 1, _LIKE_A_FIX)]
+    flaw, described = _flaw(step), of_spans(passage)
+    named = [each for each in weaknesses_in(step.report) if any(map(described.at, each[1]))][:3]
+    hits = step.rag(flaw, "fix", 1, _LIKE_A_FIX) if tells_of_harm(flaw) else []
+    retrieved = [(hit.id, passage) for hit in hits]
     found = []
     for id, spans in named or retrieved:
         fix, mended = step.knowledge.of("fix")[id], dict(_mended(step.report, id))
@@ -117,8 +130,12 @@ def _mended(report: str, id: str) -> Iterator[tuple[Span, str]]:
             yield Span(*code.span(code.lastindex or 0)), "\n".join(lines)
 
 
+def _flaw_spans(step: Step) -> list[Span]:
+    return sorted({*passage_in(step.report), *map(step.sentence, step[25].spans)})
+
+
 def _flaw(step: Step) -> str:
-    return " ".join(map(step.text, sorted(set(map(step.sentence, step[25].spans)))))[:2000]
+    return " ".join(map(step.text, _flaw_spans(step)))[:2000]
 
 
 def _cves(step: Step) -> list[tuple[str, Span]]:
@@ -126,8 +143,8 @@ def _cves(step: Step) -> list[tuple[str, Span]]:
 
 
 def patch_tools(step: Step) -> Result:
-    """By the platforms named where the flaw is described, or in its advisory."""
-    if not step[25].findings:
+    """Suggest tools for the platforms that the flaw's description or its advisory names."""
+    if not _flaw_spans(step):
         return [], ""
     advisories, tools = step.knowledge.of("advisory"), step.knowledge.of("tool")
     listed = [(advisories[id].description, span) for id, span in _cves(step) if id in advisories]
@@ -145,7 +162,7 @@ def patch_tools(step: Step) -> Result:
 
 
 def advisories(step: Step) -> Result:
-    """Of the CVEs that are named, of those of its campaigns, or else of flaws that read alike."""
+    """Find advisories for the named CVEs and the campaigns' CVEs, or else for similar flaws."""
     known = step.knowledge.of("advisory")
     leads: list[tuple[str, str, tuple[Span, ...]]] = [
         (id, "named", (span,)) for id, span in _cves(step)

@@ -2,16 +2,23 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 from centralized.cyberteam.cues import Topic
+from centralized.cyberteam.facts import Entry
 from centralized.cyberteam.findings import Answer, Call, Finding, Mention, Span
-from centralized.cyberteam.knowledge import Entry, KnowledgeBase
+from centralized.cyberteam.headings import Part
+from centralized.cyberteam.indicators import indicators_in
+from centralized.cyberteam.knowledge import KnowledgeBase
+from centralized.cyberteam.layout import part_at, tells_of_the_attack
 from centralized.cyberteam.modules.kinds import Choice, Hit
-from centralized.cyberteam.names import Names
-from centralized.cyberteam.prose import is_denied, sentence_at, tidy
+from centralized.cyberteam.names import CLASSES, Names
+from centralized.cyberteam.overlaps import Overlaps, of_mentions
+from centralized.cyberteam.prose import is_a_comparison, is_denied, sentence_at, tidy
 
 Result = tuple[list[Finding], str]  # and a summary
+_ASIDE = (Part.ADVICE, Part.PRODUCTS, Part.PAPERWORK)
 
 
 @dataclass
@@ -32,16 +39,25 @@ class Step:
     def sentence(self, span: Span) -> Span:
         return sentence_at(self.report, span)
 
-    def ner(self, *kinds: str) -> list[Mention]:
-        """What the report denies is left out."""
+    def ner(self, *kinds: str, anywhere: bool = False) -> list[Mention]:
+        """Return the names in the report's account of the attack, or with `anywhere` all."""
         found = (each for kind in kinds for each in self._call("NER", kind, self.report, kind))
-        return [each for each in found if not is_denied(self.report, each.span)]
+        return [each for each in found if anywhere or self._is_involved(each)]
+
+    def _is_involved(self, mention: Mention) -> bool:
+        report, (kind, _, span) = self.report, mention
+        if kind != "command" and _indicators(report).at(span):
+            return False  # a word inside an address
+        if kind in CLASSES and is_a_comparison(report, span):
+            return False
+        return part_at(report, span) not in _ASIDE and not is_denied(report, span)
 
     def rex(self, kind: str) -> list[Mention]:
         return self._call("REX", kind, self.report, kind)
 
     def spa(self, topic: Topic) -> list[Span]:
-        return self._call("SPA", topic.about, self.report, topic)
+        found = self._call("SPA", topic.about, self.report, topic)
+        return [span for span in found if tells_of_the_attack(self.report, span)]
 
     def sum(self, passages: Sequence[str], goal: str) -> str:
         return self._call("SUM", goal, passages, goal) if passages else ""
@@ -72,7 +88,7 @@ class Step:
 
 
 def merged(findings: Iterable[Finding]) -> list[Finding]:
-    """One for each value: the first, with the spans and the details of all."""
+    """Merge the findings that have the same value, joining their spans and details."""
     groups: dict[str, list[Finding]] = {}
     for finding in findings:
         groups.setdefault(finding.value, []).append(finding)
@@ -86,5 +102,6 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
     ]
 
 
-def inside(findings: Iterable[Finding], span: Span) -> list[Finding]:
-    return [finding for finding in findings if any(map(span.meets, finding.spans))]
+@lru_cache(maxsize=16)
+def _indicators(report: str) -> Overlaps[Mention]:
+    return of_mentions(indicators_in(report))

@@ -10,7 +10,7 @@ from typing import Any
 from centralized.cyberteam.prose import key_of
 from centralized.cyberteam.tasks import attribution, behaviour, prioritisation, response
 from centralized.cyberteam.tasks.step import Result, Step
-from fedlab.errors import InputError, suggest
+from fedlab.support.errors import InputError, suggest
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ _NUMBERS = {key_of(name): n for n, task in TASKS.items() for name in (task.name,
 
 
 def number_of(task: Any) -> int:
-    """Of a task's number or name."""
+    """Return the number of a task that is given by its number or its name."""
     if (number := _NUMBERS.get(key_of(str(task)))) is None or str(task).startswith("-"):
         hint = suggest(str(task), [each.name.lower() for each in TASKS.values()])
         raise InputError(f"There is no task {task!r}: give a number from 1 to 30, or a name.{hint}")
@@ -91,7 +91,7 @@ def number_of(task: Any) -> int:
 
 
 def in_order(wanted: Iterable[int], needs: Mapping[int, Iterable[int]]) -> list[int]:
-    """`wanted` and their ancestors, each after all that it needs, and otherwise by number."""
+    """Sort `wanted` and the tasks that they need, by dependency and then by number."""
     graph, waiting = dict[int, Iterable[int]](), list(wanted)
     while waiting:
         if (number := waiting.pop()) not in graph:

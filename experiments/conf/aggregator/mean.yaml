@@ -1,2 +1,3 @@
 about: "the mean, weighted by samples"
 name: mean
+class: fedlab.pieces.base:Piece

@@ -1,2 +1,3 @@
 about: "the median of each weight"
 name: median
+class: fedlab.pieces.robust:Median

@@ -1,2 +1,3 @@
 about: "whole weights"
 name: none
+class: fedlab.pieces.base:Piece

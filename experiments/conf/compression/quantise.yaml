@@ -1,3 +1,4 @@
 about: "compression.bits per weight, rounded at random"
 name: quantise
+class: fedlab.pieces.compression:QuantisedKeys
 bits: 8

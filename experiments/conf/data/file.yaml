@@ -1,5 +1,6 @@
-about: "your own tables, .npz files or images, named by data.path"
+about: "your own tables, arrays or images, named by data.path"
 name: file
+class: fedlab.data.file_data:OwnFiles
 task: auto
 label: null
 client: null
@@ -7,6 +8,17 @@ ignore: []
 categorical: []
 decimal: auto
 sheet: null
+encoding: null
+columns: []
+missing_codes: null
+keep: []
+group: null
+time: null
+test_file: null
+schema: null
+classes: null
+ignore_label: -100
+event: null
 test: 0.2
 validation: 0.0
 max_train: null

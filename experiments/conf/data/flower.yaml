@@ -1,5 +1,6 @@
 about: "a data set of Flower Datasets, named by data.dataset"
 name: flower
+class: fedlab.data.flower_datasets:FlowerData
 subset: null
 input: null
 label: label

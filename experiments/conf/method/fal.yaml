@@ -7,4 +7,4 @@ method:
   claims: experiments.claims.fal
 
 attack:
-  eps: 0.1
+  eps: auto

@@ -7,4 +7,4 @@ method:
   claims: experiments.claims.fal_moreau
 
 attack:
-  eps: 0.1
+  eps: auto

@@ -10,4 +10,4 @@ method:
   claims: experiments.claims.fal_zo
 
 attack:
-  eps: 0.1
+  eps: auto

@@ -2,5 +2,6 @@
 method:
   about: "federated averaging"
   name: fedavg
+  baseline_for: global models
   strategy: strategies.fedavg:FedAvg
   client: clients.fedavg:FedAvgClient

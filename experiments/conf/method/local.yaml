@@ -5,5 +5,6 @@ defaults:
 method:
   about: "each client trains alone; nothing is shared"
   name: local
+  baseline_for: personal models
   strategy: strategies.local:Local
   client: clients.local:LocalClient

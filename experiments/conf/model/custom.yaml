@@ -1,2 +1,3 @@
 about: "your own nn.Module, from model.factory=my_file.py:build"
 name: custom
+class: fedlab.models.custom:CustomModel

@@ -1,2 +1,3 @@
 about: "multinomial logistic regression"
 name: linear
+class: fedlab.models.builtin:LinearModel

@@ -1,5 +1,6 @@
 about: "two dense and two convolutional networks, dealt to the clients in turn"
 name: mixed
+class: fedlab.models.builtin:MixedModel
 members:
   - {name: mlp, hidden: [64]}
   - {name: cnn, channels: [16], hidden: [64]}

@@ -1,5 +1,6 @@
 about: "four dense networks, dealt to the clients in turn"
 name: mixed_mlp
+class: fedlab.models.builtin:MixedModel
 members:
   - {name: mlp, hidden: [64]}
   - {name: mlp, hidden: [64, 64]}

@@ -1,2 +1,3 @@
 about: "dense layers of widths model.hidden, with ReLU"
 name: mlp
+class: fedlab.models.builtin:MlpModel

@@ -2,6 +2,7 @@
 model:
   about: "Hugging Face causal models as experts, named by model.source"
   name: pretrained
+  class: centralized.modular_experts.pretrained:PretrainedModel
 
 train:
   optimizer: adam

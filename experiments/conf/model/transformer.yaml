@@ -2,6 +2,7 @@
 model:
   about: "small byte-level transformer experts, trained by the clients"
   name: transformer
+  class: centralized.modular_experts.transformer:TransformerModel
 
 train:
   optimizer: adam

@@ -1,4 +1,5 @@
 about: "each client holds partition.per_client classes"
 name: classes
+class: fedlab.data.partitions:ByClasses
 seed: null
-per_client: 4
+per_client: null

@@ -1,3 +1,4 @@
 about: "equal random shares"
 name: iid
+class: fedlab.data.partitions:Iid
 seed: null

@@ -1,5 +1,6 @@
 about: "client-level differential privacy: clipping, noise and Poisson sampling"
 name: dp
+class: fedlab.pieces.privacy:ClientPrivacy
 clip: 1.0
 noise: 1.0
 delta: 1.0e-5

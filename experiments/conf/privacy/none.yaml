@@ -1,2 +1,3 @@
 about: "no guarantee"
 name: none
+class: fedlab.pieces.base:Piece

@@ -6,8 +6,8 @@ import torch
 from torch.nn import functional as F
 
 from centralized.language.loading import Tokens
-from fedlab.errors import RunError
-from fedlab.models import global_rng
+from fedlab.core import global_rng
+from fedlab.support.errors import RunError
 
 
 def fine_tune(

@@ -1,5 +1,6 @@
 """AECA beside five other detectors, on texts of known, planted or unknown membership."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -7,31 +8,35 @@ from typing import Any
 import numpy as np
 
 from centralized.aeca import METHODS, Detector, FrequencyTable
+from centralized.aeca.copies import once_each, originals
 from centralized.aeca.detector import LEAST_TOKENS
 from centralized.aeca.evaluation import threshold, threshold_rank
-from centralized.aeca.statistics import Settings
+from centralized.aeca.statistics import NO_REFERENCE, Settings
+from centralized.arguments import defaults_of
 from centralized.language import LanguageModel
 from experiments.recipes.aeca import planting, report, texts
 from experiments.recipes.aeca.texts import Texts
 from experiments.recipes.pretrained import PretrainedKeys, PretrainedRecipe, chunks, load_model
+from experiments.recipes.samples import ReportKeys
 from fedlab.config.schema import Count, Inside, Positive, Section
-from fedlab.errors import InputError, listing
+from fedlab.core.randomness import Stream
+from fedlab.jobs.recipes.notes import logged_notes
+from fedlab.jobs.recipes.recipe import Outcome
+from fedlab.jobs.recipes.work import Work
 from fedlab.models.hub import Source, bars_on_a_terminal_only
 from fedlab.models.loading import require_room
-from fedlab.randomness import Stream
-from fedlab.recipes.notes import logged_notes
-from fedlab.recipes.recipe import Outcome
-from fedlab.recipes.work import Work
 from fedlab.runs.result import Predictions
-from fedlab.spreadsheets import csv_text
+from fedlab.support.errors import InputError, listing
+from fedlab.support.spreadsheets import csv_text
 
 _TEXTS_IN_A_PART, _TUNED = 64, "fine_tuned"
+_LIBRARY = defaults_of(Detector)
 
 
 class Options(Settings):
-    fpr: Inside = 0.05
+    fpr: Inside = defaults_of(Detector.calibrate).fpr
     max_length: Count | None = None
-    batch_size: Count = 8
+    batch_size: Count = _LIBRARY.batch_size
     date: Count | None = None
     plant: bool | None = None  # by default only without data.path
     epochs: Count = 3
@@ -49,20 +54,21 @@ class Detection(PretrainedRecipe):
         method: Options
         data: texts.DataKeys
         model: ModelKeys
+        report: ReportKeys
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         keys, options, self.stream = config.data, config.method, Stream.of(config.seed)
-        reference, rng = (
-            texts.read_reference(keys, self.notes),
-            self.stream.child("data").generator(),
-        )
+        reference = texts.read_reference(keys, self.notes)
+        rng = self.stream.child("data").generator()
         if keys.path:
             found, others = texts.read_texts(Path(keys.path), keys, self.notes, True), list[str]()
         else:
             found, others = texts.from_the_manual(rng)
         known = keys.nonmembers and texts.read_texts(Path(keys.nonmembers), keys, self.notes)
-        self.texts, self.known = self._usable(found), known and self._usable(known).texts
+        self.texts, self.known = self._usable(found), self._usable(known).texts if known else []
+        if config.protocol > 1:
+            self._find_copies()
         if self.known:
             threshold_rank(len(self.known), options.fpr)
         if _plants(config):
@@ -72,8 +78,12 @@ class Detection(PretrainedRecipe):
         if self.texts.members is not None and len(set(self.texts.members)) < 2:
             raise InputError("The labels should name both members (1) and non-members (0).")
         table = FrequencyTable.from_texts(self.model, reference + others)
-        if not table.counts.any():
-            self.notes.append("Without data.reference all tokens are equally rare: an ablation.")
+        self.about_reference = f"The reference has {table.counts.sum():,} tokens."
+        if table.is_uniform:
+            self.about_reference = (
+                "There is no reference, so all tokens count as equally rare. Give data.reference "
+                "or data.corpus for AECA and DC-PDD themselves."
+            )
         own = options.model_dump(include={*Settings.model_fields, "max_length", "batch_size"})
         self.detector = Detector(self.model, table, progress=False, **own)
 
@@ -86,24 +96,30 @@ class Detection(PretrainedRecipe):
             self.model = self.detector.model = load_model(self.config, work.folder / _TUNED)
         scores = self._scores(work, "Scoring", self.texts.texts)
         columns = {"row": self.texts.names} | {name: own.tolist() for name, own in scores.items()}
-        outcome = (
-            report.unlabelled(self.config, self.texts, scores)
-            if self.texts.members is None
-            else report.labelled(self.config, self.texts, scores, before)
-        )
-        if self.texts.members is not None:
+        if self.texts.members is None:
+            outcome = report.unlabelled(self.config, self.texts, scores)
+        else:
+            outcome = report.labelled(self.config, self.texts, scores, before)
             columns["member"] = self.texts.members.astype(int).tolist()
+        ours = next(iter(scores))
+        suffix = ours.removeprefix("aeca")
         if self.known:
             known = self._scores(work, "Known non-members", self.known)
             limits = self.detector.thresholds = {
-                m: threshold(known[m], options.fpr) for m in METHODS
+                name: threshold(own, options.fpr) for name, own in known.items()
             }
-            columns["flagged"] = (scores["aeca"] > limits["aeca"]).astype(int).tolist()
-            outcome.metrics["flagged"] = np.mean(columns["flagged"])
+            flags = scores[ours] > limits[ours]
+            columns[f"flagged{suffix}"] = flags.astype(int).tolist()
+            if len(unseen := self.texts.counted(without_known=True)):
+                outcome.metrics["flagged"] = flags[unseen].mean()
             outcome.tables.append(report.flagged(self.config, self.texts, limits, scores))
         self.detector.save(work.folder / "model.safetensors")
         work.write("scores.csv", csv_text([list(columns), *zip(*columns.values())]))
-        return outcome
+        return replace(
+            outcome,
+            text=f"{outcome.text} {self.about_reference}",
+            metrics={name + suffix: value for name, value in outcome.metrics.items()},
+        )
 
     @classmethod
     def predict(cls, config: Any, folder: Path, file: Path) -> Predictions:
@@ -112,11 +128,11 @@ class Detection(PretrainedRecipe):
             model = load_model(config, folder / _TUNED if _plants(config) else None)
             detector = Detector.load(folder / "model.safetensors", model)
             scores = detector.score(found.texts)
-        values: Any = scores["aeca"]
+        values: Any = scores[ours := detector.methods[0]]
         if detector.thresholds:
-            cases = [np.isnan(values), values > detector.thresholds["aeca"]]
+            cases = [np.isnan(values), values > detector.thresholds[ours]]
             values = np.select(cases, ["too short", "flagged"], "not flagged")
-        details = {name: own.tolist() for name, own in scores.items()}
+        details = dict(zip(_names(config, detector), (own.tolist() for own in scores.values())))
         return Predictions(
             found.names, values, details=details | {"cut": scores.truncated.tolist()}
         )
@@ -135,13 +151,35 @@ class Detection(PretrainedRecipe):
             self.notes.append(f"Texts {listing(short)} have under 3 tokens, and are left out.")
         return found[np.flatnonzero(read >= LEAST_TOKENS)]
 
+    def _find_copies(self) -> None:
+        found, count = self.texts, len(self.known)
+        known, own = np.split(originals([*self.known, *found.texts]), [count])
+        self.known = [self.known[index] for index in once_each(known)]
+        self.texts = found = replace(found, originals=own, is_known=np.isin(own, known))
+        if copies := count - len(self.known) + len(own) - len(found.counted()):
+            self.notes.append(f"{copies:,} texts are copies of others, and count once.")
+        if shared := np.isin(own, known).sum():
+            self.notes.append(
+                f"{shared:,} texts are in data.nonmembers too. They set the thresholds, so they "
+                "are not planted, and count in no share of flagged texts."
+            )
+
     def _plant(self, reference: list[str], rng: np.random.Generator) -> None:
-        """Labelled members go to the reference, and a random half of the rest becomes members."""
+        """Labelled members go to the reference, and a random half of the rest becomes members.
+
+        A copy of a member is itself a member, so each text takes part once.
+        """
         found = self.texts
-        if found.members is not None:
-            reference += found[np.flatnonzero(found.members)].texts
-            found = found[np.flatnonzero(~found.members)]
-        found = found[sorted({text: n for n, text in enumerate(found.texts)}.values())]  # no twins
+        members = np.zeros(len(found.texts), bool) if found.members is None else found.members
+        reference += found[np.flatnonzero(members)].texts
+        if found.originals is None:  # under protocol 1
+            kept = sorted({found.texts[n]: n for n in np.flatnonzero(~members)}.values())
+        else:
+            trained_on = np.isin(found.originals, found.originals[members])
+            kept = [n for n in found.counted(without_known=True) if not trained_on[n]]
+        if len(kept) < 2:
+            raise InputError("Planting needs two different texts whose membership is not known.")
+        found = found[kept]
         self.texts = Texts(found.names, found.texts, rng.permutation(len(found.texts)) % 2 == 1)
 
     def _fine_tune(self, folder: Path) -> None:
@@ -156,7 +194,15 @@ class Detection(PretrainedRecipe):
 
     def _scores(self, work: Work, stage: str, own: list[str]) -> dict[str, Any]:
         done = self.each(work, stage, self.detector.score, chunks(own, _TEXTS_IN_A_PART))
-        return {name: np.concatenate([part[name] for part in done.values()]) for name in METHODS}
+        parts = [{m.removesuffix(NO_REFERENCE): v for m, v in p.items()} for p in done.values()]
+        return {
+            name: np.concatenate([part[method] for part in parts])
+            for method, name in zip(METHODS, _names(self.config, self.detector))
+        }
+
+
+def _names(config: Any, detector: Detector) -> tuple[str, ...]:
+    return METHODS if config.protocol == 1 else detector.methods
 
 
 def _plants(config: Any) -> bool:

@@ -7,12 +7,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fedlab.config.schema import Section
-from fedlab.data import corpora, records
-from fedlab.data.files import require_path, visible_files
-from fedlab.data.text_files import read_own_text
-from fedlab.errors import InputError, listing
-from fedlab.recipes.config import OwnFile
+from centralized.aeca.copies import once_each
+from fedlab.composing.recipes import OwnFile
+from fedlab.config.schema import Encoding, Section
+from fedlab.readers import corpora, records
+from fedlab.readers.files import require_path, visible_files
+from fedlab.readers.text_files import read_own_text
+from fedlab.support.errors import InputError, listing
 
 _WORDS, _PASSAGES = 64, 256
 
@@ -22,6 +23,7 @@ class DataKeys(Section):
     text: str | None = None
     label: str | None = None
     sheet: str | None = None
+    encoding: Encoding = None
     nonmembers: OwnFile = None
     reference: OwnFile = None
     corpus: Literal["fortunes"] | None = None
@@ -32,28 +34,42 @@ class Texts:
     names: list[Any]  # rows, or the names of files
     texts: list[str]
     members: NDArray[np.bool_] | None = None
+    originals: NDArray[np.int64] | None = None  # equal for the copies of a text
+    is_known: NDArray[np.bool_] | None = None  # whether data.nonmembers holds a copy
 
     def __getitem__(self, indices: Any) -> "Texts":
-        members = None if self.members is None else self.members[indices]
-        return Texts([self.names[i] for i in indices], [self.texts[i] for i in indices], members)
+        marks: Any = (self.members, self.originals, self.is_known)
+        return Texts(
+            [self.names[i] for i in indices],
+            [self.texts[i] for i in indices],
+            *(None if each is None else each[indices] for each in marks),
+        )
+
+    def counted(self, without_known: bool = False) -> NDArray[np.intp]:
+        """Return the indices of the texts that a figure counts: one of each text and label.
+
+        Copies would weigh as several texts, and narrow the intervals.
+        """
+        if self.originals is None or self.is_known is None:
+            return np.arange(len(self.texts))
+        firsts = once_each(self.originals, *([] if self.members is None else [self.members]))
+        return firsts[~self.is_known[firsts]] if without_known else firsts
 
 
 def read_texts(path: Path, keys: DataKeys, notes: list[str], labelled: bool = False) -> Texts:
-    """A plain file has a text in each line, and in a folder each such file is one text."""
+    """Read texts from a table, from a plain file with one per line, or from one file each."""
     require_path(path)
     files = visible_files(path) if path.is_dir() else [path]
     if tables := [file for file in files if file.suffix.lower() in records.SUFFIXES]:
         if len(tables) < len(files):
             raise InputError(f"{path} mixes plain files with others, such as {tables[0].name}.")
         parts = [_from_records(file, keys, notes, labelled) for file in files]
-        return (
-            _joined(parts, [file.relative_to(path) for file in files])
-            if path.is_dir()
-            else parts[0]
-        )
+        if path.is_dir():
+            return _joined(parts, [file.relative_to(path) for file in files])
+        return parts[0]
     if labelled and keys.label:
         raise InputError(f"data.label needs a table or JSON lines, and {path} is plain text.")
-    texts = read_own_text(path, notes)
+    texts = read_own_text(path, keys.encoding)
     named: Any = (
         enumerate(texts[0].split("\n"), 1)
         if path.is_file()
@@ -66,7 +82,7 @@ def read_texts(path: Path, keys: DataKeys, notes: list[str], labelled: bool = Fa
 
 def _from_records(path: Path, keys: DataKeys, notes: list[str], labelled: bool) -> Texts:
     columns = [keys.text] if keys.text else ["text", "input"]
-    grid = records.read_records(path, columns, keys.sheet)
+    grid = records.read_records(path, columns, keys.sheet, keys.encoding)
     notes += grid.notes
     label = labelled and (keys.label or "label" in grid.columns)
     members = np.array(records.truths_in(grid, keys.label or "label")) if label else None
@@ -83,7 +99,7 @@ def _joined(parts: list[Texts], files: list[Path]) -> Texts:
 
 
 def from_the_manual(rng: np.random.Generator) -> tuple[Texts, list[str]]:
-    """Passages of Python's manual, and its other passages as the reference."""
+    """Return passages of Python's manual to score, and its other passages as the reference."""
     words = corpora.bundled_text()["prose"][0].split()
     passages = [" ".join(words[at : at + _WORDS]) for at in range(0, len(words) - _WORDS, _WORDS)]
     passages = [passages[index] for index in rng.permutation(len(passages))]

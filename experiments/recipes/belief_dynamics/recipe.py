@@ -1,6 +1,5 @@
 """Measures shots against steering, with the concept's vector and a random one, and fits both."""
 
-import warnings
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -9,42 +8,46 @@ import torch
 from pydantic import Field
 from scipy.special import expit
 
+from centralized.arguments import defaults_of
 from centralized.belief_dynamics import (
     BeliefGrid,
     Item,
     SteeringVector,
     Task,
     contrast_pairs,
-    fit_beliefs,
     grid,
     steer,
     tables,
 )
+from centralized.belief_dynamics.fit import fit_from
 from centralized.belief_dynamics.steering import blocks_of, steering_vectors
-from centralized.belief_dynamics.surfaces import BELIEFS
+from centralized.belief_dynamics.surfaces import BELIEFS, LEAST_ALPHA
 from experiments.recipes.belief_dynamics import data, report
 from experiments.recipes.pretrained import ModelKeys, PretrainedKeys, PretrainedRecipe
+from experiments.recipes.samples import ReportKeys, may_show_samples
+from experiments.recipes.searching import Axis, Point, widening_search
 from fedlab.config.schema import Count, OneOrMore, Section, Whole
-from fedlab.errors import InputError
-from fedlab.findings import Table
-from fedlab.randomness import Stream
-from fedlab.recipes.recipe import Outcome
-from fedlab.recipes.work import Work
-from fedlab.spreadsheets import csv_text
+from fedlab.core.findings import Table
+from fedlab.core.randomness import Stream
+from fedlab.jobs.recipes.recipe import Outcome
+from fedlab.jobs.recipes.work import Work
+from fedlab.support.errors import InputError
+from fedlab.support.spreadsheets import csv_text
 
 _OURS, _RANDOM, _DEPTHS = "The concept's vector", "A random one, as long", (0.3, 0.4, 0.5, 0.6, 0.7)
+_LIBRARY = defaults_of(grid.measure)
 
 
 class Options(Section):
-    shots: tuple[Whole, ...] = (0, 1, 2, 4, 8, 16)
+    shots: tuple[Whole, ...] = _LIBRARY.shots
     magnitudes: tuple[float, ...] = (-1, -0.5, 0, 0.5, 1)
-    contexts: Annotated[Count, Field(ge=2)] = 8
-    queries: Count = 4
+    contexts: Annotated[Count, Field(ge=2)] = _LIBRARY.contexts
+    queries: Count = _LIBRARY.queries
     pairs: Count = 64
     validation: Count = 32
     layers: Annotated[tuple[Whole, ...], OneOrMore] = ()
     target: Literal["auto", "matching", "other"] = "auto"
-    batch_size: Count = 8
+    batch_size: Count = _LIBRARY.batch_size
     baselines: bool = True
 
 
@@ -55,6 +58,7 @@ class Beliefs(PretrainedRecipe):
         method: Options
         data: data.DataKeys
         model: ModelKeys
+        report: ReportKeys
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
@@ -69,7 +73,8 @@ class Beliefs(PretrainedRecipe):
             len(self.shots), len(self.magnitudes), len(self.shots) * len(self.magnitudes)
         )
         items = grid.shuffled(
-            data.read_items(config.data, self.notes), self.stream.child("pools").generator()
+            data.read_items(config.data, self.notes, config.protocol),
+            self.stream.child("pools").generator(),
         )
         # Even sizes keep each pool's answers balanced.
         sizes = [
@@ -87,9 +92,7 @@ class Beliefs(PretrainedRecipe):
         self.layers = sorted(set(options.layers or (int(share * depth) for share in _DEPTHS)))
         if self.layers[-1] >= depth:
             raise InputError(f"method.layers: the model's are 0 to {depth - 1}.")
-        for flipped in {"auto": (False, True), "matching": (False,), "other": (True,)}[
-            options.target
-        ]:
+        for flipped in (False, True) if options.target == "auto" else (options.target == "other",):
             for context in self._contexts(flipped):
                 context.require_room(self.model)
 
@@ -98,23 +101,10 @@ class Beliefs(PretrainedRecipe):
             return self._outcome(
                 work, {"The table's": self.rows}, f"{len(self.rows)} rows of a table."
             )
-        options, validation = self.config.method, grid.Context([], self.pools[1])
-        directions = self.parts(work, "Vectors", {"all": self._directions})["all"]
-        vectors = {n: SteeringVector(each, n) for n, each in zip(self.layers, directions)}
-        trials = {(n, m): (vectors[n], m, validation, [0]) for n in vectors for m in (-1, 1)}
-        trials[self.layers[0], 0] = (vectors[self.layers[0]], 0, validation, [0])
-        found = {
-            k: expit(v @ [1, -1]).mean()
-            for k, v in self.each(work, "Layers", self._log_probs, trials).items()
-        }
-        effects = {layer: found[layer, 1] - found[layer, -1] for layer in vectors}
-        vector = vectors[max(effects, key=effects.__getitem__)]
+        options = self.config.method
+        vector, effects, unsteered = self._choose_layer(work)
         # Without an example the model should favour the other pole, or nothing can flip.
-        flipped = (
-            found[self.layers[0], 0] > 0.5
-            if options.target == "auto"
-            else options.target == "other"
-        )
+        flipped = unsteered > 0.5 if options.target == "auto" else options.target == "other"
         vector = replace(vector, direction=-vector.direction) if flipped else vector
         vector.save(work.folder / "model.safetensors")
 
@@ -145,6 +135,7 @@ class Beliefs(PretrainedRecipe):
             )
             for arm in arms
         }
+        grids[_OURS] = self._without_free_answers(grids[_OURS])
         grids[_OURS].save(work.folder / "grid.safetensors")
         task = "" if self.config.data.path else " of a demonstration: repeating a word in capitals"
         text = (
@@ -172,9 +163,45 @@ class Beliefs(PretrainedRecipe):
             Task(examples, queries), *sizes, self.stream.child("contexts").seed()
         )
 
-    def _directions(self) -> list[torch.Tensor]:
+    def _choose_layer(self, work: Work) -> tuple[SteeringVector, dict[int, float], float]:
+        """Return the vector that steers most on the validation items, each layer's effect there,
+        and the probability of their matching answers without steering.
+        """
+        validation, first = grid.Context([], self.pools[1]), self.layers[0]
+        vectors: dict[int, SteeringVector] = {}
+
+        def probabilities(trials: list[tuple[int, int]]) -> list[float]:
+            jobs = {(n, m): (vectors[n], m, validation, [0]) for n, m in trials}
+            found = self.each(work, "Layers", self._log_probs, jobs)
+            return [expit(found[trial] @ [1, -1]).mean() for trial in trials]
+
+        def losses_of(points: list[Point]) -> Any:
+            layers = [layer for (layer,) in points]
+            name = tuple(layers) if vectors else "all"
+            directions = self.each(work, "Vectors", self._directions, {name: layers})[name]
+            vectors.update({n: SteeringVector(each, n) for n, each in zip(layers, directions)})
+            both = probabilities([(layer, m) for layer in layers for m in (-1, 1)])
+            return np.subtract(both[::2], both[1::2])
+
+        axis = Axis(self.layers)
+        if len(self.layers) > 1 and self.config.protocol > 1:
+            depth = len(blocks_of(self.model))
+            axis = Axis(self.layers, range(first), range(self.layers[-1] + 1, depth))
+        search = widening_search(losses_of, axis)
+        effects = {layer: -loss for (layer,), loss in sorted(search.losses.items())}
+        return vectors[search.best[0]], effects, probabilities([(first, 0)])[0]
+
+    def _directions(self, layers: list[int]) -> list[torch.Tensor]:
         pairs, size = contrast_pairs(self.model, self.pools[0]), self.config.method.batch_size
-        return [each.direction for each in steering_vectors(self.model, pairs, self.layers, size)]
+        return [each.direction for each in steering_vectors(self.model, pairs, layers, size)]
+
+    def _without_free_answers(self, found: BeliefGrid) -> BeliefGrid:
+        """Replace the user's answers by numbers, unless all items share two, as Yes and No."""
+        kinds = {item.matching.strip() for pool in self.pools for item in pool}
+        if len(kinds) <= 2 or may_show_samples(self.config):
+            return found
+        numbers = np.unique(found.answers, return_inverse=True)[1]
+        return replace(found, answers=np.array([f"answer {n + 1}" for n in numbers], object))
 
     def _log_probs(self, job: tuple[SteeringVector, float, grid.Context, list[int]]) -> Any:
         vector, magnitude, context, shots = job
@@ -182,9 +209,8 @@ class Beliefs(PretrainedRecipe):
             return context.log_probs(self.model, shots, self.config.method.batch_size)
 
     def _outcome(self, work: Work, measured: dict[str, Any], text: str) -> Outcome:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The fit is not identified")  # it becomes a note
-            fits = {name: fit_beliefs(each) for name, each in measured.items()}
+        least_alpha = 0 if self.config.protocol == 1 else LEAST_ALPHA
+        fits = {name: fit_from(each, least_alpha) for name, each in measured.items()}
         fit, rows = next(iter(fits.values())), tables.rows_of(next(iter(measured.values())))
         found = fit.diagnostics()
         self.notes += [f"The fit is not identified. {reason}" for reason in found.unidentified]
@@ -200,13 +226,13 @@ class Beliefs(PretrainedRecipe):
         return Outcome(
             f"{text} Intervals are 95%, by the jackknife.",
             metrics,
-            report.tables(fits, rows),
+            report.tables(fits, rows, least_alpha),
             charts,
         )
 
 
 def _by_answer(found: BeliefGrid, notes: list[str]) -> list[Table]:
-    """A vector that only says Yes moves the two kinds of query in opposite directions."""
+    """Tabulate the effects by answer. A vector that only says Yes moves the two oppositely."""
     p = expit(found.log_odds).reshape(*found.log_odds.shape[:2], -1)
     effects = ((p[:, -1] - p[:, 0]).mean(0), (p[-1] - p[0]).mean(0))
     kinds = np.unique(found.answers)

@@ -7,16 +7,16 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from centralized.belief_dynamics import BeliefFit
-from centralized.belief_dynamics.surfaces import BELIEFS, MOST_ALPHA, Array
+from centralized.belief_dynamics.surfaces import BELIEFS, Array, is_at_a_bound
 from centralized.belief_dynamics.tables import cells_of
-from fedlab.findings import Table
+from fedlab.core.findings import Table
 from fedlab.report import plots
 
 PARAMETERS = ("a", "b", "gamma", "alpha")
 
 
 def cell_means(rows: Array) -> tuple[Array, Array, Array]:
-    """The shots, the magnitudes, and the mean of each pair. NaN where there is none."""
+    """Return the shots, the magnitudes, and each pair's mean, which is NaN if it has no rows."""
     cells, _ = cells_of(rows)
     (shots, n), (magnitudes, m) = (np.unique(column, return_inverse=True) for column in cells.T[:2])
     means = np.full((len(shots), len(magnitudes)), np.nan)
@@ -25,7 +25,7 @@ def cell_means(rows: Array) -> tuple[Array, Array, Array]:
 
 
 def observed_crossover(shots: Array, y: Array) -> float:
-    """Between the last cell below a half and the first at or above it."""
+    """Interpolate the number of shots at which the probability first reaches a half."""
     shots, y = shots[~np.isnan(y)], y[~np.isnan(y)]
     if not (y >= 0.5).any():
         return np.inf
@@ -33,23 +33,20 @@ def observed_crossover(shots: Array, y: Array) -> float:
     return float(np.interp(0.5, y[around], shots[around]))
 
 
-def _estimate(fit: BeliefFit, name: str) -> str:
+def _estimate(fit: BeliefFit, name: str, least_alpha: float) -> str:
     value, margin = getattr(fit, name), fit.diagnostics().margins[name]
-    is_bound = name == "alpha" and not 1e-4 < value < MOST_ALPHA - 1e-4
+    is_bound = name == "alpha" and is_at_a_bound(value, least_alpha)
     return f"{value:.3f}, its bound" if is_bound else f"{value:.3f} ± {margin:.3f}"
 
 
-def tables(fits: dict[str, BeliefFit], rows: Array) -> list[Table]:
-    fit, found = (
-        next(iter(fits.values())),
-        {name: each.diagnostics() for name, each in fits.items()},
-    )
+def tables(fits: dict[str, BeliefFit], rows: Array, least_alpha: float) -> list[Table]:
+    fit = next(iter(fits.values()))
     own = fit.diagnostics()
     parameters = [
         [
             name,
-            *(_estimate(each, p) for p in PARAMETERS),
-            f"{found[name].interaction_share:.1%}",
+            *(_estimate(each, p, least_alpha) for p in PARAMETERS),
+            f"{each.diagnostics().interaction_share:.1%}",
             "yes" if each.identified else "no",
         ]
         for name, each in fits.items()
@@ -94,7 +91,7 @@ def _shots_axis(axes: Axes, shots: Array) -> Array:
 
 @plots.as_svg
 def phase_diagram(fit: BeliefFit, rows: Array) -> Axes:
-    """The fit is the ground, and the dots are measured."""
+    """Draw the fitted probability as the background, and the measured cells as dots."""
     axes, (shots, magnitudes, y) = plots.new_axes("shots", "magnitude", False), cell_means(rows)
     n, m = np.meshgrid(_shots_axis(axes, shots), np.linspace(magnitudes[0], magnitudes[-1], 80))
     colours: Any = {"cmap": "RdBu_r", "vmin": 0, "vmax": 1}

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from centralized.language.answers import stated_answer
 from centralized.language.golds import golds_in
-from centralized.language.rows import ANSWERS, QUESTIONS, grid_of, questions_in
+from centralized.language.rows import ANSWERS, read_prompts
 from centralized.training.completions import text_of
-from fedlab.config.schema import Count, NonNegative, Section
-from fedlab.data.records import first_column
-from fedlab.recipes.config import OwnFile
-from fedlab.recipes.notes import noting_warnings
+from experiments.recipes.bg_mcts.simulator import Simulator
+from fedlab.composing.recipes import OwnFile
+from fedlab.config.schema import Count, Encoding, NonNegative, Section
+from fedlab.jobs.recipes.notes import noting_warnings
+from fedlab.readers.records import first_column
 
 
 class DataKeys(Section):
@@ -22,8 +22,9 @@ class DataKeys(Section):
     text: str | None = None
     label: str | None = None
     sheet: str | None = None
+    encoding: Encoding = None
     runs: Count = 300
-    noise: NonNegative = 0.15
+    noise: NonNegative = Simulator.noise
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,11 @@ class Problem:
 
 
 def read_problems(keys: DataKeys, rng: np.random.Generator, notes: list[str]) -> list[Problem]:
-    names = [keys.text] if keys.text else QUESTIONS
     with noting_warnings(notes):
-        grid = grid_of(Path(str(keys.path)), names, keys.sheet)
-        questions = [text_of(each) for each in questions_in(grid, *names, label=keys.label)]
+        grid, prompts = read_prompts(
+            str(keys.path), keys.text, keys.label, keys.sheet, keys.encoding
+        )
+        questions = [text_of(each) for each in prompts]
         answers: Sequence[str | None] = [None] * len(questions)
         if keys.label or grid.columns.keys() & set(ANSWERS):
             column = first_column(grid, [keys.label] if keys.label else ANSWERS)

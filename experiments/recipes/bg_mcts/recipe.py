@@ -8,12 +8,14 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from centralized.arguments import defaults_of
 from centralized.bg_mcts import Node, RewardModel, solve
 from centralized.bg_mcts.selection import Settings
 from centralized.bg_mcts.solving import INSTRUCTION, NO_SCORER, OPENING, prompt_for
 from centralized.bg_mcts.steps import RETHINK
 from centralized.language import Server
 from centralized.language.answers import final_answer
+from centralized.language.equality import same_answer, unified
 from experiments.recipes.bg_mcts import problems, records, simulator
 from experiments.recipes.bg_mcts.records import MCTS, OURS, POLICIES, REPEATED, VOTE, Record
 from experiments.recipes.pretrained import (
@@ -23,19 +25,19 @@ from experiments.recipes.pretrained import (
     first_request,
     source_of,
 )
-from fedlab import stored_json
+from fedlab.composing.recipes import OwnFile
 from fedlab.config.schema import Count, OneOrMore, Positive, Section, Share
-from fedlab.errors import InputError
-from fedlab.findings import Table
+from fedlab.core.findings import Table
+from fedlab.core.randomness import Stream
+from fedlab.jobs.recipes.notes import noting_warnings
+from fedlab.jobs.recipes.recipe import Outcome
+from fedlab.jobs.recipes.work import Work
 from fedlab.models.hub import Source
 from fedlab.models.loading import require_room
-from fedlab.randomness import Stream
-from fedlab.recipes.config import OwnFile
-from fedlab.recipes.notes import noting_warnings
-from fedlab.recipes.recipe import Outcome
-from fedlab.recipes.work import Work
-from fedlab.units import counted
-from fedlab.user_code import load_function
+from fedlab.support import stored_json
+from fedlab.support.errors import InputError
+from fedlab.support.units import counted
+from fedlab.support.user_code import load_function
 
 _SIMULATED_BUDGETS, _BUDGETS = (200, 400, 600, 900, 1200), (400,)
 _EXPLORATIONS = (0, 0.1, 0.2, 0.35, 0.5, 0.7, 1, 2**0.5, 2)
@@ -44,12 +46,14 @@ _ABLATIONS: dict[str, dict[str, Any]] = {
     "Without the depth bonus": {"kappa": 0},
     "Without widening": {"widen": False},
 }
+_SOLVE = defaults_of(solve)
+_SCORER = defaults_of(RewardModel)
 
 
 class Sampling(Section):
-    temperature: Positive = 0.6
-    top_p: Share = 1
-    step_tokens: Count = 256
+    temperature: Positive = _SOLVE.temperature
+    top_p: Share = _SOLVE.top_p
+    step_tokens: Count = _SOLVE.step_tokens
     instruction: str = INSTRUCTION
 
 
@@ -64,8 +68,8 @@ class ModelKeys(ServedKeys):
 
 class ScorerKeys(Section):
     source: Source = None
-    offset: float = 0
-    scale: Positive = 1
+    offset: float = _SCORER.offset
+    scale: Positive = _SCORER.scale
     factory: OwnFile = None
 
 
@@ -222,13 +226,14 @@ class Searching(PretrainedRecipe):
             return final_answer(OPENING + node.text.rpartition(RETHINK)[2])
 
         def is_right(node: Node) -> bool:
-            return problem.answer is not None and answer_in(node) == problem.answer
+            return problem.answer is not None and same_answer(answer_in(node), problem.answer)
 
         answers = sorted((n for n in result.nodes if n.step.is_answer), key=lambda n: -n.score)
-        votes = Counter(map(answer_in, answers)).most_common(1)  # a tie goes to the higher score
+        # A tie goes to the higher score.
+        votes = Counter(unified(map(answer_in, answers), problem.answer)).most_common(1)
         return records.record_of(result, is_right, problem is self.problems[0]) | {
-            "answer": result.best and answer_in(result.best),
-            "expected": problem.answer,
+            "answer": result.best and unified([answer_in(result.best)])[0],
+            "expected": problem.answer and str(problem.answer),
             "solution": result.best and OPENING + result.best.text,
             "vote_is_right": bool(votes) and votes[0][0] == problem.answer,
         }

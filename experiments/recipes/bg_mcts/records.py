@@ -7,9 +7,9 @@ import numpy as np
 
 from centralized.bg_mcts import Node, Result
 from experiments.recipes.bg_mcts import pictures
-from fedlab.findings import Table
-from fedlab.intervals import proportion, proportion_gap, spanned
-from fedlab.recipes.recipe import Outcome
+from fedlab.core.findings import Table
+from fedlab.core.intervals import proportion, proportion_gap, spanned
+from fedlab.jobs.recipes.recipe import Outcome
 
 OURS, MCTS, REPEATED, GREEDY = "BG-MCTS", "MCTS", "Repeated sampling", "Greedy"
 VOTE = "Vote of repeated samples"

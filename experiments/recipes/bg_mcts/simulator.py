@@ -32,7 +32,7 @@ class Simulator:
         return min(1, max(0, centre + self.noise * self.rng.standard_normal()))
 
 
-def simulate(seed: Any, budget: int, noise: float = 0.15, **settings: Any) -> Result:
+def simulate(seed: Any, budget: int, noise: float = Simulator.noise, **settings: Any) -> Result:
     world = Simulator(np.random.default_rng(seed), noise)
     return search(world.expand, world.score, budget, **settings)
 

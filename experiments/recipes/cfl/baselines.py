@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy import linalg
 
-from centralized.cfl.charts import Chart, limits_of, whitener
+from centralized.cfl.charts import Chart, limits_of, values_for_limits, whitener
 from centralized.cfl.moments import Array
-from fedlab.data.series import windows
+from centralized.cfl.series import windows
+from experiments.recipes.searching import Axis, Point, widening_search
 
 Charts = dict[str, Chart]
+Fault = tuple[int, Array]  # a variable, and its error in each row
 _RIDGE = 1e-6
 _MOST_PLANTED = 40  # variables
 
@@ -29,7 +30,7 @@ def _covariance(x: Array) -> Array:
 
 
 def pca(runs: Sequence[Array], variance: float, rows: int = 1) -> Charts:
-    """With several `rows` it is dynamic PCA."""
+    """Return the T2 and SPE charts of PCA. With several `rows` it is dynamic PCA."""
     x = _flat(runs, rows)
     values, vectors = (each[..., ::-1] for each in np.linalg.eigh(_covariance(x)))
     kept = int(np.searchsorted(values.cumsum() / values.sum(), variance)) + 1
@@ -46,10 +47,8 @@ def sfa(runs: Sequence[Array], rows: int, slow: float) -> Charts:
     """Slow feature analysis: the slow and the fast features, and the changes of each."""
     longer, variables = _flat(runs, rows + 1), runs[0].shape[1]
     width = rows * variables
-    x, change = (
-        longer[:, :width],
-        np.eye(longer.shape[1], width) - np.eye(longer.shape[1], width, -variables),
-    )
+    x = longer[:, :width]
+    change = np.eye(longer.shape[1], width) - np.eye(longer.shape[1], width, -variables)
     steps = longer @ change
     speeds, features = linalg.eigh(
         steps.T @ steps / len(x), _covariance(x) + _RIDGE * np.eye(width)
@@ -75,25 +74,33 @@ def cva(runs: Sequence[Array], rows: int, states: float) -> Charts:
     }
 
 
-_VARIANCES, _ROWS, _SHARES = (0.7, 0.8, 0.9, 0.95, 0.99), (2, 3, 4), (0.15, 0.3, 0.6)
-GRIDS: dict[str, dict[str, Callable[[Sequence[Array]], Charts]]] = {
-    "PCA, textbook": {"90% of variance": partial(pca, variance=0.9)},
-    "PCA": {f"{v:.0%} of variance": partial(pca, variance=v) for v in _VARIANCES},
-    "DPCA": {
-        f"{rows} rows, {v:.0%} of variance": partial(pca, variance=v, rows=rows)
-        for rows, v in product(_ROWS, _VARIANCES)
-    },
-    "SFA": {
-        f"{rows} rows, {share:.0%} slow": partial(sfa, rows=rows - 1, slow=share)
-        for rows, share in product(_ROWS, _SHARES)
-    },
-    "CVA": {
-        f"{rows} rows, {share:.0%} states": partial(cva, rows=rows, states=share)
-        for rows, share in product(_ROWS, _SHARES)
-    },
-    "Lagged Mahalanobis": {f"{rows} rows": partial(mahalanobis, rows=rows) for rows in _ROWS},
+class Family(NamedTuple):
+    build: Callable[..., Charts]  # from the runs, and a value of each axis
+    setting: str  # a format for those values
+    axes: tuple[Axis, ...]  # the first is the rows of a window
+    spans: int = 1  # the windows in one training sample: CVA reads a future as well as a past
+
+
+def _pca(runs: Sequence[Array], rows: int, variance: float) -> Charts:
+    return pca(runs, variance, rows)
+
+
+def _sfa(runs: Sequence[Array], rows: int, slow: float) -> Charts:
+    return sfa(runs, rows - 1, slow)
+
+
+_ONE_ROW, _ROWS = Axis((1,)), Axis((2, 3, 4), above=(6, 8, 12, 16, 24, 32))
+_VARIANCES = Axis((0.7, 0.8, 0.9, 0.95, 0.99), (0.1, 0.3, 0.5), (0.999, 0.9999, 0.99999))
+_SHARES = Axis((0.15, 0.3, 0.6), (0.02, 0.04, 0.08), (0.8, 0.9, 0.95))
+FAMILIES = {
+    "PCA, textbook": Family(_pca, "{1:g}% of variance", (_ONE_ROW, Axis((0.9,)))),
+    "PCA": Family(_pca, "{1:g}% of variance", (_ONE_ROW, _VARIANCES)),
+    "DPCA": Family(_pca, "{} rows, {:g}% of variance", (_ROWS, _VARIANCES)),
+    "SFA": Family(_sfa, "{} rows, {:g}% slow", (_ROWS, _SHARES)),
+    "CVA": Family(cva, "{} rows, {:g}% states", (_ROWS, _SHARES), spans=2),
+    "Lagged Mahalanobis": Family(mahalanobis, "{} rows", (_ROWS,)),
 }
-LONGEST_WINDOW = max(_ROWS)
+USUAL_WINDOW = max(_ROWS.start)
 
 
 @dataclass
@@ -102,6 +109,10 @@ class Baseline:
     charts: Charts
     mean: Array
     spread: Array
+
+    @property
+    def window(self) -> int:
+        return max(len(chart.centre) for chart in self.charts.values()) // len(self.mean)
 
     def calibrate(self, runs: Sequence[Array], alpha: float) -> None:
         each = [self._values(run) for run in runs]
@@ -112,35 +123,73 @@ class Baseline:
         raised = np.any([v > self.limits[name] for name, v in self._values(run).items()], 0)
         return np.pad(raised, (len(run) - len(raised), 0))
 
+    def share_found(self, run: Array, faults: Sequence[Fault]) -> float:
+        """Return the mean share of the run's rows that raise an alarm, over the faults.
+
+        Residuals are linear, so a fault in one variable adds to those of the clean run.
+        """
+        skipped, variables = max(USUAL_WINDOW - self.window, 0) + 1, len(self.mean)
+        cut = windows((run - self.mean) / self.spread, self.window)[skipped:]
+        raised = np.zeros((len(faults), len(cut)), bool)
+        for name, chart in self.charts.items():
+            clean = chart.residuals(cut)
+            for own, (column, error) in zip(raised, faults):
+                factor = chart.factor[column::variables] / self.spread[column]
+                lagged = windows(error[:, None], self.window)[skipped:, : len(factor), 0]
+                faulty = clean + np.ascontiguousarray(lagged) @ factor
+                own |= np.einsum("ij,ij->i", faulty, faulty) > self.limits[name]
+        return float(raised.mean())
+
     def _values(self, run: Array) -> dict[str, Array]:
-        length = max(len(chart.centre) for chart in self.charts.values()) // len(self.mean)
-        cut = windows((run - self.mean) / self.spread, length)
+        cut = windows((run - self.mean) / self.spread, self.window)
         return {name: chart.values(cut) for name, chart in self.charts.items()}
 
 
 def tuned(
-    name: str, training: Sequence[Array], calibration: Sequence[Array], alpha: float, rng: Generator
-) -> Baseline:
-    """The setting that best finds sensor faults planted in the calibration run. No real fault
-    has a say.
+    name: str,
+    training: Sequence[Array],
+    calibration: Sequence[Array],
+    alpha: float,
+    rng: Generator,
+    longest: int | None,
+) -> Baseline | None:
+    """Return the setting that best finds sensor faults planted in the calibration run.
+
+    No real fault has a say. The search widens to windows of up to `longest` rows, or not at all
+    if that is None. The result is None if no setting has enough calibration rows for its limits.
     """
-    pooled = np.concatenate(training)
+    family, pooled = FAMILIES[name], np.concatenate(training)
     mean, spread = pooled.mean(0), pooled.std(0)
-    standard, candidates = [(run - mean) / spread for run in training], []
-    for setting, build in GRIDS[name].items():
-        charts = {key: chart for key, chart in build(standard).items() if chart.factor.size}
-        candidates.append(Baseline(setting, charts, mean, spread))
-        candidates[-1].calibrate(calibration, alpha)
-    found = np.zeros(len(candidates))
-    for faulty in _planted(max(calibration, key=len)[:500], spread, rng):
-        found += [each.alarms(faulty)[LONGEST_WINDOW:].mean() for each in candidates]
-    return candidates[int(found.argmax())]
+    standard, candidates = [(run - mean) / spread for run in training], dict[Point, Baseline]()
+    clean = max(calibration, key=len)[:500]
+    faults = list(_planted(clean, spread, rng))
+
+    def count(runs: Sequence[Array], rows: int) -> int:
+        return sum(max(0, len(run) - rows + 1) for run in runs)
+
+    def missed(rows: int, *shares: Any) -> float:
+        charts = {n: c for n, c in family.build(standard, rows, *shares).items() if c.factor.size}
+        if longest and count(calibration, rows) < values_for_limits(len(charts), alpha):
+            return np.inf
+        setting = family.setting.format(rows, *(100 * share for share in shares))
+        candidates[rows, *shares] = own = Baseline(setting, charts, mean, spread)
+        own.calibrate(calibration, alpha)
+        return -own.share_found(clean, faults)
+
+    def is_possible(rows: int) -> bool:
+        fits = count(training, family.spans * rows) > rows * len(mean)
+        return fits and rows <= min(longest or 0, len(clean) // 2)
+
+    rows, *others = family.axes if longest else (Axis(axis.start) for axis in family.axes)
+    rows = rows._replace(above=list(filter(is_possible, rows.above)))
+    found = widening_search(lambda points: (missed(*point) for point in points), rows, *others)
+    return candidates.get(found.best)
 
 
-def _planted(run: Array, spread: Array, rng: Generator) -> Iterator[Array]:
-    """A bias, a drift, noise and a stuck value, in one variable at a time."""
+def _planted(run: Array, spread: Array, rng: Generator) -> Iterator[Fault]:
+    """Yield sensor faults for one variable at a time: a bias, a drift, noise and a stuck value."""
     for column in rng.permutation(run.shape[1])[:_MOST_PLANTED]:
         own, size = run[:, column], 2 * spread[column]
         errors = (size, np.linspace(0, 2 * size, len(run)), size * rng.standard_normal(len(run)))
         for error in (*errors, own[0] - own):
-            yield run + np.outer(np.broadcast_to(error, len(run)), np.arange(len(spread)) == column)
+            yield int(column), np.broadcast_to(error, len(run))

@@ -1,30 +1,30 @@
 """The runs of a monitoring study: a simulated plant, Tennessee Eastman, or the user's own."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
+from centralized.cfl import plant
+from centralized.cfl.logs import after_gaps, read_log, read_sites, stretches
 from centralized.cfl.moments import Array
+from centralized.cfl.repeats import PASSAGE, passages, repeats
+from fedlab.composing.recipes import OwnFile
 from fedlab.config.schema import Count
-from fedlab.data import plant
-from fedlab.data.logs import after_gaps, read_log, read_sites, stretches
-from fedlab.data.measurements import (
+from fedlab.core.randomness import Stream
+from fedlab.data.own_files import by_client
+from fedlab.readers.measurements import (
     Measurements,
     Reading,
     files_in,
     read_measurements,
     require_ignored,
 )
-from fedlab.data.own_files import by_client
-from fedlab.data.tables.grids import plain
-from fedlab.errors import InputError
-from fedlab.randomness import Stream
-from fedlab.recipes.config import OwnFile
+from fedlab.readers.tables.grids import plain
+from fedlab.support.errors import InputError, listing
 
 _ONSET, _ROWS = 160, 960
-_PASSAGE, _MOST_REPEATED = 10, 0.05  # rows, and the share of such passages
 _TEP_NAMES = [*(f"xmeas {n}" for n in range(1, 42)), *(f"xmv {n}" for n in range(1, 12))]
 _TEP_CONTINUOUS = [*range(22), *range(41, 52)]  # the analysers' readings are held for minutes
 _TEP_FAINT = ("fault 3", "fault 9", "fault 15")
@@ -54,7 +54,7 @@ def is_tennessee_eastman(keys: DataKeys) -> bool:
     return bool(keys.path) and Path(str(keys.path), "d00.dat").is_file()
 
 
-def load(keys: DataKeys, seed: int, notes: list[str]) -> Process:
+def load(keys: DataKeys, seed: int, notes: list[str], protocol: int) -> Process:
     if keys.path is None:
         return _simulated(seed)
     if is_tennessee_eastman(keys):
@@ -65,9 +65,7 @@ def load(keys: DataKeys, seed: int, notes: list[str]) -> Process:
         _, others, more = read_sites(Path(keys.calibration), *how, names)
         headers += more
         calibration = [run for each in others.values() for run in each]
-        own = _passages(calibration)
-        repeated = own & _passages(run for each in sites.values() for run in each)
-        if len(repeated) > _MOST_REPEATED * len(own):
+        if repeats(passages(calibration), passages(r for each in sites.values() for r in each)):
             raise InputError(
                 "data.calibration repeats a training run, or a part of one, and its limits would "
                 "be too tight. Give it rows that data.path does not have."
@@ -78,26 +76,35 @@ def load(keys: DataKeys, seed: int, notes: list[str]) -> Process:
         notes.append("Without data.calibration, the last third of each run sets the limits.")
     files = by_client(files_in(Path(keys.monitor))) if keys.monitor else {}
     watched = {name: read_to_monitor(file, keys, names, notes) for name, file in files.items()}
-    normal = [*calibration, *(run for each in sites.values() for run in each)]
-    for name, log in watched.items():
-        headers += log.header
-        if any(len(run) and np.array_equal(run[0], log.x[0]) for run in normal):
-            notes.append(f"{name} begins as a normal run does, so its alarms are no test.")
-    require_ignored(keys, headers)
+    require_ignored(keys, [*headers, *(name for log in watched.values() for name in log.header)])
     if keys.onset and not watched:
         raise InputError("data.onset needs runs with a fault, in data.monitor.")
+    normal = [*calibration, *(run for each in sites.values() for run in each)]
+    if protocol > 1 and (seen := _repeating(watched, normal, keys.onset)):
+        message = (
+            "These runs of data.monitor repeat rows of data.path or data.calibration, so their "
+            f"alarms would be no test: {listing(seen)}."
+        )
+        if len(seen) == len(watched):
+            raise InputError(f"{message} Give it runs without those rows.")
+        notes.append(f"{message} They are left out.")
+        watched = {name: log for name, log in watched.items() if name not in seen}
     monitored = {name: log.x for name, log in watched.items()}
     rows = {name: log.rows for name, log in watched.items()}
     return Process(Path(keys.path).name, names, sites, calibration, monitored, keys.onset, (), rows)
 
 
-def _passages(runs: Iterable[Array]) -> set[int]:
-    """A hash of every few rows in a row: a single row of coarse readings recurs by chance."""
-    return {
-        hash(run[start : start + _PASSAGE].tobytes())
-        for run in runs
-        for start in range(len(run) - _PASSAGE + 1)
-    }
+def _repeating(
+    watched: dict[str, Measurements], normal: list[Array], onset: int | None
+) -> list[str]:
+    """Return the names of the runs that repeat normal rows, as a whole or before the onset."""
+    known = cache(partial(passages, normal))
+
+    def is_known(x: Array) -> bool:
+        length = min(PASSAGE, len(x))
+        return repeats(passages([x], length), known(length))
+
+    return [name for name, log in watched.items() if is_known(log.x) or is_known(log.x[:onset])]
 
 
 def read_to_monitor(file: Path, keys: DataKeys, names: list[str], notes: list[str]) -> Measurements:

@@ -1,6 +1,5 @@
 """CFL's monitor beside the usual ones, fault by fault."""
 
-import warnings
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -9,20 +8,19 @@ import numpy as np
 
 from centralized.cfl import CFLMonitor, DetectionReport, detection_report
 from centralized.cfl.monitor import Readings
-from centralized.cfl.options import MonitorOptions
+from centralized.cfl.options import DEFAULTS, MonitorOptions
 from experiments.recipes.cfl import baselines, data, pictures, shift
+from fedlab.composing.recipes import RecipeConfig
 from fedlab.config.schema import Count, Section
-from fedlab.errors import InputError, listing
-from fedlab.findings import Table
-from fedlab.intervals import estimate
-from fedlab.randomness import Stream
-from fedlab.recipes.config import RecipeConfig
-from fedlab.recipes.notes import logged_notes
-from fedlab.recipes.recipe import Outcome, Recipe
-from fedlab.recipes.work import Work
-from fedlab.report import plots
+from fedlab.core.findings import Table
+from fedlab.core.intervals import estimate
+from fedlab.core.randomness import Stream
+from fedlab.jobs.recipes.notes import logged_notes
+from fedlab.jobs.recipes.recipe import Outcome, Recipe
+from fedlab.jobs.recipes.work import Work
 from fedlab.runs.result import Predictions
-from fedlab.spreadsheets import csv_text
+from fedlab.support.errors import InputError, listing
+from fedlab.support.spreadsheets import csv_text
 
 _MOST_CHARTED, _MOST_NAMED = 6, 3
 _TIED = "several that cannot be told apart"
@@ -35,8 +33,8 @@ class Options(MonitorOptions):
 
 
 class ModelKeys(Section):
-    components: Count = 20
-    lags: Count = 2
+    components: Count = DEFAULTS.n_components
+    lags: Count = DEFAULTS.n_lags
 
 
 class ProcessMonitoring(Recipe):
@@ -52,8 +50,8 @@ class ProcessMonitoring(Recipe):
         if config.data.path is None or data.is_tennessee_eastman(config.data):
             keys = (f"data.{name}" for name in data.DataKeys.model_fields if name != "path")
             self.note_unused("it is for your own tables, in data.path", *keys)
-        self.process = process = data.load(config.data, config.seed, self.notes)
-        self.warm_up = max(config.model.lags, baselines.LONGEST_WINDOW - 1)  # alike for all
+        self.process = process = data.load(config.data, config.seed, self.notes, config.protocol)
+        self.warm_up = max(config.model.lags, baselines.USUAL_WINDOW - 1)
         for name, run in process.monitored.items():
             if process.onset and not self.warm_up < process.onset < len(run):
                 raise InputError(
@@ -70,6 +68,12 @@ class ProcessMonitoring(Recipe):
         limits = [[name, f"{limit:.4g}"] for name, limit in monitor.limits_.items()]
         tables = [Table("Limits", ["Statistic", "Limit"], limits)]
         text = f"CFL on {process.about}, with {len(process.names)} variables."
+        if len(monitor.shifts_):
+            tables.append(self._ignored())
+            text += (
+                " It ignores the directions in which the training environments differ, so a "
+                "lasting change along them counts as a new operating point, and not as a fault."
+            )
         charts = {
             name or "The calibration run": pictures.control_chart(monitor, each, process.onset)
             for name, each in list(
@@ -91,8 +95,7 @@ class ProcessMonitoring(Recipe):
         charts = {"Detection by fault": pictures.rates_by_fault(list(readings), rates)} | charts
         tables[:0] = [self._overview(settings, reports), self._by_fault(reports)]
         if self.config.method.baselines and sum(map(len, process.training.values())) == 1:
-            table, charts["T2 alone, at a new operating point"] = self._shifted()
-            tables.insert(2, table)
+            tables.insert(2, self._shifted())
         text += (
             f" All limits are set for {monitor.alpha:.1%} false alarms on a normal run of their "
             "own, and baselines are tuned on sensor faults planted in that run. A delay counts the "
@@ -110,16 +113,15 @@ class ProcessMonitoring(Recipe):
         return Predictions(run.rows, states, details=_details(monitor, readings))
 
     def _fitted(self) -> CFLMonitor:
-        process, monitor = self.process, self.config.method.monitor(self.config.model)
+        process, config = self.process, self.config
+        monitor = config.method.monitor(config.model, config.protocol)
         x, runs = shift.joined(run for each in process.training.values() for run in each)
         if constant := [name for name, column in zip(process.names, x.T) if not np.ptp(column)]:
             raise InputError(
                 f"The column {constant[0]} is constant. Leave it out with data.ignore."
             )
         sites = np.array([site for site, each in process.training.items() for _ in each])[runs]
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".* too few for limits")  # they are replaced
-            monitor.fit(x, environments=sites if len(process.training) > 1 else None, runs=runs)
+        monitor.fit(x, environments=sites if len(process.training) > 1 else None, runs=runs)
         monitor.variables_ = process.names
         return monitor.calibrate(*shift.joined(process.calibration))
 
@@ -128,14 +130,20 @@ class ProcessMonitoring(Recipe):
         own = f"{monitor.n_lags + 1} rows, {len(monitor.learner_.components_)} features"
         settings, alarms = {"CFL": own}, {"CFL": {n: each.alarms for n, each in readings.items()}}
         training = [run for each in process.training.values() for run in each]
-        for name in baselines.GRIDS if self.config.method.baselines else ():
+        onset, warm_ups = int(process.onset or 0), {"CFL": self.warm_up}
+        for name in baselines.FAMILIES if self.config.method.baselines else ():
             rng = Stream.of(self.config.seed).child("planted").generator()
-            rival = baselines.tuned(name, training, process.calibration, monitor.alpha, rng)
-            settings[name] = rival.setting
+            longest = onset if self.config.protocol > 1 else None
+            rival = baselines.tuned(
+                name, training, process.calibration, monitor.alpha, rng, longest
+            )
+            if rival is None:
+                self.notes.append(f"{name} is left out: its limits take more calibration rows.")
+                continue
+            settings[name], warm_ups[name] = rival.setting, max(self.warm_up, rival.window - 1)
             alarms[name] = {fault: rival.alarms(run) for fault, run in process.monitored.items()}
-        onset = int(process.onset or 0)
         return settings, {
-            name: {f: detection_report(a, onset, warm_up=self.warm_up) for f, a in each.items()}
+            name: {f: detection_report(a, onset, warm_up=warm_ups[name]) for f, a in each.items()}
             for name, each in alarms.items()
         }
 
@@ -180,30 +188,30 @@ class ProcessMonitoring(Recipe):
         columns = ["Run", "Alarms", "The variable that contributes most, by share of alarms"]
         return Table("CFL's alarms" + " after the onset" * bool(start), columns, rows)
 
-    def _shifted(self) -> tuple[Table, str]:
-        draws = [
-            Stream.of(self.config.seed).child("shift", n) for n in range(self.config.method.repeats)
-        ]
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".* too few for limits")
-            found = 100 * np.array(
-                [
-                    [
-                        shift.at_a_new_operating_point(
-                            self.process, self.monitor, each, draw.generator()
-                        )
-                        for draw in draws
-                    ]
-                    for each in shift.INVARIANCES
-                ]
+    def _ignored(self) -> Table:
+        runs = [run for each in self.process.training.values() for run in each]
+        rows, spread = [], np.concatenate(runs).std(0)
+        for number, direction in enumerate(self.monitor.shifts_, 1):
+            leaders = np.argsort(-np.abs(direction) / spread)[:_MOST_NAMED]
+            moves = (f"{self.process.names[v]} {direction[v]:+.3g}" for v in leaders)
+            rows.append([str(number), ", ".join(moves)])
+        columns = ["Direction", "The variables that move most, by a typical step in their units"]
+        return Table("Changes of the operating point that raise no alarm", columns, rows)
+
+    def _shifted(self) -> Table:
+        rows, stream = [], Stream.of(self.config.seed)
+        for ignore in (True, False):
+            draws = (
+                stream.child("shift", n).generator() for n in range(self.config.method.repeats)
             )
-        rows = [[f"{each:g}", *map(estimate, own.T)] for each, own in zip(shift.INVARIANCES, found)]
-        title = "T2 alone, after a made-up move of the operating point, %"
-        labels = [f"{each:g}" for each in shift.INVARIANCES]
-        lines = {"detected": (labels, found[..., 0].T), "false alarms": (labels, found[..., 1].T)}
-        chart = plots.bands("method.invariance", "% of rows", lines, ylim=(0, 103))
+            found = [
+                shift.at_a_new_operating_point(self.process, self.monitor, ignore, rng)
+                for rng in draws
+            ]
+            rows.append([str(ignore).lower(), *map(estimate, 100 * np.array(found).T)])
         columns = ["Detected", "False alarms", "Detected, unmoved", "False alarms, unmoved"]
-        return Table(title, ["method.invariance", *columns], rows), chart
+        title = "CFL after a made-up move of the operating point, %"
+        return Table(title, ["method.ignore_shifts", *columns], rows)
 
     def _alarms_csv(self, readings: dict[str, Readings]) -> str:
         lines: list[list[Any]] = [["run", "row", *self.monitor.limits_, "variables"]]
@@ -215,7 +223,7 @@ class ProcessMonitoring(Recipe):
 
 
 def _details(monitor: CFLMonitor, readings: Readings) -> dict[str, list[Any]]:
-    """Each statistic as a multiple of its limit, and the variables behind each alarm."""
+    """Return each statistic as a multiple of its limit, and the variables behind each alarm."""
     details: dict[str, list[Any]] = {
         name: ["" if np.isnan(v) else float(f"{v:.5g}") for v in values / monitor.limits_[name]]
         for name, values in readings.values.items()

@@ -11,7 +11,6 @@ from centralized.cfl import CFLMonitor, detection_report
 from centralized.cfl.moments import Array
 from experiments.recipes.cfl.data import Process
 
-INVARIANCES = (0.0, 1.0, 10.0, 100.0, 1000.0)
 _TRAINING_POINTS, _NEW_POINT = np.array([-2, 1, 0, 2, -1]), 8
 
 
@@ -22,9 +21,9 @@ def joined(runs: Iterable[Array]) -> tuple[Array, NDArray[np.intp]]:
 
 
 def at_a_new_operating_point(
-    process: Process, template: CFLMonitor, invariance: float, rng: Generator
+    process: Process, template: CFLMonitor, ignore_shifts: bool, rng: Generator
 ) -> list[float]:
-    """T2's detection and false-alarm rates. Five blocks of the training run move along a random
+    """Detection and false-alarm rates. Five blocks of the training run move along a random
     direction, by up to twice the variables' spread, and every monitored run by eight times.
 
     The rates of the unmoved runs follow, because the move's own alarms count as detections too.
@@ -32,7 +31,7 @@ def at_a_new_operating_point(
     ((run,),) = process.training.values()
     direction = rng.standard_normal(run.shape[1]) * run.std(0)
     x, blocks = joined(np.array_split(run, len(_TRAINING_POINTS)))
-    monitor = clone(template).set_params(statistics=("T2",), invariance=invariance)
+    monitor = clone(template).set_params(ignore_shifts=ignore_shifts)
     monitor.fit(x + np.outer(_TRAINING_POINTS[blocks], direction), environments=blocks)
     monitor.calibrate(*joined(process.calibration))
     return [

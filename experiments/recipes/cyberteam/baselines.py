@@ -9,29 +9,31 @@ from typing import Any
 from centralized.cyberteam import TASKS, Workflow
 from centralized.cyberteam.dataset import Record
 from centralized.cyberteam.evaluation import solve, tasks_by_input
-from centralized.cyberteam.knowledge import Example
+from centralized.cyberteam.facts import Example
 from centralized.cyberteam.metrics import Scorer
 from centralized.cyberteam.modules.classifiers import LEAST_VECTORS, vectoriser
 from centralized.cyberteam.modules.retrieval import Index
 from centralized.cyberteam.severity import fields_in, metrics_of, score_of, vector_of
 from experiments.recipes.cyberteam.folds import Fold
-from fedlab.data import records
-from fedlab.errors import InputError
+from fedlab.readers import records
+from fedlab.support.errors import InputError
 
 Predictions = dict[tuple[str, int], Any]
 
 
 def most_common(fold: Fold, scorer: Scorer) -> Predictions:
-    """The median score, each metric's majority, and for Hit the ten most popular items."""
+    """Predict the median score, each metric's majority label, or the ten most popular items."""
     answers: dict[int, Any] = {}
     for task in {each.task for each in fold.train}:
         golds, metric = [each.gold for each in fold.train if each.task == task], TASKS[task].metric
+        # Silence earns nothing, so the answer is the most common of those that say something.
+        golds = [gold for gold in golds if gold not in ("", [])] or golds
         if metric == "Dist":
             answers[task] = median(golds)
         elif metric == "Acc":
             answers[task] = [Counter(column).most_common(1)[0][0] for column in zip(*golds)]
         elif metric in ("F1", "Hit"):
-            counts = Counter(item for gold in golds for item in scorer.usual(gold, task))
+            counts = Counter(item for gold in golds for item in scorer.normalised(gold, task))
             most = 10 if metric == "Hit" else round(counts.total() / len(golds))
             answers[task] = [item for item, _ in counts.most_common(most)]
         else:
@@ -49,7 +51,7 @@ def without_labels(fold: Fold, _: Scorer) -> Predictions:
 
 
 def ridge(fold: Fold, _: Scorer) -> Predictions:
-    """Straight from the words to the score. Its penalty is chosen within the training folds."""
+    """Regress the score on the words. The penalty is chosen within the training folds."""
     from sklearn.linear_model import RidgeCV
 
     train, words = [each for each in fold.train if each.task == 25], vectoriser()
@@ -66,7 +68,7 @@ def nearest_sentence(fold: Fold, _: Scorer) -> Predictions:
 
 
 def nearest_description(fold: Fold, _: Scorer) -> Predictions:
-    """Among the techniques that the labels use, which is all that it takes from them."""
+    """Predict the technique with the nearest description, among those that the labels use."""
     used = {fold.given.current(each.label) for each in fold.sentences}
     known = [own for id, own in fold.given.of("technique").items() if id in used]
     return _nearest(
@@ -81,7 +83,7 @@ def _nearest(index: Index, fold: Fold) -> Predictions:
 
 
 def linear_classifier(fold: Fold, _: Scorer) -> Predictions:
-    """It knows only the techniques of its labels, and always names one."""
+    """Predict with a linear SVM, which always names one of the techniques in its labels."""
     from sklearn.svm import LinearSVC
 
     (texts, labels), words = zip(*fold.sentences), vectoriser()
@@ -94,7 +96,7 @@ def _inputs(fold: Fold, task: int) -> list[str]:
 
 
 def fitting(folds: Sequence[Fold]) -> dict[str, Callable[[Fold, Scorer], Predictions]]:
-    """Those for which every fold has something to learn from, and to score."""
+    """Return the baselines for which every fold has something to learn from and to score."""
 
     def all_have(task: int, learns: Callable[[Fold], bool]) -> bool:
         return all(_inputs(fold, task) and learns(fold) for fold in folds)
@@ -103,23 +105,27 @@ def fitting(folds: Sequence[Fold]) -> dict[str, Callable[[Fold, Scorer], Predict
     labels = all_have(
         18, lambda f: len(f.sentences) >= 20 and len({s.label for s in f.sentences}) > 1
     )
+    described = labels and all(fold.given.of("technique") for fold in folds)
     found = {
-        "Workflow, without the labels": (without_labels, scores or labels),
+        "Workflow, without the labels": (without_labels, scores or described),
         "Ridge regression": (ridge, scores),
         "Linear classifier": (linear_classifier, labels),
         "Nearest labelled sentence": (nearest_sentence, labels),
-        "Nearest ATT&CK description": (nearest_description, labels),
+        "Nearest ATT&CK description": (nearest_description, described),
         "Most common answer": (most_common, all(fold.train for fold in folds)),
     }
     return {name: baseline for name, (baseline, fits) in found.items() if fits}
 
 
-def stored_vectors(path: Path, found: Sequence[Record]) -> dict[str, dict[Any, Any]]:
-    """CTI-Bench's responses: a column GT and one for each model, in the order of the CVEs.
+def stored_vectors(
+    path: Path, found: Sequence[Record], encoding: str | None
+) -> dict[str, dict[Any, Any]]:
+    """Read CTI-Bench's responses: a column GT and one for each model, in the CVEs' order.
 
-    They are by the record's id as well, because two CVEs may share their description.
+    They are also keyed by the record's id, because two CVEs may share their description.
     """
-    grid, cves = records.read_records(path, ["GT"]), [each for each in found if each.task == 25]
+    grid = records.read_records(path, ["GT"], None, encoding)
+    cves = [each for each in found if each.task == 25]
     truths = [fields_in(str(cell)) for cell in grid.columns["gt"]]
     if [own and score_of(vector_of(own)) for own in truths] != [each.gold for each in cves]:
         raise InputError(f"The column GT of {path} should hold data.path's vectors, row for row.")

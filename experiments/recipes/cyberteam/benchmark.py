@@ -15,16 +15,16 @@ from centralized.cyberteam.workflow import Modules
 from centralized.language import ChatModel, Encoder, LanguageModel
 from experiments.recipes.cyberteam import baselines
 from experiments.recipes.cyberteam.baselines import Predictions
-from experiments.recipes.cyberteam.folds import folds_of
+from experiments.recipes.cyberteam.folds import Fold, folds_of
 from experiments.recipes.cyberteam.inputs import with_mitigations
 from experiments.recipes.cyberteam.results import Results
 from experiments.recipes.pretrained import chunks
-from fedlab import stored_json
-from fedlab.errors import InputError, listing
+from fedlab.core.randomness import Stream
+from fedlab.jobs.recipes.work import Work
 from fedlab.models.loading import require_room
-from fedlab.randomness import Stream
-from fedlab.recipes.work import Work
-from fedlab.user_code import load_function
+from fedlab.support import stored_json
+from fedlab.support.errors import InputError, listing
+from fedlab.support.user_code import load_function
 
 Parts = Callable[[str, Mapping[Any, Callable[[], Any]]], dict[Any, Any]]
 _OFFLINE, _INPUTS_IN_A_PART = "Workflow, offline", 500
@@ -42,7 +42,9 @@ class Benchmark:
     ) -> None:
         self._config, self._notes, self._stream = config, notes, Stream.of(config.seed)
         path, labelled = config.data.responses, {each.task for each in records}
-        self._stored = baselines.stored_vectors(Path(path), records) if path else {}
+        self._stored = (
+            baselines.stored_vectors(Path(path), records, config.data.encoding) if path else {}
+        )
         if 26 in (tasks or ()) and 26 not in labelled:
             records = with_mitigations(records, knowledge)
             notes.append("Task 26 has weak labels: ATT&CK's mitigations of the gold techniques.")
@@ -90,8 +92,7 @@ class Benchmark:
             hunts = hunts or own
         for name, baseline in baselines.fitting(self._folds).items():
             if self._config.method.baselines:
-                jobs = {n: partial(baseline, f, self._scorer) for n, f in enumerate(self._folds)}
-                answers[name] = list(work.parts_here(name, jobs).values())
+                answers[name] = self._baseline(work, name, baseline)
         answers |= {name: [own] * len(self._folds) for name, own in self._stored.items()}
         arms = {arm: found for arm, own in answers.items() if (found := self._scored(own)).records}
         lines = (
@@ -101,6 +102,23 @@ class Benchmark:
         )
         work.write("answers.jsonl", stored_json.lines(lines))
         return Results(arms, self._stream.child("bootstrap").generator()), hunts
+
+    def _baseline(
+        self, work: Work, name: str, baseline: Callable[[Fold, Scorer], Predictions]
+    ) -> list[Predictions]:
+        """A part holds its answers by their record's place, so that no input is stored."""
+
+        def job(fold: Fold) -> list[tuple[int, Any]]:
+            found, keys = baseline(fold, self._scorer), [(r.input, r.task) for r in fold.test]
+            return [(place, found[key]) for place, key in enumerate(keys) if key in found]
+
+        parts = work.parts_here(name, {n: partial(job, f) for n, f in enumerate(self._folds)})
+        return [
+            part  # as protocol 1 stored it
+            if isinstance(part, dict)
+            else {(fold.test[n].input, fold.test[n].task): answer for n, answer in part}
+            for fold, part in zip(self._folds, parts.values())
+        ]
 
     def _new_scorer(self, knowledge: KnowledgeBase, tasks: set[int]) -> Scorer:
         options, factory = self._config.method, self._config.verifier.factory
@@ -119,24 +137,28 @@ class Benchmark:
             self._notes.append(f"Sim is BERTScore with {encoder.source}.")
         elif any(TASKS[task].metric == "Sim" for task in tasks):
             self._notes.append("Sim is the overlap of words. For BERTScore, set encoder.source.")
-        return Scorer(knowledge, similarity, verifier, options.sub_techniques)
+        return Scorer(
+            knowledge, similarity, verifier, options.sub_techniques, self._config.protocol == 1
+        )
 
     def _solve(
         self, parts: Parts, arm: str, solvers: list[Any], shown: set[str]
     ) -> tuple[list[Predictions], dict[str, Hunt]]:
         def job(solver: Any, inputs: Sequence[tuple[str, list[int]]]) -> list[Any]:
             found = ((text, *solve(solver, text, tasks)) for text, tasks in inputs)
-            return [(t, own, h.as_dict() if h and t in shown else None) for t, own, h in found]
+            return [(own, h.as_dict() if h and t in shown else None) for t, own, h in found]
 
         size = _INPUTS_IN_A_PART if arm == _OFFLINE else 1
-        jobs = {
-            (number, start): partial(job, solver, own)
-            for number, (solver, fold) in enumerate(zip(solvers, self._folds))
+        inputs = {
+            (number, start): own
+            for number, fold in enumerate(self._folds)
             for start, own in chunks(list(tasks_by_input(fold.test).items()), size).items()
         }
+        jobs = {key: partial(job, solvers[key[0]], own) for key, own in inputs.items()}
         predictions, hunts = [Predictions() for _ in self._folds], dict[str, Hunt]()
-        for (number, _), part in parts(arm, jobs).items():
-            for text, answers, hunt in part:
+        for (number, start), part in parts(arm, jobs).items():
+            # A part of protocol 1 has its text first.
+            for (text, _), (*_, answers, hunt) in zip(inputs[number, start], part):
                 predictions[number] |= {(text, task): answer for task, answer in answers.items()}
                 hunts |= {text: Hunt.from_dict(hunt)} if hunt else {}
         return predictions, hunts

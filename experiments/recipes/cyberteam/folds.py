@@ -7,7 +7,7 @@ import numpy as np
 
 from centralized.cyberteam import KnowledgeBase
 from centralized.cyberteam.dataset import Record
-from centralized.cyberteam.knowledge import Example
+from centralized.cyberteam.facts import Example
 from centralized.cyberteam.labelled import identity
 from centralized.cyberteam.prose import sentences
 from centralized.cyberteam.severity import fields_in, vector_of
@@ -30,7 +30,7 @@ class Fold:
 
     @property
     def sentences(self) -> tuple[Example, ...]:
-        """A long text with several labels does not say which sentence earned which."""
+        """The labelled sentences. Long texts with several labels are ambiguous, and left out."""
         return tuple(
             Example(each.input, id)
             for each in self.train
@@ -50,8 +50,10 @@ def folds_of(
     most: int | None,
     rng: np.random.Generator,
 ) -> list[Fold]:
-    """Whole groups go to the smallest fold, in a random order. A copy of a scored input in another
-    group is dropped too. With `most`, the folds are used up in turn until so many are scored.
+    """Split the records into folds, giving whole groups to the smallest fold in a random order.
+
+    A copy of a scored input is not trained on, even if it is in another group. With `most`, the
+    folds are used in turn until that many inputs are scored.
     """
     groups: dict[str, dict[str, list[Record]]] = {}
     for each in records:

@@ -1,7 +1,9 @@
 """The reports, their labels if they have any, and the knowledge base."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -9,18 +11,21 @@ from centralized.cyberteam import TASKS, KnowledgeBase
 from centralized.cyberteam.dataset import Record, record_of, records_in
 from centralized.cyberteam.labelled import TEXTS
 from centralized.cyberteam.modules.classifiers import LEAST_VECTORS
-from fedlab.config.schema import Count, Section
-from fedlab.data import records
-from fedlab.data.files import encoding_note, read_text, require_path, visible_files
-from fedlab.errors import InputError
-from fedlab.recipes.config import OwnFile
+from fedlab.composing.recipes import OwnFile
+from fedlab.config.schema import Count, Encoding, Section
+from fedlab.readers import records
+from fedlab.readers.files import read_text, require_path, visible_files
+from fedlab.support.errors import InputError, listing
 
 _OF_A_FLAW = {*range(19, 26), 28}
+# The tasks whose answers are ATT&CK's software, groups, campaigns, techniques or mitigations.
+_FROM_ATTACK = {1, 2, 8, 9, 18, 26, 27}
 
 
 class DataKeys(Section):
     path: OwnFile = None
     sheet: str | None = None
+    encoding: Encoding = None
     inputs: Count | None = None
     responses: OwnFile = None
 
@@ -48,36 +53,35 @@ def samples() -> Inputs:
     return Inputs({each["name"]: each["text"] for each in reports}, found)
 
 
-def read_inputs(path: Path, sheet: str | None, notes: list[str]) -> Inputs:
-    """A plain file is one report, and so is each file of a folder, and each row of a table."""
+def read_inputs(
+    path: Path, sheet: str | None, notes: list[str], encoding: str | None = None
+) -> Inputs:
+    """Read the reports: a plain file, each file of a folder, or each row of a table."""
     require_path(path)
     if path.is_file() and path.suffix.lower() in records.SUFFIXES:
-        grid = records.read_records(path, TEXTS, sheet)
+        grid = records.read_records(path, TEXTS, sheet, encoding)
         notes += grid.notes
         if found := records_in(grid):
             return Inputs({}, found)
         texts = records.texts_in(grid, *TEXTS)
         return Inputs({f"Row {row}": text for row, text in zip(grid.rows, texts)}, [])
-    files, guessed = visible_files(path) if path.is_dir() else [path], list[str]()
+    files = visible_files(path) if path.is_dir() else [path]
     if tables := [file for file in files if file.suffix.lower() in records.SUFFIXES]:
         raise InputError(f"A folder holds plain reports. Name {tables[0]} itself, or move it out.")
     root = path if path.is_dir() else path.parent
-    reports = {file.relative_to(root).as_posix(): read_text(file, guessed) for file in files}
-    notes += encoding_note(guessed)
-    if (
-        empty := [name for name, text in reports.items() if not text.strip()]
-        or [path][len(files) :]
-    ):
-        raise InputError(f"{empty[0]} is empty.")
+    reports = {file.relative_to(root).as_posix(): read_text(file, encoding) for file in files}
+    empty = [name for name, text in reports.items() if not text.strip()]
+    if empty or not files:
+        raise InputError(f"{empty[0] if empty else path} is empty.")
     return Inputs(reports, [])
 
 
-def read_knowledge(keys: KnowledgeKeys, is_sample: bool, notes: list[str]) -> KnowledgeBase:
-    """Invented actors and flaws are for the invented reports alone."""
+def read_knowledge(config: Any, is_sample: bool, notes: list[str]) -> KnowledgeBase:
+    """Load the knowledge base. The invented entries are added only for the sample reports."""
     found = KnowledgeBase()
-    for key, path in keys.model_dump().items():
+    for key, path in config.knowledge.model_dump().items():
         if path:
-            own = KnowledgeBase.load(path)
+            own = KnowledgeBase.load(path, encoding=config.data.encoding)
             held = {"attack": own.of("technique"), "kev": own.of("advisory")}
             if not held.get(key, own.sentences or own.vectors):
                 raise InputError(f"knowledge.{key}={path} holds something else: {own}.")
@@ -87,8 +91,12 @@ def read_knowledge(keys: KnowledgeKeys, is_sample: bool, notes: list[str]) -> Kn
         notes.append(f"Under {LEAST_VECTORS} labelled vectors are too few, so rules classify.")
     sample = KnowledgeBase.sample()
     if is_sample:
-        return found + sample
-    if keys.attack:
+        # ATT&CK has real software under some of the invented ids.
+        invented = {each.id for each in sample.entries if each.id[1] == "9"}
+        return (
+            replace(found, entries=tuple(e for e in found.entries if e.id not in invented)) + sample
+        )
+    if config.knowledge.attack or config.protocol > 1:
         return found
     kept = tuple(each for each in sample.entries if each.kind in ("technique", "mitigation"))
     notes.append(
@@ -98,8 +106,20 @@ def read_knowledge(keys: KnowledgeKeys, is_sample: bool, notes: list[str]) -> Kn
     return found + replace(sample, entries=kept)
 
 
+def require_attack(knowledge: KnowledgeBase, tasks: Iterable[int]) -> None:
+    """Raise if a task would search an empty knowledge base, and so report that nothing is there."""
+    if (lacking := sorted(_FROM_ATTACK & {*tasks})) and not knowledge.of("technique"):
+        raise InputError(
+            f"MITRE ATT&CK is needed for task{'s' * (len(lacking) > 1)} {listing(lacking, 7)}. "
+            "Download enterprise-attack/enterprise-attack.json from "
+            "https://github.com/mitre-attack/attack-stix-data, and pass it as "
+            "knowledge.attack=enterprise-attack.json. Or choose other tasks, as "
+            "'method.tasks=[7,25]' does for the indicators and the CVSS score."
+        )
+
+
 def with_mitigations(found: list[Record], knowledge: KnowledgeBase) -> list[Record]:
-    """Weak labels for task 26: what ATT&CK lists against an input's labelled techniques."""
+    """Add weak labels for task 26: ATT&CK's mitigations of an input's labelled techniques."""
     derived = []
     for each in found:
         ids = set(map(knowledge.current, each.gold)) if each.task == 18 else set()

@@ -1,13 +1,14 @@
 """The files of findings, and the table that sums them up."""
 
-from centralized.cyberteam import TASKS, Hunt
+from centralized.cyberteam import TASKS, Answer, Hunt
+from centralized.cyberteam.findings import ESTIMATED
+from centralized.cyberteam.hunt import page_of
 from centralized.cyberteam.indicators import defanged
-from centralized.cyberteam.page import page_of
-from fedlab import stored_json
-from fedlab.errors import listing
-from fedlab.findings import Table
-from fedlab.recipes.work import Work
-from fedlab.spreadsheets import csv_text
+from fedlab.core.findings import Table
+from fedlab.jobs.recipes.work import Work
+from fedlab.support import stored_json
+from fedlab.support.errors import listing
+from fedlab.support.spreadsheets import csv_text
 
 _ON_THE_PAGE = 50  # reports
 
@@ -31,16 +32,14 @@ def write_findings(work: Work, hunts: dict[str, Hunt], note: str) -> Table:
     ]
     header = ["report", "task", "name", "value", "label", "detail", "spans"]
     work.write("findings.csv", csv_text([header, *rows]))
-    columns = ["Report", "Actor", "Software", "Techniques", "CVSS"]
+    columns = ["Report", "Actor", "Software", "Stated techniques", "Inferred techniques", "CVSS"]
     return Table("Findings", columns, [_row(name, hunt) for name, hunt in shown.items()])
 
 
 def _row(name: str, hunt: Hunt) -> list[str]:
-    """It is also printed, so it holds nothing that a terminal would act on."""
-    actors, software = (
-        listing((each.label for each in hunt[task].findings), 3) if task in hunt else ""
-        for task in (8, 1)
-    )
-    score = "" if hunt.score is None else str(hunt.score)
-    cells = (name, actors, software, listing(hunt.techniques, 3), score)
+    """Return a report's row of the table. It is printed too, so control characters are removed."""
+    software = [each.label for each in hunt.get(1, Answer()).findings]
+    lists = (hunt.actors, software, hunt.stated_techniques, hunt.inferred_techniques)
+    score = "" if hunt.score is None else f"{hunt.score} ({hunt.score_basis or ESTIMATED})"
+    cells = (name, *(listing(own, 3) for own in lists), score)
     return ["".join(filter(str.isprintable, cell)) for cell in cells]

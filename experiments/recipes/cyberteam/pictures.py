@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from centralized.cyberteam import TASKS, Evaluation, Hunt, KnowledgeBase
-from experiments.recipes.cyberteam.results import Measure, Results
-from fedlab.intervals import percentiles
+from experiments.recipes.cyberteam.results import Measure, Results, own_scores
+from fedlab.core.intervals import percentiles
 from fedlab.report import plots
 
 _COLOURS = {"Attribution": "C1", "Behaviour": "C0", "Prioritisation": "C3", "Response": "C2"}
@@ -17,18 +17,22 @@ _COLOURS = {"Attribution": "C1", "Behaviour": "C0", "Prioritisation": "C3", "Res
 
 def of_hunts(hunts: Mapping[str, Hunt], knowledge: KnowledgeBase) -> dict[str, str]:
     known = knowledge.of("technique")
-    ids = (id for hunt in hunts.values() for id in hunt.techniques if id in known)
-    tactics = dict(Counter(tactic for id in ids for tactic in known[id].tactics).most_common())
     charts = {"Findings by task": _findings(hunts)}
-    if tactics:
-        charts["Techniques by tactic"] = plots.bars([*tactics], [*tactics.values()], "techniques")
+    for title, ids in {
+        "Stated": [id for hunt in hunts.values() for id in hunt.stated_techniques],
+        "Inferred": [id for hunt in hunts.values() for id in hunt.inferred_techniques],
+    }.items():
+        counts = Counter(tactic for id in ids if id in known for tactic in known[id].tactics)
+        if tactics := dict(counts.most_common()):
+            bars = plots.bars([*tactics], [*tactics.values()], "techniques")
+            charts[f"{title} techniques by tactic"] = bars
     return charts
 
 
 def of_results(results: Results) -> dict[str, str]:
     charts = {measure.title: _measure(results, measure) for measure in results.measures[:2]}
     name, first = next(iter(results.arms.items()))
-    if len(first.means) > 2:
+    if len(own_scores(first)) > 2:
         charts["Each task's own metric"] = _tasks(results.arms)
     if sum(record.task == 25 for record in first.records) >= 10:
         charts[f"CVSS scores: {name}"] = _scores(first)
@@ -62,10 +66,8 @@ def _measure(results: Results, measure: Measure) -> Axes:
 
 @plots.as_svg
 def _tasks(arms: Mapping[str, Evaluation]) -> Axes:
-    axes, means = plots.new_axes("task"), [arm.means for arm in arms.values()]
-    cells = [
-        [next(iter(own[t].values())) if t in own else np.nan for t in means[0]] for own in means
-    ]
+    axes, means = plots.new_axes("task"), [own_scores(arm) for arm in arms.values()]
+    cells = [[own.get(task, np.nan) for task in means[0]] for own in means]
     axes.figure.colorbar(axes.imshow(cells, vmin=0, vmax=1, aspect="auto"), ax=axes)
     axes.set_xticks(
         range(len(means[0])), map(str, means[0]), fontsize=5 if len(means[0]) > 15 else 8

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from centralized.cyberteam import MODULES, STRATEGIES, Hunt, Workflow
+from centralized.arguments import defaults_of
+from centralized.cyberteam import MODULES, STRATEGIES, TASKS, Hunt, Workflow, evaluate
 from centralized.cyberteam.modules.kinds import EXACT
 from centralized.cyberteam.tasks.table import number_of
 from centralized.language import ChatModel, Server
@@ -24,24 +25,28 @@ from experiments.recipes.pretrained import (
     first_request,
     source_of,
 )
+from experiments.recipes.samples import ReportKeys, may_show_samples
+from fedlab.composing.recipes import OwnFile
 from fedlab.config.schema import Count, Section
-from fedlab.errors import InputError, listing
+from fedlab.jobs.recipes.notes import logged_notes
+from fedlab.jobs.recipes.recipe import Outcome
+from fedlab.jobs.recipes.work import Work
 from fedlab.models.hub import Source
-from fedlab.recipes.config import OwnFile
-from fedlab.recipes.notes import logged_notes
-from fedlab.recipes.recipe import Outcome
-from fedlab.recipes.work import Work
 from fedlab.runs.result import Predictions
+from fedlab.support.errors import InputError, listing
 
 _SHOWN = 5  # inputs of a benchmark, in findings.html
 _INVENTED = (
     "The reports, the knowledge base and the labels are invented and model-labelled, and were "
     "written together with the offline rules. They show the workflow, and measure nothing."
 )
+_NO_ATTACK = (
+    "Without knowledge.attack, ATT&CK's techniques, software and actors were not searched for."
+)
 _OF_A_MODEL = ("method.max_tokens", "method.modules", "method.strategies")
 _OF_LABELS = (
     *("method.strategies", "method.baselines", "method.folds", "method.sub_techniques"),
-    *("encoder.source", "verifier.factory", "data.responses"),
+    *("encoder.source", "verifier.factory", "data.responses", "report.samples"),
 )
 
 
@@ -49,10 +54,10 @@ class Options(Section):
     tasks: list[str] = Field(default_factory=list)
     modules: list[str] = Field(default_factory=lambda: [n for n in MODULES if n not in EXACT])
     strategies: list[str] = Field(default_factory=lambda: [*STRATEGIES])
-    max_tokens: Count = 256
+    max_tokens: Count = defaults_of(ChatModel).max_tokens
     baselines: bool = True
     folds: Count = Field(5, ge=2)
-    sub_techniques: bool = True
+    sub_techniques: bool = defaults_of(evaluate).sub_techniques
 
 
 class ModelKeys(ServedKeys):
@@ -78,6 +83,7 @@ class Hunting(PretrainedRecipe):
         model: ModelKeys
         encoder: EncoderKeys
         verifier: VerifierKeys
+        report: ReportKeys
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
@@ -89,16 +95,17 @@ class Hunting(PretrainedRecipe):
         self.caveat = "" if data.path else _INVENTED
         notes += filter(None, [self.caveat])
         self.inputs = (
-            inputs.read_inputs(Path(data.path), data.sheet, notes)
+            inputs.read_inputs(Path(data.path), data.sheet, notes, data.encoding)
             if data.path
             else inputs.samples()
         )
-        self.knowledge = inputs.read_knowledge(config.knowledge, not data.path, notes)
+        self.knowledge = inputs.read_knowledge(config, not data.path, notes)
         self.benchmark = None
         if records := self.inputs.records:
             self.benchmark = Benchmark(config, records, self.tasks, self.knowledge, notes)
         else:
             self.note_unused("there are no labels", *_OF_LABELS)
+        self._require_attack()
         if not config.encoder.source:
             self.note_unused("there is no encoder.source", "encoder.layer")
         self.llm = self._llm()
@@ -112,21 +119,42 @@ class Hunting(PretrainedRecipe):
 
     @classmethod
     def predict(cls, config: Any, folder: Path, file: Path) -> Predictions:
-        """With the run's model and knowledge base, and all of its labels."""
+        """Read new reports with the run's model, its knowledge base and all of its labels."""
         with logged_notes() as notes:
-            found, recipe = inputs.read_inputs(file, None, notes), cls(config)
-            notes += filter(None, [recipe.caveat])
+            found, recipe = inputs.read_inputs(file, None, notes, config.data.encoding), cls(config)
+            knowledge = recipe.knowledge
+            if config.protocol == 1:
+                notes += filter(None, [recipe.caveat])
+            elif not config.data.path:  # the invented knowledge is not for a user's reports
+                knowledge = inputs.read_knowledge(config, False, notes)
+                inputs.require_attack(knowledge, [8, 18])
+            if not knowledge.of("technique"):
+                notes.append(_NO_ATTACK)
         reports = found.reports or {each.id: each.input for each in found.records}
-        knowledge = Fold([], recipe.inputs.records, recipe.knowledge).knowledge
+        labelled = recipe.inputs.records if config.data.path or config.protocol == 1 else []
+        knowledge = Fold([], labelled, knowledge).knowledge
         workflow = Workflow(recipe.llm, knowledge, recipe.modules if recipe.llm else None)
         hunts = [workflow.run(text, [8, 25]) for text in reports.values()]
         details = {
             "vector": [hunt.vector or "" for hunt in hunts],
+            "basis": [hunt.score_basis for hunt in hunts],
             "techniques": [" ".join(hunt.techniques) for hunt in hunts],
-            "actors": [", ".join(each.label for each in hunt[8].findings) for hunt in hunts],
+            "stated_techniques": [" ".join(hunt.stated_techniques) for hunt in hunts],
+            "inferred_techniques": [" ".join(hunt.inferred_techniques) for hunt in hunts],
+            "actors": [", ".join(hunt.actors) for hunt in hunts],
         }
         scores = np.array(["" if hunt.score is None else str(hunt.score) for hunt in hunts])
         return Predictions(list(reports), scores, details=details)
+
+    def _require_attack(self) -> None:
+        """Raise if a task needs ATT&CK. Labelled sentences can replace it for task 18."""
+        records = self.inputs.records
+        tasks = {*(self.tasks or {each.task for each in records} or TASKS)}
+        if records and Fold([], records, self.knowledge).knowledge.sentences:
+            tasks.discard(18)
+        inputs.require_attack(self.knowledge, tasks)
+        if not (records or self.knowledge.of("technique")):
+            self.notes.append(_NO_ATTACK)
 
     def _llm(self) -> ChatModel | None:
         keys, most = self.config.model, self.config.method.max_tokens
@@ -137,7 +165,7 @@ class Hunting(PretrainedRecipe):
             return ChatModel(self.model, most) if keys.source else None
         server = Server(keys.server, source_of(self.config))
         with first_request():
-            server.reply("Say OK.", max_tokens=1)
+            server.reply("Say OK.", max_tokens=most)
         return ChatModel(server, most)
 
     def _parts(
@@ -168,26 +196,31 @@ class Hunting(PretrainedRecipe):
 
     def _measure(self, work: Work, benchmark: Benchmark) -> Outcome:
         named = self.inputs.reports or {f"Record {r.id}": r.input for r in benchmark.records}
-        shown = dict(list(named.items())[:_SHOWN])
+        shown = dict(list(named.items())[: _SHOWN if may_show_samples(self.config) else 0])
         results, found = benchmark.run(work, partial(self._parts, work), set(shown.values()))
         hunts = {name: found[text] for name, text in shown.items() if text in found}
         intervals = "Intervals are 95%, from resampling the groups."
         text = (
             f"{len({(r.group, r.input) for r in benchmark.records}):,} inputs in "
             f"{results.groups:,} groups, read {self._by()}. Labels and shots come from the groups "
-            "of other folds only. A missing answer counts as wrong. "
+            "of other folds only. A missing answer counts as wrong, and an input with nothing to "
+            "find counts only towards false alarms. "
             f"{intervals if results.groups >= LEAST_GROUPS else 'They are too few for intervals.'} "
-            f"findings.html shows {len(hunts)} of them with their evidence."
+        )
+        hidden = "With report.samples=true, findings.html shows some inputs with their evidence."
+        text += (
+            f"findings.html shows {len(hunts)} of them with their evidence." if shown else hidden
         )
         charts = pictures.of_results(results)
         if self.inputs.reports:
             charts |= pictures.of_hunts(hunts, self.knowledge)
-        tables = [*results.tables(), write_findings(work, hunts, self.caveat)]
+        findings = write_findings(work, hunts, self.caveat if shown else hidden)
+        tables = [*results.tables(), findings] if hunts else results.tables()
         return Outcome(text, results.metrics(), tables, charts)
 
 
 def _among(names: list[str], known: Iterable[str], key: str) -> list[str]:
-    """In the order of `known`, whatever their case."""
+    """Check `names` against `known`, ignoring case, and return them in the order of `known`."""
     given = [name.lower() for name in names]
     if wrong := [name for name in given if name not in map(str.lower, known)]:
         raise InputError(f"{key} has {wrong[0]}, and takes {listing(known, 9)}.")

@@ -1,6 +1,6 @@
 """The benchmark's tables, with intervals from resampling whole groups."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +8,10 @@ import numpy as np
 
 from centralized.cyberteam import TASKS, Evaluation
 from centralized.cyberteam.dataset import Record
+from centralized.cyberteam.metrics import FALSE_ALARMS
 from centralized.cyberteam.severity import metrics_of
-from fedlab.findings import Table
-from fedlab.intervals import draws, with_interval
+from fedlab.core.findings import Table
+from fedlab.core.intervals import draws, with_interval
 
 LEAST_GROUPS = 10
 
@@ -23,8 +24,15 @@ class Measure:
     metric: str | None = None  # by default each task's own
 
 
-def measures_of(tasks: set[int]) -> list[Measure]:
-    """The mean over the tasks, unless they are those of the CVEs or of the techniques."""
+def own_scores(arm: Evaluation) -> dict[int, float]:
+    """Return each task's own metric. A task that had nothing to find anywhere has none."""
+    firsts = {task: next(iter(own.items())) for task, own in arm.means.items()}
+    return {task: value for task, (name, value) in firsts.items() if name != FALSE_ALARMS}
+
+
+def measures_of(arm: Evaluation) -> list[Measure]:
+    """Choose what to report. Benchmarks of only CVEs or techniques get no mean over tasks."""
+    tasks, empty = set(own_scores(arm)), [t for t, own in arm.means.items() if FALSE_ALARMS in own]
     fields = {task: len(metrics_of(task)) for task in tasks if metrics_of(task)}
     found = [
         Measure("field_accuracy", "Field accuracy", fields),
@@ -36,7 +44,9 @@ def measures_of(tasks: set[int]) -> list[Measure]:
         found.insert(0, Measure("mean_score", "Mean over tasks", dict.fromkeys(tasks, 1)))
     else:
         found += [Measure(f"hit_at_{k}", f"Playbook Hit@{k}", {26: 1}, f"Hit@{k}") for k in (1, 10)]
-    return [measure for measure in found if tasks & measure.weights.keys()]
+    found = [measure for measure in found if tasks & measure.weights.keys()]
+    alarms = Measure("false_alarms", FALSE_ALARMS, dict.fromkeys(empty, 1), FALSE_ALARMS)
+    return [*found, alarms] if empty else found
 
 
 class Results:
@@ -44,7 +54,7 @@ class Results:
 
     def __init__(self, arms: Mapping[str, Evaluation], rng: np.random.Generator) -> None:
         self.arms, self._first = arms, next(iter(arms.values()))
-        self.measures = measures_of(set(self._first.means))
+        self.measures = measures_of(self._first)
         self._places = {
             g: n for n, g in enumerate(dict.fromkeys(r.group for r in self._first.records))
         }
@@ -56,19 +66,26 @@ class Results:
         }
 
     def _resampled(self, arm: Evaluation, measure: Measure) -> Any:
-        """The measure, and then its value in each draw. None if the arm does not do its tasks."""
+        """Return the measure and then its bootstrap values, or None if the arm lacks its tasks."""
         tasks = [task for task in self._first.means if task in measure.weights]
         if not set(tasks) <= set(arm.means):
             return None
         sums, counts = np.zeros((2, self.groups, len(tasks)))
         for record, scores in zip(arm.records, arm.scores):
-            if record.task in tasks and scores:
+            name = measure.metric or next((own for own in scores if own != FALSE_ALARMS), "")
+            if record.task in tasks and name in scores:
                 cell = self._places[record.group], tasks.index(record.task)
-                sums[cell] += scores[measure.metric or next(iter(scores))]
+                sums[cell] += scores[name]
                 counts[cell] += 1
         sums, counts = self._draws @ sums, self._draws @ counts
+        if measure.metric == FALSE_ALARMS:  # a share of all the records with nothing to find
+            sums, counts = sums.sum(1, keepdims=True), counts.sum(1, keepdims=True)
+            tasks = tasks[:1]
         whole = counts.all(1)  # a draw may miss every record of a rare task
-        return sums[whole] / counts[whole] @ _shares([measure.weights[task] for task in tasks])
+        if not whole[0]:
+            return None
+        weights = [measure.weights[task] for task in tasks]
+        return sums[whole] / counts[whole] @ (np.array(weights) / sum(weights))
 
     def metrics(self) -> dict[str, float]:
         first = next(iter(self.arms))
@@ -95,7 +112,7 @@ class Results:
             [
                 f"{task}. {TASKS[task].name}",
                 name,
-                *(f"{m[task][name]:.3f}" if task in m else "" for m in means),
+                *(f"{m[task][name]:.3f}" if name in m.get(task, ()) else "" for m in means),
             ]
             for task, own in means[0].items()
             for name in own
@@ -107,10 +124,6 @@ class Results:
         ]
 
 
-def _shares(weights: Sequence[float]) -> Any:
-    return np.array(weights) / sum(weights)
-
-
 def _shown(values: Any, form: str = ".3f") -> str:
     if values is None:
         return ""
@@ -118,11 +131,12 @@ def _shown(values: Any, form: str = ".3f") -> str:
 
 
 def _silent(arm: Evaluation) -> float:
-    """The share of records that have an answer and got none, or got only part of a vector."""
+    """Return the share of answerable records that got no answer, or only part of a vector."""
 
     def is_silent(record: Record, predicted: Any) -> bool:
         if TASKS[record.task].metric == "Acc":
             return len(predicted or ()) < len(record.gold)
-        return predicted is None or (predicted in ("", []) and bool(record.gold))
+        return predicted is None or predicted in ("", [])
 
-    return float(np.mean(list(map(is_silent, arm.records, arm.predictions))))
+    pairs = [pair for pair in zip(arm.records, arm.predictions) if pair[0].gold not in ("", [])]
+    return sum(is_silent(*pair) for pair in pairs) / max(len(pairs), 1)

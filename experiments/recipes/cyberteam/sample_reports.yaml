@@ -18,7 +18,7 @@
     4: [Veldoria]
     5: [Veldoria, Norway, Estonia, Iceland]
     6: [Government, Energy]
-    7: [billing@ledger-mail.example, "https://cdn.ledger-sync.example/a", 203.0.113.24]
+    7: [billing@ledger-mail.example, "https://cdn.ledger-sync.example/a", 203.0.113.24, '%APPDATA%\Ledger\sync.dll']
     8: [Velvet Cormorant]
     9: [Operation Night Ledger]
     10: The loader writes MothLantern to %APPDATA%\Ledger\sync.dll.
@@ -54,7 +54,7 @@
     4: [Criminal]
     5: [Canada]
     6: [Healthcare]
-    7: [198.51.100.77, MEGA, 00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff]
+    7: [198.51.100.77, MEGA, README_BRINE.txt, 00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff]
     8: [Copper Stoat]
     9: [Operation Low Tide]
     10: The ransomware encrypts files on all shares, leaves a ransom note and deletes shadow copies.
@@ -85,7 +85,7 @@
     4: [Karsovia]
     5: [Brazil, Portugal]
     6: [Retail]
-    7: ["http://static.till-cdn.example/i"]
+    7: ["http://static.till-cdn.example/i", /var/www/shop/static/thumb.py]
     8: [Paper Newt]
     9: [Operation Open Till]
     10: The ReedShell web shell was written to /var/www/shop/static/thumb.py, and /etc/cartwheel/settings.conf was read.

@@ -20,9 +20,9 @@ from experiments.recipes.defacto.scenes import (
     SIDE,
     Scenes,
 )
-from fedlab.models import global_rng
+from fedlab.core import global_rng
+from fedlab.core.randomness import Stream
 from fedlab.models.hub import import_transformers
-from fedlab.randomness import Stream
 
 MAX_TOKENS = 6  # of a whole response
 PRETRAINING = 700  # steps
@@ -42,7 +42,7 @@ def new_policy(seed: int) -> Policy:
     """One layer of vision and two of text, with random weights and a token for each cell."""
     transformers, tokenizer = import_transformers(), _tokenizer()
     sizes = {"hidden_size": _WIDTH, "intermediate_size": 2 * _WIDTH, "num_attention_heads": 4}
-    sight = {"vision_feature_select_strategy": "default"}
+    vision_options = {"vision_feature_select_strategy": "default"}
     config = transformers.LlavaConfig(
         vision_config=transformers.CLIPVisionConfig(
             **sizes, num_hidden_layers=1, image_size=SIDE, patch_size=CELL
@@ -58,13 +58,18 @@ def new_policy(seed: int) -> Policy:
         ),
         image_token_index=tokenizer.convert_tokens_to_ids(_IMAGE),
         vision_feature_layer=-1,
-        **sight,
+        **vision_options,
     )
-    eyes = transformers.CLIPImageProcessorPil(
+    image_processor = transformers.CLIPImageProcessorPil(
         do_resize=False, do_center_crop=False, image_mean=[0.5] * 3, image_std=[0.5] * 3
     )
     processor = transformers.LlavaProcessor(
-        eyes, tokenizer, CELL, chat_template=_TEMPLATE, num_additional_image_tokens=1, **sight
+        image_processor,
+        tokenizer,
+        CELL,
+        chat_template=_TEMPLATE,
+        num_additional_image_tokens=1,
+        **vision_options,
     )
     with global_rng.seeded(seed):
         model = transformers.LlavaForConditionalGeneration(config).eval()
@@ -93,7 +98,7 @@ def taught(
     absent: float = 0,
     doubt: float = 0,
 ) -> Policy:
-    """From random weights, on the wanted responses to fresh scenes."""
+    """Train a policy from random weights to imitate the wanted responses to fresh scenes."""
     policy, rng = new_policy(seed), Stream.of(seed).child("imitation").generator()
     model, encode, cells = policy.model, policy.tokenizer.encode, np.arange(len(CELLS))
     prompts = torch.tensor([encode(text + _IMAGE * len(CELLS) + _TURN) for text in QUESTIONS])

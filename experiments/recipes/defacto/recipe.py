@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from centralized.arguments import defaults_of
 from centralized.defacto import Matcher, ObjectDetector, ask, read_examples, train, warm_start
 from centralized.defacto.answering import respond, seeing
 from centralized.defacto.detection import DETECTOR
@@ -16,26 +17,31 @@ from centralized.defacto.evidence import ENCODER
 from centralized.defacto.examples import QUESTIONS, images_in
 from centralized.defacto.photos import Photo
 from centralized.defacto.presentation import Presentation
+from centralized.defacto.splits import marked_sides, originals
 from centralized.defacto.training import Imitation, Training
-from centralized.defacto.variants import POSITIVE, Example, rows_of, wanted_response
+from centralized.defacto.variants import NO_ROOM, POSITIVE, Example, rows_of, wanted_response
 from centralized.language.rows import grid_of
 from centralized.training import Policy, Trained
 from centralized.training.checkpoints import digest
 from centralized.training.weights import save_model
 from experiments.recipes.defacto import planted, report
 from experiments.recipes.defacto.arms import ARMS, GIVEN, IMITATING, OURS, PLAIN, REINFORCED
+from experiments.recipes.defacto.protocol_1 import Protocol1Example
 from experiments.recipes.defacto.scenes import PRESENTATION, Scenes
 from experiments.recipes.post_training import recipe as shared
 from experiments.recipes.post_training.recipe import START, folder_of
-from fedlab import stored_json
+from experiments.recipes.pretrained import VisionKeys
+from experiments.recipes.samples import ReportKeys, may_show_samples
 from fedlab.config.schema import Count, Inside, NonNegative, Positive, Section, Share, Whole
-from fedlab.data.records import texts_in
-from fedlab.errors import InputError
+from fedlab.core.randomness import Stream
+from fedlab.jobs.recipes.notes import noting_warnings
+from fedlab.jobs.recipes.recipe import Outcome
+from fedlab.jobs.recipes.work import Work
 from fedlab.models.hub import Source
-from fedlab.randomness import Stream
-from fedlab.recipes.recipe import Outcome
-from fedlab.recipes.work import Work
+from fedlab.readers.records import texts_in
 from fedlab.runs.result import Predictions
+from fedlab.support import stored_json
+from fedlab.support.errors import InputError
 
 _BRIEFLY, _BRIEF_TOKENS = "Answer with a single word or a short phrase.", 16
 _ONLY_ON_A_FILE = (
@@ -52,26 +58,20 @@ class Options(shared.GroupOptions, Presentation):
     scenes: Count = 200  # of the planted test
 
 
-class ModelKeys(Section):
-    source: Source = "HuggingFaceTB/SmolVLM-256M-Instruct"
-
-
 class DetectorKeys(Section):
     source: Source = DETECTOR
-    threshold: Inside = 0.7
+    threshold: Inside = defaults_of(ObjectDetector).threshold
 
 
 class EncoderKeys(Section):
     source: Source = ENCODER
-    similarity: Share = 0.6
+    similarity: Share = defaults_of(Matcher).similarity
 
 
 class Grounding(shared.TrainingRecipe):
     writes = (*shared.TrainingRecipe.writes, "answers.csv", "evidence.jsonl")
     vision = True
-    planted: ClassVar = {
-        "repeats": 3,
-        "baselines": True,
+    planted: ClassVar = shared.PLANTED | {
         "warm_start": planted.PRETRAINING,
         "steps": 100,
         "prompts": 24,
@@ -80,11 +80,8 @@ class Grounding(shared.TrainingRecipe):
         "learning_rate": 5e-4,
         "max_tokens": planted.MAX_TOKENS,
     }
-    on_a_file: ClassVar = {
-        "repeats": 1,
-        "baselines": False,
+    on_a_file: ClassVar = shared.ON_A_FILE | {
         "warm_start": 100,
-        "steps": 100,
         "prompts": 8,
         "group_size": 4,
         "batch_size": 4,
@@ -95,13 +92,15 @@ class Grounding(shared.TrainingRecipe):
     class Keys(shared.TrainingKeys):
         method: Options
         data: shared.DataKeys
-        model: ModelKeys  # type: ignore[assignment]
+        model: VisionKeys
         detector: DetectorKeys
         encoder: EncoderKeys
+        report: ReportKeys
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         self.note_unused("the test is greedy", "method.samples")
+        self.image_of: dict[Photo, str] = {}  # a key that the copies of an image share
         if self.is_planted:
             self.note_unused("the task is planted", *_ONLY_ON_A_FILE)
             self.shown = PRESENTATION
@@ -115,11 +114,13 @@ class Grounding(shared.TrainingRecipe):
                 detector.source or DETECTOR, threshold=detector.threshold, device=config.device
             ),
             matcher=Matcher(config.encoder.source, config.encoder.similarity),
-            **keys.model_dump(include={"text", "label", "sheet"}),
+            **keys.model_dump(include=shared.READING),
         )
-        self.train, self.test = self.train_and_test(
-            partial(self._examples_in, read), lambda example: example.photo.checksum, repeats=True
-        )
+        self.train, self.test = self._split(read)
+        if not any(each.can_be_masked for each in self.train):
+            raise InputError(
+                f"No training example can be masked, since {NO_ROOM}. Give smaller evidence."
+            )
         rows = rows_of([*self.train, *self.test], self.shown, config.seed, [POSITIVE])
         self._mark += digest(rows)  # the file only names its images
         policy.require_room(rows, most := self.options.max_tokens)
@@ -144,8 +145,8 @@ class Grounding(shared.TrainingRecipe):
         arms = [*IMITATING, *reversed(REINFORCED)] if options.baselines else [OURS]
         found |= self.each(work, "Training", self._arm, arms)
         tests = {seed: rows_of(self._test(seed), self.shown, seed) for seed in self.seeds}
-        results = report.Results(found, tests)
-        work.write("answers.csv", results.answers_csv())
+        results = report.Results(found, tests, self.image_of, may_show_samples(self.config))
+        work.write("answers.csv", results.answers_csv(None if self.is_planted else len(self.train)))
         return results.outcome(self._about(), self.notes)
 
     @classmethod
@@ -154,7 +155,7 @@ class Grounding(shared.TrainingRecipe):
         if not keys.path:
             raise InputError("Only a run on data.path has a model that reads your images.")
         names = [keys.text] if keys.text else QUESTIONS
-        grid = grid_of(file, names, keys.sheet)
+        grid = grid_of(file, names, keys.sheet, keys.encoding)
         asked = list(zip(map(Photo.of, images_in(grid)), texts_in(grid, *names)))
         source = folder_of(folder, OURS, config.seed) / "model"
         policy = Policy(source, vision=True, device=config.device, dtype=config.dtype)
@@ -168,11 +169,40 @@ class Grounding(shared.TrainingRecipe):
         answers = np.array([each.answer for each in found])
         return Predictions(list(grid.rows), answers, details=details)
 
-    def _examples_in(self, read: Callable[[Path], list[Example]], path: Path) -> list[Example]:
-        examples = read(path)
-        if not self.config.data.test_file and len({each.photo for each in examples}) < 2:
-            raise InputError(f"{path} needs usable questions on two images, to test on one.")
-        return examples
+    def _split(self, read: Callable[[Path], list[Example]]) -> tuple[list[Example], list[Example]]:
+        """Split by image: as `data.test_file` or the column `split` says, or else at random."""
+        keys, is_old = self.config.data, self.config.protocol == 1
+        with noting_warnings(self.notes):
+            files = {Path(name): read(Path(name)) for name in (keys.path, keys.test_file) if name}
+            if is_old:
+                files = {
+                    path: [Protocol1Example.like(each, path.is_dir()) for each in own]
+                    for path, own in files.items()
+                }
+            sides = marked_sides(files[Path(keys.path)])
+        photos = [each.photo for own in files.values() for each in own]
+        self.image_of = {each: each.checksum for each in photos} if is_old else originals(photos)
+        if copies := len(self.image_of) - len({*self.image_of.values()}):
+            self.notes.append(f"{copies:,} images are copies of others, and stay on their side.")
+        if sides and keys.test_file in (None, keys.path):
+            self.note_unused("the file has a column split", "data.test")
+            return sides[0], self._at_most_test_rows(sides[1])
+        if sides:
+            files[Path(keys.path)] = sides[0]
+        if not keys.test_file and len({*self.image_of.values()}) < 2:
+            raise InputError(f"{keys.path} needs usable questions on two images, to test on one.")
+        return self.train_and_test(
+            files.__getitem__, lambda example: self.image_of[example.photo], repeats=True
+        )
+
+    def _at_most_test_rows(self, test: list[Example]) -> list[Example]:
+        """Keep the questions on at most `data.test_rows` images, as a random split does."""
+        images = list(dict.fromkeys(self.image_of[each.photo] for each in test))
+        if len(images) <= (most := self.config.data.test_rows):
+            return test
+        self.notes.append(f"{most:,} of {len(images):,} test images are drawn: see data.test_rows.")
+        drawn = {images[n] for n in self._rng().permutation(len(images))[:most]}
+        return [each for each in test if self.image_of[each.photo] in drawn]
 
     def _test(self, seed: int) -> list[Example]:
         if not self.is_planted:
@@ -204,14 +234,14 @@ class Grounding(shared.TrainingRecipe):
         if arm in IMITATING:
             trained = self._imitated(arm, seed, folder, options.warm_start + options.steps)
             return self._tested(trained.policy, seed)
-        source = shared.start_beside(folder, seed)
-        if not self.is_planted and not options.warm_start:
-            source = self.config.model.source
-        elif not self.is_planted and arm != OURS:  # whose warm start must lack the variant too
+        if options.warm_start and not self.is_planted and arm != OURS:
+            # An ablation's warm start must lack the variant too.
             own = folder_of(folder.parents[1], f"{arm}_start", seed)
-            source = self._imitated(arm, seed, own, options.warm_start).folder
+            policy = self.load(self._imitated(arm, seed, own, options.warm_start).folder)
+        else:
+            policy = self.load_start(folder, seed, options.warm_start > 0)
         trained = train(
-            self.load(source),
+            policy,
             self._train(seed),
             folder,
             variants=variants,
@@ -249,7 +279,7 @@ class Grounding(shared.TrainingRecipe):
                 f"random weights. The test has {options.scenes:,} scenes of layouts held out."
             )
         train, test = (
-            f"{len(own):,} questions on {len({each.photo for each in own}):,}"
+            f"{len(own):,} questions on {len({self.image_of[each.photo] for each in own}):,}"
             for own in (self.train, self.test)
         )
         return (
@@ -259,21 +289,23 @@ class Grounding(shared.TrainingRecipe):
 
 
 def _untile(processor: Any, side: int) -> None:
-    """SmolVLM and its kin would enlarge any image to some 17 tiles. They get one, just as large as
-    `side` needs.
+    """Make SmolVLM and similar models use one tile, just large enough for `side` pixels.
+
+    They would otherwise enlarge any image to some 17 tiles.
     """
-    eyes = processor.image_processor
-    if not (hasattr(eyes, "do_image_splitting") and hasattr(eyes, "max_image_size")):
+    image_processor = processor.image_processor
+    if not all(hasattr(image_processor, key) for key in ("do_image_splitting", "max_image_size")):
         return
     across = math.isqrt(processor.image_seq_len)  # tokens
-    pixels = eyes.max_image_size["longest_edge"] // across  # of a token
+    pixels = image_processor.max_image_size["longest_edge"] // across  # of a token
     across = min(across, math.ceil(side / pixels))
-    eyes.do_image_splitting, processor.image_seq_len = False, across**2
-    eyes.size, eyes.max_image_size = ({"longest_edge": across * pixels} for _ in range(2))
+    image_processor.do_image_splitting, processor.image_seq_len = False, across**2
+    image_processor.size = {"longest_edge": across * pixels}
+    image_processor.max_image_size = {"longest_edge": across * pixels}
 
 
 def _as_json_lines(train: list[Example], test: list[Example]) -> str:
-    """As `data.path` takes them, so that the detector need not run again."""
+    """Write examples as `data.path` reads them, so another run has the same boxes and split."""
     records = (
         {
             "image": str(each.photo.source) if isinstance(each.photo.source, Path) else None,

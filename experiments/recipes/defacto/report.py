@@ -7,15 +7,16 @@ import numpy as np
 
 from centralized.defacto import measure
 from centralized.defacto.boxes import LEAST_IOU
+from centralized.defacto.photos import Photo
 from centralized.defacto.variants import COUNTERFACTUAL, POSITIVE, RANDOM, VARIANTS, Variant
 from experiments.recipes.defacto import pictures
 from experiments.recipes.defacto.arms import ARMS, OURS, PLAIN, REINFORCED
 from experiments.recipes.post_training import figures
 from experiments.recipes.post_training.recipe import START
-from fedlab.findings import Table
-from fedlab.intervals import estimate
-from fedlab.recipes.recipe import Outcome
-from fedlab.spreadsheets import csv_text
+from fedlab.core.findings import Table
+from fedlab.core.intervals import estimate
+from fedlab.jobs.recipes.recipe import Outcome
+from fedlab.support.spreadsheets import csv_text
 
 # A title, the score of a row that it averages, and the variant of those rows.
 _MAIN = {
@@ -39,11 +40,20 @@ _DRAWN = 4
 
 
 class Results:
-    """`found` has a part for each arm and seed, and `tests` the rows of each seed."""
+    """`found` has a part for each arm and seed, and `tests` the rows of each seed.
+
+    `image_of` gives the copies of an image one key. Questions and images are shown only under
+    `shows_samples`.
+    """
 
     def __init__(
-        self, found: Mapping[str, Sequence[Any]], tests: Mapping[int, Sequence[Variant]]
+        self,
+        found: Mapping[str, Sequence[Any]],
+        tests: Mapping[int, Sequence[Variant]],
+        image_of: Mapping[Photo, str],
+        shows_samples: bool,
     ) -> None:
+        self._image_of, self._shows_samples = image_of, shows_samples
         self.found, self.tests = {arm: found[arm] for arm in ARMS if arm in found}, tests
         self.measured = {
             arm: [measure(rows, part["responses"]) for rows, part in zip(tests.values(), parts)]
@@ -64,7 +74,7 @@ class Results:
             self._cases(),
             self._table("Further figures", _FURTHER),
         ]
-        metrics = {name: self._mean(OURS, name) for name in _HEADLINE}
+        metrics = {name: v for name in _HEADLINE if not np.isnan(v := self._mean(OURS, name))}
         metrics["start_reward"] = self._mean(START, "reward")
         notes += self._cautions()
         return Outcome(text, metrics, tables, self._charts())
@@ -73,7 +83,9 @@ class Results:
         """The questions on one image are not independent, so an image is the unit."""
         sums = []
         for rows, evaluation in zip(self.tests.values(), self.measured[arm]):
-            _, images = np.unique([r.example.photo.checksum for r in rows], return_inverse=True)
+            photos = [row.example.photo for row in rows]
+            keys = [self._image_of.get(photo, photo.checksum) for photo in photos]
+            _, images = np.unique(keys, return_inverse=True)
             counts = np.array([kind in (None, row["variant"]) for row in rows])
             scores = [
                 row["right"] and row["iou"] > LEAST_IOU if score == "consistent" else row[score]
@@ -82,19 +94,26 @@ class Results:
             sums.append([np.bincount(images, own) for own in (counts * scores, counts)])
         return figures.units(*np.swapaxes(sums, 0, 1))
 
-    def answers_csv(self) -> str:
-        lines: list[list[Any]] = [
-            ["arm", "seed", "image", "question", "answers", "variant", "response", *_SCORES]
-        ]
+    def answers_csv(self, lines_before: int | None) -> str:
+        """`lines_before` is the number of lines that precede the test's in evidence.jsonl."""
+        records: list[dict[str, Any]] = []
         for arm, evaluations in self.measured.items():
             for (seed, rows), evaluation in zip(self.tests.items(), evaluations):
-                lines += (
-                    [arm, seed, pictures.name_of(row.example.photo), row.example.question]
-                    + [" | ".join(row["answer"]), row["variant"], own["response"]]
-                    + [f"{own[name]:.6g}" for name in _SCORES]
-                    for row, own in zip(rows, evaluation.rows)
-                )
-        return csv_text(lines)
+                numbers = np.cumsum([row["variant"] == POSITIVE for row in rows]).tolist()
+                for row, own, number in zip(rows, evaluation.rows, numbers):
+                    record = {
+                        "arm": arm,
+                        "seed": seed,
+                        "image": pictures.name_of(row.example.photo),
+                    }
+                    if lines_before is not None:
+                        record["evidence_line"] = lines_before + number
+                    if self._shows_samples:
+                        record["question"] = row.example.question
+                        record["answers"] = " | ".join(row["answer"])
+                    record |= {"variant": row["variant"], "response": own["response"]}
+                    records.append(record | {name: f"{own[name]:.6g}" for name in _SCORES})
+        return csv_text([list(records[0]), *(list(each.values()) for each in records)])
 
     def _mean(self, arm: str, name: str) -> float:
         return float(np.mean([getattr(each, name) for each in self.measured[arm]]))
@@ -128,16 +147,20 @@ class Results:
         ]
         return Table("Intact images of all seeds, by answer and evidence", ["Arm", *_CASES], rows)
 
-    def _charts(self) -> dict[str, str]:
+    def _drawn_examples(self) -> dict[str, str]:
         rows, charts = next(iter(self.tests.values())), {}
         responses = {ARMS[arm].title: self.found[arm][0]["responses"] for arm in (START, OURS)}
-        places = range(0, len(rows), len(VARIANTS))
+        places = [n - 1 for n, row in enumerate(rows) if row["variant"] == COUNTERFACTUAL]
         firsts = {rows[place].example.photo: place for place in reversed(places)}
         chosen = [*dict.fromkeys([*sorted(firsts.values()), *places])][:_DRAWN]
         for number, place in enumerate(chosen, 1):
             own, example = slice(place, place + len(VARIANTS)), rows[place].example
             title = f"{number}. {example.question[:100]} ({example.answers[0][:30]})"
             charts[title] = pictures.cited(rows[own], {k: v[own] for k, v in responses.items()})
+        return charts
+
+    def _charts(self) -> dict[str, str]:
+        charts = self._drawn_examples() if self._shows_samples else {}
         shares = {
             ARMS[arm].title: [self._mean(arm, name) for name in _HEADLINE[:3]]
             for arm in self.measured
@@ -154,6 +177,8 @@ class Results:
 
     def _cautions(self) -> list[str]:
         notes = []
+        if np.isnan(self._mean(OURS, "abstention")):
+            notes.append("No test example has room for a random mask, so abstention is not scored.")
         if self._mean(START, "ap50") == 0:
             notes.append(
                 "The start draws no held-out box with an IoU of 0.5, below which a box earns "

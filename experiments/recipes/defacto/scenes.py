@@ -30,15 +30,14 @@ class Scenes:
     def draw(
         cls, count: int, rng: np.random.Generator, *, held_out: bool = False, absent: float = 0
     ) -> "Scenes":
-        """One in five layouts of textures and colours is held out. In the share `absent` of the
-        scenes, another texture takes the place of the one that is asked about.
+        """Draw `count` scenes. One in five layouts of textures and colours is held out.
+
+        In the share `absent` of the scenes, another texture replaces the one that is asked about.
         """
         spare, kinds = 10 * count + 200, len(TEXTURES)
         textures = rng.permuted(np.tile(np.arange(kinds), (spare, 1)), axis=1)
-        colours, asked = (
-            rng.integers(len(COLOURS), size=(spare, 4)),
-            rng.integers(kinds, size=spare),
-        )
+        colours = rng.integers(len(COLOURS), size=(spare, 4))
+        asked = rng.integers(kinds, size=spare)
         is_gone = (textures == asked[:, None]) & (rng.random((spare, 1)) < absent)
         textures = (textures + is_gone * rng.integers(1, kinds, (spare, 1))) % kinds
         layouts = (len(COLOURS) * textures + colours) @ 16 ** np.arange(4)
@@ -51,7 +50,7 @@ class Scenes:
         return cls(textures, colours, asked[kept], pixels.reshape(count, SIDE, SIDE, 3))
 
     def masked(self, cells: Any) -> Any:
-        """The pixels with one cell of each scene masked, or none where it is -1."""
+        """Return the pixels with one cell of each scene masked. The cell -1 masks nothing."""
         y, x = np.indices((SIDE, SIDE)) // CELL
         return np.where(
             (2 * y + x == cells[:, None, None])[..., None], np.array(FILL, np.uint8), self.pixels

@@ -10,7 +10,7 @@ from centralized.language.chat import Row
 from centralized.training import Policy, Trained, trainers
 from centralized.training.completions import Reward
 from centralized.training.settings import GroupSettings
-from fedlab.errors import InputError
+from fedlab.support.errors import InputError
 
 _CLIP_HIGHER = 1.4  # DAPO's upper bound is 0.28, where its lower one is 0.2
 

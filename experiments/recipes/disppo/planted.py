@@ -14,7 +14,7 @@ from centralized.disppo.problems import Problem
 from centralized.training import Policy
 from centralized.training.completions import text_of
 from experiments.recipes.post_training.words import pretrain, word_policy
-from fedlab.randomness import Stream
+from fedlab.core.randomness import Stream
 
 DIGITS, LENGTH, NOISE = "0123456789", 4, 0.3
 SETTINGS = {

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from centralized.arguments import defaults_of
 from centralized.disppo import Critic, DisPPOConfig, DisPPOTrainer, MathReward, SQLExecutionReward
 from centralized.disppo.config import Algorithm
 from centralized.disppo.evaluation import evaluation_of
@@ -17,13 +18,14 @@ from centralized.training.settings import Settings
 from centralized.training.weights import save_model
 from experiments.recipes.disppo import groups, planted, report
 from experiments.recipes.post_training import recipe as shared
-from experiments.recipes.post_training.recipe import START, folder_of, start_beside
+from experiments.recipes.post_training.recipe import START, folder_of
+from experiments.recipes.samples import ReportKeys, may_show_samples
+from fedlab.composing.recipes import OwnFile
 from fedlab.config.schema import Count, NonNegative, Positive, Whole
-from fedlab.errors import InputError
-from fedlab.recipes.config import OwnFile
-from fedlab.recipes.recipe import Outcome
-from fedlab.recipes.work import Work
+from fedlab.jobs.recipes.recipe import Outcome
+from fedlab.jobs.recipes.work import Work
 from fedlab.runs.result import Predictions
+from fedlab.support.errors import InputError
 
 _CRITICS, _GROUPS = {"disppo": "quantile", "ppo": "scalar"}, ("grpo", "dapo")
 _LIMITS = ("max_steps", "max_bytes", "max_seconds")
@@ -34,7 +36,7 @@ class Options(shared.GroupOptions, Algorithm):
     critic_learning_rate: Positive | None = None
     critic_warmup: Whole | None = None
     epochs: Count | None = None
-    beta: NonNegative = 0
+    beta: NonNegative = DisPPOConfig().beta
     instruction: str | None = None
     warm_start: Whole = 0  # steps that imitate the file's own solutions
     warm_learning_rate: Positive = 1e-4
@@ -42,7 +44,7 @@ class Options(shared.GroupOptions, Algorithm):
 
 class DataKeys(shared.DataKeys):
     db: OwnFile = None
-    show_schema: bool = True
+    show_schema: bool = defaults_of(read_problems).show_schema
     max_steps: Count | None = None
     max_bytes: Count | None = None
     max_seconds: Positive | None = None
@@ -51,11 +53,8 @@ class DataKeys(shared.DataKeys):
 class Comparison(shared.TrainingRecipe):
     writes = (*shared.TrainingRecipe.writes, "answers.csv")
     least_group = 1
-    planted: ClassVar = {"repeats": 3, "baselines": True, "samples": 16, **planted.SETTINGS}
-    on_a_file: ClassVar = {
-        "repeats": 1,
-        "baselines": False,
-        "steps": 100,
+    planted: ClassVar = shared.PLANTED | {"samples": 16, **planted.SETTINGS}
+    on_a_file: ClassVar = shared.ON_A_FILE | {
         "prompts": 16,
         "group_size": 4,
         "batch_size": 8,
@@ -66,6 +65,7 @@ class Comparison(shared.TrainingRecipe):
     class Keys(shared.TrainingKeys):
         method: Options
         data: DataKeys
+        report: ReportKeys
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
@@ -90,15 +90,7 @@ class Comparison(shared.TrainingRecipe):
         options = self.options
         found = self.each(work, "The start", self._start, [START])
         found |= self.each(work, "Training", self._arm, [*_CRITICS, *_GROUPS * options.baselines])
-        laws: dict[str, list[Any]] = {}
-        if self.is_planted:
-            jobs = {
-                (arm, seed): partial(self._laws, arm, seed)
-                for arm in _CRITICS
-                for seed in self.seeds
-            }
-            for (arm, _), part in work.parts("Two peaks", jobs).items():
-                laws.setdefault(arm, []).append(part)
+        laws = self._laws(work) if self.is_planted else {}
         tests = [self._problems(seed)[1] for seed in self.seeds]
         work.write("answers.csv", report.answers_csv(found, tests, self.seeds))
         source = "Reversing four digits" if self.is_planted else self.config.model.source
@@ -108,12 +100,14 @@ class Comparison(shared.TrainingRecipe):
             f"{settings.sequences} samples on {min(offered, settings.steps * settings.prompts):,} "
             "problems"
         )
-        return report.outcome(opening, found, laws, tests[0], settings, self.notes)
+        return report.outcome(
+            opening, found, laws, tests[0], settings, self.notes, may_show_samples(self.config)
+        )
 
     @classmethod
     def predict(cls, config: Any, folder: Path, file: Path) -> Predictions:
         arm, options = folder_of(folder, "disppo", config.seed), config.method
-        grid, questions, policy = cls.asked(config, file, arm)
+        grid, questions, policy = cls.load_for_predict(config, file, arm)
         asked = asked_in(
             grid, questions, _reward(config), options.instruction, config.data.show_schema
         )
@@ -142,7 +136,7 @@ class Comparison(shared.TrainingRecipe):
             reward=self.reward,
             instruction=options.instruction,
             show_schema=keys.show_schema,
-            **keys.model_dump(include={"text", "label", "sheet"}),
+            **keys.model_dump(include=shared.READING),
         )
         self.train, self.test = self.train_and_test(read, lambda problem: problem.question)
         policy = self.pretrained()
@@ -170,8 +164,7 @@ class Comparison(shared.TrainingRecipe):
         return self._tested(policy, seed)
 
     def _arm(self, arm: str, seed: int, folder: Path) -> dict[str, Any]:
-        is_saved = self.is_planted or self.options.warm_start
-        policy = self.load(start_beside(folder, seed) if is_saved else self.config.model.source)
+        policy = self.load_start(folder, seed, self.options.warm_start > 0)
         train, test = self._problems(seed)
         rows = [problem.row(policy) for problem in train]
         if arm in _GROUPS:
@@ -187,9 +180,16 @@ class Comparison(shared.TrainingRecipe):
         traces = report.traces(trainer, test, part["sampled"]) if arm == "disppo" else {}
         return part | {"history": history, "traces": traces}
 
-    def _laws(self, arm: str, seed: int) -> dict[str, Any]:
+    def _laws(self, work: Work) -> dict[str, list[Any]]:
+        """Return, by arm and seed, what each critic predicts for a return with two peaks."""
         own = self.options.model_dump(include={"quantiles", "kappa", "target", "lam"})
-        return planted.learn_laws(seed, critic=_CRITICS[arm], **own)
+        jobs = {
+            (arm, seed): partial(planted.learn_laws, seed, critic=critic, **own)
+            for arm, critic in _CRITICS.items()
+            for seed in self.seeds
+        }
+        done = work.parts("Two peaks", jobs)
+        return {arm: [done[arm, seed] for seed in self.seeds] for arm in _CRITICS}
 
     def _tested(self, policy: Policy, seed: int) -> dict[str, Any]:
         rows = [problem.row(policy) for problem in self._problems(seed)[1]]

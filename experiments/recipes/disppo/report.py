@@ -12,11 +12,11 @@ from centralized.training.completions import text_of
 from experiments.recipes.disppo import planted
 from experiments.recipes.post_training import figures
 from experiments.recipes.post_training.recipe import START
-from fedlab.findings import Table
-from fedlab.intervals import estimate
-from fedlab.recipes.recipe import Outcome
+from fedlab.core.findings import Table
+from fedlab.core.intervals import estimate
+from fedlab.jobs.recipes.recipe import Outcome
 from fedlab.report import plots
-from fedlab.spreadsheets import csv_text
+from fedlab.support.spreadsheets import csv_text
 
 Found = Mapping[str, Sequence[Mapping[str, Any]]]  # by arm, a part for each seed
 TITLES = {
@@ -36,6 +36,7 @@ def outcome(
     test: Sequence[Problem],
     settings: DisPPOConfig,
     notes: list[str],
+    shows_samples: bool,
 ) -> Outcome:
     samples = found[START][0]["sampled"]["correct"].shape[1]
     ks = sorted({*(2**n for n in range(samples.bit_length())), samples})
@@ -73,7 +74,10 @@ def outcome(
         tables.append(Table(title, ["Critic", "Always 0.5", "0 or 1, by a fair coin"], cells))
         metrics["two_peaks_distance"] = distances["disppo"][:, 1].mean()
         charts["Two prompts with one mean return, at the first seed"] = _laws(laws)
+    if shows_samples:
+        tables.append(_examples(found, test))
     for kind, (tokens, quantiles) in found["disppo"][0]["traces"].items():
+        tokens = tokens if shows_samples else [""] * len(tokens)
         charts[f"The predicted return along a {kind} answer"] = _trace(tokens, quantiles)
     notes += _cautions(found)
     text = (
@@ -82,7 +86,7 @@ def outcome(
         f"is tuned. In PPO's first {settings.critic_warmup} steps only the critic learns. "
         f"{figures.about_intervals(len(found[START]))}"
     )
-    return Outcome(text, metrics, [*tables, _examples(found, test)], charts)
+    return Outcome(text, metrics, tables, charts)
 
 
 def traces(

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from centralized.diverse_failure.problems import Problem
 from centralized.training import Policy
 from experiments.recipes.post_training.words import pretrain, word_policy
-from fedlab.randomness import Stream
+from fedlab.core.randomness import Stream
 
 PROBLEMS, ANSWERS, TRAINED = 160, 30, 120
 REQUEST = "common mistake:"

@@ -7,15 +7,18 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
-from centralized.diverse_failure import AntiVoteReward, DiverseFailureReward
+from centralized.arguments import defaults_of
+from centralized.diverse_failure import AntiVoteReward, DiverseFailureReward, anti_vote, refine
 from centralized.diverse_failure.answers import INSTRUCTION, extract_answer
 from centralized.diverse_failure.problems import Problem, instruction_for, read_problems, rows_of
 from centralized.diverse_failure.refinement import FEEDBACK, asked_again, refine_all
 from centralized.diverse_failure.rewards import Mode
 from centralized.diverse_failure.sampling import ballots_of
 from centralized.diverse_failure.training import options_for
-from centralized.diverse_failure.voting import leaders
+from centralized.diverse_failure.voting import leaders, unified_ballots
+from centralized.language.answers import Answer
 from centralized.language.chat import Prompt
+from centralized.language.equality import same_answer
 from centralized.language.rows import instructed
 from centralized.training import Policy
 from centralized.training.completions import Reward, text_of
@@ -27,23 +30,25 @@ from experiments.recipes.diverse_failure.planted import REQUEST, PlantedMisconce
 from experiments.recipes.diverse_failure.report import ANTI, OURS, PLAIN
 from experiments.recipes.diverse_failure.voting import Voting
 from experiments.recipes.post_training import recipe as shared
-from experiments.recipes.post_training.recipe import START, folder_of, start_beside
+from experiments.recipes.post_training.recipe import START, folder_of
+from fedlab.composing.recipes import OwnFile
 from fedlab.config.schema import Count, NonNegative, OneOrMore, Positive, Whole
-from fedlab.errors import InputError
-from fedlab.recipes.config import OwnFile
-from fedlab.recipes.recipe import Outcome, Recipe
-from fedlab.recipes.work import Work
+from fedlab.jobs.recipes.recipe import Outcome, Recipe
+from fedlab.jobs.recipes.work import Work
 from fedlab.runs.result import Predictions
-from fedlab.units import counted
+from fedlab.support.errors import InputError
+from fedlab.support.units import counted
+
+_REWARD = defaults_of(DiverseFailureReward)
 
 
 class Options(shared.GroupOptions):
-    alpha: NonNegative = 1
-    mode: Mode = "collision"
+    alpha: NonNegative = _REWARD.alpha
+    mode: Mode = _REWARD.mode
     votes: Count | None = None
     anti_votes: bool | None = None
-    anti_weight: NonNegative = 0.5
-    rounds: Whole = 2  # of refinement
+    anti_weight: NonNegative = defaults_of(anti_vote).anti_weight
+    rounds: Whole = defaults_of(refine).rounds  # of refinement
     instruction: str = INSTRUCTION
     baseline_entropy: Positive = 0.1
     baseline_temperature: Positive = 0.6
@@ -57,9 +62,7 @@ class DataKeys(shared.DataKeys):
 
 class DiverseFailure(shared.TrainingRecipe):
     writes = (*shared.TrainingRecipe.writes, "answers.csv", "votes.csv")
-    planted: ClassVar = {
-        "repeats": 3,
-        "baselines": True,
+    planted: ClassVar = shared.PLANTED | {
         "steps": 15,
         "prompts": 16,
         "group_size": 8,
@@ -70,10 +73,7 @@ class DiverseFailure(shared.TrainingRecipe):
         "votes": 9,
         "anti_votes": True,
     }
-    on_a_file: ClassVar = {
-        "repeats": 1,
-        "baselines": False,
-        "steps": 100,
+    on_a_file: ClassVar = shared.ON_A_FILE | {
         "prompts": 8,
         "group_size": 8,
         "batch_size": 8,
@@ -109,8 +109,10 @@ class DiverseFailure(shared.TrainingRecipe):
             self.note_unused("the task is planted", "method.instruction")
             return
         self.note_unused("the task is not planted", "data.decoys")
-        read = partial(read_problems, text=keys.text, label=keys.label, sheet=keys.sheet)
+        read = partial(read_problems, **keys.model_dump(include=shared.READING))
         self.train, self.test = self.train_and_test(read, lambda problem: problem.question)
+        if config.protocol == 1:  # its checkpoints know their rows by these spellings
+            self.train = [Problem(question, Answer(answer)) for question, answer in self.train]
         policy, longest = self.pretrained(), self._instruction(options.anti_votes)
         policy.require_room(rows_of(policy, self.train + self.test, longest), options.max_tokens)
         if options.rounds:
@@ -130,7 +132,7 @@ class DiverseFailure(shared.TrainingRecipe):
     def predict(cls, config: Any, folder: Path, file: Path) -> Predictions:
         asks = bool(config.method.anti_votes)
         arm = folder_of(folder, ANTI if asks else OURS, config.seed)
-        grid, questions, policy = cls.asked(config, file, arm)
+        grid, questions, policy = cls.load_for_predict(config, file, arm)
         options = cls.on_a_file | config.method.model_dump(exclude_none=True)
         instruction = instruction_for(options["instruction"], asks)
         rows = rows_of(policy, [Problem(text, "") for text in questions], instruction)
@@ -141,7 +143,7 @@ class DiverseFailure(shared.TrainingRecipe):
             seed=config.seed,
             progress=True,
         )
-        ballots = list(map(ballots_of, drawn))
+        ballots = [unified_ballots(*ballots_of(own)) for own in drawn]
         winners = [next(iter(leaders(*own, asks * options["anti_weight"])), "") for own in ballots]
         details = {"votes": [own.count(winner) for (own, _), winner in zip(ballots, winners)]}
         return Predictions(list(grid.rows), np.array(winners), details=details)
@@ -176,9 +178,7 @@ class DiverseFailure(shared.TrainingRecipe):
         return self._tested(policy, arm, seed)
 
     def _arm(self, arm: str, seed: int, folder: Path) -> dict[str, Any]:
-        policy = self.load(
-            start_beside(folder, seed) if self.is_planted else self.config.model.source
-        )
+        policy = self.load_start(folder, seed)
         rows = rows_of(policy, self._task(seed).train, self._instruction(arm == ANTI))
         settings = self.settings(GroupSettings, seed, temperature=self._temperature(arm))
         bonus = {"entropy_coef": self.options.baseline_entropy} if arm == "entropy" else {}
@@ -193,11 +193,12 @@ class DiverseFailure(shared.TrainingRecipe):
         drawn = policy.sample(
             rows, options.samples, temperature=temperature, **self.sampling(seed, "test")
         )
-        answers, against = map(list, zip(*map(ballots_of, drawn)))
+        ballots = [unified_ballots(*ballots_of(own), p.answer) for own, p in zip(drawn, test)]
+        answers, against = map(list, zip(*ballots))
         counts = (Counter(zip((s.text for s in own), read)) for own, read in zip(drawn, answers))
         part = {
             "questions": [text_of(each.question) for each in test],
-            "gold": [each.answer for each in test],
+            "gold": [str(each.answer) for each in test],
             "answers": answers,
             "texts": [[(*pair, count) for pair, count in own.most_common()] for own in counts],
             "tokens": sum(len(sample.tokens) for own in drawn for sample in own),
@@ -208,7 +209,7 @@ class DiverseFailure(shared.TrainingRecipe):
         return part | (self._refined(policy, test, seed) if is_refined else {})
 
     def _refined(self, policy: Policy, test: list[Problem], seed: int) -> dict[str, Any]:
-        """The planted model cannot read an attempt, so it is only asked again."""
+        """Score iterative refinement. The planted model cannot read feedback, and only retries."""
         rounds, chains = iter(range(self.options.rounds + 1)), max(1, self.options.samples // 4)
 
         def generate(prompts: list[Prompt]) -> list[str]:
@@ -219,7 +220,7 @@ class DiverseFailure(shared.TrainingRecipe):
         asked = [instructed(each.question, self._instruction(False)) for each in test] * chains
         feedback = None if self.is_planted else FEEDBACK
         found = refine_all(generate, asked, self.options.rounds, extract_answer, feedback)
-        hits = [own.answer == each.answer for own, each in zip(found, test * chains)]
+        hits = [same_answer(own.answer, each.answer) for own, each in zip(found, test * chains)]
         return {
             "refined": np.reshape(hits, (chains, -1)).mean(0),
             "attempts": float(np.mean([len(own.attempts) for own in found])),

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from centralized.diverse_failure.chances import subset_accuracy
-from centralized.diverse_failure.metrics import anti_vote_accuracy, tallies
+from centralized.diverse_failure.metrics import anti_vote_accuracy, ratio_terms
 from experiments.recipes.post_training import figures
 from experiments.recipes.post_training.recipe import START
-from fedlab.findings import Table
-from fedlab.recipes.recipe import Outcome
+from fedlab.core.findings import Table
+from fedlab.jobs.recipes.recipe import Outcome
 from fedlab.report import plots
-from fedlab.spreadsheets import csv_text
+from fedlab.support.spreadsheets import csv_text
 
 Parts = Sequence[Mapping[str, Any]]
 Figures = dict[str, Any]
@@ -77,8 +77,10 @@ def outcome(opening: str, found: Mapping[str, Parts], options: Any, notes: list[
 
 
 def figures_of(parts: Parts, k: int) -> Figures:
-    """Each figure as `figures.units`."""
-    rows = [[tallies(*case, k) for case in zip(part["answers"], part["gold"])] for part in parts]
+    """Return each metric in the form of `figures.units`."""
+    rows = [
+        [ratio_terms(*case, k) for case in zip(part["answers"], part["gold"])] for part in parts
+    ]
     return {
         name: figures.units(
             *np.array([[row[name] for row in seed] for seed in rows]).transpose(2, 0, 1)
@@ -142,7 +144,7 @@ def _majority(parts: Parts, k: int) -> Any:
 
 
 def _equal_cost(arms: Mapping[str, Parts], plain: Parts, name: str, options: Any) -> Table:
-    """Anti-votes cost tokens, for which a plain vote could have more samples."""
+    """Compare anti-votes with a plain vote that spends their tokens on more samples."""
     rows = []
     for title, parts in arms.items():
         ratio = sum(p["tokens"] for p in parts) / sum(p["tokens"] for p in plain)

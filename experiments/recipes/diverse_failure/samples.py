@@ -10,11 +10,19 @@ import numpy as np
 
 from centralized.diverse_failure.answers import bare_answer, extract_answer, extract_mistake
 from centralized.diverse_failure.problems import answers_in
-from centralized.language.rows import ANSWERS, QUESTIONS, grid_of, items_of, questions_in
+from centralized.diverse_failure.voting import unified_ballots
+from centralized.language.equality import same_answer
+from centralized.language.rows import (
+    ANSWERS,
+    QUESTIONS,
+    identity_in_context,
+    items_of,
+    read_prompts,
+)
 from centralized.training.completions import text_of
-from fedlab.data.records import first_column, text_of_cell
-from fedlab.data.tables.grids import Grid, plain
-from fedlab.errors import InputError, listing
+from fedlab.readers.records import first_column, text_of_cell
+from fedlab.readers.tables.grids import Grid, plain
+from fedlab.support.errors import InputError, listing
 
 _TEXTS = ("solution", "completion", "response", "sample", "output", "generation", "text")
 _NUMBERED = re.compile(rf"(?:{'|'.join(_TEXTS)})(?:s|[ _-]?\d+)?")
@@ -30,9 +38,8 @@ class Sampled:
 
 
 def read_samples(path: Path, keys: Any) -> tuple[list[Sampled], list[str]]:
-    """The questions, and the columns that hold samples. Rows with one question are joined."""
-    grid = grid_of(path, names := [keys.text] if keys.text else QUESTIONS, keys.sheet)
-    questions = questions_in(grid, *names, label=keys.label)
+    """Return the questions and the columns of samples. Rows with the same question are joined."""
+    grid, questions = read_prompts(path, keys.text, keys.label, keys.sheet, keys.encoding)
     named = [first_column(grid, [name]) for name in (keys.text, keys.label) if name]
     columns = [first_column(grid, [name]) for name in keys.columns] or _sample_columns(grid, named)
     if both := [name for name in columns if name in named]:
@@ -52,11 +59,13 @@ def read_samples(path: Path, keys: Any) -> tuple[list[Sampled], list[str]]:
 
     found: dict[str, Sampled] = {}
     for index, (question, gold, texts) in enumerate(zip(questions, golds, rows)):
-        own = found.setdefault(str(question), Sampled(text_of(question), gold))
-        if own.gold != gold:
+        own = found.setdefault(identity_in_context(question), Sampled(text_of(question), gold))
+        if own.gold and not same_answer(gold, own.gold):
             raise InputError(f"{grid.at(index, label or '')} differs from an earlier row's answer.")
         own.answers += map(answer_of, texts)
         own.against += map(extract_mistake, texts)
+    for own in found.values():
+        own.answers, own.against = unified_ballots(own.answers, own.against, own.gold)
     if all(len(own.answers) < 2 for own in found.values()):
         raise InputError(f"{path} has one sample of each question, and a vote needs several.")
     return list(found.values()), columns
@@ -82,7 +91,7 @@ def _sample_columns(grid: Grid, taken: list[str]) -> list[str]:
 
 
 def _texts(grid: Grid, index: int, column: str) -> list[str]:
-    """An empty cell is a sample without an answer."""
+    """Return a cell's samples. An empty cell is one sample without an answer."""
     texts, cell = [], grid.columns[column][index]
     for item in items_of(cell, numbers=column.endswith("s")) or [""]:  # or [0, 1] is an interval
         if isinstance(item, dict):

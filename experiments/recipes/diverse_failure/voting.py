@@ -10,13 +10,14 @@ from centralized.diverse_failure.voting import leaders
 from experiments.recipes.diverse_failure import report
 from experiments.recipes.diverse_failure.samples import Sampled, read_samples
 from experiments.recipes.post_training import figures
-from fedlab.errors import InputError, listing
-from fedlab.findings import Table
-from fedlab.recipes.notes import noting_warnings
-from fedlab.recipes.recipe import Outcome, Recipe
-from fedlab.recipes.work import Work
+from experiments.recipes.post_training.recipe import READING
+from fedlab.core.findings import Table
+from fedlab.jobs.recipes.notes import noting_warnings
+from fedlab.jobs.recipes.recipe import Outcome, Recipe
+from fedlab.jobs.recipes.work import Work
 from fedlab.report import plots
-from fedlab.spreadsheets import csv_text
+from fedlab.support.errors import InputError, listing
+from fedlab.support.spreadsheets import csv_text
 
 
 class Voting(Recipe):
@@ -25,7 +26,7 @@ class Voting(Recipe):
         keys, votes = config.data, config.method.votes
         if keys.path:
             raise InputError("Give data.path to train, or data.samples_file to vote, but not both.")
-        used = {f"data.{key}" for key in ("samples_file", "columns", "text", "label", "sheet")}
+        used = {f"data.{key}" for key in ("samples_file", "columns", *READING)}
         used |= {"method.votes", "method.anti_weight", "out", "workers"}
         self.note_unused("data.samples_file is only voted on", *config.changed_keys() - used)
         with noting_warnings(self.notes):

@@ -1,7 +1,7 @@
 """Simpler ways to cluster views with gaps. Each gives its clusters for a few settings."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +10,12 @@ from sklearn.cluster import KMeans, spectral_clustering
 from sklearn.metrics.pairwise import euclidean_distances
 
 from centralized.ha_imvc.views import Views
+from experiments.recipes.searching import Axis
 
 Settings = dict[str, NDArray[np.intp]]
 MOST_FOR_SPECTRAL = 10_000  # samples: it compares all pairs
+SPECTRAL, GRAPHS = "Spectral clustering", ("by view", "by mean")
+NEIGHBOURS = Axis((5, 10, 30), below=(1, 2, 3), above=(60, 120, 240, 480))
 
 
 def mean_fill(views: Views, names: list[str], clusters: int, seed: int) -> Settings:
@@ -24,7 +27,17 @@ def single_view(views: Views, names: list[str], clusters: int, seed: int) -> Set
     return {name: mean_fill(view, [], clusters, seed)[""] for name, view in zip(names, each)}
 
 
-def shared_views(views: Views, names: list[str], clusters: int, seed: int) -> Settings:
+def spectral_setting(count: int, graph: str) -> str:
+    return f"{count} neighbours {graph}"
+
+
+def shared_views(
+    views: Views,
+    names: list[str],
+    clusters: int,
+    seed: int,
+    counts: Sequence[int] = NEIGHBOURS.start,
+) -> Settings:
     """Spectral clustering. A sample's neighbours are its nearest in each view that it has, or
     its nearest by the mean distance over the views that two samples share.
     """
@@ -35,10 +48,10 @@ def shared_views(views: Views, names: list[str], clusters: int, seed: int) -> Se
         squared = euclidean_distances(x, squared=True).astype(np.float32)
         total[np.ix_(rows, rows)] += squared
         shared[np.ix_(rows, rows)] += 1
-        by_view.append((rows, rows[_nearest(squared)]))
+        by_view.append((rows, rows[_nearest(squared, max(counts))]))
     means = np.divide(total, shared, out=np.full_like(total, np.inf), where=shared > 0)
-    graphs = {"by view": by_view, "by mean": [(np.arange(size), _nearest(means))]}
-    for (kind, lists), count in ((graph, n) for graph in graphs.items() for n in (5, 10, 30)):
+    graphs = dict(zip(GRAPHS, (by_view, [(np.arange(size), _nearest(means, max(counts)))])))
+    for (kind, lists), count in ((graph, n) for graph in graphs.items() for n in counts):
         links = np.hstack(
             [
                 [rows.repeat(near[:, :count].shape[1]), near[:, :count].ravel()]
@@ -46,20 +59,19 @@ def shared_views(views: Views, names: list[str], clusters: int, seed: int) -> Se
             ]
         )
         graph = sparse.csr_matrix((np.ones(links.shape[1]), links.astype(np.int32)), (size, size))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of a graph in pieces, and of a solver's slow end
-            found[f"{count} neighbours {kind}"] = spectral_clustering(
+        with warnings.catch_warnings(action="ignore"):  # disconnected graph, or slow convergence
+            found[spectral_setting(count, kind)] = spectral_clustering(
                 graph + graph.T, n_clusters=clusters, random_state=seed, eigen_solver="lobpcg"
             )
     return found
 
 
-def _nearest(squared: NDArray[np.float32]) -> NDArray[np.intp]:
-    return squared.argsort(1)[:, 1:31]
+def _nearest(squared: NDArray[np.float32], count: int) -> NDArray[np.intp]:
+    return squared.argsort(1)[:, 1 : count + 1]
 
 
 BASELINES: dict[str, Callable[[Views, list[str], int, int], Settings]] = {
-    "Spectral clustering": shared_views,
+    SPECTRAL: shared_views,
     "k-means, mean-filled": mean_fill,
     "k-means, one view": single_view,
 }

@@ -1,6 +1,5 @@
 """HA-IMVC beside its baselines and its ablations, over several draws of the missing views."""
 
-import warnings
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -10,23 +9,27 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.metrics import normalized_mutual_info_score
 
-from centralized.ha_imvc import HAIMVC, clustering_accuracy
+from centralized.arguments import defaults_of
+from centralized.ha_imvc import HAIMVC, clustering_accuracy, make_missing
 from centralized.ha_imvc.evaluation import Unit, thinned
+from centralized.ha_imvc.fillers import FillerRows, find_fillers, with_zeros, without_fillers
 from centralized.ha_imvc.views import Array, Mask, read_views
 from experiments.recipes.ha_imvc import baselines, data, pictures
-from fedlab import stored_json
+from experiments.recipes.ha_imvc.multiview import ViewKeys
+from experiments.recipes.searching import Point, widening_search
+from fedlab.composing.recipes import RecipeConfig
 from fedlab.config.schema import Count, NonNegative, Section, Whole
-from fedlab.errors import InputError, listing
-from fedlab.findings import Table
-from fedlab.intervals import estimate
-from fedlab.randomness import Stream
-from fedlab.recipes.config import RecipeConfig
-from fedlab.recipes.notes import logged_notes
-from fedlab.recipes.recipe import Outcome, Recipe
-from fedlab.recipes.work import Work
+from fedlab.core.findings import Table
+from fedlab.core.intervals import estimate
+from fedlab.core.randomness import Stream
+from fedlab.jobs.recipes.notes import logged_notes
+from fedlab.jobs.recipes.recipe import Outcome, Recipe
+from fedlab.jobs.recipes.work import Work
 from fedlab.report import plots
 from fedlab.runs.result import Predictions
-from fedlab.spreadsheets import csv_text
+from fedlab.support import stored_json
+from fedlab.support.errors import InputError, listing
+from fedlab.support.spreadsheets import csv_text
 
 _OURS, _VIEWS = "HA-IMVC", "views.json"
 _ABLATIONS: dict[str, dict[str, Any]] = {
@@ -35,23 +38,25 @@ _ABLATIONS: dict[str, dict[str, Any]] = {
     "without view weights": {"adaptive_views": False},
     "first anchors only": {"max_iter": 0},
 }
+_LIBRARY = defaults_of(HAIMVC)
 
 
 class Options(Section):
     clusters: Count | None = None  # by default as many as there are classes
-    anchors: Count | None = None
-    neighbors: Count = 5
-    lambda_graph: NonNegative = 0.1
-    lambda_ridge: NonNegative = 0.01
-    completeness_power: NonNegative = 1.0
-    iterations: Whole = 8
+    anchors: Count | None = _LIBRARY.n_anchors
+    neighbors: Count = _LIBRARY.n_neighbors
+    lambda_graph: NonNegative = _LIBRARY.lambda_graph
+    lambda_ridge: NonNegative = _LIBRARY.lambda_ridge
+    completeness_power: NonNegative = _LIBRARY.completeness_power
+    iterations: Whole = _LIBRARY.max_iter
     baselines: bool = True
     repeats: Count = 5
 
 
-class DataKeys(data.ViewKeys):
+class DataKeys(ViewKeys):
     missing: NonNegative | None = None  # by default 0.4 of the bundled digits, and none of yours
-    missing_of: Unit = "cells"
+    missing_of: Unit = defaults_of(make_missing).of
+    filler_rows: FillerRows = None
 
 
 class MultiViewClustering(Recipe):
@@ -64,7 +69,7 @@ class MultiViewClustering(Recipe):
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         options, keys = config.method, config.data
-        self.data = found = data.load(keys, self.notes)
+        self.data = found = data.load(keys, self.notes, config.protocol)
         if found.labels is None and not options.clusters:
             raise InputError(
                 "Say how many clusters to find with method.clusters, or set data.label."
@@ -76,6 +81,10 @@ class MultiViewClustering(Recipe):
         if not seen.any(1).all():
             blank = (name for name, own in zip(found.samples, seen) if not own.any())
             raise InputError(f"These samples have no view at all: {listing(blank)}.")
+        self.filler_rows: FillerRows = keys.filler_rows if config.protocol > 1 else "observed"
+        self.fillers = [x[:0] for x in self.arrays]
+        if self.filler_rows != "observed":
+            seen = self._without_fillers(seen)
         rate = 0.4 * (keys.path is None) if keys.missing is None else keys.missing
         repeats = range(1 if found.labels is None else options.repeats)
         self.seeds = [Stream.of(config.seed).child(repeat).seed() % 2**32 for repeat in repeats]
@@ -90,18 +99,14 @@ class MultiViewClustering(Recipe):
             lambda_ridge=options.lambda_ridge,
             completeness_power=options.completeness_power,
             max_iter=options.iterations,
+            filler_rows="observed",  # the masks already leave them out
         )
         self.model._count_anchors(len(seen))
         try:
             (views := read_views(self.arrays, self.masks[0])).require_linked()
             views.scaling()
         except InputError as error:
-            raise InputError(f"{error} From 0, the views are {listing(found.views, 30)}.") from None
-        for view, zeros in views.zero_rows().items():
-            self.notes.append(
-                f"{list(found.views)[view]} has {zeros} rows of zeros, which count as observed. "
-                "Write NaN if they are missing."
-            )
+            raise self._with_names(error) from None
 
     def run(self, work: Work) -> Outcome:
         found, names = self.data, list(self.data.views)
@@ -111,13 +116,18 @@ class MultiViewClustering(Recipe):
             for arm, job in self._arms().items()
         }
         results = work.parts("Clustering", jobs)
+        if (baselines.SPECTRAL, 0) in results and self.config.protocol > 1:
+            self._widen_spectral(work, results)
         model = HAIMVC._from_content(results[_OURS, 0]["model"])
+        model.filler_rows, model.fillers_ = self.filler_rows, self.fillers
         model.save(work.folder / "model.safetensors")
         work.write(
             "clusters.csv", csv_text([("sample", "cluster"), *zip(found.samples, model.labels_)])
         )
         columns = {name: found.columns.get(name, []) for name in names}
-        work.write(_VIEWS, stored_json.text({"views": columns}))
+        work.write(
+            _VIEWS, stored_json.text({"views": columns} | ({"ids": found.ids} if found.ids else {}))
+        )
         for value in model.objective_:
             work.record({"objective": value})
 
@@ -161,15 +171,31 @@ class MultiViewClustering(Recipe):
     @classmethod
     def predict(cls, config: Any, folder: Path, file: Path) -> Predictions:
         model = HAIMVC.load(folder / "model.safetensors")
-        columns = stored_json.read(folder / _VIEWS, lambda views: views)
+        columns, ids = stored_json.read(folder / _VIEWS, lambda views, ids=None: (views, ids))
         keys = config.data.model_copy(update={"path": str(file), "views": list(columns)})
         with logged_notes() as notes:
-            new = data.load(keys, notes, columns)
+            new = data.load(keys, notes, config.protocol, columns, ids)
             if absent := listing(name for name in columns if name not in new.views):
                 notes.append(f"{file.name} lacks these views, which count as missing: {absent}.")
         blanks = (np.full((len(new.samples), len(mean)), np.nan) for mean in model.means_)
         views = [new.views.get(name, blank) for name, blank in zip(columns, blanks)]
         return Predictions(new.samples, model.predict(views))
+
+    def _without_fillers(self, seen: Mask) -> Mask:
+        try:
+            views = read_views(self.arrays, seen)
+        except InputError as error:
+            raise self._with_names(error) from None
+        fillers, names = find_fillers(views), list(self.data.views)
+        views = without_fillers(views, fillers, self.filler_rows, "data.filler_rows", names)
+        self.fillers = with_zeros(views, fillers)
+        for name, count in zip(names, (seen & ~views.mask).sum(0)):
+            if count:
+                self.notes.append(f"{name} has {count} filler rows, which count as missing.")
+        return views.mask
+
+    def _with_names(self, error: InputError) -> InputError:
+        return InputError(f"{error} From 0, the views are {listing(self.data.views, 30)}.")
 
     def _arms(self) -> dict[str, Any]:
         arms: dict[str, Any] = {_OURS: partial(_ours, self.model, True)}
@@ -181,11 +207,33 @@ class MultiViewClustering(Recipe):
             if rival is baselines.shared_views and len(self.masks[0]) > baselines.MOST_FOR_SPECTRAL:
                 self.notes.append(f"{name} is left out: it compares all pairs of samples.")
             else:
-                arms[name] = partial(_rival, name, list(self.data.views), self.model.n_clusters)
+                arms[name] = partial(_rival, rival, list(self.data.views), self.model.n_clusters)
         return arms
 
+    def _widen_spectral(self, work: Work, results: dict[tuple[str, int], Any]) -> None:
+        """Try more neighbour counts for spectral clustering while the best is at an end."""
+        labels = self.data.labels
+        assert labels is not None
+        found = [results[baselines.SPECTRAL, n]["clusters"] for n in range(len(self.seeds))]
+
+        def loss(graph: str, count: int) -> float:
+            if (setting := baselines.spectral_setting(count, graph)) not in found[0]:
+                rival = partial(baselines.shared_views, counts=[count])
+                job = partial(_rival, rival, [], self.model.n_clusters, self.arrays)
+                draws = enumerate(zip(self.masks, self.seeds))
+                jobs = {(count, n): partial(job, *draw) for n, draw in draws}
+                for own, more in zip(found, work.parts("Other neighbours", jobs).values()):
+                    own.update(more["clusters"])
+            return -float(np.mean([clustering_accuracy(labels, own[setting]) for own in found]))
+
+        def losses(graph: str, points: list[Point]) -> list[float]:
+            return [loss(graph, count) for (count,) in points]
+
+        for graph in baselines.GRAPHS:
+            widening_search(partial(losses, graph), baselines.NEIGHBOURS)
+
     def _scores(self, results: dict[tuple[str, int], Any]) -> dict[str, tuple[str, Array]]:
-        """Each arm's best setting, with its accuracy and NMI in each repeat."""
+        """Return each arm's best setting, with its accuracy and NMI in each repeat."""
         found: dict[str, dict[str, list[list[float]]]] = defaultdict(lambda: defaultdict(list))
         assert self.data.labels is not None
         for (arm, _), result in results.items():
@@ -201,18 +249,16 @@ class MultiViewClustering(Recipe):
 def _ours(
     template: HAIMVC, keep: bool, arrays: list[Array], mask: Mask, seed: int
 ) -> dict[str, Any]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* rows of zeros")  # the run has a note of them
-        model = clone(template).set_params(random_state=seed).fit(arrays, mask=mask)
+    model = clone(template).set_params(random_state=seed).fit(arrays, mask=mask)
     return {"clusters": {"": model.labels_}, "model": model._content() if keep else None}
 
 
 def _rival(
-    name: str, names: list[str], clusters: int, arrays: list[Array], mask: Mask, seed: int
+    rival: Any, names: list[str], clusters: int, arrays: list[Array], mask: Mask, seed: int
 ) -> dict[str, Any]:
     views = read_views(arrays, mask)
     views.standardise(*views.scaling())
-    return {"clusters": baselines.BASELINES[name](views, names, clusters, seed)}
+    return {"clusters": rival(views, names, clusters, seed)}
 
 
 def _score_table(scores: dict[str, tuple[str, Array]]) -> Table:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
 from centralized.keyvt.views import Indices, cameras
-from fedlab.data.image_files import opened
+from fedlab.readers.image_files import opened
 from fedlab.report import plots
 
 _MOST_VIEWS, _PIXELS = 16, 192

@@ -10,13 +10,14 @@ import numpy as np
 from centralized.keyvt import read_scene
 from centralized.keyvt.views import evenly
 from centralized.language.rows import QUESTIONS, lists_in
+from centralized.language.statements import states_one
 from experiments.recipes.keyvt.rooms import room
-from fedlab.config.schema import Count, Section
-from fedlab.data.image_files import opened
-from fedlab.data.records import read_records, texts_in
-from fedlab.errors import InputError
-from fedlab.recipes.config import OwnFile
-from fedlab.recipes.notes import noting_warnings
+from fedlab.composing.recipes import OwnFile
+from fedlab.config.schema import Count, Encoding, Section
+from fedlab.jobs.recipes.notes import noting_warnings
+from fedlab.readers.image_files import opened
+from fedlab.readers.records import read_records, texts_in
+from fedlab.support.errors import InputError
 
 _ROOM_VIEWS, _ANY_SCENE = 20, "What is this?"
 _ANSWERS = ("answers", "answer")
@@ -29,6 +30,7 @@ class DataKeys(Section):
     text: str | None = None
     label: str | None = None
     sheet: str | None = None
+    encoding: Encoding = None
     frames: Count = 64
     rooms: Count = 1
 
@@ -42,7 +44,11 @@ class Question:
     answers: list[str]  # any of which is right
 
     def is_right(self, given: str) -> bool:
-        """Whether it holds one of them as whole words."""
+        """Return whether the reply commits to one of the answers, and offers no other."""
+        return states_one(self.text, given, self.answers, loose=True)
+
+    def holds_answer(self, given: str) -> bool:
+        """The judge of runs with protocol 1: whether it holds an answer as whole words."""
         return any(_words(each) in _words(given) for each in self.answers)
 
 
@@ -68,13 +74,13 @@ def read_questions(keys: DataKeys, rng: np.random.Generator, notes: list[str]) -
         ]
     rows = _rows(keys, notes) if keys.questions_file else [("", keys.question or _ANY_SCENE, [])]
     root, names = Path(keys.path), dict.fromkeys(name for name, *_ in rows)
-    scenes = {name: _frames(root / name, keys.frames, notes) for name in names}
+    scenes = {name: _frames(root / name, keys, notes) for name in names}
     return [Question((root / name).name, *scenes[name], text, own) for name, text, own in rows]
 
 
 def _rows(keys: DataKeys, notes: list[str]) -> list[tuple[str, str, list[str]]]:
     names = [keys.text] if keys.text else QUESTIONS
-    grid = read_records(Path(str(keys.questions_file)), names, keys.sheet)
+    grid = read_records(Path(str(keys.questions_file)), names, keys.sheet, keys.encoding)
     notes += grid.notes
     texts, has = texts_in(grid, *names), grid.columns.keys()
     scenes = (
@@ -91,9 +97,10 @@ def _rows(keys: DataKeys, notes: list[str]) -> list[tuple[str, str, list[str]]]:
     return list(zip(map(str.strip, scenes), map(str.strip, texts), answers))
 
 
-def _frames(folder: Path, most: int, notes: list[str]) -> tuple[list[Path], Any]:
+def _frames(folder: Path, keys: DataKeys, notes: list[str]) -> tuple[list[Path], Any]:
+    most = keys.frames
     with noting_warnings(notes, f"{folder.name}: "):
-        scene = read_scene(folder)
+        scene = read_scene(folder, keys.encoding)
     if len(chosen := evenly(len(scene.images), most)) < len(scene.images):
         notes.append(f"{folder.name}: {most} of {len(scene.images):,} views. See data.frames.")
     images = [scene.images[n] for n in chosen]

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
+from centralized.arguments import defaults_of
 from centralized.keyvt import ImageTextScorer, VisionModel, select_views, transport_cost
 from centralized.keyvt.answering import budget_of, masks_of
 from centralized.keyvt.relevance import asked_of
@@ -17,16 +18,17 @@ from experiments.recipes.keyvt import pictures, questions, tables
 from experiments.recipes.keyvt.questions import Question
 from experiments.recipes.keyvt.selectors import OURS, SELECTORS, coverage_of
 from experiments.recipes.keyvt.tables import UNPRUNED, arm_name
-from experiments.recipes.pretrained import PretrainedKeys, PretrainedRecipe, source_of
+from experiments.recipes.pretrained import PretrainedKeys, PretrainedRecipe, VisionKeys, source_of
+from experiments.recipes.samples import ReportKeys, may_show_samples
 from fedlab.config.schema import Count, Inside, NonNegative, OneOrMore, Positive, Section
-from fedlab.data.image_files import opened
+from fedlab.core.randomness import Stream
+from fedlab.jobs.recipes.recipe import Outcome
+from fedlab.jobs.recipes.work import Work
 from fedlab.models.hub import Source
 from fedlab.models.loading import context_of, require_room
-from fedlab.randomness import Stream
-from fedlab.recipes.recipe import Outcome
-from fedlab.recipes.work import Work
-from fedlab.spreadsheets import csv_text
-from fedlab.units import counted
+from fedlab.readers.image_files import opened
+from fedlab.support.spreadsheets import csv_text
+from fedlab.support.units import counted
 
 _ALL = "All views"
 
@@ -34,15 +36,11 @@ _ALL = "All views"
 class Options(Section):
     views: Count = 8
     keep: Annotated[tuple[Inside, ...], Field(min_length=1), OneOrMore] = (0.5, 0.25)
-    translation_weight: NonNegative = 1
-    bin_width: Positive = 1
+    translation_weight: NonNegative | None = None
+    bin_width: Positive = defaults_of(select_views).bin_width
     max_tokens: Count = 16
-    batch_size: Count = 4
+    batch_size: Count = defaults_of(VisionModel).batch_size
     baselines: bool = True
-
-
-class ModelKeys(Section):
-    source: Source = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
 class ScorerKeys(Section):
@@ -55,8 +53,9 @@ class Selection(PretrainedRecipe):
     class Keys(PretrainedKeys):
         method: Options
         data: questions.DataKeys
-        model: ModelKeys
+        model: VisionKeys
         scorer: ScorerKeys
+        report: ReportKeys
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
@@ -111,11 +110,12 @@ class Selection(PretrainedRecipe):
             tables.coverage(trials),
             tables.savings(trials),
         ]
+        example = f"Its answer {ours['text'][0]!r} is to {first.text!r}. "
         text = (
             f"{self.model.name} on {counted(len(found), 'question')}, from at most "
             f"{counted(options.views, 'key view')} that "
-            f"{self.config.scorer.source or 'the model itself'} finds relevant. Its answer "
-            f"{ours['text'][0]!r} is to {first.text!r}. Encoding and scoring the views "
+            f"{self.config.scorer.source or 'the model itself'} finds relevant. "
+            f"{example if may_show_samples(self.config) else ''}Encoding and scoring the views "
             f"took {sum(each['scoring'] for each in found):.0f} s, which pruning does not save."
             + " Intervals are 95%, over questions."
             * (len(found) > 1)
@@ -173,7 +173,9 @@ class Selection(PretrainedRecipe):
         text, logits, reading = self.model.generate(prompt, self.config.method.max_tokens)
         return {
             "text": text,
-            "right": question.is_right(text),
+            "right": question.holds_answer(text)
+            if self.config.protocol == 1
+            else question.is_right(text),
             "views": views,
             "tokens": len(prompt.visual),
             "choosing": 0.0,
@@ -188,6 +190,9 @@ class Selection(PretrainedRecipe):
         parts = segments(
             distances(question.poses, "w2c", options.translation_weight), options.bin_width
         )
+        choice = pictures.choice(question.poses, parts, found["relevance"], trial["views"])
+        if not may_show_samples(self.config):
+            return {"Key views for the first question": choice}
         views = {
             n: (question.images[n], mask, grid)
             for n, mask, grid in zip(trial["views"], masks, found["grids"])
@@ -196,14 +201,12 @@ class Selection(PretrainedRecipe):
             self.notes.append("This model's tokens form no known grid, so no patch is marked.")
         crops = bool(getattr(self.model.processor.image_processor, "do_center_crop", False))
         return {
-            f"Key views for: {question.text}": pictures.choice(
-                question.poses, parts, found["relevance"], trial["views"]
-            ),
+            f"Key views for: {question.text}": choice,
             f"Their key tokens, {100 * min(options.keep):g}% kept": pictures.patches(views, crops),
         }
 
 
 def _timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-    """The results are on the CPU, so a GPU has finished when they are there."""
+    """Return a call's result and seconds. Results are on the CPU, so any GPU work has finished."""
     start = time.perf_counter()
     return function(*arguments), time.perf_counter() - start

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from experiments.recipes.keyvt.selectors import RANDOM
-from fedlab.findings import Table
-from fedlab.intervals import estimate, proportion, spanned
+from fedlab.core.findings import Table
+from fedlab.core.intervals import estimate, proportion, spanned
 
 UNPRUNED = "Key views, unpruned"
 Trials = Mapping[str, Mapping[str, Sequence[Any]]]  # by arm and field, for each question

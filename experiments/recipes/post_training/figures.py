@@ -5,17 +5,18 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fedlab.intervals import estimate
+from fedlab.core.intervals import estimate
 from fedlab.report import plots
 
 History = Sequence[Mapping[str, float]]
 
 
 def units(top: ArrayLike, bottom: ArrayLike = 1) -> NDArray[np.float64]:
-    """Independent values whose mean is sum(top) / sum(bottom), from [seed, question].
+    """Return independent values whose mean is sum(top) / sum(bottom), given [seed, question].
 
     With one seed they are the questions' terms of the linearised ratio, so that their Student
-    interval is the delta method's. Those of two arms are paired. Without a case they are NaN.
+    interval is the delta method's. The values of two arms are paired. They are NaN if `bottom` is
+    all zero.
     """
     top, bottom = np.broadcast_arrays(np.asarray(top, float), np.asarray(bottom, float))
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -24,7 +25,7 @@ def units(top: ArrayLike, bottom: ArrayLike = 1) -> NDArray[np.float64]:
 
 
 def shown(values: NDArray[np.float64], form: str = ".3f") -> str:
-    """Values that are all equal show nothing of their spread, and get no interval."""
+    """Format a mean with its interval. Equal values say nothing of the spread, and get none."""
     if np.isnan(values).any():
         return "no cases"
     return estimate(values if np.ptp(values) else values[:1], form)
@@ -36,7 +37,7 @@ def about_intervals(seeds: int) -> str:
 
 
 def training_curves(histories: Mapping[str, Sequence[History]], name: str, label: str) -> str:
-    """Of the metric `name`, at the steps where every seed has it."""
+    """Plot the metric `name` for each arm, at the steps where every seed has it."""
     lines = {}
     for arm, seeds in histories.items():
         steps = [rows for rows in zip(*seeds) if all(name in row for row in rows)]

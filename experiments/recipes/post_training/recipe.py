@@ -11,28 +11,31 @@ import numpy as np
 
 from centralized.language.chat import Prompt
 from centralized.language.loading import fingerprint
-from centralized.language.rows import QUESTIONS, grid_of, questions_in
+from centralized.language.rows import identity, read_prompts
 from centralized.training import Policy
-from centralized.training.settings import Settings
-from centralized.training.trainers import require_vllm
+from centralized.training.settings import Settings, require_vllm
 from experiments.recipes.pretrained import ModelKeys, PretrainedKeys, source_of
-from fedlab import extras
-from fedlab.config.schema import Count, Inside, Positive, Section, Whole
-from fedlab.data.tables.grids import Grid
-from fedlab.errors import InputError
-from fedlab.randomness import Stream
-from fedlab.recipes.config import OwnFile
-from fedlab.recipes.notes import noting_warnings
-from fedlab.recipes.recipe import Recipe
-from fedlab.recipes.work import Work
+from fedlab.composing.recipes import OwnFile
+from fedlab.config.schema import Count, Encoding, Inside, Positive, Section, Whole
+from fedlab.core.randomness import Stream
+from fedlab.jobs.recipes.notes import noting_warnings
+from fedlab.jobs.recipes.recipe import Recipe
+from fedlab.jobs.recipes.work import Work
+from fedlab.readers.tables.grids import Grid
+from fedlab.support import extras
+from fedlab.support.errors import InputError
 
 Result = TypeVar("Result")
 Kind = TypeVar("Kind", bound=Settings)
 MODELS, START = "models", "start"
+READING = {"text", "label", "sheet", "encoding"}  # the keys of data that readers take
+# The defaults of method.* that all these recipes share.
+PLANTED: dict[str, Any] = {"repeats": 3, "baselines": True}
+ON_A_FILE: dict[str, Any] = {"repeats": 1, "baselines": False, "steps": 100}
 
 
 class GroupOptions(Section):
-    """What is None takes its value from the recipe's `planted` or `on_a_file`."""
+    """Shared `method.*` keys. None means the default in the recipe's `planted` or `on_a_file`."""
 
     repeats: Count | None = None
     baselines: bool | None = None
@@ -56,6 +59,7 @@ class DataKeys(Section):
     text: str | None = None
     label: str | None = None
     sheet: str | None = None
+    encoding: Encoding = None
 
 
 class TrainingKeys(PretrainedKeys):
@@ -97,7 +101,7 @@ class TrainingRecipe(Recipe):
             require_vllm("method.vllm")
 
     def pretrained(self) -> Policy:
-        """`model.source`, loaded anew. Call it in `__init__`, so that it is checked."""
+        """Load `model.source` anew. Call this in `__init__`, so that a bad source fails early."""
         policy = self.load(source_of(self.config))
         self._mark = fingerprint(policy.model)
         return policy
@@ -107,13 +111,23 @@ class TrainingRecipe(Recipe):
         device, dtype = ("cpu", "auto") if self.is_planted else (config.device, config.dtype)
         return Policy(source, vision=self.vision, device=device, dtype=dtype)
 
+    def load_start(self, folder: Path, seed: int, is_warmed: bool = False) -> Policy:
+        """Load the model from which the arm in `folder` begins.
+
+        That is the saved arm `START` if the task is planted or there was a warm start, and
+        otherwise `model.source`.
+        """
+        if self.is_planted or is_warmed:
+            return self.load(folder_of(folder.parents[1], START, seed) / "model")
+        return self.load(self.config.model.source)
+
     def settings(self, kind: type[Kind], seed: int, **changes: Any) -> Kind:
-        """Those of method.* that `kind` has."""
+        """Build the settings class `kind` from the `method.*` keys that it has fields for."""
         own = self.options.model_dump(include=set(kind.model_fields), exclude_none=True)
         return kind.of(own | {"seed": seed} | changes)
 
     def sampling(self, seed: int, use: str) -> dict[str, Any]:
-        """Arguments of `Policy.sample`, alike for all arms. Without gradients more fits a pass."""
+        """Return arguments for `Policy.sample`. Without gradients, a larger batch fits."""
         return {
             "max_tokens": self.options.max_tokens,
             "batch_size": 4 * self.options.batch_size,
@@ -121,13 +135,14 @@ class TrainingRecipe(Recipe):
         }
 
     @classmethod
-    def asked(cls, config: Any, file: Path, arm: Path) -> tuple[Grid, list[Prompt], Policy]:
-        """For `predict`: the file, its questions, and the model in the folder `arm`."""
+    def load_for_predict(
+        cls, config: Any, file: Path, arm: Path
+    ) -> tuple[Grid, list[Prompt], Policy]:
+        """Return the table in `file`, its questions, and the model in the folder `arm`."""
         keys = config.data
         if not keys.path:
             raise InputError("Only a run on data.path has a model that reads your questions.")
-        names = [keys.text] if keys.text else QUESTIONS
-        questions = questions_in(grid := grid_of(file, names, keys.sheet), *names, label=keys.label)
+        grid, questions = read_prompts(file, keys.text, keys.label, keys.sheet, keys.encoding)
         return grid, questions, Policy(arm / "model", device=config.device, dtype=config.dtype)
 
     @property
@@ -137,8 +152,8 @@ class TrainingRecipe(Recipe):
         return {"use_vllm": True, "vllm_mode": "colocate"} if uses_vllm else {}
 
     def split(self, questions: Sequence[Any]) -> tuple[list[int], list[int]]:
-        """Rows for training and for the test. Rows with one question stay on one side."""
-        keys, texts = self.config.data, list(map(_identity, questions))
+        """Return the indices for training and testing. Rows with one question stay on one side."""
+        keys, texts = self.config.data, list(map(identity, questions))
         distinct = list(dict.fromkeys(texts))
         if len(distinct) < 2:
             raise InputError(f"{keys.path} needs two different questions, to test on one.")
@@ -153,15 +168,17 @@ class TrainingRecipe(Recipe):
         question: Callable[[Result], Prompt],
         repeats: bool = False,
     ) -> tuple[list[Result], list[Result]]:
-        """From `data.path`, and `data.test_file` if it is given. No test question is trained on,
-        and without `repeats` none is tested twice, which would narrow the intervals.
+        """Return the training and test rows, from `data.path` and any `data.test_file`.
+
+        No test question is trained on. Unless `repeats` is true, none is tested twice, which would
+        narrow the intervals.
         """
         keys = self.config.data
 
         def once_each(rows: list[Result]) -> list[Result]:
             firsts: dict[str, Result] = {}
             for row in rows:
-                firsts.setdefault(_identity(question(row)), row)
+                firsts.setdefault(identity(question(row)), row)
             if repeats or len(firsts) == len(rows):
                 return rows
             count = len(rows) - len(firsts)
@@ -175,8 +192,8 @@ class TrainingRecipe(Recipe):
             return [rows[index] for index in kept], once_each([rows[index] for index in held])
         self.note_unused("data.test_file is given", "data.test")
         test = once_each(test)
-        asked = {_identity(question(row)) for row in test}
-        if not (train := [row for row in rows if _identity(question(row)) not in asked]):
+        asked = {identity(question(row)) for row in test}
+        if not (train := [row for row in rows if identity(question(row)) not in asked]):
             raise InputError(
                 "Every question of data.path is in data.test_file. Leave data.test_file out."
             )
@@ -195,7 +212,7 @@ class TrainingRecipe(Recipe):
     def each(
         self, work: Work, stage: str, job: Callable[[str, int, Path], Result], arms: Iterable[str]
     ) -> dict[str, list[Result]]:
-        """`job(arm, seed, folder)` for each arm and seed. `folder` is for what it trains."""
+        """Run `job(arm, seed, folder)` for each arm and seed. The job trains into `folder`."""
         jobs = {
             (self._mark, arm, seed): partial(job, arm, seed, folder_of(work.folder, arm, seed))
             for arm in arms
@@ -215,15 +232,3 @@ class TrainingRecipe(Recipe):
 
 def folder_of(run: Path, arm: str, seed: int) -> Path:
     return run / MODELS / f"{arm}-seed{seed}"
-
-
-def start_beside(folder: Path, seed: int) -> Path:
-    """The model of the arm `START`, from which the others begin."""
-    return folder_of(folder.parents[1], START, seed) / "model"
-
-
-def _identity(question: Prompt) -> str:
-    """The same as a text and as messages, and under another case, spacing or last mark."""
-    if not isinstance(question, str):
-        question = " ".join(each["content"] for each in question if each["role"] == "user")
-    return " ".join(question.casefold().split()).rstrip("?. ")

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from centralized.training import Policy
-from fedlab.models import global_rng
+from fedlab.core import global_rng
 from fedlab.models.hub import import_transformers
 
 _SPECIAL = {"pad_token": "<pad>", "eos_token": "<end>", "unk_token": "<unknown>"}

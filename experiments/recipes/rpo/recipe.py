@@ -12,16 +12,18 @@ from centralized.rpo.actor_critic import ActorCritic, Settings
 from centralized.rpo.agent import RPOSettings
 from experiments.recipes.rpo.ppo import PPO
 from experiments.recipes.rpo.replay import gymnasium_returns
-from fedlab import extras, saving
+from experiments.recipes.searching import Axis, Point, geometric, widening_search
+from fedlab.composing.recipes import OwnFile, RecipeConfig
 from fedlab.config.schema import Count, Device, OneOrMore, Positive, Section
-from fedlab.errors import InputError, RunError, describe, listing
-from fedlab.findings import Table
-from fedlab.randomness import Stream
-from fedlab.recipes.config import OwnFile, RecipeConfig
-from fedlab.recipes.recipe import Outcome, Recipe
-from fedlab.recipes.work import Work
+from fedlab.core import saving
+from fedlab.core.findings import Table
+from fedlab.core.randomness import Stream
+from fedlab.jobs.recipes.recipe import Outcome, Recipe
+from fedlab.jobs.recipes.work import Work
 from fedlab.report import plots
-from fedlab.user_code import load_function
+from fedlab.support import extras
+from fedlab.support.errors import InputError, RunError, describe
+from fedlab.support.user_code import load_function
 
 _ENVIRONMENTS = {"pendulum": rpo.Pendulum, "cart_pole": rpo.CartPoleSwingUp, "arm": rpo.TwoLinkArm}
 OURS, NAIVE = "RPO", "Naive reuse"
@@ -75,29 +77,23 @@ class PolicyOptimisation(Recipe):
             seed = Stream.of(self.config.seed).child(*purpose).seed()
             return partial(train, plain, arm, rate, seed, replay)
 
-        trials = work.parts(
-            "Tuning",
-            {
-                (arm, rate, n): job(arm, rate, "tuning", n)
-                for arm in arms
-                for rate in options.rate_factors
-                for n in range(options.tuning_repeats * (len(options.rate_factors) > 1))
-            },
-        )
-        areas = {
-            (arm, rate): np.mean(
-                [np.mean(r["returns"]) for k, r in trials.items() if k[:2] == (arm, rate)]
-            )
-            for arm, rate, _ in trials
-        }
-        best = {
-            arm: max(options.rate_factors, key=lambda r: areas.get((arm, r), 0)) for arm in arms
-        }
-        ends = (min(options.rate_factors), max(options.rate_factors))
-        if areas and (edge := [arm for arm in arms if best[arm] in ends]):
-            self.notes.append(
-                f"The best rate is at an end of method.rate_factors for {listing(edge)}."
-            )
+        def losses(arm: str, points: list[Point]) -> list[float]:
+            seeds = range(options.tuning_repeats)
+            jobs = {(arm, r, n): job(arm, r, "tuning", n) for (r,) in points for n in seeds}
+            done = work.parts("Tuning", jobs)
+            for (rate,) in points:
+                areas[arm, rate] = np.mean([np.mean(done[arm, rate, n]["returns"]) for n in seeds])
+            return [-areas[arm, rate] for (rate,) in points]
+
+        factors = options.rate_factors
+        axis = geometric(factors) if self.config.protocol > 1 else Axis(factors)
+        areas: dict[tuple[str, float], Any] = {}  # the mean return over training
+        best = dict.fromkeys(arms, factors[0])
+        for arm in arms if len(axis.start) > 1 else ():
+            found = widening_search(partial(losses, arm), axis)
+            (best[arm],) = found.best
+            if found.unfinished:
+                self.notes.append(f"{arm} is not tuned: its best rate is the last that was tried.")
         repeats = range(options.repeats)
         finals = work.parts(
             "Fresh seeds",
@@ -136,10 +132,10 @@ class PolicyOptimisation(Recipe):
             metrics["gymnasium_return"] = np.median([run["gymnasium"] for run in runs[OURS]])
         tables = [Table("Medians and ranges over seeds", columns, rows)]
         if areas:
-            rates = [f"{rate * options.learning_rate:g}" for rate in options.rate_factors]
-            rows = [
-                [arm, *(f"{areas[arm, rate]:.4g}" for rate in options.rate_factors)] for arm in runs
-            ]
+            tried = sorted({rate for _, rate in areas})
+            rates = [f"{rate * options.learning_rate:g}" for rate in tried]
+            cells = {key: f"{area:.4g}" for key, area in areas.items()}
+            rows = [[arm, *(cells.get((arm, rate), "") for rate in tried)] for arm in runs]
             tables.append(Table("Tuning: mean return by learning rate", ["Method", *rates], rows))
         windows = (1 + np.arange(moves[OURS].shape[1])) * options.horizon * options.n_envs
         charts = {

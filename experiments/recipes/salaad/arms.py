@@ -9,15 +9,21 @@ import torch
 from pydantic import Field
 from torch import nn
 
+from centralized.arguments import defaults_of
 from centralized.salaad import SALAAD, model_bytes, shrink, storage
 from experiments.recipes.salaad import language
 from experiments.recipes.salaad.language import ModelKeys, Text
 from experiments.recipes.salaad.post_hoc import POST_HOC
 from fedlab.config.schema import BelowOne, Count, Inside, NonNegative, OneOrMore, Positive, Section
+from fedlab.support.errors import RunError
 
 Point = dict[str, Any]  # setting, bytes, and the loss on each held-out split
 _Several = Annotated[tuple[Positive, ...], Field(min_length=1), OneOrMore]
-_KAPPAS, _REPORTS = (None, 0.25, 0.5, 0.75, 1.0), 50
+_KAPPAS, _REPORTS = (None, 0.0, 0.25, 0.5, 0.75, 1.0), 50
+_UNTRIED_IN_PROTOCOL_1 = ("kappa 0.0", "0% low-rank")
+_TOLERANCES = (math.inf, 0.4, 0.2, 0.1, 0.0)  # each refits more of the matrices
+MOST_EXPORT_LOSS = 0.05  # nats above the loss of the trained weights
+_LIBRARY = defaults_of(SALAAD)
 
 
 class Options(Section):
@@ -25,11 +31,11 @@ class Options(Section):
     batch_size: Count = 16
     learning_rates: _Several | None = None  # by default to suit a new model, or a pretrained one
     rho: _Several = (1e-4,)
-    target_rank: BelowOne = 0.15
-    target_density: BelowOne = 0.05
-    admm_every: Count = 10
-    rank_gain: NonNegative = 0.5
-    density_gain: NonNegative = 0.02
+    target_rank: BelowOne = _LIBRARY.target_rank
+    target_density: BelowOne = _LIBRARY.target_density
+    admm_every: Count = _LIBRARY.admm_every
+    rank_gain: NonNegative = _LIBRARY.rank_gain
+    density_gain: NonNegative = _LIBRARY.density_gain
     modules: list[str] = []  # noqa: RUF012 (pydantic copies it)
     budgets: Annotated[tuple[Inside, ...], Field(min_length=1), OneOrMore] = (0.15, 0.2, 0.25, 0.3)
     baselines: bool = True
@@ -42,6 +48,7 @@ class Trainer:
     text: Text
     seed: int
     device: str
+    protocol: int = 2
 
     def new_model(self, width: int | None = None) -> nn.Module:
         keys = self.keys.model_copy(update={"width": width or self.keys.width})
@@ -51,26 +58,29 @@ class Trainer:
 
     def wrapped(self, model: nn.Module, rate: float, rho: float) -> SALAAD:
         names = {"target_rank", "target_density", "admm_every", "rank_gain", "density_gain"}
-        base, own = (
-            torch.optim.Adam(model.parameters(), rate),
-            self.options.model_dump(include=names),
-        )
+        base = torch.optim.Adam(model.parameters(), rate)
+        own = self.options.model_dump(include=names)
         return SALAAD(base, model, self.options.modules or None, rho=rho, **own)
 
     def salaad(self, rate: float, rho: float, budgets: list[int]) -> dict[str, Any]:
         optimizer = self.wrapped(model := self.new_model(), rate, rho)
-        history = self._train(model, optimizer)
-        with warnings.catch_warnings(action="ignore"):  # the report has both losses
-            whole = optimizer.export()
+        try:
+            history = self._train(model, optimizer)
+        except RunError:  # it diverged, as a widening search must allow
+            return {"dense": {"validation": math.inf}}
+        if not math.isfinite((dense := self._best([("", model)]))["validation"]):
+            return {"dense": dense}
+        whole, point = self._faithful_export(optimizer, dense["validation"])
         cuts = [
             self._best(
-                (f"kappa {kappa or 'default'}", shrink(whole, budget, kappa)) for kappa in _KAPPAS
+                (f"kappa {'default' if kappa is None else kappa}", shrink(whole, budget, kappa))
+                for kappa in _KAPPAS
             )
             for budget in budgets
         ]
         return {
-            "dense": self._best([("", model)]),
-            "whole": self._best([("", whole)]),
+            "dense": dense,
+            "whole": point,
             "cuts": cuts,
             "history": history,
             "report": optimizer.report(),
@@ -89,6 +99,16 @@ class Trainer:
             for name, cut in POST_HOC.items()
         }
         return {"dense": point} | cuts
+
+    def _faithful_export(self, optimizer: SALAAD, loss: float) -> tuple[nn.Module, Point]:
+        """Refit L + S until its validation loss is near `loss`, that of the trained weights."""
+        for tolerance in _TOLERANCES:
+            with warnings.catch_warnings(action="ignore"):  # the recipe notes a refit
+                whole = optimizer.export(tolerance=tolerance)
+            point = self._best([("" if tolerance == math.inf else "refitted", whole)])
+            if self.protocol == 1 or point["validation"] <= loss + MOST_EXPORT_LOSS:
+                break
+        return whole, point
 
     def _train(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> list[dict[str, float]]:
         steps, batches = self.options.steps, self.text.batches(self.options.batch_size, self.seed)
@@ -112,9 +132,13 @@ class Trainer:
         return history
 
     def _best(self, candidates: Any) -> Point:
-        """On the validation text. Only that one sees the test text."""
+        """Pick the best candidate on the validation text, and score only that on the test text."""
         held_out, size = self.text.held_out, self.options.batch_size
-        scored = ((language.score(m, held_out["validation"], size), s, m) for s, m in candidates)
+        scored = (
+            (language.score(model, held_out["validation"], size), setting, model)
+            for setting, model in candidates
+            if self.protocol > 1 or setting not in _UNTRIED_IN_PROTOCOL_1
+        )
         validation, setting, model = min(scored, key=lambda each: each[0])
         validation = validation if math.isfinite(validation) else math.inf
         test = language.score(model, held_out["test"], size)

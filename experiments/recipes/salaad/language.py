@@ -12,27 +12,26 @@ from pydantic import model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fedlab.config.schema import Count, Section, TransformerModel
-from fedlab.data import corpora
-from fedlab.data.text import overlap_note
-from fedlab.data.text_files import read_own_text
-from fedlab.errors import InputError
-from fedlab.models import global_rng
-from fedlab.models.experts.transformer import TransformerExpert
+from centralized.modular_experts.transformer import TransformerExpert, TransformerModel
+from experiments.recipes.salaad.splits import BLOCKS, split_tokens
+from fedlab.composing.recipes import OwnFile
+from fedlab.config.schema import Count, Encoding, Section
+from fedlab.core import global_rng
+from fedlab.core.randomness import Stream
 from fedlab.models.hub import Source, from_hub
 from fedlab.models.loading import load_weights, require_room
-from fedlab.randomness import Stream
-from fedlab.recipes.config import OwnFile
+from fedlab.readers import corpora
+from fedlab.readers.text_files import read_own_text
+from fedlab.support.errors import InputError
 
-_HEADS, _BLOCKS, _WARM_UP = 4, 200, 0.03
-_CHECKED = 64  # tokens of each test sequence that is looked for in the training text
-_MOST_SCORED = 40_000  # tokens of each held-out split
+_HEADS, _WARM_UP = 4, 0.03
 
 
 class TextKeys(Section):
     path: OwnFile = None
     corpus: Literal["bundled", "fortunes"] = "bundled"
     length: Count = 64
+    encoding: Encoding = None
 
 
 class ModelKeys(Section):
@@ -49,17 +48,15 @@ class ModelKeys(Section):
 
 @dataclass(frozen=True)
 class Text:
-    """Of 200 blocks in a row, every tenth is for validation and every tenth for testing."""
-
     train: Tensor  # tokens
     held_out: dict[str, Tensor]  # [sequences, length]
     alphabet: list[int]  # the byte behind each token; empty under a model's own tokenizer
     length: int
 
     @classmethod
-    def read(cls, keys: TextKeys, model: ModelKeys, notes: list[str]) -> Self:
+    def read(cls, keys: TextKeys, model: ModelKeys, notes: list[str], protocol: int = 2) -> Self:
         if keys.path:
-            documents = read_own_text(Path(keys.path), notes)
+            documents = read_own_text(Path(keys.path), keys.encoding)
         elif keys.corpus == "fortunes":
             documents = corpora.fortunes()["en"]
         else:
@@ -74,25 +71,17 @@ class Text:
             alphabet, tokens = np.unique(
                 np.frombuffer(text.encode(), np.uint8), return_inverse=True
             )
-        if len(tokens) < _BLOCKS * keys.length or len(np.unique(tokens)) < 2 or keys.length < 2:
+        if len(tokens) < BLOCKS * keys.length or len(np.unique(tokens)) < 2 or keys.length < 2:
             raise InputError(
-                f"The text has {len(tokens):,} tokens. It takes {_BLOCKS} times data.length, which "
+                f"The text has {len(tokens):,} tokens. It takes {BLOCKS} times data.length, which "
                 f"is {keys.length} and should be at least 2, and more than one kind of token."
             )
-        blocks, held_out = torch.from_numpy(tokens).long().tensor_split(_BLOCKS), {}
-        for split, first in (("validation", 4), ("test", 9)):
-            whole = torch.cat([b.unfold(0, keys.length, keys.length) for b in blocks[first::10]])
-            held_out[split] = whole[:: math.ceil(whole.numel() / _MOST_SCORED)]
-        train = torch.cat([block for place, block in enumerate(blocks) if place % 5 != 4])
-        test = torch.cat(blocks[9::10])
-        notes += overlap_note(train[None], test.unfold(0, min(len(test), _CHECKED), _CHECKED))
+        train, held_out = split_tokens(tokens, keys.length, notes, drop_repeats=protocol > 1)
         return cls(train, held_out, alphabet.tolist(), keys.length)
 
     def batches(self, size: int, seed: int) -> Iterator[Tensor]:
-        windows, rng = (
-            self.train.unfold(0, self.length, 1),
-            Stream.of(seed).child("text").generator(),
-        )
+        windows = self.train.unfold(0, self.length, 1)
+        rng = Stream.of(seed).child("text").generator()
         while True:
             yield windows[rng.integers(len(windows), size=size)]
 
@@ -110,7 +99,7 @@ def build(keys: ModelKeys, symbols: int, length: int, seed: int, device: str = "
 
 
 def loss_of(model: nn.Module, tokens: Tensor) -> Tensor:
-    """Nats per token."""
+    """Return the mean loss in nats per token."""
     tokens = tokens.to(next(model.parameters()).device)
     if isinstance(model, TransformerExpert):
         return -model(tokens).mean()
@@ -129,7 +118,7 @@ def score(model: nn.Module, sequences: Tensor, batch_size: int) -> float:
 def descend(
     optimizer: torch.optim.Optimizer, next_loss: Callable[[], Tensor], steps: int, seed: int
 ) -> Iterator[float]:
-    """Each step's loss. The rate rises briefly, and then falls along a cosine to a tenth."""
+    """Train, and yield each step's loss. The rate warms up, then decays by a cosine to a tenth."""
 
     def factor(step: int) -> float:
         rise = min(1, (step + 1) / (_WARM_UP * steps))

@@ -55,7 +55,7 @@ def pruned(model: nn.Module, modules: surgery.Choice, budget: int) -> Candidates
 def decomposed(model: nn.Module, modules: surgery.Choice, budget: int) -> Candidates:
     """The nearest low-rank plus sparse matrix, by turns of SVD and of keeping the largest."""
     layers = _Layers(model, modules, budget)
-    for share in (0.25, 0.5, 0.75, 1.0):
+    for share in (0.0, 0.25, 0.5, 0.75, 1.0):
 
         def parts(
             name: str, matrix: Tensor, share: float = share
@@ -63,7 +63,7 @@ def decomposed(model: nn.Module, modules: surgery.Choice, budget: int) -> Candid
             costs = layers.costs[name]
             rank = int(share * (allowed := layers.share * costs.dense) / costs.per_rank)
             entries, sparse = int((allowed - rank * costs.per_rank) / costs.per_entry), 0 * matrix
-            for _ in range(_ALTERNATIONS):
+            for _ in range(_ALTERNATIONS if rank else 1):
                 left, values, right = torch.linalg.svd(matrix - sparse, full_matrices=False)
                 left, right = left[:, :rank] * values[:rank], right[:rank]
                 sparse = largest(matrix - left @ right, entries)

@@ -1,7 +1,5 @@
 """Loss against bytes: one SALAAD run beside post-hoc compression and smaller dense models."""
 
-import math
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,19 +7,21 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
 from centralized.salaad import model_bytes, storage, surgery
-from experiments.recipes.salaad.arms import Options, Point, Trainer
+from experiments.recipes.salaad.arms import MOST_EXPORT_LOSS, Options, Point, Trainer
 from experiments.recipes.salaad.language import ModelKeys, Text, TextKeys
 from experiments.recipes.salaad.post_hoc import POST_HOC
 from experiments.recipes.salaad.stored import ALPHABET
-from fedlab import saving, stored_json, units
+from experiments.recipes.salaad.tuning import Tuning
+from fedlab.composing.recipes import RecipeConfig
 from fedlab.config.schema import Device
-from fedlab.devices import check_device
-from fedlab.errors import InputError, RunError
-from fedlab.findings import Table
-from fedlab.recipes.config import RecipeConfig
-from fedlab.recipes.recipe import Outcome, Recipe
-from fedlab.recipes.work import Work
+from fedlab.core import saving
+from fedlab.core.devices import check_device
+from fedlab.core.findings import Table
+from fedlab.jobs.recipes.recipe import Outcome, Recipe
+from fedlab.jobs.recipes.work import Work
 from fedlab.report import plots
+from fedlab.support import stored_json, units
+from fedlab.support.errors import InputError
 
 _OURS, _SMALL = "SALAAD, one run", "A smaller dense model"
 _NEW_RATES, _PRETRAINED_RATES = (5e-3, 1e-2), (1e-4,)
@@ -46,8 +46,10 @@ class ElasticCompression(Recipe):
             self.note_unused("model.source names the model", "model.width", "model.layers")
         if options.steps < options.admm_every:
             raise InputError("method.steps should be at least method.admm_every.")
-        text = Text.read(config.data, config.model, self.notes)
-        self.trainer = Trainer(options, config.model, text, config.seed, config.device)
+        text = Text.read(config.data, config.model, self.notes, config.protocol)
+        self.trainer = Trainer(
+            options, config.model, text, config.seed, config.device, config.protocol
+        )
         model = self.trainer.new_model()
         layers = surgery.choose_layers(model, options.modules or None).values()
         self.dense_bytes = model_bytes(model)
@@ -63,49 +65,40 @@ class ElasticCompression(Recipe):
         )
 
     def run(self, work: Work) -> Outcome:
-        options, trainer, budgets = self.config.method, self.trainer, self.budgets
-        jobs: dict[tuple[Any, ...], Any] = {
-            ("salaad", rate, rho): partial(trainer.salaad, rate, rho, budgets)
-            for rate in self.rates
-            for rho in options.rho
-        }
-        for rate in self.rates if options.baselines else ():
-            jobs["dense", rate] = partial(trainer.dense, rate, budgets=tuple(budgets))
-            jobs |= {
-                ("small", width, rate): partial(trainer.dense, rate, width)
-                for width in self._widths()
-            }
-        done = work.parts("Training", jobs)
-
-        def runs(*key: Any) -> dict[tuple[Any, ...], Any]:
-            return {
-                k: v
-                for k, v in done.items()
-                if k[: len(key)] == key and math.isfinite(v["dense"]["validation"])
-            }
-
-        if not runs("salaad"):
-            raise RunError("Training diverged. Lower method.learning_rates.")
-        (_, rate, rho), ours = min(
-            runs("salaad").items(), key=lambda r: sum(p["validation"] for p in r[1]["cuts"])
-        )
+        options, trainer = self.config.method, self.trainer
+        tuning, widths = Tuning(work, trainer, self.rates, self.budgets), self._widths()
+        tuning.start([("dense",), *(("small", w) for w in widths)] if options.baselines else [])
+        ours, rate, rho = tuning.ours()
+        if ours["whole"]["setting"]:
+            self.notes.append(
+                f"L + S scored more than {MOST_EXPORT_LOSS} nats worse than the trained weights, "
+                "so it is refitted at a higher rank. For a smaller model, raise method.steps or "
+                "method.rho."
+            )
         saving.save(work.folder / "model.safetensors", storage.KIND, ours["model"])
         work.write(ALPHABET, stored_json.text({"bytes": trainer.text.alphabet}))
         for row in ours["history"]:
             work.record(row)
 
-        curves, dense = {_OURS: ours["cuts"]}, runs("dense").values()
-        for name in POST_HOC if dense else ():
-            curves[name] = [_best(points) for points in zip(*(run[name] for run in dense))]
+        curves: dict[str, Any] = {_OURS: ours["cuts"]}
         others = {"SALAAD, all of L + S": ours["whole"], "SALAAD's dense X": ours["dense"]}
-        others |= {"Dense training": _best([run["dense"] for run in dense])} if dense else {}
-        tried = {w: [run["dense"] for run in runs("small", w).values()] for w in self._widths()}
-        small = {f"Dense, width {w}": _best(points) for w, points in tried.items() if points}
+        if options.baselines and (dense := tuning.baseline(("dense",))):
+            others["Dense training"] = dense
+            for name in POST_HOC:
+                curves[name] = [
+                    tuning.baseline(("dense",), name, n) for n in range(len(self.budgets))
+                ]
+        small = {f"Dense, width {w}": p for w in widths if (p := tuning.baseline(("small", w)))}
+        if tuning.unfinished:
+            self.notes.append(
+                "A search ended with its best value at the edge, so that arm is not fully tuned. "
+                "Move method.learning_rates or method.rho."
+            )
         text = (
             f"Test loss in nats per {'token' if self.config.model.source else 'byte'}, after "
             f"{options.steps:,} steps from one seed. Bytes are the whole model's, with the sparse "
-            f"indices. Every setting is chosen on validation text; SALAAD's one run has the rate "
-            f"{rate:g} and rho {rho:g}."
+            f"indices. A setting with several values is chosen on validation text; SALAAD's one "
+            f"run has the rate {rate:g} and rho {rho:g}."
         )
         metrics = {"loss": ours["whole"]["test"], "val_loss": ours["whole"]["validation"]}
         metrics |= {
@@ -116,7 +109,7 @@ class ElasticCompression(Recipe):
         return Outcome(text, metrics, tables, self._charts(curves, others, small, ours))
 
     def _widths(self) -> list[int]:
-        """Of the widest dense models within the least and the largest budget."""
+        """Return the widths of the widest dense models that fit the smallest and largest budget."""
         if self.config.model.source or not self.config.method.baselines:
             return []
         widths = range(4, self.config.model.width, 4)
@@ -169,10 +162,6 @@ class ElasticCompression(Recipe):
             "Loss against bytes": _loss_against_bytes(lines, others.get("Dense training")),
             "The controller, over all matrices": plots.bands("step", "share", course, ylim=(0, 1)),
         }
-
-
-def _best(points: Any) -> Point:
-    return min(points, key=lambda point: point["validation"])
 
 
 @plots.as_svg

@@ -7,10 +7,11 @@ from torch import nn
 
 from centralized.salaad import load_model
 from experiments.recipes.salaad import language
-from fedlab import saving, stored_json
-from fedlab.errors import InputError
-from fedlab.recipes.config import compose_any
+from fedlab.composing.recipes import compose_any
+from fedlab.core import saving
 from fedlab.runs.folder import RunFolder
+from fedlab.support import stored_json
+from fedlab.support.errors import InputError
 
 __all__ = ["load_run"]
 ALPHABET = "alphabet.json"

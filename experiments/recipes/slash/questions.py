@@ -1,7 +1,7 @@
 """Yes-or-no questions about graphs: random ones, the user's own, or molecules."""
 
 import json
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,13 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from centralized.slash import serialize, serialize_molecule
-from fedlab import extras
-from fedlab.config.schema import Count, Section
-from fedlab.data.records import TRUTHS, read_records, texts_in, truths_in
-from fedlab.data.tables.grids import Grid, plain
-from fedlab.errors import InputError, listing
-from fedlab.recipes.config import OwnFile
+from experiments.recipes.slash import identity
+from fedlab.composing.recipes import OwnFile
+from fedlab.config.schema import Count, Encoding, Section
+from fedlab.readers.records import TRUTHS, read_records, texts_in, truths_in
+from fedlab.readers.tables.grids import Grid, plain
+from fedlab.support import extras
+from fedlab.support.errors import InputError, listing
 
 _NODES, _ASKED = 12, 2  # of each task and answer, about each graph
 
@@ -27,6 +28,7 @@ class DataKeys(Section):
     question: str | None = None
     directed: bool = False
     sheet: str | None = None
+    encoding: Encoding = None
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Question:
     text: str
     is_true: bool
     task: str = ""
+    row: int | None = None  # in the user's file
+    graph_key: Hashable = None  # shared by the questions that stay on one side of the split
 
     @property
     def prompt(self) -> str:
@@ -58,7 +62,8 @@ def random_graph(rng: np.random.Generator) -> list[Question]:
         linked, together = upper | upper.T, np.triu(side[:, None] == side, 1)
         if connected_components(linked)[0] == 2 and (together & ~linked).sum() >= _ASKED:
             break
-    graph, questions = _graph_text(np.argwhere(linked), False), []
+    edges, questions = np.argwhere(linked), []
+    graph, key = _graph_text(edges, False), identity.of_edges(edges, False)
     for task, is_true, pairs in (
         ("edge", True, upper),
         ("edge", False, together & ~linked),
@@ -68,15 +73,21 @@ def random_graph(rng: np.random.Generator) -> list[Question]:
         for u, v in rng.choice(np.argwhere(pairs), _ASKED, replace=False):
             link = "an edge" if task == "edge" else "a path"
             text = f"Is there {link} between node {u} and node {v}?"
-            questions.append(Question(graph, text, is_true, task))
+            questions.append(Question(graph, text, is_true, task, graph_key=key))
     return questions
 
 
-def read_graphs(keys: DataKeys, rng: np.random.Generator, notes: list[str]) -> list[list[Question]]:
-    """The questions about each graph, with the graphs in random order."""
+def read_graphs(
+    keys: DataKeys, rng: np.random.Generator, notes: list[str], protocol: int = 2
+) -> list[list[Question]]:
+    """Return the questions about each graph, with the graphs in random order.
+
+    Graphs that differ only in the names of their nodes or the order of their edges are one.
+    """
     if not keys.path:
-        return [random_graph(rng) for _ in range(keys.graphs)]
-    grid = read_records(Path(keys.path), ("edges", "smiles"), keys.sheet)
+        drawn = [random_graph(rng) for _ in range(keys.graphs)]
+        return drawn if protocol == 1 else _by_graph(q for each in drawn for q in each)
+    grid = read_records(Path(keys.path), ("edges", "smiles"), keys.sheet, keys.encoding)
     notes += grid.notes
     others = [name for name in grid.columns if name not in ("edges", "smiles", "question")]
     binary = [name for name in others if {*map(plain, grid.columns[name])} <= TRUTHS.keys()]
@@ -87,23 +98,38 @@ def read_graphs(keys: DataKeys, rng: np.random.Generator, notes: list[str]) -> l
         raise InputError(f"{grid.path} has no column question. Give one for all as data.question.")
     truths = truths_in(grid, *labels)
     texts = [keys.question] * len(truths) if keys.question else texts_in(grid, "question")
-    graphs = _molecules(grid, notes) if "smiles" in grid.columns else _edge_lists(grid, keys)
-    by_graph: dict[Hashable, list[Question]] = {}
-    for index, (identity, graph) in graphs.items():
-        by_graph.setdefault(identity, []).append(Question(graph, texts[index], truths[index]))
-    groups = list(by_graph.values())
+    is_molecules = "smiles" in grid.columns
+    graphs = (
+        _molecules(grid, notes, protocol) if is_molecules else _edge_lists(grid, keys, protocol)
+    )
+    groups = _by_graph(
+        Question(graph, texts[index], truths[index], row=grid.rows[index], graph_key=key)
+        for index, (key, graph) in graphs.items()
+    )
+    if len(groups) < (spellings := len({graph for _, graph in graphs.values()})):
+        notes.append(
+            f"The file writes {len(groups):,} graphs in {spellings:,} ways. All rows of a graph "
+            "stay on one side of the split."
+        )
     if len(groups) > keys.graphs:
         notes.append(f"{keys.graphs} of the {len(groups):,} graphs are drawn: see data.graphs.")
     return [groups[index] for index in rng.permutation(len(groups))[: keys.graphs]]
 
 
-def _molecules(grid: Grid, notes: list[str]) -> dict[int, tuple[Hashable, str]]:
+def _by_graph(questions: Iterable[Question]) -> list[list[Question]]:
+    groups: dict[Hashable, list[Question]] = {}
+    for question in questions:
+        groups.setdefault(question.graph_key, []).append(question)
+    return list(groups.values())
+
+
+def _molecules(grid: Grid, notes: list[str], protocol: int) -> dict[int, tuple[Hashable, str]]:
     extras.require("rdkit")
     found, faulty = dict[int, tuple[Hashable, str]](), []
     for index, smiles in enumerate(grid.columns["smiles"]):
         try:
             text = f"Here is a molecule. {serialize_molecule(smiles)}"
-            found[index] = text, text
+            found[index] = text if protocol == 1 else identity.of_molecule(smiles), text
         except InputError:
             faulty.append(grid.rows[index])
     if not found:
@@ -113,15 +139,16 @@ def _molecules(grid: Grid, notes: list[str]) -> dict[int, tuple[Hashable, str]]:
     return found
 
 
-def _edge_lists(grid: Grid, keys: DataKeys) -> dict[int, tuple[Hashable, str]]:
-    """Each row's set of edges, which no other order changes, and its text."""
+def _edge_lists(grid: Grid, keys: DataKeys, protocol: int) -> dict[int, tuple[Hashable, str]]:
+    """Return the key and the text of each row's graph."""
     found: dict[int, tuple[Hashable, str]] = {}
     for index, cell in enumerate(grid.columns[plain("edges")]):
         try:
             brackets = str.maketrans("()'", '[]"')  # as Python prints them
             edges = json.loads(cell.translate(brackets)) if isinstance(cell, str) else cell
             text, pair = _graph_text(edges, keys.directed), tuple if keys.directed else frozenset
-            found[index] = frozenset(pair(map(str, edge)) for edge in edges), text
+            named = frozenset(pair(map(str, edge)) for edge in edges)
+            found[index] = named if protocol == 1 else identity.of_edges(edges, keys.directed), text
         except (ValueError, TypeError) as error:
             cause = error if isinstance(error, InputError) else "It should be like [[0,1],[1,2]]."
             raise InputError(f"{grid.at(index, 'edges')}: {cause}") from None

@@ -10,39 +10,37 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from centralized.arguments import defaults_of
 from centralized.language.scoring import answer_log_probs
 from centralized.slash import Plan, calibration, sawtooth, sharpen
 from centralized.slash.attention import patched, shape_of, sharpened, sharpening
 from centralized.slash.plan import Strength
 from experiments.recipes.pretrained import ModelKeys, PretrainedKeys, PretrainedRecipe, chunks
+from experiments.recipes.samples import ReportKeys, may_show_samples
 from experiments.recipes.slash import pictures, questions
-from fedlab import ranking
 from fedlab.config.schema import Count, Inside, OneOrMore, Section
-from fedlab.errors import InputError, listing
-from fedlab.findings import Table
-from fedlab.intervals import with_interval
+from fedlab.core import ranking
+from fedlab.core.findings import Table
+from fedlab.core.intervals import with_interval
+from fedlab.core.randomness import Stream
+from fedlab.jobs.recipes.notes import noting_warnings
+from fedlab.jobs.recipes.recipe import Outcome
+from fedlab.jobs.recipes.work import Work
 from fedlab.models.loading import require_room
-from fedlab.randomness import Stream
-from fedlab.recipes.notes import noting_warnings
-from fedlab.recipes.recipe import Outcome
-from fedlab.recipes.work import Work
-from fedlab.spreadsheets import csv_text
+from fedlab.support.errors import InputError, listing
+from fedlab.support.spreadsheets import csv_text
 
 _PLAIN, _OURS, _OTHER_COLUMN = "Unedited", "SLASH", "The column after the sink"
-_FIXED, _CALIBRATION_GRAPHS, _GRAPHS_IN_A_PART = 0.6, 10, 8
+_FIXED, _CALIBRATION_GRAPHS, _GRAPHS_IN_A_PART = Plan.gamma, 10, 8
+Gammas = Annotated[tuple[Strength, ...], Field(min_length=1), OneOrMore]
+_LIBRARY = defaults_of(calibration.calibrate)
 
 
 class Options(Section):
-    granularity: calibration.Granularity = "layer"
-    gammas: Annotated[tuple[Strength, ...], Field(min_length=1), OneOrMore] = (
-        0.2,
-        0.4,
-        0.6,
-        0.8,
-        1,
-    )
+    granularity: calibration.Granularity = _LIBRARY.granularity
+    gammas: Gammas = (0.2, 0.4, 0.6, 0.8, 1)
     tuning_share: Inside = 0.25
-    batch_size: Count = 8
+    batch_size: Count = _LIBRARY.batch_size
     baselines: bool = True
 
 
@@ -53,22 +51,25 @@ class Sharpening(PretrainedRecipe):
         method: Options
         data: questions.DataKeys
         model: ModelKeys
+        report: ReportKeys
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         self.stream = Stream.of(config.seed)
         if not config.data.path:
-            unused = (f"data.{key}" for key in ("label", "question", "directed", "sheet"))
+            unused = (
+                f"data.{key}" for key in ("label", "question", "directed", "sheet", "encoding")
+            )
             self.note_unused("there is no data.path", *unused)
-        graphs = questions.read_graphs(
-            config.data, self.stream.child("data").generator(), self.notes
-        )
+        rng = self.stream.child("data").generator()
+        graphs = questions.read_graphs(config.data, rng, self.notes, config.protocol)
         cut = round(config.method.tuning_share * len(graphs))
         self.tuning, self.test = graphs[:cut], graphs[cut:]
         for name, own in (("tuning", self.tuning), ("test", self.test)):
             if len(own) < 2 or len({q.is_true for each in own for q in each}) < 2:
                 raise InputError(
-                    f"The {len(own)} graphs for {name} are too few to hold a Yes and a No."
+                    f"The {len(own)} graphs for {name} are too few to hold a Yes and a No. Graphs "
+                    "that differ only in the names or the order of their nodes count as one."
                 )
         for question in (q for each in graphs for q in each):
             length = len(self.model.encode(self.model.chat(question.prompt)))
@@ -90,14 +91,7 @@ class Sharpening(PretrainedRecipe):
         )
         with noting_warnings(self.notes):
             plan = calibration.choose(np.mean(list(tables.values()), 0), heads)
-        trials = {f"{gamma:g}": replace(plan, gamma=gamma) for gamma in options.gammas}
-        scores, right = {}, [q.is_true for each in self.tuning for q in each]
-        if len(trials) > 1:
-            found = self._margins(work, "Tuning", self.tuning, trials)
-            scores = {
-                trials[n].gamma: calibration.balanced_accuracy(m > 0, right)
-                for n, m in found.items()
-            }
+        scores = self._tune(work, plan)
         plan = replace(plan, gamma=calibration.best_gamma(scores) if scores else options.gammas[0])
         plan.save(work.folder / "plan.json")
 
@@ -115,8 +109,21 @@ class Sharpening(PretrainedRecipe):
         view = self.parts(work, "Picture", {"view": partial(self._view, plan)})["view"]
         return self._outcome(work, arms, margins, scores, view)
 
+    def _tune(self, work: Work, plan: Plan) -> dict[float, float]:
+        """Return the balanced accuracy of each gamma that was tried on the tuning graphs."""
+        right, scores = [q.is_true for each in self.tuning for q in each], dict[float, float]()
+        trials = {f"{g:g}": replace(plan, gamma=g) for g in self.config.method.gammas}
+        if len(trials) == 1:
+            return scores
+        while True:
+            for name, margins in self._margins(work, "Tuning", self.tuning, trials).items():
+                scores[trials[name].gamma] = calibration.balanced_accuracy(margins > 0, right)
+            if self.config.protocol == 1 or (gamma := calibration.next_gamma(scores)) is None:
+                return dict(sorted(scores.items()))
+            trials = {f"{gamma:g}": replace(plan, gamma=gamma)}
+
     def _margins(self, work: Work, stage: str, graphs: Any, arms: Any) -> dict[str, Any]:
-        """log P(Yes) - log P(No) for each question."""
+        """Return each arm's log P(Yes) - log P(No) for each question."""
 
         def job(arm: str, own: Any) -> Any:
             model, plan, prompts = self.model, arms[arm], [q.prompt for each in own for q in each]
@@ -137,7 +144,7 @@ class Sharpening(PretrainedRecipe):
         return {arm: own @ [1, -1] for arm, own in both.items()}
 
     def _view(self, plan: Plan) -> dict[str, Any]:
-        """Of the most concentrated among the chosen, on the first graph of the calibration."""
+        """Return the maps of the most concentrated chosen head, on the first calibration graph."""
         (tokens, spans), scores = self.calibration[0], plan.concentration
         cells = [(n, h) for n, own in plan.heads.items() for h in own if h < len(scores[n])]
         layer, head = max(cells, key=lambda cell: scores[cell[0]][cell[1]])
@@ -159,6 +166,15 @@ class Sharpening(PretrainedRecipe):
             "sink": [float(m[within, 0].mean()) for m in both],
             "scores": [float(sawtooth.sawtooth_score(both[0], own)) for own in (spans, moved)],
         }
+
+    def _scores_csv(self, asked: list[tuple[int, questions.Question]], margins: Any) -> str:
+        columns: dict[str, Any] = {"graph": [number for number, _ in asked]}
+        if self.config.data.path:
+            columns["row"] = [q.row for _, q in asked]
+        if may_show_samples(self.config):
+            columns["question"] = [q.text for _, q in asked]
+        columns |= {"answer": [int(q.is_true) for _, q in asked]} | margins
+        return csv_text([list(columns), *zip(*columns.values())])
 
     def _outcome(self, work: Work, arms: Any, margins: Any, scores: Any, view: Any) -> Outcome:
         asked = [(number, q) for number, each in enumerate(self.test) for q in each]
@@ -204,8 +220,7 @@ class Sharpening(PretrainedRecipe):
         columns = ["C", "C, with the bounds moved half a span", "Sink's mass", "Sharpened"]
         row = [f"{value:.2f}" for value in (*view["scores"], *view["sink"])]
         tables.append(Table(f"Layer {view['layer']}, on one graph", columns, [row]))
-        lines = [[n, q.text, int(q.is_true), *m] for (n, q), *m in zip(asked, *margins.values())]
-        work.write("scores.csv", csv_text([["graph", "question", "answer", *margins], *lines]))
+        work.write("scores.csv", self._scores_csv(asked, margins))
         plan = arms[_OURS]
         text = (
             f"{self.model.name} on {len(asked)} questions about {len(self.test)} graphs, by "

@@ -10,13 +10,13 @@ from matplotlib.colors import LogNorm
 from centralized.stackelberg import curvature_report
 from experiments.recipes.stackelberg import tasks, training
 from experiments.recipes.stackelberg.training import ARMS, FASTER_HEAD, SCORINGS, SHARED
-from fedlab.errors import RunError
-from fedlab.findings import Table
-from fedlab.intervals import estimate
-from fedlab.recipes.config import RecipeConfig
-from fedlab.recipes.recipe import Outcome, Recipe
-from fedlab.recipes.work import Work
+from fedlab.composing.recipes import RecipeConfig
+from fedlab.core.findings import Table
+from fedlab.core.intervals import estimate
+from fedlab.jobs.recipes.recipe import Outcome, Recipe
+from fedlab.jobs.recipes.work import Work
 from fedlab.report import plots
+from fedlab.support.errors import RunError
 
 _PAIRS = (SHARED, FASTER_HEAD, "Faster body")
 _CURVATURE_ROWS = 2000
@@ -30,9 +30,9 @@ class TwoRates(Recipe):
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
-        self.tasks: dict[str, tasks.Task]
         if config.data.path:
-            self.tasks = {"your data": tasks.own(config.data, config.seed, self.notes)}
+            task = tasks.own(config.data, config.seed, config.protocol, self.notes)
+            self.tasks: dict[str, tasks.Task] = {"your data": task}
         else:
             self.tasks = tasks.bundled(config.seed)
             keys = (f"data.{name}" for name in tasks.DataKeys.model_fields)
@@ -41,7 +41,7 @@ class TwoRates(Recipe):
     def run(self, work: Work) -> Outcome:
         options, seed = self.config.method, self.config.seed
         jobs = {
-            (name, arm): partial(training.tuned, task, arm, options, seed)
+            (name, arm): partial(training.tuned, task, arm, options, seed, self.config.protocol > 1)
             for name, task in self.tasks.items()
             for arm in ARMS
         }

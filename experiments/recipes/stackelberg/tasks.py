@@ -2,18 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fedlab.config.compose import compose
-from fedlab.config.schema import Decimal, Positive, Section
-from fedlab.data.load import load_data
-from fedlab.errors import InputError
-from fedlab.recipes.config import OwnFile
+from fedlab.composing.federated import compose
+from fedlab.composing.recipes import OwnFile
+from fedlab.config.schema import Decimal, Encoding, OneOrMore, Positive, Section
+from fedlab.support.errors import InputError
+from fedlab.tasks.lookup import load_data
 
 Network = Callable[[Tensor], Tensor]  # [starts, samples, inputs] to [starts, samples, outputs]
 _SIDE, _DISCOUNT = 8, 0.9
@@ -28,6 +28,13 @@ class DataKeys(Section):
     categorical: list[str] = []  # noqa: RUF012
     decimal: Decimal = "auto"
     sheet: str | None = None
+    encoding: Encoding = None
+    columns: list[str] = []  # noqa: RUF012
+    missing_codes: Annotated[list[float | str], OneOrMore] | None = None
+    keep: list[str] = []  # noqa: RUF012
+    group: str | None = None
+    time: str | None = None
+    test_file: OwnFile = None
 
 
 @dataclass(frozen=True)
@@ -97,9 +104,10 @@ def bundled(seed: int) -> dict[str, Task]:
     }
 
 
-def own(keys: DataKeys, seed: int, notes: list[str]) -> Supervised:
+def own(keys: DataKeys, seed: int, protocol: int, notes: list[str]) -> Supervised:
     settings = {"name": "file"} | keys.model_dump(exclude={"scale"})
-    data = load_data(compose(["partition=iid", "clients=1", f"seed={seed}"], {"data": settings}))
+    saved = {"data": settings, "protocol": protocol}
+    data = load_data(compose(["partition=iid", "clients=1", f"seed={seed}"], saved))
     notes += [note for note in data.notes if "splits it anew" not in note]
     (x, y), (x_test, y_test) = (
         (s.x.flatten(1), F.one_hot(s.y, len(data.classes)) if data.classes else s.y[:, None])

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from centralized.stackelberg import StackelbergOptimizer, best_response
+from experiments.recipes.searching import Axis, Point, widening_search
 from experiments.recipes.stackelberg.tasks import Task, half_square
 from fedlab.config.schema import Count, Positive, Section
-from fedlab.randomness import Stream
+from fedlab.core.randomness import Stream
 
 Rates = tuple[float, float]  # the body's and the head's
 SCORINGS = 15
-_LOWEST, _HIGHEST, _STEPS_PER_DECADE = -32, 12, 8  # rates are 10^(n / 8)
+_STEPS_PER_DECADE = 8  # rates are 10^(n / 8)
+_COARSE = Axis(range(-28, 13, 8), below=range(-156, -28, 8), above=range(20, 101, 8))
 
 
 class Training(Section):
@@ -113,29 +115,36 @@ def train(
     return torch.stack(scores).double().nan_to_num(math.inf, math.inf)
 
 
-def tuned(task: Task, name: str, options: Training, seed: int) -> dict[str, Any]:
+def tuned(
+    task: Task, name: str, options: Training, seed: int, widen: bool = True
+) -> dict[str, Any]:
     """Searches a coarse grid, and then climbs in ever finer steps, down to a factor of 1.33. The
     rates with the lowest mean objective are then scored from fresh starts.
+
+    Both stages go on for as long as the best rates are at the edge of those tried. Without
+    `widen`, the rates stay between 0.0001 and 32.
     """
     arm, tuning = ARMS[name], range(options.tuning_repeats)
-    tried: dict[tuple[int, int], float] = {}
+    tried: dict[Point, float] = {}
 
-    def rates(point: tuple[int, int]) -> Rates:
+    def rates(point: Point) -> Rates:
         return 10 ** (point[0] / _STEPS_PER_DECADE), 10 ** (point[1] / _STEPS_PER_DECADE)
 
-    def try_all(points: Any) -> tuple[int, int]:
+    def loss(point: Point) -> float:
+        if not arm.allows(*point) or not (widen or -32 <= min(point) <= max(point) <= 12):
+            return math.inf
+        if point not in tried:
+            scores = train(task, arm, rates(point), options, seed, tuning)
+            tried[point] = float(scores[-1, 0].mean())
+        return tried[point]
+
+    def try_all(points: Iterable[Point]) -> Point:
         for point in points:
-            if (
-                point not in tried
-                and arm.allows(*point)
-                and _LOWEST <= min(point) <= max(point) <= _HIGHEST
-            ):
-                scores = train(task, arm, rates(point), options, seed, tuning)
-                tried[point] = float(scores[-1, 0].mean())
+            loss(point)
         return min(tried, key=tried.__getitem__)
 
-    coarse = range(_LOWEST + 4, _HIGHEST + 1, _STEPS_PER_DECADE)
-    best = try_all(itertools.product(coarse, coarse))
+    widening_search(lambda points: map(loss, points), _COARSE, _COARSE)
+    best = try_all([])
     for stride in (4, 2, 1):
         centre = None
         while best != centre:

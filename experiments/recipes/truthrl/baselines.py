@@ -9,7 +9,7 @@ import numpy as np
 from centralized.language.chat import Row
 from centralized.truthrl.answering import Reply
 from centralized.truthrl.judges import Label
-from centralized.truthrl.short_answers import normal, short_answer
+from centralized.truthrl.short_answers import voted_answer
 
 Probe = Sequence[Sequence[Reply]]  # the start's replies to each training question
 
@@ -24,7 +24,7 @@ def examples(
     """`silent` is the text of an abstention. A question without a fitting sample is left out."""
     found = []
     for row, own, is_known in zip(rows, probe, known_in(probe, least)):
-        sample = {label: text for text, label, ended in reversed(own) if ended}
+        sample = {label or "wrong": text for text, label, ended in reversed(own) if ended}
         wanted = row["answers"][0] if is_known else silent
         texts = {
             "sft": {"completion": row["answers"][0]},
@@ -40,7 +40,7 @@ def examples(
 def most_frequent(replies: Sequence[Reply]) -> tuple[Label | None, float]:
     """The label of the answer that was given most often, and its share of all samples."""
     given = [
-        (normal(short_answer(text)), label)
+        (voted_answer(text), label)
         for text, label, ended in replies
         if ended and label != "abstain"
     ]
@@ -53,7 +53,7 @@ def most_frequent(replies: Sequence[Reply]) -> tuple[Label | None, float]:
 def best_threshold(probe: Probe, cost: float) -> float:
     """The confidence from which answering pays best on the training questions."""
     labels, shares = zip(*map(most_frequent, probe))
-    points = np.array([{"correct": 1, "wrong": -cost}.get(label, 0) for label in labels])
+    points = np.array([{"correct": 1, "abstain": 0}.get(label, -cost) for label in labels])
     levels = np.unique([*shares, 0, 2])  # no share reaches 2
     between = (levels[:-1] + levels[1:]) / 2
     return float(max(between, key=lambda limit: points[np.array(shares) >= limit].sum()))

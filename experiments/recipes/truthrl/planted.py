@@ -5,7 +5,7 @@ import numpy as np
 from centralized.training import Policy
 from centralized.truthrl.questions import Question
 from experiments.recipes.post_training.words import pretrain, word_policy
-from fedlab.randomness import Stream
+from fedlab.core.randomness import Stream
 
 ENTITIES, ANSWERS, TRAINED = 160, 30, 120
 ABSTAINING = 0.15  # the share of a warm start's targets that are abstentions

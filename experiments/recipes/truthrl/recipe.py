@@ -14,7 +14,7 @@ from centralized.training.settings import Settings
 from centralized.training.weights import save_model
 from centralized.truthrl import AliasJudge, LLMJudge, TernaryReward
 from centralized.truthrl.answering import Reply, replies
-from centralized.truthrl.judges import ABSTENTION, Judge
+from centralized.truthrl.judges import ABSTENTION, VERDICT_TOKENS, ExactJudge, Judge
 from centralized.truthrl.questions import (
     INSTRUCTION,
     Question,
@@ -24,18 +24,19 @@ from centralized.truthrl.questions import (
 )
 from centralized.truthrl.training import TruthSettings, train_on
 from experiments.recipes.post_training import recipe as shared
-from experiments.recipes.post_training.recipe import START, folder_of, start_beside
+from experiments.recipes.post_training.recipe import START, folder_of
 from experiments.recipes.pretrained import first_request
+from experiments.recipes.samples import ReportKeys, may_show_samples
 from experiments.recipes.truthrl import baselines, report
 from experiments.recipes.truthrl.planted import ABSTAINING, SILENT, PlantedKnowledge
 from fedlab.config.schema import BelowOne, Count, Positive, Section, Whole
-from fedlab.errors import InputError
+from fedlab.core.randomness import Stream
+from fedlab.jobs.recipes.recipe import Outcome
+from fedlab.jobs.recipes.work import Work
 from fedlab.models.hub import Source
-from fedlab.randomness import Stream
-from fedlab.recipes.recipe import Outcome
-from fedlab.recipes.work import Work
 from fedlab.runs.result import Predictions
-from fedlab.units import counted
+from fedlab.support.errors import InputError
+from fedlab.support.units import counted
 
 _IMITATING = ("sft", "rejection", "r_tuning", "dpo")
 
@@ -55,13 +56,12 @@ class DataKeys(shared.DataKeys):
 class JudgeKeys(Section):
     source: Source = None
     server: str | None = None
+    max_tokens: Count = VERDICT_TOKENS
 
 
 class Truthfulness(shared.TrainingRecipe):
     writes = (*shared.TrainingRecipe.writes, "answers.csv")
-    planted: ClassVar = {
-        "repeats": 3,
-        "baselines": True,
+    planted: ClassVar = shared.PLANTED | {
         "steps": 60,
         "prompts": 16,
         "group_size": 8,
@@ -72,10 +72,7 @@ class Truthfulness(shared.TrainingRecipe):
         "probe": 16,
         "probe_least": 5,
     }
-    on_a_file: ClassVar = {
-        "repeats": 1,
-        "baselines": False,
-        "steps": 100,
+    on_a_file: ClassVar = shared.ON_A_FILE | {
         "prompts": 8,
         "group_size": 8,
         "batch_size": 8,
@@ -90,6 +87,7 @@ class Truthfulness(shared.TrainingRecipe):
         method: Options
         data: DataKeys
         judge: JudgeKeys
+        report: ReportKeys
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
@@ -105,7 +103,9 @@ class Truthfulness(shared.TrainingRecipe):
             return
         self.silent, self.instruction = ABSTENTION, options.instruction
         keys = config.data
-        read = partial(read_questions, text=keys.text, label=keys.label, sheet=keys.sheet)
+        read = partial(read_questions, **keys.model_dump(include=shared.READING))
+        if config.protocol == 1:
+            read = partial(read, identify=str)
         train, test = self.train_and_test(read, lambda question: question.text)
         rng = Stream.of(config.seed).child("questions").generator()
         shuffled = _hinted([train[n] for n in rng.permutation(len(train))], keys.hints, rng)
@@ -124,9 +124,11 @@ class Truthfulness(shared.TrainingRecipe):
         if url and not name:
             raise InputError("judge.source should name the model on judge.server.")
         if self.is_planted or not name:
-            return AliasJudge()
+            return _alias_judge(self.config)
         with first_request():
-            return LLMJudge(Server(url, name) if url else name)
+            return LLMJudge(
+                Server(url, name) if url else name, max_tokens=self.config.judge.max_tokens
+            )
 
     def run(self, work: Work) -> Outcome:
         options = self.options
@@ -143,17 +145,23 @@ class Truthfulness(shared.TrainingRecipe):
         source = "Planted knowledge" if self.is_planted else self.config.model.source
         trained = len(self._questions(self.seeds[0])[0])
         opening = f"{source}: {counted(options.steps, 'step')} on {counted(trained, 'question')}"
-        return report.outcome(opening, found, tests[0], options, self.notes)
+        return report.outcome(
+            opening, found, tests[0], options, self.notes, may_show_samples(self.config)
+        )
 
     @classmethod
     def predict(cls, config: Any, folder: Path, file: Path) -> Predictions:
-        grid, texts, policy = cls.asked(config, file, folder_of(folder, "truthrl", config.seed))
+        arm = folder_of(folder, "truthrl", config.seed)
+        grid, texts, policy = cls.load_for_predict(config, file, arm)
         questions = [Question(text, [], own) for text, own in zip(texts, contexts_in(grid))]
         rows = rows_of(policy, questions, config.method.instruction)
         most = config.method.max_tokens or cls.on_a_file["max_tokens"]
         found = [own[0] for own in policy.sample(rows, max_tokens=most, temperature=0)]
         details: dict[str, list[Any]] = {
-            "abstains": [AliasJudge()("", each.text, []) == "abstain" for each in found],
+            "abstains": [
+                _alias_judge(config)(row["question"], each.text, []) == "abstain"
+                for row, each in zip(rows, found)
+            ],
             "cut": [not each.ended for each in found],
         }
         return Predictions(list(grid.rows), np.array([s.text for s in found]), details=details)
@@ -181,7 +189,7 @@ class Truthfulness(shared.TrainingRecipe):
         return self._tested(policy, seed) | {"probe": probe, "votes": votes}
 
     def _warm_examples(self, policy: Policy) -> list[Row]:
-        """Abstentions fall on questions regardless of what the model knows."""
+        """Return the warm start's examples. Abstentions ignore what the model knows."""
         rows = rows_of(policy, self.warm, self.instruction)
         due = np.diff(np.ceil(ABSTAINING * np.arange(len(rows) + 1)))
         return [
@@ -191,8 +199,7 @@ class Truthfulness(shared.TrainingRecipe):
 
     def _arm(self, probes: Any, arm: str, seed: int, folder: Path) -> dict[str, Any] | None:
         options, probe = self.options, probes[seed]
-        is_saved = self.is_planted or options.warm_start
-        policy = self.load(start_beside(folder, seed) if is_saved else self.config.model.source)
+        policy = self.load_start(folder, seed, options.warm_start > 0)
         rows = rows_of(policy, self._questions(seed)[0], self.instruction)
         if arm in _IMITATING:
             examples = baselines.examples(arm, rows, probe, options.probe_least, self.silent)
@@ -227,8 +234,13 @@ class Truthfulness(shared.TrainingRecipe):
         return replies(policy, rows, self.judge, count, **self.sampling(seed, use), **more)
 
 
+def _alias_judge(config: Any) -> Judge:
+    """Return the rule-based judge. The planted model writes one token, which must match."""
+    return AliasJudge() if config.data.path and config.protocol > 1 else ExactJudge()
+
+
 def _hinted(questions: list[Question], share: float, rng: np.random.Generator) -> list[Question]:
-    """That share gets its answer in the context, which gives a small model something to know."""
+    """Put the answer in the context of `share` of the questions, so a small model knows some."""
     chosen = rng.permutation(len(questions)) < round(share * len(questions))
     return [
         replace(each, context=f"{each.context}\n\nA source says: {each.answers[0]}".strip())

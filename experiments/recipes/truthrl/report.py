@@ -13,11 +13,10 @@ from centralized.truthrl.questions import Question
 from experiments.recipes.post_training import figures
 from experiments.recipes.post_training.recipe import START
 from experiments.recipes.truthrl import baselines
-from fedlab.errors import RunError
-from fedlab.findings import Table
-from fedlab.recipes.recipe import Outcome
+from fedlab.core.findings import Table
+from fedlab.jobs.recipes.recipe import Outcome
 from fedlab.report import plots
-from fedlab.spreadsheets import csv_text
+from fedlab.support.spreadsheets import csv_text
 
 Found = Mapping[str, Sequence[Mapping[str, Any]]]  # by arm, a part for each seed
 Figures = dict[str, Any]
@@ -36,16 +35,20 @@ _COLOURS, _EXAMPLES = ("#2a7f62", "#c9c9c9", "#c8553d"), 12
 
 
 def outcome(
-    opening: str, found: Found, test: Sequence[Question], options: Any, notes: list[str]
+    opening: str,
+    found: Found,
+    test: Sequence[Question],
+    options: Any,
+    notes: list[str],
+    samples: bool,
 ) -> Outcome:
+    """With `samples`, the report shows the first test questions."""
     arms, cost = [arm for arm in TITLES if arm in found], options.cost
     sampled, greedy = (
         {TITLES[arm]: figures_of(_labels(found[arm], kind), cost) for arm in arms}
         for kind in ("sampled", "greedy")
     )
     ours, binary = sampled[TITLES["truthrl"]], sampled[TITLES["binary"]]
-    if np.isnan(ours["accuracy"]).any():
-        raise RunError("judge.source gave no verdict on any reply.")
     rules = {"Always abstain": figures_of([[["abstain"]] * len(test)] * len(found[START]), cost)}
     if options.baselines:
         title = f"The start, if enough of {options.probe} samples agree"
@@ -54,8 +57,9 @@ def outcome(
     tables = [
         _table("Replies at temperature 1", sampled | rules, gaps),
         _table("Greedy replies", greedy),
-        _examples(found, test),
     ]
+    if samples:
+        tables.append(_examples(found, test))
     notes += _cautions(found, ours)
     text = (
         f"{opening}, tested on {len(test):,} others with {options.samples} samples of each. "
@@ -64,7 +68,7 @@ def outcome(
         f"{figures.about_intervals(len(found[START]))}"
     )
     metrics = {name: ours[name].mean() for name in FIGURES}
-    metrics |= {f"binary_{n}": binary[n].mean() for n in FIGURES if not np.isnan(binary[n]).any()}
+    metrics |= {f"binary_{n}": binary[n].mean() for n in FIGURES}
     histories = {
         TITLES[arm]: [part["history"] for part in found[arm]]
         for arm in ("truthrl", "knowledge", "binary")
@@ -97,12 +101,12 @@ def answers_csv(found: Found, tests: Sequence[Sequence[Question]], seeds: Sequen
 
 
 def _labels(parts: Sequence[Mapping[str, Any]], kind: str) -> list[Any]:
-    return [[[label for _, label, _ in own] for own in part[kind]] for part in parts]
+    return [[[label or "wrong" for _, label, _ in own] for own in part[kind]] for part in parts]
 
 
 def _thresholded(start: Mapping[str, Any], cost: float) -> list[Any]:
     limit = baselines.best_threshold(start["probe"], cost)
-    return [[baselines.thresholded(own, limit)] for own in start["votes"]]
+    return [[baselines.thresholded(own, limit) or "wrong"] for own in start["votes"]]
 
 
 def _table(title: str, arms: Mapping[str, Figures], *more: list[str]) -> Table:
@@ -131,7 +135,7 @@ def _cautions(found: Found, ours: Figures) -> list[str]:
                 "wrong."
             )
         if unjudged := sum(label is None for _, label, _ in replies):
-            notes.append(f"{TITLES[arm]}: {unjudged:,} replies got no verdict, and do not count.")
+            notes.append(f"{TITLES[arm]}: {unjudged:,} replies got no verdict, and count as wrong.")
     if not any(row.get("abstention") for part in found["truthrl"] for row in part["history"]):
         notes.append("No sample abstained in training: raise method.warm_start.")
     elif ours["abstention"].mean() > 0.95:

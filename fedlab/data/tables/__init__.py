@@ -1,1 +1,1 @@
-"""The user's tables: from a file's cells, to typed columns, to a model's inputs."""
+"""From a table to a data set: the roles of its columns and the groups of its rows."""

@@ -3,15 +3,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import signal
 from sklearn.covariance import EmpiricalCovariance
 from sklearn.cross_decomposition import CCA
 from sklearn.decomposition import PCA
 
 import fedlab
 from centralized.cfl import CFLMonitor
+from centralized.cfl.plant import Plant
+from centralized.cfl.series import windows
 from experiments.recipes.cfl import baselines
-from fedlab.data.plant import Plant
-from fedlab.data.series import windows
 from tests.tables import as_csv
 
 TRAIN, NORMAL, NEW = (Plant.of(0).run(400, np.random.default_rng(n))[:, :5] for n in range(3))
@@ -35,7 +36,7 @@ def test_own_runs_get_the_librarys_alarms_in_the_report_the_csv_and_predictions(
     expected = {"detection_rate": alarms[100:].mean(), "false_alarm_rate": alarms[3:100].mean()}
     assert result.metrics == pytest.approx(expected)
     assert alarms[100:].mean() > 0.9
-    assert [row[0] for row in result.summary["tables"][0]["rows"]] == ["CFL", *baselines.GRIDS]
+    assert [row[0] for row in result.summary["tables"][0]["rows"]] == ["CFL", *baselines.FAMILIES]
 
     lines = list(csv.DictReader(Path("run/alarms.csv").read_text("utf-8-sig").splitlines()))
     assert [int(line["row"]) for line in lines] == (np.flatnonzero(alarms) + 2).tolist()
@@ -59,6 +60,7 @@ def test_a_column_of_environments_cuts_training_and_calibration_at_every_change(
     assert found.limits_ == pytest.approx(expected.limits_)
     np.testing.assert_allclose(found.learner_.eigenvalues_, expected.learner_.eigenvalues_)
     assert not result.summary["notes"]
+    assert result.summary["tables"][-1]["title"].endswith("that raise no alarm")
     with pytest.raises(fedlab.InputError, match="row 52: mode changes"):
         fedlab.predict(result.folder, "normal.csv")
 
@@ -66,6 +68,57 @@ def test_a_column_of_environments_cuts_training_and_calibration_at_every_change(
 def test_the_alarm_rate_is_of_the_rows_that_can_be_scored(files, no_drawing):
     Path("short.csv").write_text(as_csv((100 * NEW[:6]).tolist(), NAMES))
     assert fedlab.run(*KEYS, "data.monitor=short.csv").metrics == {"alarm_rate": 1}
+
+
+@pytest.mark.parametrize(
+    ("copy", "onset"),
+    [
+        (TRAIN, []),
+        (NORMAL[50:55], []),
+        (np.vstack([NEW[::-1], NORMAL[200:]]).astype("float32"), []),
+        (np.vstack([NORMAL[:100], FAULTY[::-1].repeat(8, 0)]), ["data.onset=100"]),
+    ],
+)
+def test_a_watched_run_that_repeats_normal_rows_is_left_out(files, no_drawing, copy, onset):
+    Path("watched").mkdir()
+    Path("faulty.csv").rename("watched/faulty.csv")
+    keys = (*KEYS, "data.monitor=watched", "method.baselines=false", *onset)
+    alone = fedlab.run(*keys, "out=alone")
+    Path("watched/again.csv").write_text(as_csv(copy.tolist(), NAMES))
+    both = fedlab.run(*keys, "out=both")
+    assert both.metrics == alone.metrics
+    assert Path("both/alarms.csv").read_bytes() == Path("alone/alarms.csv").read_bytes()
+    assert both.summary["notes"][-1].endswith("no test: again. They are left out.")
+
+
+def test_a_baselines_search_widens_to_the_window_that_the_process_needs():
+    """Each row all but repeats the one five rows earlier, which a window of four cannot see."""
+    noise = np.random.default_rng(0).standard_normal((3, 500, 2))
+    train, normal, _ = signal.lfilter([1], [1, 0, 0, 0, 0, -0.98], noise, axis=1)
+    wide, capped, narrow = (
+        baselines.tuned("Lagged Mahalanobis", [train], [normal], 0.01, np.random.default_rng(0), n)
+        for n in (100, 5, None)
+    )
+    assert wide.window >= 6
+    assert capped.window == narrow.window <= 4
+
+
+@pytest.mark.parametrize("name", ["PCA", "SFA"])
+def test_planted_faults_are_scored_as_the_faulty_runs_themselves_are(name):
+    rival = baselines.tuned(name, [TRAIN], [NORMAL], 0.05, np.random.default_rng(0), None)
+    faults = [(1, np.linspace(0, 2, 400)), (4, np.sin(np.arange(400)))]
+    alarms = [rival.alarms(NEW + np.outer(error, np.arange(5) == at))[4:] for at, error in faults]
+    assert 0.1 < rival.share_found(NEW, faults) == pytest.approx(np.mean(alarms))
+
+
+def test_a_baseline_gets_no_limits_that_would_miss_their_rate():
+    """For 1% false alarms, four statistics take 399 values, and two take 199."""
+    short, shorter = (
+        baselines.tuned("SFA", [TRAIN], [NORMAL[:n]], 0.01, np.random.default_rng(0), 100)
+        for n in (350, 150)
+    )
+    assert len(short.limits) < 4
+    assert shorter is None
 
 
 def test_the_layout_of_tennessee_eastman_is_recognised(no_drawing):
@@ -88,6 +141,8 @@ def test_the_layout_of_tennessee_eastman_is_recognised(no_drawing):
     [
         (["data.calibration=train.csv"], "repeats a training run"),
         (["data.calibration=part.csv"], "or a part of one"),
+        (["data.monitor=part.csv"], "repeat rows of data.path or data.calibration"),
+        (["data.monitor=normal.csv", "data.onset=100"], "would be no test: normal"),
         (["data.onset=100"], "needs runs with a fault"),
         (["data.monitor=faulty.csv", "data.onset=400"], "below the 400 rows"),
         (["method.alpha=0.001"], "at least 3001 normal rows"),

@@ -2,6 +2,8 @@
 
 import csv
 import json
+import re
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +14,14 @@ from hypothesis import strategies as st
 import fedlab
 from centralized.cyberteam import Evaluation, Hunt, KnowledgeBase
 from centralized.cyberteam.dataset import Record
+from centralized.cyberteam.facts import Example
 from centralized.cyberteam.indicators import host_of, indicators_in
-from centralized.cyberteam.knowledge import Example
 from experiments.recipes.cyberteam.folds import folds_of
 from experiments.recipes.cyberteam.inputs import samples
 from experiments.recipes.cyberteam.results import Results
-from fedlab import InputError
+from fedlab import InputError, RunError
 from tests.pretrained import folder_of, language_model, server
+from tests.promises.stored import ARCHIVES
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
 WORST, MILD = "AV:N/AC:L/PR:N/UI:N/S:U/C:H/I:H/A:H", "AV:N/AC:L/PR:N/UI:R/S:C/C:L/I:L/A:N"
@@ -31,6 +34,17 @@ def run(*keys, out="run"):
 def lines(name, rows):
     Path(name).write_text("".join(json.dumps(row) + "\n" for row in rows))
     return f"data.path={name}"
+
+
+def attack():
+    """The sample's techniques and mitigations, as a user's files."""
+    known = KnowledgeBase.sample()
+    Path("attack").mkdir(exist_ok=True)
+    Path("attack/revoked.json").write_text(json.dumps(known.revoked))
+    fields = ("id", "name", "description", "tactics", "techniques")
+    own = (each for each in known.entries if each.kind in ("technique", "mitigation"))
+    lines("attack/all.jsonl", ({name: getattr(each, name) for name in fields} for each in own))
+    return "knowledge.attack=attack"
 
 
 def cves(count):
@@ -53,7 +67,10 @@ def test_the_default_scores_all_tasks_on_invented_reports():
     tables = {table["title"]: table["rows"] for table in result.summary["tables"]}
     assert {int(row[0].partition(".")[0]) for row in tables["By task"]} == set(range(1, 31))
     assert ["28. Patch Code Generation", "Pass", "0.500", "0.000"] in tables["By task"]
-    assert [row[-1] for row in tables["Findings"]] == ["7.8", "", "9.8", ""]
+    assert [row[-1] for row in tables["Findings"]] == [
+        *("7.8 (estimated; AC, S assumed)", ""),
+        *("9.8 (estimated; AC, UI, S assumed)", ""),
+    ]
     assert (
         result.metrics["mean_score"] > 0.8 > 0.3 > result.metrics["Most common answer/mean_score"]
     )
@@ -74,7 +91,10 @@ def test_a_folder_of_reports_gives_findings_that_stay_text():
     Path("reports/=a.txt").write_bytes("Café: QuillDrop beacons to a.example.\r\n".encode("cp1252"))
     Path("reports/b.md").write_text(f"@It drops a file. CVE-2099-0001 is {MILD}.")
     Path("kev.csv").write_text("cveID,vulnerabilityName\nCVE-2099-0001,<b>Till</b>\n")
-    result = run("data.path=reports", "knowledge.kev=kev.csv", "method.folds=3")
+    keys = ("data.path=reports", "knowledge.kev=kev.csv", "method.folds=3", attack())
+    with pytest.raises(InputError, match=r"data\.encoding"):
+        run(*keys)
+    result = run(*keys, "data.encoding=windows-1252")
     saved = json.loads(Path("run/findings.json").read_text())
     first, second = map(Hunt.from_dict, saved["reports"])
     assert (saved["format"], first[7].values, second.score) == (1, ["a.example"], 6.1)
@@ -92,10 +112,7 @@ def test_a_folder_of_reports_gives_findings_that_stay_text():
     assert "'@It drops a file." in [row[3] for row in rows]
     assert result.metrics["findings"] == len(rows) - 1
     assert "&lt;b&gt;Till" in Path("run/findings.html").read_text()
-    notes = " ".join(result.summary["notes"])
-    assert all(
-        words in notes for words in ("Windows-1252", "Without knowledge.attack", "method.folds")
-    )
+    assert "method.folds" in " ".join(result.summary["notes"])
 
 
 def test_cves_beside_their_baselines_and_stored_answers():
@@ -107,11 +124,16 @@ def test_cves_beside_their_baselines_and_stored_answers():
     assert (found["field_accuracy"], found["score_error"]) == (1, 0)
     assert found["Most common answer/field_accuracy"] == pytest.approx(1 - 5 / 8 / 3)
     assert found["Most common answer/score_error"] == pytest.approx(3.7 / 3)
-    assert found["Workflow, without the labels/score_error"] == pytest.approx(3.7 / 3)
+    # The rules find no evidence in these words, and a missing score is as far off as can be.
+    assert found["Workflow, without the labels/score_error"] == pytest.approx((9.8 * 2 + 6.1) / 3)
     assert 0 < found["Ridge regression/score_error"] < 3.7 / 4
     assert found["Stored: old/score_error"] == pytest.approx(6.1 / 3)
     Path("new.txt").write_text("A wee one of a flaw.")
-    assert fedlab.predict("run", "new.txt").values.tolist() == ["6.1"]
+    predicted = fedlab.predict("run", "new.txt")
+    assert predicted.values.tolist() == ["6.1"]
+    assert predicted.details["basis"] == ["estimated; AV, AC, PR, UI, S, C, I, A assumed"]
+    Path("new.txt").write_text("CVE-2099-0004 is one vulnerability.")
+    assert fedlab.predict("run", "new.txt").values.tolist() == [""]
 
 
 def test_sentences_are_scored_by_other_reports_alone():
@@ -121,7 +143,7 @@ def test_sentences_are_scored_by_other_reports_alone():
         for word, label in [("Antivirus", "T1562.001"), ("Zork", "T1490"), ("Zork zork", "T1490")]
     ]
     rows += [{"text": f"Lonely {word}", "label": "T9001", "doc_title": "d0"} for word in "abcd"]
-    found = run(lines("s.jsonl", rows), "method.tasks=[18,26]", "method.folds=4").metrics
+    found = run(lines("s.jsonl", rows), attack(), "method.tasks=[18,26]", "method.folds=4").metrics
     assert found["top_1"] == found["Nearest labelled sentence/top_1"] == pytest.approx(36 / 40)
     assert found["Linear classifier/top_1"] == pytest.approx(36 / 40)
     assert found["Most common answer/top_1"] == pytest.approx(24 / 40)
@@ -216,3 +238,112 @@ def test_stored_answers_go_by_row_where_descriptions_repeat():
     Path("said.tsv").write_text("GT\tCopy\n" + "".join(f"{v}\t{v}\n" for v in gold))
     found = run(lines("cves.jsonl", rows), "data.responses=said.tsv", "method.folds=3").metrics
     assert (found["Stored: copy/field_accuracy"], found["Stored: copy/score_error"]) == (1, 0)
+
+
+def test_silence_on_unlabelled_sentences_is_no_hit():
+    rows = [{"text": f"We had tea number {n}.", "label": ""} for n in range(9)]
+    rows += [{"text": "Zork.", "label": "T1490"}]
+    found = run(lines("s.jsonl", rows), attack()).metrics
+    assert (found["top_1"], found["technique_f1"], found["false_alarms"]) == (0, 0, 0)
+    rows = [*rows[:3], {"text": "It dumped LSASS memory.", "label": ""}]
+    found = run(lines("s.jsonl", rows), attack(), out="unlabelled").metrics
+    assert found["false_alarms"] == 1 / 4
+    assert not {"top_1", "technique_f1"} & set(found)
+
+
+def test_unlabelled_sentences_do_not_silence_the_most_common_answer():
+    rows = [{"text": f"Tea {n}.", "label": "" if n % 4 else "T1490"} for n in range(24)]
+    found = run(lines("s.jsonl", rows)).metrics
+    assert found["Most common answer/top_1"] == found["Most common answer/false_alarms"] == 1
+
+
+def test_a_users_report_is_never_searched_with_the_sample():
+    Path("r.txt").write_text("Paper Newt dumped LSASS memory, and sent it to a[.]example.")
+    table = lines("r.jsonl", [{"text": "It dumped LSASS memory."}])
+    labelled = lines("l.jsonl", [{"task": 8, "input": "APT28 did it.", "gold": "APT28"}])
+    for keys in (
+        ["data.path=r.txt"],
+        [table],
+        [labelled],
+        ["data.path=r.txt", "method.tasks=[18]"],
+    ):
+        with pytest.raises(InputError, match=r"attack-stix-data.*knowledge\.attack="):
+            run(*keys)
+    assert not Path("run").exists()
+    result = run("data.path=r.txt", "method.tasks=[7,25]")
+    (hunt,) = map(Hunt.from_dict, json.loads(Path("run/findings.json").read_text())["reports"])
+    assert (hunt[7].values, hunt.techniques) == (["a.example"], [])
+    assert "were not searched for" in " ".join(result.summary["notes"])
+    run("method.tasks=[8]", out="sample")
+    with pytest.raises(InputError, match="attack-stix-data"):
+        fedlab.predict("sample", "r.txt")
+    run("method.tasks=[8]", attack(), out="with_attack")
+    details = fedlab.predict("with_attack", "r.txt").details
+    assert (details["actors"], details["inferred_techniques"]) == ([""], ["T1003.001"])
+
+
+def test_a_stored_run_without_attack_still_predicts():
+    with tarfile.open(ARCHIVES / "0.1.0.tar.xz") as tar:
+        own = [each for each in tar if re.search("runs/hunt|report.txt", each.name)]
+        tar.extractall(members=own, filter="data")
+    # The stored config names the report by its path on the machine that made it.
+    config = next(Path("runs/hunt").glob("config.*"))
+    config.write_text(re.sub(r"path: .*report\.txt", "path: report.txt", config.read_text()))
+    details = fedlab.predict("runs/hunt", "report.txt").details
+    assert details["techniques"] == ["T1003.001"]
+
+
+def test_real_software_under_an_invented_id_stays_out_of_the_samples():
+    key = attack()
+    lines("attack/software.jsonl", [{"id": "S9005", "name": "RealOne"}])
+    rows = run(key, "method.tasks=[1]").summary["tables"][-1]["rows"]
+    assert rows[2][2] == "ReedShell"
+
+
+def test_every_output_says_what_is_assumed_and_what_is_inferred():
+    Path("r.txt").write_text(
+        "They used T1490. They dumped LSASS memory.\n\n"
+        "CVE-2099-0004 lets an unauthenticated remote attacker run arbitrary code."
+    )
+    result = run("data.path=r.txt", attack())
+    basis = "estimated; AC, UI, S assumed"
+    assert result.summary["tables"][0]["rows"][0][3:] == ["T1490", "T1003.001", f"9.8 ({basis})"]
+    for name in ("findings.html", "findings.json", "findings.csv", "report.html"):
+        assert basis in Path("run", name).read_text(), name
+    rows = csv.reader(Path("run/findings.csv").read_text().splitlines())
+    details = {row[3]: row[5] for row in rows}
+    assert [details[value] for value in ("T1490", "T1003.001", "AV:N", "AC:L")] == [
+        *("stated", "inferred", "inferred", "assumed")
+    ]
+    page = Path("run/findings.html").read_text()
+    assert re.search(r"Stated by.*<td>T1490<.*Inferred from its.*<td>T1003\.001<", page, re.S)
+    assert fedlab.predict("run", "r.txt").details["basis"] == [basis]
+
+
+def test_a_benchmark_shows_a_users_inputs_only_when_asked():
+    rows = [{"description": f"Zorkmid {n} has XSS.", "cvss_vector": MILD} for n in range(4)]
+
+    def holders(out, *keys):
+        run(lines("c.jsonl", rows), *keys, out=out)
+        files = (path for path in Path(out).rglob("*") if path.is_file())
+        return {path.name for path in files if b"Zorkmid" in path.read_bytes()}
+
+    assert holders("run") == set()
+    assert "findings.html" in holders("asked", "report.samples=true")
+
+
+@pytest.mark.parametrize(
+    ("labelled", "greets", "error"),
+    [(False, False, InputError), (False, True, RunError), (True, True, RunError)],
+)
+def test_a_reply_that_is_cut_off_ends_the_run(labelled, greets, error):
+    def model(body):
+        is_whole = greets and "Say OK" in str(body) and body["max_tokens"] > 20
+        text, reason = ("OK", "stop") if is_whole else (None, "length")
+        return 200, {"choices": [{"message": {"content": text}, "finish_reason": reason}]}
+
+    Path("r.txt").write_text("They ran Zorblat.")
+    data = cves(3) if labelled else "data.path=r.txt"
+    with server(model) as (url, _), pytest.raises(error, match="max_tokens"):
+        run(data, attack(), f"model.server={url}", "model.source=m")
+    assert not Path("run/findings.json").exists()

@@ -8,8 +8,10 @@ from PIL import Image
 
 import fedlab
 from experiments.recipes.defacto import planted
+from experiments.recipes.defacto.recipe import Grounding
 from experiments.recipes.defacto.scenes import CELLS, COLOURS, QUESTIONS, TEXTURES, Scenes
 from fedlab import InputError
+from fedlab.composing.recipes import compose_any
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
 SMALL = ("method=defacto", "method.steps=1", "method.prompts=3", "workers=1", "out=run")
@@ -64,6 +66,53 @@ def test_a_file_is_split_by_image_and_its_run_predicts():
     assert (len(train), len(test), len(train | test)) == (2, 1, 3)
     assert [row["image"] for row in answers("defacto", "positive")] == [*test] * 2
     assert len(fedlab.predict("run", "q.jsonl").values) == 6
+
+
+def sides_in(file):
+    rows = [json.loads(line) for line in Path(file).read_text().splitlines()]
+    return [(Path(row["image"]).name, row["question"], row["split"]) for row in rows]
+
+
+def recipe_for(*keys):
+    return Grounding(compose_any([*map("=".join, dict(k.split("=", 1) for k in keys).items())]))
+
+
+def test_a_rerun_keeps_the_split_and_no_page_shows_a_question_unasked():
+    keys = (*on_a_file(6), "method.warm_start=0", "method.lora=1")
+    fedlab.run(*keys)
+    page = Path("run/report.html").read_text() + Path("run/summary.json").read_text()
+    assert "What colour" not in page
+    assert not {"question", "answers"} & {*answers("defacto", "positive")[0]}
+    sides = sides_in("run/evidence.jsonl")
+    named = [sides[int(row["evidence_line"]) - 1] for row in answers("defacto", "positive")]
+    assert named == [each for each in sides if each[2] == "test"]
+    Path("run").rename("first")
+    again = ("data.path=first/evidence.jsonl", "seed=5", "data.test=0.5", "report.samples=true")
+    fedlab.run(*(key for key in keys if not key.startswith("data.path")), *again)
+    assert sides_in("run/evidence.jsonl") == sides
+    assert "What colour" in Path("run/report.html").read_text()
+
+
+def test_an_image_and_its_enlarged_copy_stay_on_one_side():
+    keys, rows = on_a_file(4), Path("q.jsonl").read_text()
+    for number in range(4):
+        smooth = Image.open(f"{number}.png").resize((64, 64))
+        smooth.save(f"{number}.png")
+        smooth.resize((128, 128)).save(f"{number}.jpg", quality=90)
+    Path("q.jsonl").write_text(rows + rows.replace(".png", ".jpg"))
+    for seed in range(3):
+        recipe = recipe_for(*keys, "data.test=0.5", f"seed={seed}")
+        train, test = ({e.photo.source.stem for e in own} for own in (recipe.train, recipe.test))
+        assert (len(train), len(test), len(train | test)) == (2, 2, 4)
+
+
+def test_a_test_without_room_for_masks_scores_no_abstention():
+    keys, rows = on_a_file(), [*map(json.loads, Path("q.jsonl").read_text().splitlines())]
+    rows[:2] = [row | {"evidence": [2, 2, 14, 14], "split": "test"} for row in rows[:2]]
+    Path("q.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    result = fedlab.run(*keys, "method.warm_start=0", "method.lora=1", "report.samples=true")
+    assert result.summary["tables"][0]["rows"][0][3:5] == ["no cases"] * 2
+    assert len(answers("defacto", "positive")) == 2
 
 
 def test_one_image_is_too_few():

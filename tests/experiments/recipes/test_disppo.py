@@ -87,6 +87,7 @@ def test_sql_from_a_file_with_a_warm_start_and_predictions():
     assert [(r["reply"], r["correct"]) for r in answers(result, "start", "greedy")] == [
         ("SELECT 1", "1")
     ] * 2
+    assert "SELECT" not in Path("run/report.html").read_text() + str(result.summary)
     found = fedlab.predict("run", "rows.jsonl")
     assert found.values.tolist() == ["SELECT 1"] * 7
     policy = Policy("run/models/disppo-seed0/model")

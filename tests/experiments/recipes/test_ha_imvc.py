@@ -7,6 +7,7 @@ from scipy.io import savemat
 
 import fedlab
 from centralized.ha_imvc import HAIMVC, clustering_accuracy, make_missing
+from experiments.recipes.ha_imvc import baselines
 from tests.helpers import RECIPES
 from tests.tables import as_csv
 
@@ -73,7 +74,8 @@ def test_the_bundled_views_need_no_file():
     ("by_id", "spoil", "keys", "message"),
     [
         (True, None, ["data.id=patient"], "how many clusters"),
-        (True, None, ["data.label=kind"], "differ in their rows"),
+        (False, lambda t: t + "1,2,3,4\n", None, "differ in their rows"),
+        (True, lambda t: t + t.splitlines()[1], ["data.label=kind"], "missing or repeated"),
         (True, lambda t: t + t.splitlines()[1], None, "missing or repeated"),
         (True, lambda t: t.replace(",x", ",y"), None, "another view has another kind"),
         (False, lambda t: t.replace(",,,", "1.5,,,", 1), None, "column a1 is empty"),
@@ -136,3 +138,84 @@ def test_one_hot_labels_are_named():
     np.savez("views.npz", a=VIEWS[0], b=VIEWS[1], y=np.eye(3)[CLASSES])
     with pytest.raises(fedlab.InputError, match="not be one-hot"):
         fedlab.run(*KEYS, "data.path=views.npz")
+
+
+def shuffled_tables(ids, names=("patient", "patient"), folder="views"):
+    """Both tables have all the rows, so their positions would fit."""
+    Path(folder).mkdir()
+    for seed, (view, name, x) in enumerate(zip("ab", names, WHOLE)):
+        rows = [[ids[n], *x[n].tolist()] for n in np.random.default_rng(seed).permutation(len(ids))]
+        header = [name, *(f"{view}{n}" for n in range(x.shape[1]))]
+        Path(folder, f"{view}.csv").write_text(as_csv(rows, header))
+    return (*KEYS, "data.path=views", "method.clusters=3", "out=run")
+
+
+@pytest.mark.parametrize(
+    ("form", "names", "keys"),
+    [
+        ("P{:03}", ("patient", "patient"), []),
+        ("P{:03}", ("patient", "patient"), ["data.ignore=[patient]"]),
+        ("5{:03}", ("Patient", "patient"), []),
+        ("5{:03}", ("nummer", "nummer"), []),
+        ("{:03}-A", ("patient_id", "Subject"), []),
+    ],
+)
+def test_tables_in_other_orders_are_matched_by_their_identifiers(form, names, keys):
+    ids = [form.format(n) for n in range(90)]
+    result = fedlab.run(*shuffled_tables(ids, names), *keys)
+    model = HAIMVC.load("run/model.safetensors")
+    expected = HAIMVC(**model.get_params()).fit(WHOLE)
+    np.testing.assert_allclose(model.embedding_, expected.embedding_, atol=1e-9)
+    assert "names the samples" in " ".join(result.summary["notes"])
+    shuffled_tables(ids[:4], names, "new")
+    new = fedlab.predict("run", "new")
+    assert (new.rows, new.values.tolist()) == (ids[:4], expected.labels_[:4].tolist())
+
+
+def test_tables_whose_orders_differ_are_never_matched_by_position():
+    keys = shuffled_tables([f"P{n}" for n in range(90)])
+    np.savetxt("views/c.csv", WHOLE[0], delimiter=",")
+    with pytest.raises(fedlab.InputError, match=r"c\.csv has no column patient"):
+        fedlab.run(*keys)
+
+
+def test_repeated_identifiers_in_the_same_order_leave_the_rows_as_they_are():
+    Path("views").mkdir()
+    for view, x in zip("ab", WHOLE):
+        rows = [[n // 2, *row] for n, row in enumerate(x.tolist())]
+        header = ["patient", *(f"{view}{n}" for n in range(x.shape[1]))]
+        Path(f"views/{view}.csv").write_text(as_csv(rows, header))
+    fedlab.run(*KEYS, "data.path=views", "method.clusters=3", "out=run")
+    model = HAIMVC.load("run/model.safetensors")
+    assert [len(mean) for mean in model.means_] == [4, 3]
+    assert clustering_accuracy(CLASSES, model.labels_) == 1
+
+
+@pytest.mark.parametrize("filler", [0, -999])
+def test_filler_rows_are_refused_until_a_key_says_what_they_are(filler):
+    a, b = (np.nan_to_num(x, nan=filler) for x in VIEWS)
+    np.savez("filled.npz", a=a, b=b, y=CLASSES)
+    with pytest.raises(fedlab.InputError, match=r"view a has \d+ rows.*data\.filler_rows=missing"):
+        fedlab.run(*KEYS, "data.path=filled.npz")
+    result = fedlab.run(*KEYS, "data.path=filled.npz", "data.filler_rows=missing", "out=run")
+    assert result.metrics == fedlab.run(*KEYS, *archive(), "out=nan").metrics
+    assert Path("run/clusters.csv").read_bytes() == Path("nan/clusters.csv").read_bytes()
+    assert clustering_accuracy(CLASSES, fedlab.predict("run", "filled.npz").values) == 1
+    with pytest.raises(fedlab.InputError, match="look like fillers"):
+        fedlab.predict("nan", "filled.npz")
+    kept = fedlab.run(*KEYS, "data.path=filled.npz", "data.filler_rows=observed", "out=kept")
+    assert " 0% of the (sample, view) cells" in kept.summary["text"]
+
+
+def test_the_spectral_baseline_goes_on_to_more_neighbours_while_they_help(monkeypatch):
+    def clusters(graph, **options):
+        """Right for a share of the samples that peaks at 60 neighbours in each of two graphs."""
+        count = next(asked)
+        return np.where(np.arange(90) < 90 - abs(count - 60) // 2, CLASSES, 0)
+
+    asked = iter([5, 10, 30, 5, 10, 30, 60, 60, 120, 120])
+    monkeypatch.setattr(baselines, "spectral_clustering", clusters)
+    result = fedlab.run(*KEYS[:3], *archive(), "method.iterations=1")
+    rows = {row[0]: row for row in result.summary["tables"][0]["rows"]}
+    assert rows["Spectral clustering"][1:3] == ["60 neighbours by view", "100.0"]
+    assert not list(asked)

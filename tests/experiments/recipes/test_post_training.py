@@ -11,9 +11,10 @@ import fedlab
 from experiments.recipes.post_training.figures import shown, units
 from experiments.recipes.post_training.words import word_policy
 from experiments.recipes.truthrl import baselines
-from fedlab import InputError, saving
-from fedlab.intervals import half_width
-from fedlab.recipes.config import compose_any, recipe_for
+from fedlab import InputError
+from fedlab.composing.recipes import compose_any, recipe_for
+from fedlab.core import saving
+from fedlab.core.intervals import half_width
 from tests.helpers import contents
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
@@ -92,13 +93,15 @@ def test_truthrl_on_a_file_resumes_to_the_same_and_predicts(monkeypatch):
         save(path, kind, content)
 
     straight = fedlab.run(*keys, "out=straight")
+    assert "blink" not in Path("straight/report.html").read_text() + str(straight.summary)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         patch.setattr(saving, "save", interrupted)
-        fedlab.run(*keys, "out=resumed")
+        fedlab.run(*keys, "report.samples=true", "out=resumed")
     assert fedlab.resume("resumed").metrics == straight.metrics
     assert contents("resumed", "model.safetensors") == contents("straight", "model.safetensors")
     assert {row["question"][0] for row in rows_in("resumed/answers.csv")} == {"'"}
     assert "<blink>" not in Path("resumed/report.html").read_text()
+    assert "&lt;blink&gt;" in Path("resumed/report.html").read_text()
     assert len(fedlab.predict("resumed", write_lines("new.jsonl", [{"question": "1"}])).values) == 1
 
 

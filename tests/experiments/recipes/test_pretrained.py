@@ -21,7 +21,7 @@ from experiments.recipes.keyvt import questions
 from experiments.recipes.keyvt.questions import Question
 from experiments.recipes.keyvt.rooms import _COLOURS, room
 from experiments.recipes.slash.questions import random_graph
-from fedlab import saving
+from fedlab.core import saving
 from tests.helpers import PRETRAINED
 from tests.pretrained import folder_of, language_model, server, solver, vision_model
 
@@ -117,7 +117,7 @@ def test_aeca_scores_a_file_beside_the_date_rule_and_predicts_another():
 
 
 def test_aeca_adds_the_fortunes_to_its_reference(monkeypatch):
-    monkeypatch.setattr("fedlab.data.corpora.fortunes", lambda _: {"en": ["a saying"]})
+    monkeypatch.setattr("fedlab.readers.corpora.fortunes", lambda _: {"en": ["a saying"]})
     Path("own.txt").write_text("mine\n")
     keys = aeca_texts.DataKeys(reference="own.txt", corpus="fortunes")
     assert aeca_texts.read_reference(keys, []) == ["mine", "a saying"]
@@ -203,6 +203,20 @@ def test_keyvt_keeps_its_budgets_beside_every_baseline():
     assert [int(row[0]) for row in rows.values()] == [32, *[8] * 6, 32, 32, 16, 48]
     assert float(rows["Key views, unpruned"][-1]) == 0 < float(rows["KeyVT, 25% kept"][-1])
     assert rows_in(result.folder / "answers.csv")[0]["question"] == "'=Why?"
+    assert "Why?" not in Path("run/report.html").read_text() + str(result.summary)
+    assert "key tokens, 25% kept" not in Path("run/report.html").read_text()
+
+
+def test_keyvt_draws_the_users_photographs_when_asked():
+    write_scene()
+    run(
+        "keyvt",
+        "data.path=s",
+        "data.question=Why?",
+        "method.baselines=false",
+        "report.samples=true",
+    )
+    assert "key tokens, 25% kept" in Path("run/report.html").read_text()
 
 
 def test_an_answer_is_right_by_whole_words():

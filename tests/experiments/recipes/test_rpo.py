@@ -8,9 +8,10 @@ import fedlab
 from centralized.rpo import RPO, Pendulum
 from centralized.rpo.actor_critic import Settings
 from centralized.rpo.rollouts import episode_returns
+from experiments.recipes.rpo import recipe
 from experiments.recipes.rpo.ppo import PPO
 from experiments.recipes.rpo.replay import gymnasium_returns
-from fedlab.user_code import load_function
+from fedlab.support.user_code import load_function
 from tests.helpers import RECIPES
 
 SLIDER = f"{Path(__file__).parents[2] / 'centralized' / 'test_rpo.py'}:Slider"
@@ -21,11 +22,25 @@ def test_a_users_environment_runs_with_every_baseline_and_its_policy_loads(no_dr
     result = fedlab.run(*map("=".join, keys.items()), f"data.factory={SLIDER}", "workers=1")
     finals, tuning = (table["rows"] for table in result.summary["tables"])
     assert [row[0] for row in finals] == ["RPO", "No reuse", "Naive reuse", "PPO"]
-    for final, (_, *scores) in zip(finals, tuning):
-        assert float(scores[["0.002", "0.008"].index(final[1])]) == max(map(float, scores))
+    rates = result.summary["tables"][1]["columns"][1:]
+    for final, (_, *cells) in zip(finals, tuning):
+        scores = {rate: float(cell) for rate, cell in zip(rates, cells) if cell}
+        assert scores[final[1]] == max(scores.values())
+        assert final[1] in list(scores)[1:-1]
     agent = RPO.load(result.folder / "model.safetensors", load_function("", SLIDER)())
     assert agent.num_timesteps == 64
     assert f"{agent.evaluate(128, agent.seed).mean():.4g}" in finals[0][2]
+
+
+@pytest.mark.parametrize(("peak", "shown"), [(256, "0.512"), (1 / 16, "0.000125"), (4, "0.008")])
+def test_the_search_goes_past_the_given_rates_to_the_best(peak, shown, monkeypatch, no_drawing):
+    def train(config, arm, rate, seed, replay):
+        returns = [-abs(np.log(rate / peak))] * 2
+        return {"steps": [0, 1], "returns": returns, "error": None, "kl": [1.0], "agent": {}}
+
+    monkeypatch.setattr(recipe, "train", train)
+    result = fedlab.run("method=rpo", f"data.factory={SLIDER}", "method.repeats=1", "workers=1")
+    assert [row[1] for row in result.summary["tables"][0]["rows"]] == [shown] * 4
 
 
 def test_small_returns_keep_their_digits(no_drawing):

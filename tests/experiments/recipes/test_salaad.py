@@ -1,5 +1,6 @@
 import math
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,8 +10,11 @@ from torch import nn
 import fedlab
 from centralized.salaad import model_bytes
 from experiments.recipes.salaad import language, post_hoc
+from experiments.recipes.salaad.arms import Options
 from experiments.recipes.salaad.language import ModelKeys, Text, TextKeys
+from experiments.recipes.salaad.splits import split_tokens
 from experiments.recipes.salaad.stored import load_run
+from experiments.recipes.salaad.tuning import Tuning
 from tests.helpers import RECIPES, tiny_language_model
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
@@ -81,9 +85,83 @@ def test_bad_input_is_named(key, message):
         fedlab.run(*map("=".join, chosen.items()))
 
 
-@pytest.mark.parametrize("copies", [1, 7])
-def test_text_that_repeats_itself_gets_a_warning(copies):
-    letters, notes = np.random.default_rng(0).choice(list("abcdefgh"), 14_000 // copies), []
-    Path("text.txt").write_text("".join(letters) * copies)
-    Text.read(TextKeys(path="text.txt", length=16), ModelKeys(), notes)
-    assert any("word for word" in note for note in notes) == (copies > 1)
+def runs_in(tokens):
+    return {tuple(tokens[at : at + 32]) for at in range(len(tokens) - 31)}
+
+
+@pytest.mark.parametrize("length", [4, 16, 48])
+@pytest.mark.parametrize("copies", [2, 4, 7])
+def test_no_held_out_sequence_lies_in_a_passage_that_is_trained_on(length, copies):
+    rng, notes = np.random.default_rng(copies), []
+    passage, refrain = np.arange(5003), np.arange(6000, 6040)  # no other token comes twice
+    verses = [x for part in np.split(np.arange(7000, 9000), 20) for x in (part, refrain)]
+    pieces = [x for n in range(copies) for x in (passage, 10_000 + 99 * n + rng.permutation(n + 1))]
+    train, held_out = split_tokens(np.concatenate([*pieces, *verses]), length, notes)
+    trained = {token for run in runs_in(train.tolist()) for token in run}
+    for sequences in held_out.values():
+        assert sequences.numel() > 200
+        # Only the stub of a passage, shorter than a run, can be left at the end of a block.
+        assert np.isin(sequences, list(trained)).mean() < 0.1
+    assert "repeat an earlier passage" in notes[0]
+
+
+def test_a_text_without_repeats_keeps_its_split():
+    tokens, notes = np.random.default_rng(0).integers(50, size=9000), []
+    (train, held_out), (before, held_before) = (
+        split_tokens(tokens, 16, notes, drop_repeats) for drop_repeats in (True, False)
+    )
+    assert train.equal(before)
+    assert all(held_out[split].equal(held_before[split]) for split in held_out)
+    assert not notes
+
+
+def test_a_text_of_one_line_is_refused():
+    Path("text.txt").write_text("All work and no play makes Jack a dull boy. " * 200)
+    with pytest.raises(fedlab.InputError, match="repeats itself so much"):
+        fedlab.run(*KEYS)
+
+
+def test_a_text_in_another_encoding():
+    Path("text.txt").write_bytes(
+        Path("text.txt").read_text().replace("a", "\u0436").encode("cp1251")
+    )
+    text = Text.read(TextKeys(path="text.txt", length=8, encoding="cp1251"), ModelKeys(), [])
+    assert {*"\u0436".encode()} < {*text.alphabet}
+
+
+def test_the_saved_model_is_as_good_as_the_trained_weights():
+    keys = (
+        "method.baselines=false",
+        "method.rho=1e-9",
+        "method.rank_gain=50",
+        "method.admm_every=2",
+    )
+    result = fedlab.run(*KEYS, *keys, "method.density_gain=5")
+    whole, trained = result.summary["tables"][1]["rows"]
+    assert whole[-1] == "refitted"
+    assert float(whole[2]) < float(trained[2]) + 0.07
+
+
+class Bowl:
+    """A trainer that is best at a rate of 0.04 and a rho of 9, and its baseline at 0.00125."""
+
+    def __init__(self, protocol):
+        self.protocol, self.options = protocol, Options(rho=(1, 3))
+
+    def salaad(self, rate, rho, budgets):
+        point = {"validation": abs(math.log(rate / 0.04)) + abs(math.log(rho / 9))}
+        return (
+            {"dense": point, "cuts": [point]}
+            if rate < 0.05
+            else {"dense": {"validation": math.inf}}
+        )
+
+    def dense(self, rate, budgets):
+        return {"dense": {"validation": abs(math.log(rate / 0.00125)), "setting": rate}}
+
+
+@pytest.mark.parametrize(("protocol", "best"), [(2, (0.04, 9, 0.00125)), (1, (0.01, 3, 0.005))])
+def test_each_arms_search_widens_to_its_own_best(protocol, best):
+    work = SimpleNamespace(parts=lambda _, jobs: {key: job() for key, job in jobs.items()})
+    tuning = Tuning(work, Bowl(protocol), (0.005, 0.01), [1])
+    assert (*tuning.ours()[1:], tuning.baseline(("dense",))["setting"]) == pytest.approx(best)

@@ -1,3 +1,6 @@
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -5,8 +8,9 @@ import torch
 import fedlab
 from experiments.recipes.stackelberg import tasks, training
 from experiments.recipes.stackelberg.training import ARMS, FASTER_HEAD, SHARED, Training
+from fedlab.composing.recipes import compose_any, recipe_for
 from tests.helpers import RECIPES
-from tests.tables import one_file
+from tests.tables import as_csv, one_file
 
 DIABETES = tasks.bundled(0)["diabetes, own units"]
 
@@ -39,6 +43,21 @@ def test_the_search_finds_the_best_shared_rate_of_the_whole_grid():
     assert training.tuned(DIABETES, SHARED, options, 0)["rates"] == pytest.approx((best, best))
 
 
+@pytest.mark.parametrize(
+    ("inputs", "targets", "arm"), [(1e-3, 1, "Faster body"), (1, 1e4, FASTER_HEAD)]
+)
+def test_the_search_follows_the_bodys_rate_out_of_the_first_grid(inputs, targets, arm):
+    """Small inputs call for a high rate in the body, and large targets for a low one."""
+    task = replace(DIABETES, x=inputs * DIABETES.x, scale=targets)
+    options = Training(steps=8, tuning_repeats=1, repeats=1)
+    wide, narrow = (training.tuned(task, arm, options, 0, widen) for widen in (True, False))
+    assert not 1e-4 <= wide["rates"][0] <= 32
+    bodies, heads, scores = np.array(wide["tried"]).T
+    assert bodies.min() < wide["rates"][0] < bodies.max()
+    assert heads.min() < wide["rates"][1] < heads.max()
+    assert scores.min() < min(score for *_, score in narrow["tried"])
+
+
 def test_a_users_table_is_tuned_for_and_each_arm_keeps_to_its_rates(no_drawing):
     one_file()
     keys = ("data.path=all.csv", "data.label=stay", "data.ignore=[outcome]", "workers=1")
@@ -60,3 +79,29 @@ def test_a_huge_objective_is_a_divergence_and_no_result(monkeypatch):
     monkeypatch.setattr(training, "tuned", diverging)
     with pytest.raises(fedlab.RunError, match="tuned rates diverge"):
         fedlab.run(*RECIPES["stackelberg"], "workers=1")
+
+
+def own_task(*keys):
+    config = compose_any(["method=stackelberg", "data.path=own.csv", "data.label=y", *keys])
+    return recipe_for("stackelberg")(config).tasks["your data"]
+
+
+def test_a_users_table_is_read_and_split_as_for_the_federated_methods():
+    """The target is the same in all five rows of a ward, so it shows where each ward went."""
+    rng = np.random.default_rng(0)
+    wards = np.repeat(rng.standard_normal(30).round(4), 5)
+    rows = [[f"Бокс {n // 5}", rng.standard_normal(), y] for n, y in enumerate(wards.tolist())]
+    for row in rows[:130:10]:
+        row[1] = -999
+    text = as_csv(rows, ["ward", "dose", "y"])
+    Path("own.csv").write_bytes(text.partition("\n")[2].encode("cp1251"))
+    keys = ("data.encoding=windows-1251", "data.columns=[ward,dose,y]", "data.missing_codes=[-999]")
+    task = own_task(*keys, "data.group=ward")
+    assert len(task.y) + len(task.y_test) == 150
+    assert not set(task.y.flatten().tolist()) & set(task.y_test.flatten().tolist())
+    assert len(task.x[:, 0].round(decimals=1).unique()) > 20  # -999 would squeeze the doses
+
+    Path("later.csv").write_bytes(b"".join(Path("own.csv").read_bytes().splitlines(True)[130:]))
+    Path("own.csv").write_bytes(b"".join(Path("own.csv").read_bytes().splitlines(True)[:130]))
+    task = own_task(*keys, "data.group=ward", "data.test_file=later.csv")
+    assert (len(task.y), len(task.y_test)) == (130, 20)

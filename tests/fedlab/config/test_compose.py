@@ -4,10 +4,9 @@ import hydra
 import pytest
 
 import fedlab
+from fedlab.composing.federated import compose
 from fedlab.config import catalog
-from fedlab.config.compose import compose
 from fedlab.config.files import config_text, read_config
-from fedlab.config.schema import CHOICE_SCHEMAS
 from tests.helpers import assemble, blobs, rows_of, saved
 
 pytestmark = pytest.mark.usefixtures("no_charts")
@@ -46,6 +45,8 @@ pytestmark = pytest.mark.usefixtures("no_charts")
         ("train.optimizer=adam train.momentum=0.9", "applies to train.optimizer=sgd only"),
         ("attack.clip=[1,0]", "lo below hi"),
         ("attack.clip=3", "should be [lo,hi], null or auto"),
+        ("attack.eps=-1", "attack.eps should be a number that is 0 or more"),
+        ("model.hidden=[99999999999999999999]", "Bad value for model.hidden"),
         ("attack.norm=l1", "'linf' or 'l2'"),
         ("eval.attack.steps=5", "no effect without a radius"),
         ("engine=warp", "'ray' or 'deploy'"),
@@ -74,7 +75,7 @@ def test_paths_are_taken_as_typed_and_survive_the_saved_config(name):
 def test_a_method_brings_defaults_that_the_user_can_override():
     assert compose(["method=rfl"]).model.name == "mixed"
     assert compose(["model=cnn", "method=rfl"]).model.name == "cnn"
-    assert compose(["method=fal"]).attack.eps == 0.1
+    assert compose(["method=fal"]).attack.eps == "auto"
     assert compose(["attack.eps=0.3", "method=fal", "attack.norm=inf"]).attack.eps == 0.3
     assert compose(["model.hidden=32"]).model.hidden == [32]
 
@@ -118,7 +119,7 @@ def test_a_bad_config_file_is_named(content, message):
 
 
 def test_it_works_inside_the_callers_own_hydra_app(tmp_path):
-    from fedlab.config.compose import _defaults
+    from fedlab.composing.federated import _defaults
 
     _defaults.cache_clear()
     (tmp_path / "theirs.yaml").write_text("answer: 42")
@@ -127,9 +128,12 @@ def test_it_works_inside_the_callers_own_hydra_app(tmp_path):
         assert hydra.compose("theirs").answer == 42
 
 
-def test_every_listed_choice_has_a_schema():
-    for group, schemas in CHOICE_SCHEMAS.items():
-        assert sorted(schemas) == catalog.names(group)
+def test_every_listed_choice_names_a_class_that_declares_its_keys():
+    for group in set(catalog.GROUPS) - {"method"}:
+        for name, declared in catalog.classes_of(group).items():
+            assert catalog.entry(group, name).keys() - {"about", "class"} <= {
+                *declared.model_fields
+            }
 
 
 @pytest.mark.parametrize(
@@ -147,9 +151,9 @@ def test_every_listed_choice_has_a_schema():
 )
 def test_a_key_that_would_change_nothing_gets_a_warning(keys):
     data, (*others, idle) = saved(blobs([20])), keys.split()
-    (note,) = assemble(*data, *others, idle).setup.notes
+    (note,) = assemble(*data, *others, idle).notes
     assert note.startswith(f"{idle.partition('=')[0]} has no effect")
-    assert not assemble(*data, *others).setup.notes
+    assert not assemble(*data, *others).notes
 
 
 def test_a_radius_may_be_a_fraction():
@@ -157,7 +161,7 @@ def test_a_radius_may_be_a_fraction():
 
 
 def test_another_method_over_a_saved_config_brings_its_radius():
-    assert compose(["method=fal"], compose([]).as_dict()).attack.eps == 0.1
+    assert compose(["method=fal"], compose([]).as_dict()).attack.eps == "auto"
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ import pytest
 from sklearn.datasets import load_digits
 
 from fedlab import InputError
-from fedlab.config.compose import compose
-from fedlab.data.load import load_data
+from fedlab.composing.federated import compose
+from fedlab.tasks.lookup import load_data
 from tests.helpers import saved
 
 
@@ -41,7 +41,10 @@ def test_one_sample_of_a_class_and_a_client_of_one_sample():
     data = load(*numbered(5, y=[0, 0, 0, 1, 1], client=list("aaaab")), "data.test=0.25")
     assert [data.splits[split].sizes.tolist() for split in ("train", "test")] == [[3, 1], [1, 0]]
     assert not set(rows(data, "train")) & set(rows(data, "test"))
-    assert data.notes == ["These clients have no test samples, and no score: b."]
+    assert data.notes == [
+        "These clients have no test samples, and no score: b.",
+        "No score says anything of these classes, which have no test sample: 0.",
+    ]
 
 
 def test_data_that_names_its_clients_is_split_that_way():
@@ -57,11 +60,18 @@ def test_data_that_names_its_clients_is_split_that_way():
     assert load(*keys, "clients=2", "partition=iid").splits["train"].sizes.tolist() == [3, 3]
 
 
-def test_classes_that_nobody_holds_are_named_and_left_out():
-    data = load(*numbered(100), "clients=2", "partition=classes", "partition.per_client=2")
-    held = set(data.splits["train"].y.tolist())
-    assert set(data.splits["test"].y.tolist()) == held
-    assert f"No client holds the classes {(set(range(5)) - held).pop()}:" in data.notes[0]
+@pytest.mark.parametrize(("classes", "each"), [(100, 10), (41, 5), (10, 4), (2, 2)])
+def test_the_clients_hold_all_classes_between_them(classes, each):
+    keys = (*numbered(2000, y=np.arange(2000) % classes), "partition=classes")
+    train, test = (shards.class_counts(classes) for shards in load(*keys).splits.values())
+    assert (train > 0).sum(0).tolist() == [each] * 10
+    assert train.any(1).all()
+    assert test.sum() == pytest.approx(400, abs=classes / 2)
+
+
+def test_too_few_classes_for_each_client_are_refused():
+    with pytest.raises(InputError, match=r"hold only 4 of the 5 classes\. Raise it to 3"):
+        load(*numbered(100), "clients=2", "partition=classes", "partition.per_client=2")
 
 
 def test_the_partition_seed_alone_decides_the_split():

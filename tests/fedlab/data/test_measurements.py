@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from centralized.cfl.logs import read_log, read_sites
+from centralized.cfl.series import windows
 from fedlab import InputError
-from fedlab.data.logs import read_log, read_sites
-from fedlab.data.measurements import Reading, read_measurements
-from fedlab.data.series import windows
+from fedlab.readers.measurements import Reading, read_measurements
 from tests.tables import as_csv
 
 X = np.random.default_rng(0).normal(20, 9, (12, 3)).round(4)
@@ -17,7 +17,9 @@ CLEAN = as_csv(ROWS, NAMES)
 
 def read(text, name="run.csv", encoding="utf-8", **keys):
     Path(name).write_bytes(text.encode(encoding))
-    return read_measurements(Path(name), Reading(**keys))
+    return read_measurements(
+        Path(name), Reading(**keys, encoding="cp1252" if encoding == "cp1252" else None)
+    )
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from fedlab import InputError
-from fedlab.config.compose import compose
-from fedlab.data.load import load_data
+from fedlab.composing.federated import compose
+from fedlab.tasks.lookup import load_data
 from tests.helpers import saved
 
 X = np.arange(24).reshape(6, 4) * 10
@@ -52,7 +52,8 @@ def test_renumbered_labels_and_unused_arrays_are_reported():
 def test_a_class_that_only_the_test_set_has_still_counts():
     data = load(CLEAN | {"y_test": [0, 1, 3]})
     assert (len(data.classes), data.splits["test"].y.tolist()) == (4, [0, 1, 3])
-    assert data.notes == ["These classes have test samples but no training samples: 3."]
+    assert data.notes[0] == "These classes have test samples but no training samples: 3."
+    assert data.notes[1].endswith("which have no test sample: 2.")
 
 
 @pytest.mark.parametrize(

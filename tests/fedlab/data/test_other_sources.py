@@ -8,9 +8,9 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 import fedlab
-from fedlab.config.compose import compose
-from fedlab.data import image_folders
-from fedlab.data.load import load_data
+from fedlab.composing.federated import compose
+from fedlab.readers import image_folders
+from fedlab.tasks.lookup import load_data
 from tests.helpers import blobs, saved
 from tests.nodes import own_files
 

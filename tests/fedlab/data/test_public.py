@@ -8,18 +8,24 @@ from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import fedlab
-from fedlab.data.download import RemoteFile
-from fedlab.data.public import SOURCES, load_public
+from fedlab.data.public import Cifar10, FashionMnist, Mnist
+from fedlab.readers.download import RemoteFile
 
 RNG = np.random.default_rng(0)
 LABELS = np.arange(30, dtype=np.uint8) % 10
 GREY, COLOUR = (RNG.integers(256, size=(30, *s), dtype=np.uint8) for s in ((28, 28), (3, 32, 32)))
 IMAGES = {"mnist": GREY[:, None], "fashion_mnist": GREY[:, None], "cifar10": COLOUR}
+SETS = {each.source.name: each for each in (FashionMnist, Mnist, Cifar10)}
+
+
+def load_public(name, path):
+    return SETS[name].source.load(path)
 
 
 def idx_files():
@@ -67,15 +73,27 @@ def mirror(tmp_path, monkeypatch):
     requests = []
 
     class Handler(SimpleHTTPRequestHandler):
-        def log_request(self, *_):
+        def do_GET(self):
             requests.append(self.path)
+            if Path("flaky").exists() and requests.count(self.path) == 1:
+                self.send_error(503)
+            elif Path("flaky").exists() and requests.count(self.path) == 2:
+                self.send_response(200)  # and then the connection breaks
+                self.send_header("Content-Length", "1000")
+                self.end_headers()
+            else:
+                super().do_GET()
+
+        def log_message(self, *_):
+            pass
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path / "site"))
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
 
     def serve(name):
-        files, source = published(name), SOURCES[name]
+        files, source = published(name), SETS[name].source
         write("site/second", files)
         remote = []
         for file in source.files:
@@ -83,8 +101,8 @@ def mirror(tmp_path, monkeypatch):
             digest = hashlib.new(algorithm, files[file.name]).hexdigest()
             remote.append(RemoteFile(file.name, f"{algorithm}:{digest}"))
         mirrors = tuple(f"http://127.0.0.1:{server.server_port}/{n}/" for n in ("first", "second"))
-        monkeypatch.setitem(
-            SOURCES, name, replace(source, mirrors=mirrors, files=remote, system_folder=None)
+        monkeypatch.setattr(
+            SETS[name], "source", replace(source, mirrors=mirrors, files=remote, system_folder=None)
         )
         return requests
 
@@ -93,22 +111,30 @@ def mirror(tmp_path, monkeypatch):
     server.server_close()
 
 
-@pytest.mark.parametrize("name", SOURCES)
+@pytest.mark.parametrize("name", SETS)
 def test_a_download_falls_back_to_the_next_mirror_and_is_cached(mirror, name):
     requests = mirror(name)
     assert_is_ours(load_public(name, None), name)
-    assert len(requests) == 2 * len(SOURCES[name].files)
+    assert len(requests) == (3 + 1) * len(SETS[name].source.files)
     result = fedlab.run(f"data={name}", "model=cnn", "clients=2", "rounds=1")
     assert sum(client["train"] for client in result.summary["clients"]) == 20
-    assert len(requests) == 2 * len(SOURCES[name].files)
+    assert len(requests) == (3 + 1) * len(SETS[name].source.files)
 
 
 def test_a_download_with_the_wrong_checksum_is_not_kept(mirror):
     mirror("cifar10")
     write("site/second", {"cifar-10-binary.tar.gz": b"<html>Please log in</html>"})
-    with pytest.raises(fedlab.InputError, match=r"404.*checksum is wrong.*data\.path"):
+    with pytest.raises(fedlab.InputError, match=r"404.*does not match.*data\.path"):
         load_public("cifar10", None)
     assert not list(Path("cache/cifar10").iterdir())
+
+
+def test_a_download_is_retried_after_an_error_and_a_broken_connection(mirror):
+    requests = mirror("cifar10")
+    write("site/first", published("cifar10"))
+    Path("flaky").touch()
+    assert_is_ours(load_public("cifar10", None), "cifar10")
+    assert requests == ["/first/cifar-10-binary.tar.gz"] * 3
 
 
 def test_a_damaged_cache_is_mended(mirror):
@@ -120,8 +146,8 @@ def test_a_damaged_cache_is_mended(mirror):
 def test_the_system_package_is_used_before_any_download(mirror, monkeypatch):
     requests = mirror("fashion_mnist")
     write("system", published("fashion_mnist"))
-    source = replace(SOURCES["fashion_mnist"], system_folder=Path("system"))
-    monkeypatch.setitem(SOURCES, "fashion_mnist", source)
+    source = replace(SETS["fashion_mnist"].source, system_folder=Path("system"))
+    monkeypatch.setattr(SETS["fashion_mnist"], "source", source)
     assert_is_ours(load_public("fashion_mnist", None), "fashion_mnist")
     assert not requests
 
@@ -177,7 +203,7 @@ def test_bad_files_are_named(name, files, message):
 
 
 @pytest.mark.skipif(
-    not SOURCES["fashion_mnist"].system_folder.is_dir(), reason="needs dataset-fashion-mnist"
+    not SETS["fashion_mnist"].source.system_folder.is_dir(), reason="needs dataset-fashion-mnist"
 )
 def test_debians_fashion_mnist():
     dataset = load_public("fashion_mnist", None)

@@ -5,14 +5,14 @@ from pathlib import Path
 import pytest
 
 from fedlab import InputError
-from fedlab.data.records import read_records, texts_in, truths_in
+from fedlab.readers.records import read_records, texts_in, truths_in
 
 TEXTS = ['He said "no"; twice, caf\xe9', "two\nlines", "=1+1", "NA"]
 RECORDS = [{" Text": text, "Label": n % 2} for n, text in enumerate(TEXTS)]
 
 
-def read(name):
-    grid = read_records(Path(name), ["text"])
+def read(name, encoding=None):
+    grid = read_records(Path(name), ["text"], encoding=encoding)
     return texts_in(grid, "text"), truths_in(grid, "label")
 
 
@@ -27,7 +27,7 @@ def test_texts_stay_as_they_are_however_they_are_saved(kind, encoding):
         else:
             rows = [["My texts"], [], list(RECORDS[0]), *(each.values() for each in RECORDS)]
             csv.writer(file, delimiter=kind).writerows(rows)
-    assert read(name) == (TEXTS, [False, True, False, True])
+    assert read(name, "cp1252") == (TEXTS, [False, True, False, True])
 
 
 @pytest.mark.parametrize(

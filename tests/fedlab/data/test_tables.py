@@ -1,8 +1,10 @@
 import datetime
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -13,11 +15,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fedlab
-from fedlab.config.compose import compose
-from fedlab.data.load import load_data
+from fedlab.composing.federated import compose
 from fedlab.data.preprocessing import Moments
-from fedlab.data.tables import grids
-from fedlab.data.tables.numbers import Numbers, marks_for
+from fedlab.readers.tables import grids
+from fedlab.readers.tables.numbers import Numbers, marks_for
+from fedlab.tasks.lookup import load_data
 from tests.nodes import NAMES, Network, require_same_run
 from tests.tables import HEADER, KEYS, as_csv, file_per_client, one_file, patients
 
@@ -48,13 +50,27 @@ def parquet_file():
     return (*KEYS, "data.path=all.parquet", "data.client=hospital")
 
 
+PANDAS = {
+    **{f"all.csv.{end}": ("to_csv", {"index": False}) for end in ("gz", "bz2", "xz", "zip")},
+    "all.json": ("to_json", {}),
+    "records.json": ("to_json", {"orient": "records", "indent": 1}),
+    "all.jsonl.gz": ("to_json", {"orient": "records", "lines": True}),
+}
+
+
+def by_pandas(name):
+    writer, options = PANDAS[name]
+    getattr(pd.DataFrame(patients(), columns=HEADER), writer)(name, **options)
+    return (*KEYS, f"data.path={name}", "data.client=hospital")
+
+
 SAVED = {
     "semicolons": lambda: one_file(as_csv(patients(), number=german, delimiter=";")),
     "quoted thousands": lambda: one_file(as_csv(patients(), number="{:,}".format)),
     "swiss": lambda: one_file(as_csv(patients(), number=lambda x: f"{x:,}".replace(",", "'"))),
     "tabs": lambda: one_file(as_csv(patients(), delimiter="\t"), "all.txt", "utf-16"),
     "mark": lambda: one_file(CLEAN, encoding="utf-8-sig"),
-    "windows": lambda: one_file(CLEAN, encoding="cp1252"),
+    "windows": lambda: (*one_file(CLEAN, encoding="cp1252"), "data.encoding=windows-1252"),
     "old mac": lambda: one_file(CLEAN.replace("\r\n", "\r")),
     "title": lambda: one_file("sep=,\nOutcome,,,\nWard report; May, 2026\n\n" + CLEAN),
     "empty rows": lambda: one_file(
@@ -73,6 +89,17 @@ SAVED = {
     "excel": workbook,
     "parquet": parquet_file,
     "file per client": file_per_client,
+    "spaces before quotes": lambda: one_file(CLEAN.replace(',"east', ', "east')),
+    "no header": lambda: (
+        *one_file("Our patients\n" + CLEAN.partition("\n")[2], "all.data"),
+        f"data.columns=[{','.join(HEADER)}]",
+    ),
+    "a header, and its names again": lambda: (*one_file(), f"data.columns=[{','.join(HEADER)}]"),
+    "coded gaps": lambda: (
+        *one_file(as_csv([[*r[:2], r[2] or -999.0, *r[3:]] for r in patients()])),
+        "data.missing_codes=[-999]",
+    ),
+    **{name: partial(by_pandas, name) for name in PANDAS},
 }
 
 
@@ -176,9 +203,9 @@ def table(*cells, delimiter=","):
         (table("2024-01-02", "2024-01-03"), "row 3, column a holds a date"),
         (table(*(f"name{i}" for i in range(12))), "names or identifiers"),
         (table(1, 2, "Total"), "row 5, column a begins a row of totals"),
-        (table(1, '"2', *range(200)), "row 4: a quote opens"),
-        (table(1, '"2', 3, 4), "row 4: a quote opens"),
-        (table(1, '"2', 3, '4"', 5), "row 4: a quote opens"),
+        (table(1, '"2', *range(200)), "line 4: a quote opens"),
+        (table(1, '"2', 3, 4), "line 4: a quote opens"),
+        (table(1, '"2', 3, '4"', 5), "line 4: a quote opens"),
         (table(1, 2, "Mean (n=2)", 7), "row 5, column a begins a row of totals"),
         ("a,outcome\n" + "1,0.5\n" * 12 + ",6", "row 14, column a begins a row of totals"),
         (table(*[f"{kg} kg" for kg in range(15)] * 3), "row 3, column a: '0 kg' is not a number"),

@@ -2,11 +2,12 @@ import random
 import unicodedata
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from fedlab import InputError
-from fedlab.config.compose import compose
-from fedlab.data.load import load_data
+from fedlab.composing.federated import compose
+from fedlab.tasks.lookup import load_data
 
 CAFE = "".join(f"Ligne {n}: un café très serré coûte {n * n} €\n" for n in range(40))
 PLAIN = "".join(f"line {n} of {n**3}\n" for n in range(40))
@@ -29,7 +30,9 @@ def sequences(data, client):
 
 def test_files_and_subfolders_are_clients_and_no_sequence_is_in_two_splits():
     junk = {".DS_Store": b"\0\1", "b/.git/x": b"\0", "b/Thumbs.db": b"\0"}
-    data = load({"a.txt": "repeated" * 50 + PLAIN, "b/one.md": CAFE, "b/deep/two": PLAIN, **junk})
+    data = load(
+        {"a.txt": "repeated" * 50 + PLAIN, "b/one.md": CAFE, "b/deep/two": PLAIN[::-1], **junk}
+    )
     assert data.clients == ["a", "b"]
     content = b"repeated" + PLAIN.encode()
     expected = {content[i : i + 8] for i in range(0, len(content) - 7, 8)}
@@ -39,7 +42,7 @@ def test_files_and_subfolders_are_clients_and_no_sequence_is_in_two_splits():
 @pytest.mark.parametrize(
     "content",
     [
-        *(CAFE.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32", "cp1252")),
+        *(CAFE.encode(name) for name in ("utf-8-sig", "utf-16")),
         *(CAFE.replace("\n", ending) for ending in ("\r\n", "\r")),
         unicodedata.normalize("NFD", CAFE),
     ],
@@ -48,7 +51,6 @@ def test_text_as_people_save_it(content):
     clean = load({"a.txt": CAFE, "b.txt": PLAIN})
     data = load({"a.txt": content})
     assert data.fingerprint() == clean.fingerprint()
-    assert bool(data.notes) == (content == CAFE.encode("cp1252"))
 
 
 @pytest.mark.parametrize(
@@ -69,7 +71,7 @@ def test_a_bad_folder_is_named(files, keys, message):
 
 
 def test_fortunes_come_from_each_packages_own_list(monkeypatch, tmp_path):
-    monkeypatch.setattr("fedlab.data.corpora._PACKAGE_LISTS", tmp_path)
+    monkeypatch.setattr("fedlab.readers.corpora._PACKAGE_LISTS", tmp_path)
     keys = ["method=modular_experts", "data=fortunes", "data.length=8"]
     with pytest.raises(InputError, match="apt install"):
         load_data(compose(keys))
@@ -88,9 +90,44 @@ def test_fortunes_come_from_each_packages_own_list(monkeypatch, tmp_path):
     ]
 
 
-def test_passages_that_training_and_test_share_get_a_note():
-    draft = random.Random(0).randbytes(1000).hex()
-    files = {"a.txt": PLAIN, "b/draft.txt": draft}
-    assert not load(files, "data.length=64").notes
-    revisions = {f"b/revision{n}.txt": "!" * n + draft for n in (1, 2)}
-    assert "word for word" in load(revisions, "data.length=64").notes[0]
+def passage(seed, size=2000):
+    return random.Random(seed).randbytes(size // 2).hex()
+
+
+@pytest.mark.parametrize("length", [8, 31, 64])
+@pytest.mark.parametrize("where", ["one file", "revisions", "another client"])
+def test_no_held_out_sequence_is_part_of_a_passage_that_is_trained_on(length, where):
+    copies = ["!" * n + passage(0) for n in range(4)]
+    files = {
+        "one file": {"b/all.txt": "".join(copies)},
+        "revisions": {f"b/{n}.txt": f"{t[:700]}edit{n}{t[700:]}" for n, t in enumerate(copies)},
+        "another client": {"b/all.txt": copies[1] + passage(2), "c.txt": copies[2] + passage(3)},
+    }[where]
+    data = load({"a.txt": passage(1), **files}, f"data.length={length}")
+    trained = np.zeros(2000, bool)
+    for row in data.splits["train"].x.tolist():
+        if (at := passage(0).find(bytes(row).decode())) >= 0:
+            trained[at : at + length] = True
+    held = [bytes(row).decode() for s in ("gate", "test") for row in data.splits[s].x.tolist()]
+    places = [at for row in held if (at := passage(0).find(row)) >= 0]
+    # Under a run of 32 tokens, or 64 across clients, an overlap counts as chance.
+    run = 64 if where == "another client" else 32
+    assert sum(trained[at : at + length].sum() for at in places) <= run * max(1, len(places) // 4)
+    assert trained.mean() > 0.6
+
+
+def test_whole_documents_are_held_out():
+    files = {f"b/{n}.txt": f"{n:02}" + passage(n, 62) for n in range(80)}
+    found = sequences(load({"a.txt": PLAIN, **files}, "data.length=16"), 1)
+    for text in files.values():
+        assert sum(any(row in text.encode() for row in rows) for rows in found.values()) == 1
+    assert [len(rows) for rows in found.values()] == [240, 40, 40]
+
+
+def test_other_encodings_are_named_for_all_files_or_for_one():
+    clean = load({"a.txt": CAFE, "b.txt": "é" + PLAIN})
+    with pytest.raises(InputError, match=r"a\.txt, line 1 is not UTF-8.*data\.encoding"):
+        load({"a.txt": CAFE.encode("cp1252")})
+    assert load({}, "data.encoding=[a.txt:cp1252]").fingerprint() == clean.fingerprint()
+    both = load({"b.txt": ("é" + PLAIN).encode("cp1252")}, "data.encoding=cp1252")
+    assert both.fingerprint() == clean.fingerprint()

@@ -11,8 +11,8 @@ from cryptography.x509.verification import PolicyBuilder, Store, VerificationErr
 
 from fedlab.deploy.prepare import prepare
 from fedlab.deploy.processes import down, up
-from fedlab.deploy.sites import sites_in
-from fedlab.errors import InputError
+from fedlab.nodes.sites import sites_in
+from fedlab.support.errors import InputError
 from tests.helpers import contents
 
 FED = Path("fed")

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from flwr.app import Array
+from flwr.app import Array, Error, Message
 from safetensors.torch import load_file
 
 import fedlab
-from fedlab.flower import node, post, roster
-from fedlab.flower.folding import fold, unfold
+from fedlab.nodes import node
+from fedlab.wire import node_names, post, roster
+from fedlab.wire.folding import fold, unfold
 from tests.helpers import ATTACK_VARIANTS, METHODS, OTHER_METHODS, assemble, cases, gap, rows_of
 from tests.nodes import Network, is_training, own_files, require_same_run
 
@@ -71,13 +72,17 @@ def test_no_sample_leaves_its_node():
     network.on_reply = lambda _, __, content: seen.append(unfold(content)) or content
     network.run_on_server()
     arrays = [a for content in seen for r in content.array_records.values() for a in r.items()]
-    assert {name for name, _ in arrays} == {"prototypes", "classes", "counts", "examples"}
+    assert {name for name, _ in arrays} == {
+        *("prototypes", "classes", "counts", "examples", "commonest", "test/classes", "test/hits")
+    }
     assert all(0 in array.shape for name, array in arrays if name == "examples")
-    fedlab.run(*RFL, *whole, "out=local")
-    pictures = [
-        Path(run, "report.html").read_text().count("image/png") for run in ("served", "local")
-    ]
-    assert pictures[0] + 10 < pictures[1]
+    fedlab.run(*RFL, *whole, "report.samples=true", "out=local")
+    fedlab.run(*RFL, *whole, "out=unasked")
+    served, unasked, asked = (
+        Path(run, "report.html").read_text().count("image/png")
+        for run in ("served", "unasked", "local")
+    )
+    assert max(served, unasked) + 10 < asked
 
 
 @pytest.mark.parametrize("fault", ["lose", "lose reply", "new id", "away"])
@@ -138,7 +143,7 @@ def test_a_late_reply_counts_for_neither_the_model_nor_the_nodes_state():
 def survivors(keys, whole):
     """FedAvg's first round without geneva, from each client's own reply."""
     federation = assemble(*keys, *whole, "engine=messages")
-    basel, _, zurich = federation.engine.exchange(federation.strategy.training_request(1))[0]
+    basel, _, zurich = federation.engine.exchange(federation.server.training_request(1))[0]
     share = float(basel.examples) / float(basel.examples + zurich.examples)
     return {name: zurich.arrays[name].lerp(w, share)[0] for name, w in basel.arrays.items()}
 
@@ -293,6 +298,27 @@ def test_a_node_that_lost_its_state_or_changed_its_data_never_starts_afresh(loss
     assert ("other data than when" if loss == "data" else "missing or damaged") in log_text()
 
 
+@pytest.mark.parametrize("resumed", [False, True])
+def test_a_node_whose_app_does_not_load_is_named_by_its_name(resumed, monkeypatch):
+    own_files()
+    network = Network(*COMMON)
+    if resumed:
+        network.run_on_server("rounds=1")
+    else:  # the server's folder knows each node by its key
+        monkeypatch.setattr(roster.private, "is_deployment", lambda _: True)
+        monkeypatch.setenv("FLWR_HOME", str(Path("home").absolute()))
+        node_names.write({node: name for name, node in network.ids.items()})
+    app = network.app
+    network.app = lambda message, context: (
+        Message(Error(1, "No space left on device"), reply_to=message)
+        if context.node_config["name"] == "geneva"
+        else app(message, context)
+    )
+    with pytest.raises(fedlab.RunError if resumed else fedlab.InputError) as caught:
+        network.run_on_server("round.quorum=3", "deploy.wait=0.2")
+    assert "geneva: No space left" in (log_text() if resumed else str(caught.value))
+
+
 def test_a_resume_does_not_wait_for_an_absent_node():
     own_files()
     network = Network(*RFL)
@@ -332,12 +358,14 @@ def test_a_missing_node_is_named_in_bounded_time():
         network.run_on_server("deploy.wait=0.2")
 
 
-def test_a_built_in_data_set_is_shared_out_as_in_a_simulation_and_says_so():
+def test_a_built_in_data_set_is_shared_out_as_in_a_simulation():
     keys = ("dtype=float64", "rounds=2", "partition=dirichlet", "data.max_train=200")
     fedlab.run(*keys, "clients=3", "out=local")
-    notes = Network(*keys).run_on_server().summary["notes"]
+    network = Network(*keys, guarded=True)
+    for config in network.configs.values():
+        del config["data-path"]
+    network.run_on_server()
     require_same_run("local", "served")
-    assert sum("own files are not used" in note for note in notes) == 1
 
 
 @pytest.mark.parametrize("task", ["evaluate", "query.inspect", "query.keep"])

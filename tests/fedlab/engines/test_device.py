@@ -1,13 +1,16 @@
 """The code that `device=cuda` runs, on a stand-in that keeps a GPU's rules and on a real one."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
-from fedlab.config.compose import compose
+from fedlab.composing.federated import compose
 from fedlab.engines.ray import gpu_share
-from fedlab.federation import Federation
+from fedlab.rounds.federation import Federation
 from tests import device
 from tests.helpers import METHODS, OTHER_METHODS, VARIANTS, blobs, custom, gap, saved
+from tests.own_work.reference import CASES as OWN_WORK
 
 CASES = METHODS | VARIANTS | {
     "adam": ["train.optimizer=adam", "model.dropout=0.2"],
@@ -16,7 +19,7 @@ CASES = METHODS | VARIANTS | {
     "spilled": ["method=local", "states.memory_mb=0.01"],
     "median": ["aggregator=median", "faults.clients=1"],
     "krum": ["aggregator=krum", "aggregator.faulty=0"],
-    "privacy": ["privacy=dp", "privacy.seeded=true"],
+    "privacy": ["privacy=dp", "privacy.seeded=true", "data.schema=schema.yaml"],
     "topk": ["compression=topk"],
     "quantise": ["compression=quantise"],
 }  # fmt: skip
@@ -24,7 +27,7 @@ CASES = METHODS | VARIANTS | {
 
 @pytest.fixture(autouse=True)
 def any_device(monkeypatch):
-    monkeypatch.setattr("fedlab.federation.check_device", lambda _: None)
+    monkeypatch.setattr("fedlab.rounds.federation.check_device", lambda _: None)
 
 
 def on(name, *keys):
@@ -48,6 +51,7 @@ def outcome(name, keys):
 def keys_of(case):
     if case == "multitask":
         return OTHER_METHODS[case]
+    Path("schema.yaml").write_text("classes: [0, 1, 2]")
     model = [] if "model=custom" in CASES[case] else ["model=mlp", "model.hidden=[8]"]
     return [*model, *CASES[case], *saved(blobs([20, 3, 9, 16]))]
 
@@ -89,3 +93,22 @@ def test_rays_actors_all_fit_on_the_gpus():
     for gpus, actors in [(1, 3), (2, 3), (3, 4), (3, 16), (8, 2)]:
         assert gpus * int(1 / gpu_share(gpus, actors) + 1e-9) >= actors  # a share spans no two
     assert (gpu_share(0, 4), gpu_share(2, 3)) == (0, 0.5)
+
+
+ON_DEVICE = {
+    "multilabel": ["method=local", "train.class_weights=balanced", "train.steps=2", "train.clip=1"],
+    "segmentation": ["augment.crop=1", "augment.flip=true", "augment.mean=0.1"],
+    "one_logit": ["eval.metrics=[auroc,macro_f1,calibration_error]", "eval.unseen_clients=0.3"],
+    **{name: [] for name in ("survival", "records", "several_outputs", "weighted_loss")},
+}
+
+
+@pytest.mark.parametrize("name", ON_DEVICE)
+def test_a_users_own_work_keeps_to_the_device(name, caplog, monkeypatch):
+    # The stand-in exists in this thread only.
+    monkeypatch.setattr("fedlab.data.lazy.LazyShards.prefetches", lambda *_, **__: False)
+    keys = [key for key in OWN_WORK[name].overrides() if key != "dtype=float64"] + ON_DEVICE[name]
+    expected = outcome("cpu", keys)
+    with device.Device():
+        assert gap(outcome(device.NAME, keys), expected) < 1e-10
+    assert "ran alone" not in caplog.text

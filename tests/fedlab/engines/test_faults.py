@@ -8,7 +8,7 @@ import torch
 import fedlab
 from clients.fedavg import FedAvgClient
 from clients.local import LocalClient
-from fedlab.config.methods import Method
+from fedlab.method.lookup import Method
 from fedlab.runs.checkpoints import Checkpoints
 from strategies.fedavg import FedAvg
 from strategies.local import Local
@@ -39,6 +39,7 @@ def test_one_client_raises_and_one_hangs(engine):
     from safetensors.torch import load_file
 
     keys = with_signals(c2=Temperamental.RAISE, c3=Temperamental.HANG)
+    keys += ["round.quorum=2"]
     done = command("run", *keys, engine, "round.deadline=4", "workers=2", "rounds=1", "out=run")
     assert done.returncode == 0, done.stderr
     assert "client 2: OSError: the disk is on fire" in done.stderr
@@ -54,7 +55,7 @@ def test_total_failure_ends_with_status_one():
     signals = {f"c{c}": (Temperamental.RAISE, Temperamental.HANG)[c % 2] for c in range(4)}
     done = command("run", *with_signals(**signals), "round.deadline=1", "workers=4", "out=run")
     assert done.returncode == 1
-    assert "Round 1, train: 0 usable replies, 1 needed" in done.stderr
+    assert "Round 1, train: 0 usable replies, 3 needed" in done.stderr
     assert json.loads(Path("run/summary.json").read_text())["status"] == "failed"
 
 

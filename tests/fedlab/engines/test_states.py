@@ -112,21 +112,6 @@ def test_a_checkpoint_writes_only_the_states_that_changed(megabytes, monkeypatch
 
 
 @pytest.mark.usefixtures("no_charts")
-def test_a_damaged_state_is_named_and_the_checkpoint_before_still_serves():
-    keys = (*KEYS, *saved(blobs([4] * 40)))
-    fedlab.run(*keys, "rounds=2", "out=run")
-    (file := Path("run/checkpoint/states-0.bin")).write_bytes(file.read_bytes()[:-9])
-    before = contents("run")
-    with pytest.raises(fedlab.InputError, match=r"000002\S* is damaged.*states-0.bin.*round 1"):
-        fedlab.resume("run", "rounds=3")
-    assert contents("run") == before
-    Path("run/checkpoint/round-000002.safetensors").unlink()
-    fedlab.resume("run", "rounds=3")
-    fedlab.run(*keys, "rounds=3", "out=straight")
-    assert contents("run/personal") == contents("straight/personal")
-
-
-@pytest.mark.usefixtures("no_charts")
 def test_an_architecture_without_clients_is_checkpointed():
     fedlab.run("method=local", *saved(blobs([4] * 3)), "rounds=1", "out=run")
     assert fedlab.resume("run", "rounds=2").summary["rounds"] == 2

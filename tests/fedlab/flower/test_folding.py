@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from fedlab.flower.folding import FOLDED, fold, unfold
+from fedlab.wire.folding import FOLDED, fold, unfold
 
 names = st.text(min_size=1, max_size=6)
 values = arrays.arrays(arrays.floating_dtypes(endianness="="), arrays.array_shapes(min_dims=0))

@@ -8,9 +8,10 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 from flwr.serverapp import strategy as stock
 
-from fedlab.errors import InputError
-from fedlab.flower import client_app, codec, strategy
-from fedlab.flower.grid import InProcessGrid
+from fedlab.flower import client_app, strategy
+from fedlab.support.errors import InputError
+from fedlab.wire import codec
+from fedlab.wire.grid import InProcessGrid
 from tests.helpers import (
     ATTACK_VARIANTS,
     METHODS,
@@ -61,7 +62,7 @@ def test_flowers_own_loop_runs_the_methods_that_train_no_classifier(method):
     keys = (*method, "dtype=float64", "rounds=4")
     halves = assemble(*keys)
     grid = Shuffling(client_app(*keys), len(halves.setup.clients))
-    result = halves.strategy.start(grid, ArrayRecord(), 4)
+    result = strategy(grid, *keys).start(grid, ArrayRecord(), 4)
     assert gap(codec.unpack(result.arrays, "cpu"), trained(*keys, rounds=4).strategy.model) < 1e-8
 
 
@@ -79,7 +80,10 @@ def test_the_callers_initial_arrays_are_the_starting_point():
     given = {name: weight + 1 for name, weight in halves.strategy.model.items()}
     grid = InProcessGrid(client_app(*keys), 4)
     assert (
-        gap(codec.unpack(halves.strategy.start(grid, codec.pack(given), 2).arrays, "cpu"), given)
+        gap(
+            codec.unpack(strategy(grid, *keys).start(grid, codec.pack(given), 2).arrays, "cpu"),
+            given,
+        )
         == 0
     )
 
@@ -87,7 +91,7 @@ def test_the_callers_initial_arrays_are_the_starting_point():
 @pytest.mark.parametrize("method", ["fedavg", "rfl", "fal_moreau"])
 def test_batched_byte_counts_equal_what_a_mod_sees(method):
     keys = (f"method={method}", *saved(blobs(SIZES)), "dtype=float64")
-    halves, batched, seen = assemble(*keys), assemble(*keys), {"bytes_down": 0, "bytes_up": 0}
+    batched, seen = assemble(*keys), {"bytes_down": 0, "bytes_up": 0}
     inner, outer = client_app(*keys), ClientApp()
 
     @outer.train()
@@ -100,7 +104,9 @@ def test_batched_byte_counts_equal_what_a_mod_sees(method):
 
     outer.evaluate()(inner)
     outer.query("describe")(inner)
-    halves.strategy.start(InProcessGrid(outer, 4), ArrayRecord(), 3)
+    outer.query("agree")(inner)
+    grid = InProcessGrid(outer, 4)
+    strategy(grid, *keys).start(grid, ArrayRecord(), 3)
     rounds = [batched.train(r) for r in (1, 2, 3)]
     assert seen == {key: sum(metrics[key] for metrics in rounds) for key in seen}
 

@@ -21,8 +21,8 @@ def test_flower_still_has_the_private_names_that_we_use():
         from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
         from flwr.superlink.routers.fleet.router import router
 
-        from fedlab.flower import private
-        from fedlab.flower.grid import InProcessGrid
+        from fedlab.wire import private
+        from fedlab.wire.grid import InProcessGrid
 
         run = private.begin_run(1)
         message = Message(RecordDict(), 2, "train")
@@ -39,9 +39,7 @@ def test_flower_still_has_the_private_names_that_we_use():
         assert private.SERVER_NODE_ID == SUPERLINK_NODE_ID
         assert private.CLIENT_RAISED == ErrorCode.CLIENT_APP_RAISED_EXCEPTION
     except Exception as error:
-        pytest.fail(
-            f"Flower {flwr.__version__} moved what fedlab/flower/private.py uses: {error!r}"
-        )
+        pytest.fail(f"Flower {flwr.__version__} moved what fedlab/wire/private.py uses: {error!r}")
 
 
 def test_no_other_module_imports_flowers_private_api():
@@ -54,4 +52,4 @@ def test_no_other_module_imports_flowers_private_api():
         )
         if module not in PUBLIC
     }
-    assert offenders == {Path("fedlab/flower/private.py")}
+    assert offenders == {Path("fedlab/wire/private.py")}

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import fedlab
-from fedlab.cli import main
+from fedlab.cli.commands import main
 from tests.helpers import command
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "own_app"

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import fedlab
+from fedlab.core.randomness import Stream
 from fedlab.models.dropout import dropout_mask
-from fedlab.randomness import Stream
 from tests.helpers import ZOO, assemble, blobs, custom, gap, saved, trained
 
 
@@ -66,12 +66,12 @@ def test_dropout_acts_in_training_only():
         (f"{ZOO}", "should look like my_file.py:build"),
         ("absent.py:build", "there is no file"),
         ("broken.py:build", "raised SyntaxError"),
-        ("no_arguments.py:build", "raised TypeError"),
+        ("one_argument.py:build", "raised TypeError"),
     ],
 )
 def test_a_bad_factory_is_named(factory, message):
     Path("broken.py").write_text("def build(:")
-    Path("no_arguments.py").write_text("def build(): pass")
+    Path("one_argument.py").write_text("def build(shape): pass")
     with pytest.raises(fedlab.InputError, match=message):
         fedlab.run("model=custom", f"model.factory={factory}", "out=run")
     assert not Path("run").exists()

@@ -7,11 +7,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedlab.config.schema import NgramModel, TransformerModel
-from fedlab.models.experts import router
-from fedlab.models.experts.ngram import NgramExpert
-from fedlab.models.experts.transformer import TransformerExpert
-from fedlab.randomness import Stream
+from centralized.modular_experts import router
+from centralized.modular_experts.ngram import NgramExpert, NgramModel
+from centralized.modular_experts.transformer import TransformerExpert, TransformerModel
+from fedlab.core.randomness import Stream
 
 
 def counted(x, **options):

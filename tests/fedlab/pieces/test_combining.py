@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -6,9 +8,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import fedlab
-from fedlab.config.schema import Choice, Krum, TrimmedMean
-from fedlab.payload import Replies
-from fedlab.pieces.robust import robust_mean
+from fedlab.core.payload import Replies
+from fedlab.pieces.robust import Krum, Median, RobustMean, TrimmedMean
 from tests.helpers import METHODS, assemble, blobs, gap, saved, trained
 
 
@@ -29,11 +30,11 @@ def test_robust_aggregators_against_numpy_scipy_and_brute_force(count, seed):
     ]
     scores = [sum(sorted(((v - u) ** 2).sum() for u in values)[1 : count - 3]) for v in values]
     for options, expected in (
-        (Choice(name="median"), np.median(values, 0)),
+        (Median(name="median"), np.median(values, 0)),
         (TrimmedMean(name="trimmed_mean", trim=0.3), stats.trim_mean(values, 0.3)),
         (Krum(name="krum", faulty=2, keep=2), values[np.argsort(scores)[:2]].mean(0)),
     ):
-        found = robust_mean(options, stacks, {"w": torch.zeros(4).double()})["w"]
+        found = RobustMean(options).combine(stacks, {"w": torch.zeros(4).double()}, None, 1)["w"]
         assert found.numpy() == pytest.approx(expected)
 
 
@@ -55,7 +56,7 @@ def test_two_faulty_clients_wreck_the_mean_and_no_robust_aggregator(kind):
 
 def test_dropouts_come_at_their_rate_and_an_empty_round_changes_nothing():
     run = assemble("faults.dropout=0.3")
-    dropped = [run.strategy.training_request(r).dropped for r in range(500)]
+    dropped = [run.server.training_request(r).dropped for r in range(500)]
     assert np.mean(dropped) == pytest.approx(3, abs=0.2)
     run = assemble("method=rfl", "model=mlp", "faults.dropout=0.999999")
     before = {name: value.clone() for name, value in run.snapshot().items()}
@@ -75,6 +76,8 @@ def test_dropouts_come_at_their_rate_and_an_empty_round_changes_nothing():
 )
 def test_combinations_keep_the_contracts(method, pieces):
     keys = (*method, *saved(blobs([12] * 10, classes=2)), "dtype=float64")
+    Path("schema.yaml").write_text("classes: [0, 1]")
+    keys += ("data.schema=schema.yaml",)
     assert set(fedlab.check(*keys, *pieces.split()).values()) == {None}
     with_pieces, without = (
         trained(*keys, *more, rounds=1).snapshot() for more in (pieces.split(), ())
@@ -93,7 +96,7 @@ def test_combinations_keep_the_contracts(method, pieces):
         ("privacy=dp aggregator=median", "scaled for a sum"),
         ("privacy=dp round.quorum=2", "no client at all"),
         ("aggregator=krum aggregator.faulty=4", "needs 11 clients"),
-        ("aggregator=trimmed_mean clients=4", "trims none"),
+        ("aggregator=trimmed_mean clients=4", "trim=0.2 needs 5 clients"),
         ("faults.clients=10", "no client without a fault"),
         ("privacy.noise=2", "It goes with privacy=dp"),
     ],
@@ -106,7 +109,7 @@ def test_what_makes_no_sense_is_refused(keys, message):
 def test_a_round_too_short_to_trim_is_not_averaged():
     stack = Replies(np.arange(4), {"w": torch.ones(4, 1)}, scalars={"num-examples": torch.ones(4)})
     options = TrimmedMean(name="trimmed_mean", trim=0.2)
-    assert robust_mean(options, [stack], {"w": torch.zeros(1)}) is None
+    assert RobustMean(options).combine([stack], {"w": torch.zeros(1)}, None, 1) is None
 
 
 @pytest.mark.usefixtures("no_charts")

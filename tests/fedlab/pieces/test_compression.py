@@ -4,10 +4,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedlab.payload import Replies
+from fedlab.core.payload import Replies
+from fedlab.core.randomness import Stream
+from fedlab.core.screening import Refused
 from fedlab.pieces.compression import Quantised, TopK
-from fedlab.randomness import Stream
-from fedlab.screening import Refused
 from tests.helpers import assemble
 
 START = {"a": torch.ones(3, 5).double(), "b": torch.ones(()).double(), "c": torch.ones(7).double()}
@@ -21,11 +21,11 @@ def sent_through(compressor, clients, seed, same=False):
     }
     arrays = {n: 1 + (v[:1].expand_as(v) if same else v) for n, v in drawn.items()}
     ids = np.arange(clients)
-    packed = Replies(ids, compressor.pack(arrays, Stream.of(seed, clients=ids)))
+    packed = Replies(ids, compressor.encode(arrays, ids, Stream.of(seed, clients=ids)))
     compressor.screened(packed)
     return [
         np.hstack([each[name].reshape(clients, -1).numpy() - 1 for name in START])
-        for each in (arrays, compressor.unpack(packed).arrays)
+        for each in (arrays, compressor.decode(packed).arrays)
     ]
 
 
@@ -55,7 +55,7 @@ def test_quantising_is_unbiased():
 def test_a_nan_is_not_compressed_away(compressor):
     arrays = {name: torch.stack([w, 2 * w]) for name, w in START.items()}
     arrays["c"][1, 6] = torch.nan
-    packed = compressor.pack(arrays, Stream.of(0, clients=np.arange(2)))
+    packed = compressor.encode(arrays, np.arange(2), Stream.of(0, clients=np.arange(2)))
     assert Replies(np.arange(2), packed).finite().tolist() == [True, False]
 
 

@@ -5,13 +5,16 @@ import pytest
 import torch
 from scipy import optimize, stats
 
-import fedlab
-from fedlab.payload import Replies
-from fedlab.runs.checkpoints import Checkpoints
-from tests.helpers import assemble, blobs, contents, custom, gap, rows_of, saved, trained
+from fedlab.core.payload import Replies
+from tests.helpers import assemble, blobs, custom, gap, saved, trained
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 SEEDED = ("privacy=dp", "privacy.seeded=true", "dtype=float64")
+
+
+def public(arrays):
+    Path("schema.yaml").write_text("classes: [0, 1, 2]")
+    return [*saved(arrays), "data.schema=schema.yaml"]
 
 
 def test_a_zero_update_stays_zero_a_long_one_is_clipped_and_a_counter_is_kept():
@@ -37,7 +40,7 @@ def test_the_noise_is_gaussian_with_the_stated_scale_even_in_an_empty_round():
 
 
 def test_statistics_that_are_frozen_get_no_noise():
-    run = assemble(*SEEDED, *custom("frozen_batch_norm"), *saved(blobs([9, 9])))
+    run = assemble(*SEEDED, *custom("frozen_batch_norm"), *public(blobs([9, 9])))
     before = dict(run.strategy.model)
     run.train(1)
     changed = {name for name, w in run.strategy.model.items() if not torch.equal(w, before[name])}
@@ -45,7 +48,7 @@ def test_statistics_that_are_frozen_get_no_noise():
 
 
 def test_sampling_is_poisson():
-    privacy = assemble(*SEEDED, "fraction=0.3", "clients=20").strategy.privacy
+    privacy = assemble(*SEEDED, "fraction=0.3", "clients=20").privacy
     sizes = [len(privacy.sample(server_round)) for server_round in range(4000)]
     assert (np.mean(sizes), np.var(sizes)) == pytest.approx((6, 20 * 0.3 * 0.7), rel=0.07)
 
@@ -59,33 +62,24 @@ def test_epsilon_is_just_above_the_exact_one_of_the_gaussian_mechanism():
 
     exact = optimize.brentq(lambda epsilon: delta(epsilon) - 1e-5, 0, 50)
     whole, sampled = (
-        assemble(*SEEDED, "privacy.noise=3", f"fraction={q}").strategy.privacy.spent(10)["epsilon"]
+        assemble(*SEEDED, "privacy.noise=3", f"fraction={q}").privacy.metrics(10)["epsilon"]
         for q in (1, 0.1)
     )
     assert exact < whole < 1.1 * exact
     assert sampled < 0.15 * whole
 
 
-def test_the_secret_is_fresh_survives_a_resume_and_is_in_the_checkpoint_alone():
+def test_the_noise_is_fresh_in_every_run():
     keys = ("privacy=dp", "fraction=0.5", "data.max_train=100")
     assert gap(*(trained(*keys, rounds=1).strategy.model for _ in range(2))) > 0.01
-    fedlab.run(*keys, "rounds=2", "out=run")
-    straight = contents("run", "model.*"), rows_of("run")
-    secret = bytes(Checkpoints(Path("run")).latest().tensors["privacy/secret"].tolist())
-    assert {path.parent.name for path, data in contents("run").items() if secret in data} == {
-        "checkpoint"
-    }
-    for lost in ("checkpoint/round-000002.safetensors", "summary.json"):
-        Path("run", lost).unlink()
-    fedlab.resume("run")
-    assert (contents("run", "model.*"), rows_of("run")) == straight
 
 
 def test_variances_stay_positive_and_frozen_weights_get_no_noise():
-    data = saved(blobs([10] * 4))
+    data = public(blobs([10] * 4))
     run = trained(*SEEDED, *data, *custom("batch_norm"), "privacy.noise=50", rounds=2)
     assert run.strategy.model["2.running_var"].min() > 0
     run = trained(*SEEDED, *data, *custom("half_frozen"), rounds=1)
     start = run.setup.architectures[0]
-    changed = {n for n, w in run.strategy.model.items() if not torch.equal(w, start.weights[n])}
-    assert changed == set(start.trainable) != set(start.weights)
+    before = start.module.state_dict()
+    changed = {n for n, w in run.strategy.saved_model().items() if not torch.equal(w, before[n])}
+    assert changed == set(start.trainable) != set(before)

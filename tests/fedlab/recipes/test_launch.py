@@ -8,7 +8,7 @@ import pytest
 
 import fedlab
 from centralized.ha_imvc import HAIMVC
-from fedlab import cli
+from fedlab.cli import commands
 from tests.helpers import RECIPES, contents, rows_of
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
@@ -65,6 +65,19 @@ def test_a_resume_with_other_data_or_keys_is_refused(keys, monkeypatch):
     assert contents("stopped") == before
 
 
+def test_only_a_run_of_the_first_release_takes_another_encoding(keys, monkeypatch):
+    interrupt(keys, monkeypatch, KeyboardInterrupt)
+    with pytest.raises(fedlab.InputError, match="encoding is not what it was"):
+        fedlab.resume("stopped", "data.encoding=windows-1251")
+    config, summary = Path("stopped/config.yaml"), Path("stopped/summary.json")
+    config.write_text(config.read_text().replace("protocol: 2", ""))
+    content = json.loads(summary.read_text())
+    del content["origin"]["protocol"], content["origin"]["data.encoding"]
+    summary.write_text(json.dumps(content))
+    assert fedlab.resume("stopped", "data.encoding=windows-1251").summary["status"] == "completed"
+    assert "protocol: 1" in config.read_text()
+
+
 @pytest.mark.matrix
 def test_the_saved_config_repeats_the_run_in_other_processes(keys):
     first = fedlab.run(*keys, "seed=4", "workers=1", "out=first")
@@ -99,7 +112,7 @@ def test_a_sweep_skips_what_is_finished_and_is_compared(keys):
     ],
 )
 def test_bad_input_is_named_and_writes_nothing(words, message, capsys):
-    assert cli.main(words.split()) == 2
+    assert commands.main(words.split()) == 2
     assert message in " ".join(capsys.readouterr().err.split())
     assert not list(Path().iterdir())
 

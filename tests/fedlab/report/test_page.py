@@ -38,9 +38,11 @@ def test_the_page_shows_the_curves_the_traffic_the_partition_and_the_last_scores
     assert list(page.images) == [
         "Accuracy",
         "Loss",
-        "Training traffic",
-        "Partition",
+        "Confusion matrix",
+        "ROC, with the area under each curve",
         "Accuracy by client",
+        "Partition",
+        "Training traffic",
     ]
     assert "val_robust_accuracy" in page.words_in("Accuracy")
     assert f"robust_accuracy{result.metrics['robust_accuracy']:.4f}" in page.text

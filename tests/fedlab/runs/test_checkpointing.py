@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import fedlab
-from fedlab.federation import Federation
+from fedlab.rounds.federation import Federation
 from fedlab.runs.checkpoints import Checkpoints
 from strategies.fedavg import FedAvg
 from tests.helpers import blobs, gap, saved, trained
@@ -34,7 +34,7 @@ def test_a_slow_disk_lets_the_next_round_run_and_gets_the_earlier_weights(monkey
     monkeypatch.setattr(Checkpoints, "save", late)
     monkeypatch.setattr(Federation, "train", announced)
     fedlab.run(*keys, "rounds=2", "out=run")
-    assert gap(Checkpoints(Path("run")).before_latest(), expected) == 0
+    assert gap(Checkpoints(Path("run")).read(1).tensors, expected) == 0
 
 
 @pytest.mark.parametrize("full_at", [2, 4])

@@ -20,9 +20,9 @@ def test_the_folder_holds_the_whole_run():
     rows, summary = rows_of("run", drop=()), json.loads(Path("run/summary.json").read_text())
     assert (result.history, result.summary) == (rows, summary)
     assert [row["round"] for row in rows if "accuracy" in row] == [2, 4, 5]
-    assert [path.stem for path in Path("run/checkpoint").iterdir()] == ["round-000005"]
+    assert {path.stem for path in Path("run/checkpoint").iterdir()} == {"round-000005"}
     facts = {
-        "format": 1,
+        "format": 2,
         "method": "fedavg",
         "status": "completed",
         "rounds": 5,

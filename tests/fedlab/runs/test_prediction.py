@@ -7,7 +7,7 @@ from PIL import Image
 from sklearn import metrics
 
 import fedlab
-from fedlab import cli
+from fedlab.cli import commands
 from tests.helpers import assemble, samples_of
 from tests.tables import HEADER, as_csv, one_file, patients
 
@@ -91,12 +91,12 @@ def test_the_command_warns_of_new_categories_writes_no_formula_and_overwrites_no
         "out=run",
     )
     Path("new.csv").write_text("Age,income,ward,smoker\n21,,roof,\n")
-    assert cli.main(["predict", "run", "new.csv", "--out", "out.csv"]) == 0
+    assert commands.main(["predict", "run", "new.csv", "--out", "out.csv"]) == 0
     assert "No training row had ward = roof" in capsys.readouterr().err
     assert list(csv.reader(Path("out.csv").read_text().splitlines()))[1][:2] == ["2", "'=1+1"]
-    assert cli.main(["predict", "run", "new.csv", "--out", "out.csv"]) == 2
+    assert commands.main(["predict", "run", "new.csv", "--out", "out.csv"]) == 2
     Path("new.csv").write_text("age,ward,smoker\n21,none,\n")
-    assert cli.main(["predict", "run", "new.csv"]) == 2
+    assert commands.main(["predict", "run", "new.csv"]) == 2
     assert "no column income" in capsys.readouterr().err
 
 
@@ -147,8 +147,11 @@ def test_a_rare_flag_that_training_had_gets_no_warning(capsys):
 
 def test_a_model_that_cannot_take_a_single_row_is_named():
     Path("net.py").write_text(
-        "from torch import nn\ndef build(shape, classes): return nn.Sequential("
-        "nn.BatchNorm1d(shape[0], track_running_stats=False), nn.Linear(shape[0], classes))"
+        "from torch import nn\nclass Net(nn.Linear):\n"
+        "    def forward(self, x):\n"
+        "        if len(x) == 1: raise ValueError('it needs more than 1 value')\n"
+        "        return super().forward(x)\n"
+        "def build(shape, classes): return Net(shape[0], classes)"
     )
     fedlab.run(*one_file(), "model=custom", "model.factory=net.py:build", "rounds=1", "out=run")
     Path("new.csv").write_text(as_csv(patients()[:1]))

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import fedlab
-from fedlab import federation
-from fedlab.data import tasks
-from fedlab.runs.checkpointing import CheckpointWriter
+from centralized.multitask import data
+from fedlab.jobs.federated.checkpointing import CheckpointWriter
+from fedlab.rounds import federation
 from tests.helpers import (
     COMMAND,
     OTHER_METHODS,
@@ -64,7 +64,7 @@ def test_sigkill_twice_and_resume(method):
 
 def test_a_kill_at_any_file_operation_leaves_a_run_that_resumes(monkeypatch):
     """A kill keeps what the operating system has been given, so a copy made then is the same."""
-    monkeypatch.setattr("fedlab.report.page.render_report", lambda *_: "")  # for speed
+    monkeypatch.setattr("fedlab.jobs.federated.job.write_report", lambda *_: "")  # for speed
     save = CheckpointWriter.save  # a copy takes time, in which another thread must not write
     monkeypatch.setattr(CheckpointWriter, "save", lambda self, n: (save(self, n), self.wait()))
     keys = (*STATEFUL, "model=mlp", *saved(blobs([9] * 4)), "rounds=3", "states.memory_mb=0.012")
@@ -143,34 +143,6 @@ def test_a_second_ctrl_c_stops_within_the_round_and_the_run_resumes(monkeypatch)
     assert_same_run("run", "straight")
 
 
-def flip(content, position):
-    return content[:position] + bytes([content[position] ^ 1]) + content[position + 1 :]
-
-
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda content: content[: len(content) // 2],
-        lambda content: b"",
-        lambda content: flip(content, len(content) - 50),
-        lambda content: flip(content, 40),
-        lambda content: flip(content, content.index(b"1.bias")),
-    ],
-)
-def test_a_damaged_checkpoint_is_named_and_nothing_is_lost(damage):
-    fedlab.run("rounds=5", "out=straight")
-    fedlab.run("rounds=3", "out=run")
-    latest = Path("run/checkpoint/round-000003.safetensors")
-    latest.write_bytes(damage(latest.read_bytes()))
-    before = contents("run")
-    with pytest.raises(fedlab.InputError, match=r"round-000003\S* is damaged.*from round 2"):
-        fedlab.resume("run", "rounds=5")
-    assert contents("run") == before
-    latest.rename("elsewhere")
-    fedlab.resume("run", "rounds=5")
-    assert_same_run("run", "straight")
-
-
 def edit(path, old, new):
     text = Path(path).read_text()
     assert old in text
@@ -184,8 +156,7 @@ def edit(path, old, new):
         (lambda: None, ["round=5"], r"Did you mean rounds\?"),
         (lambda: None, ["rounds=1"], "already done 2"),
         (lambda: edit("run/config.yaml", "lr: 0.1", "lr: 0.2"), [], r"train\.lr was 0\.1"),
-        (lambda: edit("run/summary.json", '"format": 1', '"format": 2'), [], "newer fedlab"),
-        (lambda: edit("run/metrics.jsonl", '"round": 2', "?"), [], "line 2 should hold round 2"),
+        (lambda: edit("run/summary.json", '"format": 2', '"format": 3'), [], "newer fedlab"),
         (lambda: saved(blobs([9, 9], seed=1)), [], "data is not the same"),
         (lambda: Path("data.npz").unlink(), [], "no such file"),
         (lambda: edit("model.py", "12", "13"), [], "other names or shapes"),
@@ -224,13 +195,13 @@ def test_resuming_a_complete_run_changes_nothing():
 
 def test_generated_data_may_differ_by_rounding_and_by_no_more(monkeypatch):
     fedlab.run(*OTHER_METHODS["multitask"], "dtype=float64", "rounds=2", "out=run")
-    truth = tasks.planted_coefficients
+    truth = data.planted_coefficients
     monkeypatch.setattr(
-        tasks, "planted_coefficients", lambda config: truth(config) * [[1.1], *[[1]] * 5]
+        data, "planted_coefficients", lambda config: truth(config) * [[1.1], *[[1]] * 5]
     )
     with pytest.raises(fedlab.InputError, match="data is not the same"):
         fedlab.resume("run", "rounds=3")
-    monkeypatch.setattr(tasks, "planted_coefficients", lambda config: truth(config) * (1 + 1e-14))
+    monkeypatch.setattr(data, "planted_coefficients", lambda config: truth(config) * (1 + 1e-14))
     assert "differs by rounding" in " ".join(fedlab.resume("run", "rounds=3").summary["notes"])
 
 

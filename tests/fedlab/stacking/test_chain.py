@@ -1,6 +1,7 @@
 """The chain's forward and backward passes against the module's own, on random models."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,15 +11,17 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
 
-from fedlab.client import Client
+from fedlab.core.randomness import Stream
 from fedlab.models.architecture import examine
-from fedlab.randomness import Stream
+from fedlab.readers.layout import SampleLayout
 from fedlab.stacking.chain import ChainNetwork
 from fedlab.stacking.choose import choose_network
 from fedlab.stacking.general import PlainNetwork
 from fedlab.stacking.model import Model
+from fedlab.tasks.classification import Classification
+from fedlab.tasks.regression import Regression
 from fedlab.training.cohort import Batch
-from fedlab.training.gradients import backpropagate
+from fedlab.training.objective import Objective
 
 ACTIVATIONS = [nn.ReLU, nn.ReLU, nn.Tanh, nn.GELU, lambda: nn.LeakyReLU(0.2, inplace=True)]
 POOLS = [
@@ -57,11 +60,13 @@ def convolutions(draw):
 
 def architecture_of(module, shape, outputs=3):
     torch.manual_seed(0)
-    return examine("model", module.double(), torch.rand(3, *shape).double(), outputs)
+    return examine(
+        "model", module.double(), torch.rand(3, *shape).double(), SampleLayout.plain(outputs)
+    )
 
 
-class Usual:
-    loss = Client.loss
+def by_autograd(task, model, batch):
+    return batch.mean(task.losses(model(batch.x), batch.y))
 
 
 def penalised(model, batch):
@@ -71,10 +76,6 @@ def penalised(model, batch):
     return batch.mean(slope.flatten(2).square().sum(2))
 
 
-def by_autograd(model, batch):
-    return Usual().loss(model, batch)
-
-
 def require_agreement(data, module, shape, outputs):
     torch.manual_seed(0)
     module.double()(torch.zeros(2, *shape).double())
@@ -82,6 +83,7 @@ def require_agreement(data, module, shape, outputs):
     for layer in layers[:-1]:
         layer.requires_grad_(data.draw(st.sampled_from([True, True, False])))
     architecture = architecture_of(module, shape, outputs)
+    architecture = architecture.with_frozen(architecture.weights.keys() - architecture.trainable)
     fast, plain = choose_network(architecture), PlainNetwork(architecture, "")
     assert isinstance(fast, ChainNetwork)
 
@@ -92,17 +94,21 @@ def require_agreement(data, module, shape, outputs):
     y = torch.randint(outputs, x.shape[:2]) if outputs > 1 else torch.randn(x.shape[:2]).double()
     mask, rng = torch.arange(width) < counts[:, None], Stream.of(0, 1, np.arange(clients))
     shares = mask / counts[:, None].double()
-    loss = data.draw(st.sampled_from([Usual().loss, Usual().loss, by_autograd, penalised]))
+    task = (Classification if outputs > 1 else Regression)("", None, [], None, None)
+    usual = Objective(partial(by_autograd, task), task.loss_and_slopes)
+    objective = data.draw(
+        st.sampled_from([usual, usual, Objective(usual.loss), Objective(penalised)])
+    )
 
     def results(network, these, samples):
         batch = Batch(*(t[these, samples] for t in (x, y, shares)), counts[these], rng[these])
         model = Model(network, {n: w[these] for n, w in weights.items()}, rng[these], True)
-        losses, gradients = backpropagate(loss)(model, batch)
+        losses, gradients = objective(model, batch)
         dense = {n: torch.zeros_like(w) for n, w in model.parameters.items()}
         for name, gradient in gradients.items():
             gradient.add_to(dense[name], scale=0.7)
-        features = model.frozen().with_features(batch.x)[1]
-        return [losses, *dense.values(), batch.mean(features.mT)]
+        features = (model.frozen().with_features(batch.x, activated=a)[1] for a in (False, True))
+        return [losses, *dense.values(), *(batch.mean(each.mT) for each in features)]
 
     stacked = results(fast, slice(None), slice(None))
     for client, count in enumerate(counts.tolist()):

@@ -39,7 +39,7 @@ def test_each_model_takes_its_path_and_computes_what_the_module_does(model, path
 
 
 def test_the_trial_compares_gradients_too(monkeypatch):
-    monkeypatch.setattr("fedlab.stacking.choose._EmbeddingWatch.__torch_function__", pass_on)
+    monkeypatch.setattr("fedlab.stacking.choose._Watch.__torch_function__", pass_on)
     federation = assemble(*custom("PaddedEmbedding"), *saved(blobs([9, 9])))
     assert "its gradients differ under vmap" in federation.engine.paths[0]
 

@@ -24,7 +24,9 @@ def study(tmp_path_factory):
     keys = ("method=fedavg,local", "model=linear", "train.lr=0.02,0.5", "seed=0,1,2", "rounds=3")
     data = (*saved(arrays, str(folder / "data.npz")), "data.validation=0.3")
     fedlab.sweep(*keys, *data, f"out={folder}", "method=local", "train.lr=0.5", "seed=0")
-    with patch("fedlab.report.page._charts", return_value={}):  # only that report is looked at
+    with patch(
+        "fedlab.jobs.federated.page._charts", return_value={}
+    ):  # only that report is looked at
         results = fedlab.sweep(*keys, *data, f"out={folder}")
     names = [(method, lr) for method in ("fedavg", "local") for lr in (0.02, 0.5)]
     return folder, {name: results[3 * n : 3 * n + 3] for n, name in enumerate(names)}
@@ -36,9 +38,9 @@ def scores(runs, metric="accuracy"):
 
 def test_means_intervals_differences_and_the_worst_client_against_scipy(study):
     folder, runs = study
-    rows = fedlab.compare(folder, folder, baseline="local train.lr=0.02").rows
+    rows = fedlab.compare(folder, folder, baseline="fedavg train.lr=0.02").rows
     assert [row["setting"] for row in rows] == [f"{method} train.lr={lr}" for method, lr in runs]
-    row, ours, base = rows[1], scores(runs["fedavg", 0.5]), scores(runs["local", 0.02])
+    row, ours, base = rows[1], scores(runs["fedavg", 0.5]), scores(runs["fedavg", 0.02])
     for name, test in (
         ("mean", stats.ttest_1samp(ours, 0)),
         ("difference", stats.ttest_rel(ours, base)),
@@ -90,7 +92,7 @@ def test_names_stay_text_in_every_format(study):
     rows = [line for line in (out / "compare.tex").read_text().splitlines() if "script" in line]
     for row in rows:
         bare = re.sub(r"\$(\\pm|\\dagger|-)\$|\\text[a-z]+\{\}|\\[&%$#_{}]", "", row)
-        assert re.sub(r"[^\\&%$#_^~]", "", bare) == "&" * 6 + "\\\\"
+        assert re.sub(r"[^\\&%$#_^~]", "", bare) == "&" * 7 + "\\\\"
     assert len(rows) == 4
 
 
@@ -133,20 +135,35 @@ def test_the_pages_in_a_browser(study):
     assert shown.count("FOUND 0,true,true,true") == 2, shown
 
 
-def test_a_row_is_paired_with_the_baseline_at_its_own_rate(study):
-    folder, runs = study
-    comparison = fedlab.compare(folder)
-    assert [row["baseline"][-4:] for row in comparison.rows] == ["0.02", "=0.5"] * 2
-    gain = scores(runs["local", 0.5]) - scores(runs["fedavg", 0.5])
-    assert (comparison.rows[3]["difference"], comparison.notes) == (pytest.approx(gain.mean()), [])
+def test_personal_and_global_scores_are_never_paired(study):
+    for baseline, paired in (
+        (None, []),
+        ("fedavg train.lr=0.02", [1]),
+        ("local train.lr=0.5", [2]),
+    ):
+        rows = fedlab.compare(study[0], baseline=baseline).rows
+        assert [n for n, row in enumerate(rows) if row["difference"] is not None] == paired
+
+
+def test_the_trivial_predictor_stands_beside_the_score(study):
+    comparison = fedlab.compare(study[0])
+    row, runs = comparison.rows[0], study[1]["fedavg", 0.02]
+    assert row["trivial"] == pytest.approx(1 / 3)  # the test set has 20 samples of each class
+    assert row["balanced_accuracy"] == pytest.approx(scores(runs).mean())
+    assert "| 33.33 " in comparison.markdown
 
 
 @pytest.mark.usefixtures("no_charts")
-def test_a_row_without_a_nearest_baseline_is_named(study):
+def test_a_row_is_paired_with_the_baseline_at_its_own_rate_and_a_tie_is_named(study):
     folder, runs = study
-    fedlab.run("train.lr=0.1", "out=between", config=runs["local", 0.5][0].folder / "config.yaml")
-    (note,) = fedlab.compare(folder, "between").notes
-    assert "not the best: local train.lr=0.1." in note
+    config = runs["fedavg", 0.5][0].folder / "config.yaml"
+    same = fedlab.run("method=fedprox", "out=more/same", config=config)
+    fedlab.run("method=fedprox", "train.lr=0.1", "out=more/between", config=config)
+    comparison = fedlab.compare(folder, "more")
+    (row,) = (row for row in comparison.rows if row["setting"] == "fedprox train.lr=0.5")
+    gain = same.metrics["accuracy"] - runs["fedavg", 0.5][0].metrics["accuracy"]
+    assert (row["baseline"], row["difference"]) == ("fedavg train.lr=0.5", pytest.approx(gain))
+    assert "not the best: fedprox train.lr=0.1." in comparison.notes[0]
 
 
 def test_one_key_to_tune_may_be_a_string_and_folders_are_no_list(study):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import fedlab
-from fedlab.randomness import Stream
+from fedlab.core.randomness import Stream
 from fedlab.training.attacks import Attack
 from tests.helpers import assemble, blobs, custom, module_of, saved, trained
 
@@ -101,16 +101,7 @@ def test_clipping_follows_the_data():
 def test_a_model_that_hides_its_gradient_is_not_taken_at_its_word(capsys):
     keys = (*saved(blobs([60])), "attack.eps=0.3", "rounds=5")
     assert "unattacked_samples" not in fedlab.run(*custom("Handwritten"), *keys).metrics
-    assert "far too high" not in capsys.readouterr().err
+    assert "not robust" not in capsys.readouterr().err
     metrics = fedlab.run(*custom("Rounding"), *keys).metrics
-    assert metrics["unattacked_samples"] == round(60 * metrics["robust_accuracy"]) > 0
-    assert "robust_accuracy may be far too high" in capsys.readouterr().err
-
-
-def test_a_radius_that_is_tiny_for_the_data_gets_a_note():
-    arrays = blobs([20])
-    assert not assemble("method=fal", *saved(arrays)).setup.notes
-    assert (
-        "0.1 is tiny"
-        in assemble("method=fal", *saved(arrays | {"x": 255 * arrays["x"]})).setup.notes[0]
-    )
+    assert metrics["unattacked_samples"] > metrics["robust_accuracy"] == 0
+    assert "count as not robust" in capsys.readouterr().err

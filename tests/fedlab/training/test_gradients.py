@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
+from fedlab.method.client import backpropagate
 from fedlab.stacking.choose import choose_network
 from fedlab.stacking.general import PlainNetwork
 from fedlab.training.cohort import Cohort
-from fedlab.training.gradients import backpropagate
 from fedlab.training.losses import cross_entropy
 from tests.helpers import assemble, blobs, custom, gap, saved
 

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from torch.optim import lr_scheduler
 
 import fedlab
-from fedlab.config.compose import compose
+from fedlab.composing.federated import compose
 from fedlab.training.schedules import scheduled
 from tests.helpers import (
     assemble,
@@ -51,7 +51,7 @@ SCHEDULERS = {
 )
 def test_a_client_that_keeps_its_model_trains_as_plain_torch_does(name, make, schedule):
     keys = ("method=local", "model=mlp", "dtype=float64", "train.shuffle=false", "train.final=0.2")
-    keys += (f"train.optimizer={name}", f"train.schedule={schedule}", "rounds=6")
+    keys += (f"train.optimizer={name}", "train.lr=0.1", f"train.schedule={schedule}", "rounds=6")
     run = trained(*keys, *saved(blobs([40, 7])), rounds=6)
     for client, ours in run.personal_models():
         module, (x, y) = module_of(run), samples_of(run, client)

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from fedlab.randomness import Stream
+from clients import fal_zo_estimators
+from fedlab.core.randomness import Stream
+from fedlab.method.client import backpropagate
 from fedlab.stacking.choose import choose_network
-from fedlab.training import zeroth_order
 from fedlab.training.attacks import white_box
 from fedlab.training.cohort import Cohort
-from fedlab.training.gradients import backpropagate
 from tests.helpers import assemble, blobs, saved
 
 
@@ -35,7 +35,7 @@ def flat(gradients, model):
 def test_the_estimate_is_unbiased_with_variance_d_minus_one_over_q(directions):
     federation, model, batch = identical_clients(4000)
     true = flat(backpropagate(federation.client.loss)(model, batch)[1], model)[0]
-    errors = flat(zeroth_order.weight_gradient(model, batch, directions, 1e-4), model) - true
+    errors = flat(fal_zo_estimators.weight_gradient(model, batch, directions, 1e-4), model) - true
     expected = (len(true) - 1) / directions * true.square().sum()
     assert errors.square().sum(1).mean() == pytest.approx(float(expected), rel=0.08)
     assert errors.mean(0).square().sum() < 3 * expected / 4000
@@ -43,21 +43,23 @@ def test_the_estimate_is_unbiased_with_variance_d_minus_one_over_q(directions):
 
 def test_blocks_do_not_change_the_estimate(monkeypatch):
     _, model, batch = identical_clients(3)
-    whole = flat(zeroth_order.weight_gradient(model, batch, 7, 1e-3), model)
-    monkeypatch.setattr(zeroth_order, "_BLOCK", 70)  # three directions of 21 numbers at a time
-    assert torch.allclose(flat(zeroth_order.weight_gradient(model, batch, 7, 1e-3), model), whole)
+    whole = flat(fal_zo_estimators.weight_gradient(model, batch, 7, 1e-3), model)
+    monkeypatch.setattr(fal_zo_estimators, "_BLOCK", 70)  # three directions of 21 numbers at a time
+    assert torch.allclose(
+        flat(fal_zo_estimators.weight_gradient(model, batch, 7, 1e-3), model), whole
+    )
 
 
 def test_the_jacobian_attack_is_exact_for_a_linear_model(monkeypatch):
-    monkeypatch.setattr(zeroth_order, "_BLOCK", 24)
+    monkeypatch.setattr(fal_zo_estimators, "_BLOCK", 24)
     _, model, batch = identical_clients(2)
     point, rng = batch.x + 0.3, Stream.of(0)
-    estimate = zeroth_order.jacobian_ascent(model, batch, 1e-3)(point, rng)
+    estimate = fal_zo_estimators.jacobian_ascent(model, batch, 1e-3)(point, rng)
     assert torch.allclose(estimate, white_box(model, batch.y)(point, rng), atol=1e-10)
 
 
 def test_the_random_attack_points_along_the_gradient_of_a_network():
     _, model, batch = identical_clients(2, "model=mlp")
-    estimate = zeroth_order.random_ascent(model, batch.y, 2000, 1e-6)(batch.x, batch.rng)
+    estimate = fal_zo_estimators.random_ascent(model, batch.y, 2000, 1e-6)(batch.x, batch.rng)
     true = white_box(model, batch.y)(batch.x, batch.rng)
     assert torch.cosine_similarity(estimate, true, dim=-1).min() > 0.98

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from fedlab import InputError
-from fedlab.cli import main
+from fedlab.checking.selection import claims_of, select
+from fedlab.cli.commands import main
 from fedlab.config import catalog
 from fedlab.verify import verify
-from fedlab.verify.selection import claims_of, select
 
 CLAIMS = '''
 from fedlab.verify import Curves, Evidence, claim, main

@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from fedlab.cli import main
+from fedlab.cli.commands import main
 from fedlab.verify import coupled_runs
 from tests.helpers import METHODS, OTHER_METHODS, assemble, blobs, module_of, saved
 

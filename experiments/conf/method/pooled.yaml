@@ -1,0 +1,7 @@
+# @package _global_
+method:
+  about: "ordinary training on all clients' samples together, scored on the same test set"
+  name: pooled
+  pools: true
+  strategy: strategies.pooled:Pooled
+  client: clients.pooled:PooledClient

@@ -1,0 +1,3 @@
+about: "a U-Net for segmentation, of widths model.channels"
+name: unet
+class: fedlab.models.positional:UNetModel

@@ -1,0 +1,2 @@
+class: fedlab.tasks.custom:CustomTask
+posed_by_data: true

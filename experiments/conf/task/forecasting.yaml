@@ -1,0 +1,1 @@
+class: centralized.cfl.task:Forecasting

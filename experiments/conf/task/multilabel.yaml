@@ -1,0 +1,2 @@
+class: fedlab.tasks.multilabel:Multilabel
+posed_by_data: true

@@ -1,0 +1,2 @@
+class: fedlab.tasks.regression:Regression
+posed_by_data: true

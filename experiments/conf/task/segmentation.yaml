@@ -1,0 +1,3 @@
+class: fedlab.tasks.segmentation:Segmentation
+posed_by_data: true
+has_classes: true

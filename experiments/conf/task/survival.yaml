@@ -1,0 +1,2 @@
+class: fedlab.tasks.survival:Survival
+posed_by_data: true

@@ -1,0 +1,1 @@
+class: centralized.multitask.task:TaskRegression

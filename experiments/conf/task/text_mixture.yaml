@@ -1,0 +1,1 @@
+class: centralized.modular_experts.task:TextMixture

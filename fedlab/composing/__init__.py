@@ -1,0 +1,1 @@
+"""From KEY=VALUE arguments to a checked configuration."""

@@ -1,0 +1,1 @@
+"""What every layer shares: stacked tensors, randomness, worker threads and saved objects."""

@@ -1,0 +1,1 @@
+"""`data=custom`: the user's own Datasets."""

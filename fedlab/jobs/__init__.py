@@ -1,0 +1,1 @@
+"""The launcher, and the kinds of job that it runs."""

@@ -1,0 +1,1 @@
+"""A federated run as a job: its checkpoints, outputs, report and predictions."""

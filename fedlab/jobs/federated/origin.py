@@ -1,0 +1,90 @@
+"""What a run started from, so that a resume cannot quietly become a different experiment."""
+
+from typing import Any
+
+import numpy as np
+
+from fedlab.config.deciding import deciding_settings
+from fedlab.core.payload import Tensors
+from fedlab.data.federated import FederatedData
+from fedlab.models import frozen
+from fedlab.rounds.federation import Federation
+from fedlab.runs.checkpoints import Checkpoint
+from fedlab.runs.sources import checksums
+from fedlab.setup import Setup
+from fedlab.support.errors import InputError, listing
+
+_FROM_ELSEWHERE = "Resume it with the same files, Python and libraries as then."
+_ROUNDING = 1e-5  # of an array's norm, since whitening amplifies float32's
+
+
+def origin_of(federation: Federation) -> dict[str, Any]:
+    settings = deciding_settings(federation.setup.config)
+    signature = federation.setup.signature
+    data = {"data": federation.census.fingerprint(), "sketch": _sketch(federation)}
+    return data | {"models": signature, "settings": settings}
+
+
+def require_same_origin(checkpoint: Checkpoint, federation: Federation) -> None:
+    then, now = checkpoint.origin, origin_of(federation)
+    changed = [
+        f"{key} was {value}"
+        for key, value in then["settings"].items()
+        if now["settings"].get(key, value) != value
+    ]
+    if changed:
+        raise InputError(
+            f"config.yaml was changed after the run began ({listing(changed)}). Undo that, or "
+            "start a new run from it with fedlab run --config."
+        )
+    if then["data"] != now["data"]:
+        if not _differ_by_rounding(then["sketch"], now["sketch"]):
+            has_path = getattr(federation.setup.config.data, "path", None)
+            hint = "Name the original with data.path." if has_path else _FROM_ELSEWHERE
+            raise InputError(f"The data is not the same as when the run began. {hint}")
+        federation.notes.append("The data differs by rounding from that of the run's start.")
+    if _layout(federation.for_checkpoint()) != _layout(checkpoint.tensors):
+        raise InputError(
+            "The model's weights have other names or shapes than in the checkpoint. Name the "
+            "original file with model.factory."
+        )
+    require_same_model(then["models"], federation.setup)
+
+
+def require_same_model(then: list[float], setup: Setup) -> None:
+    now, sketch = setup.signature, setup.frozen_sketch
+    if sketch and not frozen.are_alike(then[-len(sketch) :], sketch):
+        raise InputError(
+            "The model's frozen weights are not those with which the run began. Build or load the "
+            "same ones as then."
+        )
+    if len(then) != len(now) or not np.allclose(then, now, rtol=1e-3, atol=1e-4):
+        raise InputError(
+            "The model no longer computes what it did when the run began. Name the original file "
+            "with model.factory."
+        )
+
+
+def _sketch(federation: Federation) -> dict[str, Any] | None:
+    """Generated, whitened or scaled data has other last bits on another processor. Where its
+    source is known to be the same, a few sums tell that from other data.
+    """
+    config, data = federation.setup.config, federation.census
+    if not isinstance(data, FederatedData) or config.data.name == "flower":
+        return None
+    source = checksums(config).get("data.path", "").rpartition("@")[2]
+    if not source and getattr(config.data, "path", None):
+        return None
+    return {"source": source, "exact": data.fingerprint(floats=False), "floats": data.sketch()}
+
+
+def _differ_by_rounding(then: dict[str, Any] | None, now: dict[str, Any] | None) -> bool:
+    if not (then and now and all(then[key] == now[key] for key in ("source", "exact"))):
+        return False
+    pairs = zip(then["floats"], now["floats"])
+    return all(np.allclose(old, new, rtol=0, atol=_ROUNDING * old[0]) for old, new in pairs)
+
+
+def _layout(tensors: Tensors) -> dict[str, object]:
+    """Names and shapes. The server's own state may have grown."""
+    return {name: name.startswith("server/") or value.shape for name, value in tensors.items()}

@@ -1,0 +1,1 @@
+"""A single-node method beside its baselines, as a job."""

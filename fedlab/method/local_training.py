@@ -1,0 +1,83 @@
+"""How `Client.fit` follows the run's keys: its batches, and a training loop of the user's own."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+
+import torch
+
+from fedlab.core.payload import Tensors
+from fedlab.core.randomness import Stream
+from fedlab.data.federated import Shards
+from fedlab.setup import Setup
+from fedlab.stacking.model import Model
+from fedlab.support.user_code import load_function
+from fedlab.tasks.labels import LabelTask
+from fedlab.training.augmentation import Augmentation
+from fedlab.training.cohort import Batch, Cohort
+from fedlab.training.fit import steps_per_epoch, training_batches, training_scalars
+from fedlab.training.objective import Objective
+from fedlab.training.own_loop import OwnLoop
+
+_AT_ONCE = 1 << 20  # numbers
+
+
+class LocalTraining:
+    def __init__(self, setup: Setup) -> None:
+        self._task, self._options, layout = setup.task, setup.config.train, setup.task.layout
+        augment, shape = setup.config.augment, setup.architectures[0].input_shape
+        self._augmentation = Augmentation.of(augment, shape, layout)
+        update = self._options.update
+        self.loop = OwnLoop(load_function("train.update", update), layout) if update else None
+        keys = [
+            f"train.{key}"
+            for key in ("steps", "clip", "update", "class_weights")
+            if getattr(self._options, key)
+        ]
+        keys += [f"augment.{key}" for key in ("crop", "flip") if getattr(augment, key)]
+        # The keys that the method has yet to honour, by calling `fit` and `task_loss`.
+        self.awaiting_fit = keys
+        self.awaiting_loss = ["train.loss"] * bool(setup.task.own_loss and not update)
+        self.awaiting_loss += ["train.class_weights"] * bool(self._options.class_weights)
+
+    def batches(self, cohort: Cohort, epochs: range) -> Iterator[Batch]:
+        batches = training_batches(cohort, self._options, epochs)
+        if self._augmentation:
+            batches = map(self._augmentation, batches)
+        if self._options.class_weights:
+            assert isinstance(self._task, LabelTask)
+            weights = self._task.class_weights(cohort)
+            batches = (replace(batch, class_weights=weights[: len(batch)]) for batch in batches)
+        return batches
+
+    def in_own_loop(
+        self, cohort: Cohort, model: Model, objective: Objective, epochs: int
+    ) -> Tensors:
+        assert self.loop is not None
+        size, loss, shards = self._options.batch_size, None, cohort.data.splits["train"]
+        # A small client's epoch is read in one go, and the loop's loader cuts it into batches.
+        is_small = shards.sizes[cohort.clients[0]] * math.prod(shards.shape) <= _AT_ONCE
+        is_plain = type(shards) is Shards and not (self._augmentation or self._options.steps)
+        at_once = is_small and is_plain and model.network.architecture.min_batch == 1
+
+        def batches(turn: int) -> Iterator[Batch]:
+            own = range(turn * epochs, (turn + 1) * epochs)
+            if not at_once:
+                return self.batches(cohort, own)
+            whole = (
+                cohort.batches("train", None, epoch=e, shuffle=self._options.shuffle) for e in own
+            )
+            return chain.from_iterable(whole)
+
+        def item(row: int) -> Batch:
+            # Drawn from the loop's own generator, so that each reading is transformed anew.
+            rng = Stream.of(int(torch.randint(2**62, ())))
+            x, y = shards.gather(shards.starts[cohort.clients, None] + row, None, rng)
+            batch = Batch(x, y, x.new_ones(1, 1), torch.ones(1, dtype=torch.int64), rng)
+            return self._augmentation(batch) if self._augmentation else batch
+
+        if length := int(steps_per_epoch(cohort, self._options)[0]) * epochs:
+            loss = self.loop.train(cohort, model, objective, batches, item, length, size)
+        scalars = training_scalars(cohort, torch.tensor([loss or 0.0], dtype=torch.float64), size)
+        return {name: v for name, v in scalars.items() if name != "loss" or loss is not None}

@@ -1,0 +1,94 @@
+"""Finds a method's two halves through its config file."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import create_model
+
+from fedlab.config import catalog
+from fedlab.config.catalog import import_ours, load_class
+from fedlab.config.schema import Choice, Section
+from fedlab.method.client import Client
+from fedlab.method.strategy import Strategy
+from fedlab.models.build import members_of
+from fedlab.setup import Setup
+from fedlab.support.errors import InputError, describe
+from fedlab.support.user_code import load_function
+
+
+@dataclass(frozen=True)
+class Method:
+    """A federated method.
+
+    Args:
+        strategy: Its server half, a subclass of `Strategy`.
+        client: Its client half, a subclass of `Client`.
+    """
+
+    strategy: type[Strategy]
+    client: type[Client]
+
+    def halves(self, setup: Setup) -> tuple[Strategy, Client]:
+        config = setup.config
+        if self.client.needs_classes and not setup.classes:
+            raise InputError(
+                f"method={config.method.name} is for classification, and the labels are numbers to "
+                "predict. If they are classes, set data.task=classification."
+                if setup.task.name == "regression"
+                else f"method={config.method.name} is for classification, not {setup.task.name}."
+            )
+        client = self.client(setup)
+        is_warm = any(member.has_own_start for member in members_of(config.model))
+        state = client.initial_state(setup.architectures[0]) if is_warm else {}
+        if config.engine == "deploy" and is_warm and client.personal_weights(state):
+            raise InputError(
+                "On real nodes, model.weights reaches only the weights that the server sends, and "
+                "this method has personal ones. Load them in the function that builds the model."
+            )
+        return self.strategy(replace(setup, is_private=client.is_private)), client
+
+    def schema(self, is_custom: bool) -> type[Choice]:
+        """The `method.*` keys: those that either half declares in its `Options`."""
+        fields: dict[str, Any] = {
+            name: (field.annotation, field)
+            for options in (self.strategy.Options, self.client.Options)
+            for name, field in options.model_fields.items()
+        }
+        if taken := sorted(fields.keys() & {"name", "factory"}):
+            raise InputError(f"method.{taken[0]} is fedlab's own key. Rename that option.")
+        fields |= {"factory": (str, ...)} if is_custom else {}
+        return create_model("MethodOptions", __base__=Choice, **fields)
+
+
+def find_method(name: str, factory: str | None = None) -> Method:
+    if name != "custom":
+        entry = catalog.entry("method", name)
+        return Method(load_class(entry["strategy"]), load_class(entry["client"]))
+    if not isinstance(factory, str):
+        raise InputError("method=custom needs method.factory=my_file.py:build.")
+    for package in ("clients", "strategies"):  # before the file's own folder joins the path
+        import_ours(package)
+    build = load_function("method.factory", str(Path(factory).expanduser().absolute()))
+    try:
+        method = build()
+    except Exception as error:
+        raise InputError(
+            f"method.factory: {Path(factory).name}() raised {describe(error)}"
+        ) from error
+    halves = (method.strategy, method.client) if isinstance(method, Method) else (None, None)
+    for half, base in zip(halves, (Strategy, Client)):
+        if not (isinstance(half, type) and issubclass(half, base)):
+            raise InputError(
+                f"method.factory: {Path(factory).name}() should return fedlab.methods.Method("
+                "strategy, client), with a subclass of Strategy and one of Client."
+            )
+        if missing := sorted(getattr(half, "__abstractmethods__", ())):
+            raise InputError(f"method.factory: {half.__name__} should define {missing[0]}.")
+        if not issubclass(getattr(half, "Options"), Section):  # noqa: B009
+            raise InputError(f"{half.__name__}.Options should extend fedlab.methods.Options.")
+    return method
+
+
+def method_of(options: Choice) -> Method:
+    return find_method(options.name, getattr(options, "factory", None))

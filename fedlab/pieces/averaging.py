@@ -1,0 +1,65 @@
+"""The weighted mean of clients' weights."""
+
+import logging
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from fedlab.core.payload import Replies, Tensors
+from fedlab.pieces.base import Aggregator, Weigh
+from fedlab.support.errors import RunError
+
+log = logging.getLogger(__name__)
+
+
+class WeightedMean(Aggregator):
+    """The mean by sample count, folded stack by stack so that memory does not follow the cohort.
+
+    It sums differences from `current`, so a weight that nobody changed stays the same to the
+    bit. Integer and Boolean buffers, such as BatchNorm's counter, take the largest value.
+    """
+
+    takes_weights = True
+
+    def combine(
+        self, replies: Iterable[Replies], current: Tensors, weigh: Weigh | None, server_round: int
+    ) -> Tensors | None:
+        sums = {name: torch.zeros_like(w) for name, w in current.items() if w.is_floating_point()}
+        largest, total = Tensors(), 0.0
+        for stack in replies:
+            weights = weigh(stack).cpu() if weigh else stack.examples
+            if weigh and (weights.shape != stack.examples.shape or not (weights >= 0).all()):
+                raise RunError("The weights of an average should be one number >= 0 per client.")
+            if not weights.any():
+                continue
+            total += float(weights.sum())
+            for name, start in current.items():
+                if name in stack.summed:
+                    sums[name] += stack.summed[name]
+                elif name in sums:
+                    sums[name] += _summed_change(stack.arrays[name], start, weights)
+                else:
+                    peak = stack.arrays[name][weights > 0].amax(0)
+                    largest[name] = torch.maximum(largest.get(name, peak), peak)
+        if not total:
+            log.warning("No sampled client had anything to train on, so the model is unchanged.")
+            return None
+        return {
+            name: start + sums[name] / total if name in sums else largest[name]
+            for name, start in current.items()
+        }
+
+
+def sum_ahead(stack: Replies, current: Tensors) -> None:
+    """Do a stack's part of the mean now, on the thread whose cache still holds the stack."""
+    for name, start in current.items():
+        if start.is_floating_point():
+            stack.summed[name] = _summed_change(stack.arrays[name], start, stack.examples)
+
+
+def _summed_change(values: Tensor, start: Tensor, weights: Tensor) -> Tensor:
+    changes = (values - start).reshape(len(values), -1)
+    if len(changes) == 1:  # in place, which matters for the large models that come one by one
+        return changes.mul_(weights.item()).view(start.shape)
+    return torch.mv(changes.T, weights.to(start)).view(start.shape)

@@ -1,0 +1,1 @@
+"""One reader for tables in every format."""

@@ -1,0 +1,247 @@
+"""A method's two halves, its data and its engine, put together from a config."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib import import_module
+
+import numpy as np
+
+from fedlab.composing.federated import changed_keys
+from fedlab.config.schema import Config
+from fedlab.core.devices import check_device
+from fedlab.core.findings import Findings
+from fedlab.core.memory import explaining_failed_allocations
+from fedlab.core.metrics import PARTIAL, Metrics
+from fedlab.core.payload import Broadcast, Clients, Replies, Tensors, prefixed, under
+from fedlab.data.census import Census
+from fedlab.data.federated import FederatedData
+from fedlab.engines.base import Engine
+from fedlab.method.client import Client
+from fedlab.method.lookup import Method, method_of
+from fedlab.method.strategy import Strategy
+from fedlab.pieces.privacy import PrivateMean
+from fedlab.rounds.server import Server
+from fedlab.rounds.verdict import scale_of_inputs
+from fedlab.setup import Setup, check_setup, make_setup
+from fedlab.support.errors import InputError, describe, listing
+from fedlab.tasks.lookup import load_data
+from fedlab.tasks.pooling import scores_by_client
+from fedlab.training.attacks import Attack
+from fedlab.wire.exchange import Diverged, Request
+
+_ABSENT_AT_THE_END = {
+    "inspect": "The method's own results lack these clients, which did not answer: {}.",
+    "keep": "These nodes did not save their final model: {}. One more round would do that.",
+}
+_SIMULATORS = {"local": "LocalEngine", "messages": "MessageEngine", "ray": "RayEngine"}
+
+
+@dataclass(frozen=True)
+class Federation:
+    setup: Setup
+    census: FederatedData | Census  # the data itself in a simulation
+    server: Server
+    client: Client
+    engine: Engine
+    notes: list[str]  # for the log and the report; they grow as the run goes
+
+    @classmethod
+    def assemble(
+        cls, config: Config, method: Method | None = None, data: FederatedData | None = None
+    ) -> "Federation":
+        """A simulation. Reads and checks everything, and writes nothing."""
+        if config.engine not in _SIMULATORS:
+            raise InputError(f"engine={config.engine} is for fedlab run. This needs a simulation.")
+        check_device(config.device)
+        module = import_module(f"fedlab.engines.{config.engine}")
+        with explaining_failed_allocations(config):
+            data = data or load_data(config)
+        simulator = getattr(module, _SIMULATORS[config.engine])
+        return cls.around(config, data, lambda client: simulator(client, data), method)
+
+    @classmethod
+    def around(
+        cls,
+        config: Config,
+        census: FederatedData | Census,
+        engine_for: Callable[[Client], Engine],
+        method: Method | None = None,
+    ) -> "Federation":
+        with explaining_failed_allocations(config):
+            setup = make_setup(config, census)
+            check_setup(setup, census)
+            strategy, client = _halves(method or method_of(config.method), setup)
+            server = Server(strategy)
+            notes = [*setup.notes, *server.notes, *_idle_notes(config, client, census)]
+            return cls(setup, census, server, client, engine_for(client), notes)
+
+    @property
+    def strategy(self) -> Strategy:
+        return self.server.strategy
+
+    @property
+    def privacy(self) -> PrivateMean | None:
+        aggregator = self.server.aggregator
+        return aggregator if isinstance(aggregator, PrivateMean) else None
+
+    @property
+    def data(self) -> FederatedData:
+        assert isinstance(self.census, FederatedData), "the data is on the nodes"
+        return self.census
+
+    def train(self, server_round: int) -> Metrics:
+        request = self.server.training_request(server_round)
+        with self._explaining_divergence():
+            return self.server.conclude(*self.engine.exchange(request))
+
+    def evaluate(self, server_round: int) -> tuple[Metrics, list[float | None]]:
+        """The pooled metrics, and each client's own score."""
+        replies, stats = self.engine.exchange(self.server.evaluation_request(server_round))
+        with self._explaining_divergence():
+            list(replies)
+        return self.server.assess(stats)
+
+    def scores_by_client(self, scores: list[float | None]) -> dict[str, dict[int, float]]:
+        """Return all that the latest evaluation says of single clients, given their `scores`."""
+        task, totals = self.setup.task, self.server.evaluated
+        main = {client: score for client, score in enumerate(scores) if score is not None}
+        return (scores_by_client(task, totals) if totals and scores else {}) | {
+            task.client_metric: main
+        }
+
+    def findings(self, server_round: int) -> Findings | None:
+        absent: set[int] = set()
+
+        def inspect(
+            content: Callable[[Clients], Broadcast], screen: Callable[[Replies], None]
+        ) -> Iterator[Replies]:
+            absent.update((yield from self._ask_everyone("inspect", server_round, content, screen)))
+
+        if (findings := self.strategy.findings(inspect)) and absent:
+            return replace(findings, metrics={PARTIAL + n: v for n, v in findings.metrics.items()})
+        return findings
+
+    @property
+    def personalised(self) -> bool:
+        state = self.client.initial_state(self.setup.architectures[0])
+        return self.client.personal_weights(state) is not None
+
+    def personal_models(self) -> Iterator[tuple[int, Tensors]]:
+        """Each client's state_dict, if simulated clients have models of their own."""
+        for index, table in enumerate(self.engine.states):
+            architecture, clients = self.setup.architectures[index], self.setup.clients_of(index)
+            for rows in table.blocks(np.arange(table.count)):
+                if not (stacked := self.client.personal_weights(table.read(rows))):
+                    break
+                for place, row in enumerate(rows):
+                    weights = {name: values[place] for name, values in stacked.items()}
+                    yield clients[row], architecture.state_dict(self.strategy.model | weights)
+
+    def keep_personal_models(self, server_round: int) -> None:
+        """Has each real node save its own model, on its own disk."""
+        if self.personalised and self.engine.is_remote:
+            content = Broadcast(self.strategy.model)
+            list(self._ask_everyone("keep", server_round, lambda _: content, lambda _: None))
+
+    def snapshot(self) -> Tensors:
+        """Everything that a round changes, with all clients' states in memory."""
+        tensors = self._server_side()
+        for index, table in enumerate(self.engine.states):
+            tensors |= prefixed(f"clients/{index}", table.read(np.arange(table.count)))
+        return tensors
+
+    def restore(self, snapshot: Tensors) -> None:
+        self._restore_server_side(snapshot)
+        for index, table in enumerate(self.engine.states):
+            table.write(np.arange(table.count), under(f"clients/{index}", snapshot))
+
+    def for_checkpoint(self) -> Tensors:
+        """Return a snapshot that holds an index into the file of states, and not the states."""
+        tensors = self._server_side()
+        for index, table in enumerate(self.engine.states):
+            tensors |= prefixed(f"states/{index}", table.index())
+        return tensors
+
+    def resume(self, latest: Tensors, older: Tensors) -> None:
+        """Restore the latest checkpoint, and protect the states of the older one."""
+        self._restore_server_side(latest)
+        for index, table in enumerate(self.engine.states):
+            table.resume(*(under(f"states/{index}", each) for each in (latest, older)))
+
+    @contextmanager
+    def _explaining_divergence(self) -> Iterator[None]:
+        try:
+            yield
+        except Diverged as error:
+            if cause := scale_of_inputs(self.setup, self.census):
+                raise Diverged(f"{error} {cause}") from error
+            raise
+
+    def _server_side(self) -> Tensors:
+        tensors = prefixed("model", self.strategy.model) | prefixed("server", self.strategy.state)
+        return (
+            tensors | prefixed("aggregator", self.server.aggregator.state) | self.engine.snapshot()
+        )
+
+    def _restore_server_side(self, saved: Tensors) -> None:
+        # In the order of a fresh run, on which the order of sums may depend.
+        tensors = {name: saved[name].to(self.setup.config.device) for name in self._server_side()}
+        self.strategy.model, self.strategy.state = under("model", tensors), under("server", tensors)
+        self.server.aggregator.state = under("aggregator", tensors)
+        self.engine.restore(tensors)
+
+    def _ask_everyone(
+        self,
+        kind: str,
+        server_round: int,
+        content: Callable[[Clients], Broadcast],
+        screen: Callable[[Replies], None],
+    ) -> Generator[Replies, None, list[int]]:
+        """Yield the replies, and return the clients that gave none."""
+        everyone = np.arange(len(self.setup.clients))
+        request = Request(kind, server_round, everyone, content, self.server.quorum, screen)
+        replies, stats = self.engine.exchange(request)
+        yield from replies
+        if absent := listing(self.setup.clients[client] for client in sorted(stats.failures)):
+            self.notes.append(_ABSENT_AT_THE_END[kind].format(absent))
+        return sorted(stats.failures)
+
+
+def _halves(method: Method, setup: Setup) -> tuple[Strategy, Client]:
+    try:
+        return method.halves(setup)
+    except Exception as error:
+        if isinstance(error, InputError) or setup.config.method.name != "custom":
+            raise
+        raise InputError(f"Setting up your method raised {describe(error)}") from error
+
+
+def _idle_notes(config: Config, client: Client, census: FederatedData | Census) -> list[str]:
+    """Return a note for each key that the user set, and that changes nothing in this run."""
+    idle = client.idle_keys() | census.idle_keys | _idle_keys(config)
+    if config.attack.eps is None and not Attack.for_scoring(client.setup.config):
+        idle["attack.norm"] = "there is no radius in attack.eps"
+    notes = [f"{k} has no effect: {idle[k]}." for k in sorted(changed_keys(config) & idle.keys())]
+    if "train.horizon" not in idle and (horizon := config.train.horizon) != config.rounds:
+        notes.append(
+            f"The schedule ends in round {horizon}, by train.horizon, and the run in round "
+            f"{config.rounds}. A saved config keeps its horizon when rounds changes."
+        )
+    return notes
+
+
+def _idle_keys(config: Config) -> dict[str, str]:
+    owners = {"ray.address": "ray", "deploy.federation": "deploy", "deploy.connection": "deploy"}
+    idle = {key: f"it is for engine={own}" for key, own in owners.items() if own != config.engine}
+    if config.engine == "deploy":
+        idle["checkpoint.every"] = "a deployed run keeps a checkpoint of every round"
+        idle["states.memory_mb"] = "each node keeps its own state"
+    if config.train.schedule == "constant":
+        idle |= dict.fromkeys(("train.horizon", "train.final"), "train.schedule is constant")
+    if config.train.update:
+        keys = ("optimizer", "lr", "momentum", "weight_decay", "schedule", "warmup")
+        idle |= {f"train.{key}": "your training loop has its own optimizer" for key in keys}
+    if not config.faults.clients:
+        idle |= dict.fromkeys(("faults.kind", "faults.scale"), "faults.clients is 0")
+    return idle

@@ -1,0 +1,175 @@
+"""The server's side of a round: it asks a strategy's hooks, and applies the run's pieces."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+import numpy as np
+import torch
+
+from fedlab.core.metrics import PARTIAL, Metrics, with_prefix
+from fedlab.core.payload import Replies, Tensors, finite_clients
+from fedlab.method.strategy import Strategy
+from fedlab.pieces.averaging import WeightedMean, sum_ahead
+from fedlab.pieces.base import UploadTransform, Weigh
+from fedlab.pieces.chosen import aggregator_for, check_pieces, uploads_for
+from fedlab.pieces.faults import staying
+from fedlab.rounds.metrics import evaluation_metrics, method_metrics, training_metrics
+from fedlab.support.errors import RunError
+from fedlab.tasks.totals import Totals
+from fedlab.wire.exchange import Diverged, Request, RoundStats
+
+
+class _NothingToAverage(Exception):
+    """Ends `aggregate` early, so that no server optimizer steps in a round without an update."""
+
+
+class _ReadOnce(Iterator[Replies]):
+    """A second reading would find no replies, and the round would silently change nothing."""
+
+    def __init__(self, replies: Iterator[Replies]) -> None:
+        self._replies, self._is_read = replies, False
+
+    def __iter__(self) -> Iterator[Replies]:
+        if self._is_read:
+            raise RunError(
+                "aggregate reads its replies a second time. Keep them first, with "
+                "replies = list(replies)."
+            )
+        return self
+
+    def __next__(self) -> Replies:
+        try:
+            return next(self._replies)
+        except StopIteration:
+            self._is_read = True
+            raise
+
+
+class Server:
+    """Makes each round's requests and concludes it from the replies, however those travel."""
+
+    def __init__(self, strategy: Strategy) -> None:
+        self.strategy, self.setup = strategy, strategy.setup
+        if strategy.needs_everyone:
+            self.setup.require_everyone()
+        self.notes = check_pieces(
+            self.setup, averages=strategy.averages, needs_everyone=strategy.needs_everyone
+        )
+        self.aggregator = aggregator_for(self.setup, strategy.averaged)
+        self._is_plain_mean = isinstance(self.aggregator, WeightedMean)
+        aggregate = type(strategy).aggregate
+        self._sums_ahead = (
+            getattr(aggregate, "sums_ahead", None) is aggregate
+            and type(strategy).average is Strategy.average
+            and not self.setup.config.pieces
+        )
+        # These describe the round under way.
+        self._uploads: list[UploadTransform] = []
+        self._round, self._totals, self._averages = 0, Totals(), list[bool]()
+        self.evaluated: Totals | None = None  # the latest evaluation
+        strategy._driver = self
+
+    @property
+    def quorum(self) -> int:
+        """The usable replies that a request to all clients needs: by default, a majority."""
+        everyone = len(self.setup.clients)
+        if self.strategy.needs_everyone:
+            return everyone
+        return self.setup.config.round.quorum or everyone // 2 + 1
+
+    def training_request(self, server_round: int) -> Request:
+        strategy, sampled = self.strategy, self.aggregator.sample(server_round)
+        if sampled is None:
+            sampled = strategy.sample(server_round)
+        else:
+            sampled = np.intersect1d(sampled, self.setup.participants)
+        clients = staying(self.setup, server_round, sampled)
+        if self.setup.config.pieces and len(clients):
+            sent = strategy.broadcast(clients[:1]).shared
+            self._uploads = uploads_for(self.setup, strategy.averaged, sent)[::-1]
+        quorum, dropped = self._training_quorum(len(clients)), len(sampled) - len(clients)
+        return Request(
+            "train", server_round, clients, strategy.broadcast, quorum, self._screen, dropped
+        )
+
+    def evaluation_request(self, server_round: int) -> Request:
+        everyone = np.arange(len(self.setup.clients))
+        return Request(
+            "evaluate", server_round, everyone, self.strategy.for_evaluation, self.quorum
+        )
+
+    @torch.no_grad()
+    def conclude(self, replies: Iterator[Replies], stats: RoundStats) -> Metrics:
+        """Have the strategy aggregate a round of training, and return the round's metrics."""
+        self._round, self._totals, self._averages = stats.request.round, stats.totals, []
+        metrics = Metrics()
+        if len(stats.request.clients) or self.aggregator.hides_absence:
+            for transform in self._uploads:
+                replies = map(transform.decode, replies)
+            with suppress(_NothingToAverage):
+                metrics = method_metrics(self.strategy.aggregate(_ReadOnce(replies)))
+            self._require_one_average()
+        elif not self._is_plain_mean:
+            self._averages.append(False)
+        if not all(self._averages[-1:]):
+            metrics["skipped_rounds"] = 1
+        list(replies)  # a strategy that needs no reply still lets every client train
+        metrics |= self.aggregator.metrics(self._round)
+        for name, value in (self.strategy.model | self.strategy.state | metrics).items():
+            if not finite_clients(1, {name: torch.as_tensor(value)}):
+                raise Diverged(f"Round {self._round}: the run diverged; {name} is not finite.")
+        return training_metrics(stats) | metrics
+
+    def assess(self, stats: RoundStats) -> tuple[Metrics, list[float | None]]:
+        """Return an evaluation's metrics and each client's score, once its replies are read."""
+        scores, by_client = self.strategy.assess(stats.totals)
+        for prefix, (_, part) in stats.totals.parts.items():
+            for name, value in self.strategy.assess(part)[0].items():
+                if "/" not in name and not name.removeprefix(PARTIAL).startswith("val_"):
+                    scores[with_prefix(prefix, name)] = value
+        self.evaluated = stats.totals
+        return evaluation_metrics(scores, stats), by_client
+
+    def average(self, replies: Iterable[Replies], current: Tensors, weigh: Weigh | None) -> Tensors:
+        if weigh and not self.aggregator.takes_weights:
+            raise RunError(
+                f"With {self.setup.config.pieces[0]} every client counts the same, and this method "
+                "gives them weights of its own."
+            )
+        mean = self.aggregator.combine(replies, current, weigh, self._round)
+        self._averages.append(mean is not None)
+        if mean is None and self.setup.config.protocol > 1:
+            raise _NothingToAverage
+        return current if mean is None else mean
+
+    def total(self, scalar: str) -> float:
+        return float(self._totals.scalar(scalar).sum())
+
+    def _screen(self, replies: Replies) -> None:
+        for transform in self._uploads:
+            replies = transform.screened(replies)
+        self.strategy.screen(replies)
+        if self._sums_ahead:
+            sum_ahead(replies, self.strategy.model)
+
+    def _training_quorum(self, asked: int) -> int:
+        """Return the usable replies needed from `asked` clients, which excludes simulated dropouts:
+        they are the subject of a study, and no reason to stop it.
+        """
+        if self.strategy.needs_everyone:
+            return asked
+        if self.aggregator.hides_absence:
+            # The sample may hold only absent clients, and a resume would draw it again. So a
+            # round may lose as many clients as the whole federation may, and always one.
+            return max(0, asked - max(1, len(self.setup.clients) - self.quorum))
+        return min(asked, self.setup.config.round.quorum or asked // 2 + 1)
+
+    def _require_one_average(self) -> None:
+        """Raise unless `aggregate` called `average` once, since that call applies privacy and
+        robust aggregation.
+        """
+        if not self._is_plain_mean and len(self._averages) != 1:
+            raise RunError(
+                f"With {self.setup.config.pieces[0]}, aggregate should call self.average once. It "
+                f"did so {len(self._averages)} times."
+            )

@@ -1,0 +1,1 @@
+"""Scores that are pooled from rows of statistics, which each client computes for itself."""

@@ -1,0 +1,171 @@
+"""AUROC and AUPRC: how well a model ranks the samples of a class above the others."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from fedlab.core.disclosure import reportable
+from fedlab.core.metrics import Metrics
+from fedlab.core.pictures import Lines, Picture
+from fedlab.scoring.measure import (
+    Measure,
+    Reports,
+    Rows,
+    Seen,
+    as_rows,
+    bins,
+    grouped,
+    named_scores,
+)
+
+MOST_CURVES = 10
+_POINTS = 200  # of a drawn curve
+_PARTS = 5  # into which a bin is spread
+
+
+class Ranking(Measure):
+    """A row is (class, whether its samples have that class, their number, their mean score).
+
+    With several classes or labels, each is ranked against the rest and the scores are averaged.
+    """
+
+    columns, is_keyed, needs_label_shares = 4, True, True
+
+    def __init__(self, names: list[str], are_rivals: bool, scores: list[str]) -> None:
+        self._names, self._are_rivals = names, are_rivals
+        self.directions = dict.fromkeys(scores, True)
+
+    def take(self, seen: Seen) -> Rows:
+        # Logits and not probabilities, which round to 1 and would then be ties.
+        scores, has = seen.logits[:, 0].double(), seen.y[:, 0]
+        if self._are_rivals and len(self._names) == 2:
+            return as_rows(1, has, 1, scores[:, 1] - scores[:, 0])
+        if self._are_rivals:
+            scores, has = scores.log_softmax(1), F.one_hot(has, len(self._names))
+        rows = as_rows(np.arange(len(self._names)), has, 1, scores)
+        return rows[rows[:, 1] >= 0]  # a label may be unknown
+
+    def told(self, rows: Rows, min_rows: int) -> tuple[Rows, bool]:
+        columns, told = dict(grouped(rows)), [rows[:0]]
+        positives = torch.tensor([own[:, 0].sum() for own in columns.values()])
+        is_open = reportable(positives, min_rows) | (not self._are_rivals)
+        for (column, own), may_be_told in zip(columns.items(), is_open):
+            sides = [own[own[:, 0] == has, 2:] for has in (0, 1)]
+            if may_be_told and not any(0 < len(side) < min_rows for side in sides):
+                parts = (as_rows(column, has, *bins(s, min_rows).T) for has, s in enumerate(sides))
+                told.append(np.concatenate(list(parts)))
+        return np.concatenate(told), len(told) > len(columns)
+
+    def scores(self, reports: Reports) -> Metrics:
+        columns = _with_both_sides(_spread(reports))
+        if not columns:
+            return {}
+        trivial = _with_both_sides(_trivial_rows(reports))
+        scores = Metrics()
+        for name, area in (("auroc", _auroc), ("auprc", _auprc)):
+            if name in self.directions:
+                each = {column: area(own) for column, own in columns.items()}
+                scores[name] = float(np.mean(list(each.values())))
+                scores[f"baseline_{name}"] = float(np.mean(list(map(area, trivial.values()))))
+                if name == "auroc" and not self._are_rivals:
+                    scores |= named_scores(name, self._names, each)
+        if "auroc" in scores:
+            scores["baseline_auroc_se"] = float(np.mean(list(map(_chance, columns.values()))))
+            if (reports.rows[:, 2] > 1).any():
+                ends = (_with_both_sides(_moved(reports, up)).values() for up in (0, 1))
+                low, high = (np.mean(list(map(_auroc, each))) for each in ends)
+                scores["auroc_error"] = float(max(scores["auroc"] - low, high - scores["auroc"]))
+        return scores
+
+    def explanation(self, reports: Reports) -> str | None:
+        if (reports.rows[:, 2] > 1).any():
+            return (
+                "AUROC and AUPRC are approximate, because the nodes send histograms and no "
+                "sample's score. auroc_error is the worst case, and the usual error is far less."
+            )
+        return None
+
+    def pictures(self, reports: Reports) -> dict[str, Picture]:
+        lines = {}
+        for column, own in list(_with_both_sides(_spread(reports)).items())[:MOST_CURVES]:
+            true, false = _counts_above(own)
+            kept = np.unique(np.linspace(0, len(true) - 1, _POINTS).astype(int))
+            name = f"{self._names[column]} ({_auroc(own):.3f})"
+            lines[name] = false[kept] / false[-1], true[kept] / true[-1]
+        picture = Lines("false positive rate", "true positive rate", dict(lines), True)
+        return {"ROC, with the area under each curve": picture} if lines else {}
+
+
+def _with_both_sides(rows: Rows) -> dict[int, Rows]:
+    return {column: own for column, own in grouped(rows) if own[:, 0].min() < own[:, 0].max()}
+
+
+def _trivial_rows(reports: Reports) -> Rows:
+    """Personal models rank samples by their client alone, if the clients' labels differ."""
+    parts = []
+    for client, rows in reports.by_client.items():
+        shares = reports.label_shares.get(client)
+        scores = 0 if shares is None else shares[rows[:, 0].astype(int)]
+        parts.append(as_rows(*rows[:, :3].T, scores))
+    return np.concatenate(parts)
+
+
+def _histograms(reports: Reports) -> Iterator[tuple[int, int, Rows, Rows]]:
+    """Yield the class, the side, the counts and the rising means of each histogram."""
+    for rows in reports.by_client.values():
+        for column, own in grouped(rows):
+            for has, side in grouped(own):
+                counts, means = side[side[:, 1].argsort(kind="stable")].T
+                yield column, has, counts, means
+
+
+def _spread(reports: Reports) -> Rows:
+    """Return the rows with each bin's samples spread out, along the line through the bins' means.
+
+    At a single point they would all rank above the samples between them, which flatters AUPRC.
+    """
+    if (rows := reports.rows)[:, 2].max() == 1:
+        return rows
+    parts = []
+    for column, has, counts, means in _histograms(reports):
+        middles, offsets = counts.cumsum() - counts / 2, (np.arange(_PARTS) + 0.5) / _PARTS - 0.5
+        slopes = np.gradient(means, middles) if len(means) > 1 else 0
+        scores = means[:, None] + (slopes * counts * (counts > 1))[:, None] * offsets
+        parts.append(as_rows(column, has, counts[:, None] / _PARTS, scores))
+    return np.concatenate(parts)
+
+
+def _moved(reports: Reports, up: int) -> Rows:
+    """Return the bins at their extremes: a bin's samples lie between its neighbours' means."""
+    parts = []
+    for column, has, counts, means in _histograms(reports):
+        ends = np.r_[means, np.inf][1:] if has == up else np.r_[-np.inf, means][:-1]
+        parts.append(as_rows(column, has, counts, np.where(counts > 1, ends, means)))
+    return np.concatenate(parts)
+
+
+def _counts_above(rows: Rows) -> tuple[Rows, Rows]:
+    """Return the true and the false positives at each threshold, from the highest down."""
+    has, counts, scores = rows.T
+    places = np.unique(-scores, return_inverse=True)[1]
+    true, false = (np.r_[0, np.bincount(places, counts * side).cumsum()] for side in (has, 1 - has))
+    return true, false
+
+
+def _auroc(rows: Rows) -> float:
+    true, false = _counts_above(rows)
+    return float(np.trapezoid(true, false) / (true[-1] * false[-1]))
+
+
+def _auprc(rows: Rows) -> float:
+    """The average precision, which does not interpolate between thresholds."""
+    true, false = _counts_above(rows)
+    return float(np.diff(true) @ (true[1:] / (true + false)[1:]) / true[-1])
+
+
+def _chance(rows: Rows) -> float:
+    """Return the standard deviation of the AUROC of random scores (Mann and Whitney)."""
+    positives, total = rows[:, 0] @ rows[:, 1], rows[:, 1].sum()
+    return float(np.sqrt((total + 1) / (12 * positives * (total - positives))))

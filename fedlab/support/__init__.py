@@ -1,0 +1,1 @@
+"""Plumbing that needs neither torch nor Flower: errors, atomic files, units and memory limits."""

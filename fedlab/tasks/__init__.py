@@ -1,0 +1,1 @@
+"""What a model predicts: its loss, its metrics and how its outputs are read."""

@@ -1,0 +1,28 @@
+"""Targets that only the user's own loss and metrics understand."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fedlab.readers.layout import SampleLayout
+from fedlab.tasks.posing import Targets
+from fedlab.tasks.task import Task
+
+
+class CustomTask(Task):
+    client_metric = "own_loss"
+
+    @classmethod
+    def recognises(cls, targets: Targets) -> bool:
+        """Fractions from 0 to 1 may be soft labels, whose logits an error would say nothing of."""
+        facts = targets.facts
+        are_shares = not facts.is_whole and facts.low.value >= 0 and facts.high.value <= 1
+        return targets.has_own_loss and are_shares
+
+    @classmethod
+    def posed(cls, targets: Targets) -> SampleLayout:
+        return targets.posed(kind="any", outputs=targets.size)
+
+    def decode(self, outputs: Tensor) -> tuple[NDArray[Any], None]:
+        return (outputs[:, 0] if outputs.shape[1] == 1 else outputs).numpy(), None

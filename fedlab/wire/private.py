@@ -1,0 +1,271 @@
+"""The only module that touches Flower's private API. Its test says when a release moves it."""
+
+import logging
+from base64 import b64decode, b64encode
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+from flwr.common.constant import (
+    SYSTEM_TIME_TOLERANCE,
+    TIMESTAMP_HEADER,
+    TIMESTAMP_TOLERANCE,
+    ErrorCode,
+)
+from flwr.serverapp import Grid, ServerApp
+from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER
+from flwr.supercore.primitives import asymmetric
+from flwr.supercore.run import Run
+from flwr.supercore.task_identity import TaskIdentity
+
+SERVER_NODE_ID = 1
+CLIENT_RAISED = 2  # Flower's error code for an exception in a ClientApp
+CLIENT_CRASHED = ErrorCode.CLIENT_APP_CRASHED  # its process died, and its node lives
+NODE_PULLS, NODE_PUSHES = "/v1/fleet/pull-messages", "/v1/fleet/push-messages"
+NODE_KEY_HEADER = FLEET_HTTP_PUBLIC_KEY_HEADER
+CLIENT_COMMAND = "flwr-clientapp"  # a SuperNode runs it for each message
+CLOCK_AHEAD_SECONDS = SYSTEM_TIME_TOLERANCE  # of a node, before the SuperLink refuses it
+CLOCK_BEHIND_SECONDS = TIMESTAMP_TOLERANCE + SYSTEM_TIME_TOLERANCE
+
+
+def begin_run(run_id: int) -> Run:
+    """A `Message` cannot be made until the process has an identity. One it has already stays."""
+    for name, value in (("run_id", run_id), ("node_id", SERVER_NODE_ID), ("task_id", run_id)):
+        try:
+            getattr(TaskIdentity, name)
+        except RuntimeError:
+            setattr(TaskIdentity, name, value)
+    return Run.create_empty(TaskIdentity.run_id)
+
+
+def set_message_id(message: Message, message_id: str) -> None:
+    message.metadata.__dict__["_message_id"] = message_id
+
+
+def flower_home() -> Path:
+    from flwr.supercore.utils import get_flwr_home
+
+    return get_flwr_home()
+
+
+def installed_apps() -> Path:
+    from flwr.common.constant import APP_DIR
+
+    return flower_home() / APP_DIR
+
+
+def signed_headers(private_key: bytes, at: datetime | None = None) -> dict[str, str]:
+    """Return the headers with which a SuperNode signs a request."""
+    key, timestamp = _node_key(private_key), (at or datetime.now(UTC)).isoformat()
+    public = asymmetric.public_key_to_bytes(key.public_key())
+    signature = asymmetric.sign_message(key, timestamp.encode())
+    return {
+        NODE_KEY_HEADER: b64encode(public).decode(),
+        TIMESTAMP_HEADER: timestamp,
+        FLEET_HTTP_SIGNATURE_HEADER: b64encode(signature).decode(),
+    }
+
+
+def signer(headers: Mapping[str, str], keys: Container[bytes]) -> tuple[bytes, float] | None:
+    """Return which of `keys` signed a request, and by how many seconds its clock is ahead."""
+    with suppress(KeyError, ValueError, TypeError):
+        key, timestamp = b64decode(headers[NODE_KEY_HEADER]), headers[TIMESTAMP_HEADER]
+        signature = b64decode(headers[FLEET_HTTP_SIGNATURE_HEADER])
+        if key in keys and asymmetric.verify_signature(
+            asymmetric.bytes_to_public_key(key), timestamp.encode(), signature
+        ):
+            return key, (datetime.fromisoformat(timestamp) - datetime.now(UTC)).total_seconds()
+    return None
+
+
+def run_has_ended(address: str, authority: bytes, private_key: bytes, context: Context) -> bool:
+    """Ask a SuperLink as a node. It refuses to tell of a run that is over, or that it forgot."""
+    import httpx
+    from flwr.proto.node_pb2 import Node
+    from flwr.proto.run_pb2 import GetRunRequest
+    from flwr.supernode.fleet_http_client import FleetHttpClient
+    from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
+
+    key = _node_key(private_key)
+    signing = NodeAuthHttpInterceptor(key, key.public_key())
+    try:
+        with FleetHttpClient.from_server_address(address, False, authority, [signing]) as fleet:
+            fleet.GetRun(GetRunRequest(node=Node(node_id=context.node_id), run_id=context.run_id))
+    except httpx.HTTPStatusError as error:
+        return error.response.is_client_error
+    except httpx.TransportError:  # the network may heal in time for the reply
+        pass
+    return False
+
+
+def _node_key(private_key: bytes) -> Any:
+    from cryptography.hazmat.primitives.serialization import load_ssh_private_key
+
+    return load_ssh_private_key(private_key, None)
+
+
+def is_deployment(grid: Grid) -> bool:
+    from flwr.superlink.grid.http_grid import HttpGrid
+
+    return isinstance(grid, HttpGrid)
+
+
+def is_ray(grid: Grid) -> bool:
+    from flwr.superlink.grid.inmemory_grid import InMemoryGrid
+
+    return isinstance(grid, InMemoryGrid)
+
+
+def simulate(server: ServerApp, client: ClientApp, nodes: int, gpus: float) -> None:
+    """The engine behind `flwr run`, without the SuperLink that it would leave running."""
+    from flwr.simulation.run_simulation import _run_simulation
+    from flwr.supercore.telemetry import EventType
+
+    logger = logging.getLogger("flwr")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)  # its errors come back as replies or exceptions
+    try:
+        _run_simulation(
+            nodes,
+            EventType.PYTHON_API_RUN_SIMULATION_LEAVE,
+            client,
+            server,
+            backend_config={"client_resources": {"num_cpus": 1, "num_gpus": gpus}},
+        )
+    finally:
+        logger.setLevel(level)
+
+
+def read_app(folder: Path) -> tuple[dict[str, str], dict[str, Any]]:
+    """An app's components, and its run config with dotted keys."""
+    from flwr.common.config import get_fused_config_from_dir, get_project_config
+
+    components = get_project_config(folder)["tool"]["flwr"]["app"]["components"]
+    return components, get_fused_config_from_dir(folder, {})
+
+
+def parse_run_config(arguments: list[str]) -> dict[str, Any]:
+    from flwr.common.config import parse_config_args
+
+    return parse_config_args(arguments)
+
+
+def load_app(reference: str, folder: Path) -> Any:
+    from flwr.supercore.object_ref import load_app
+
+    return load_app(reference, ImportError, folder)
+
+
+@contextmanager
+def legacy_clients_in_order() -> Iterator[None]:
+    """The server behind a `server_fn` calls its clients from threads, in any order."""
+    from unittest.mock import patch
+
+    from flwr.server import server
+
+    def in_order(call: Any, client_instructions: Any, max_workers: Any, **more: Any) -> Any:
+        results, failures = list[Any](), list[Any]()
+        for proxy, instruction in client_instructions:
+            try:
+                result = call(proxy, instruction, **more)
+                (results if result[1].status.code.name == "OK" else failures).append(result)
+            except Exception as error:
+                failures.append(error)
+        return results, failures
+
+    with (
+        patch.object(server, "fit_clients", partial(in_order, server.fit_client)),
+        patch.object(server, "evaluate_clients", partial(in_order, server.evaluate_client)),
+    ):
+        yield
+
+
+def build_bundle(files: dict[str, bytes]) -> bytes:
+    from flwr.cli.build import build_fab_from_files
+
+    return build_fab_from_files(files)[0]
+
+
+def push_log(grid: Any, text: str) -> None:
+    """Returns once the SuperLink has it. What a ServerApp prints can be lost when it ends."""
+    from flwr.proto.log_pb2 import PushLogsRequest
+    from flwr.proto.node_pb2 import Node
+
+    request = PushLogsRequest(node=Node(node_id=0), run_id=grid.run.run_id, logs=[text])
+    grid._runtime_client.PushLogs(request)
+
+
+class Control:
+    """A SuperLink's Control API. Its methods raise httpx's errors."""
+
+    def __init__(self, client: Any, federation: str = "") -> None:
+        from flwr.proto import control_pb2
+
+        self._client, self._federation, self._requests = client, federation, control_pb2
+
+    @classmethod
+    def at(cls, address: str, authority: bytes, headers: dict[str, str]) -> "Control":
+        from flwr.supercore.control import ControlHttpClient
+
+        client = ControlHttpClient.from_server_address(address, False, authority, [])
+        client._client.headers.update(headers)
+        return cls(client)
+
+    @classmethod
+    def named(cls, name: str) -> "Control":
+        """A connection in Flower's own config.toml, with the login that `flwr login` stored."""
+        from flwr.cli.flower_config import read_superlink_connection
+        from flwr.cli.utils import init_http_client_from_connection
+
+        connection = read_superlink_connection(name)
+        if not connection.address or connection.address.startswith(":local"):
+            raise ValueError("it is a local simulation, for which there is engine=ray")
+        return cls(init_http_client_from_connection(connection), connection.federation or "")
+
+    def start_run(self, bundle: bytes) -> int:
+        import hashlib
+
+        from flwr.proto.fab_pb2 import Fab
+
+        fab = Fab(hash_str=hashlib.sha256(bundle).hexdigest(), content=bundle)
+        request = self._requests.StartRunRequest(fab=fab, federation=self._federation)
+        return self._client.StartRun(request).run_id
+
+    def stop_run(self, run: int) -> None:
+        self._client.StopRun(self._requests.StopRunRequest(run_id=run))
+
+    def ending_of(self, run: int) -> str | None:
+        """How a run ended, or None while it goes on."""
+        found = self._client.ListRuns(self._requests.ListRunsRequest(run_id=run)).run_dict[run]
+        status = found.status
+        return (status.details or status.sub_status) if status.status == "finished" else None
+
+    def log_of(self, run: int) -> Iterator[str]:
+        after = 0.0
+        for _ in range(2):  # a stream can end without the run's last lines
+            request = self._requests.StreamLogsRequest(run_id=run, after_timestamp=after)
+            for response in self._client.StreamLogs(request):
+                after = response.latest_timestamp
+                yield response.log_output
+
+    def nodes(self) -> dict[bytes, tuple[int, str]]:
+        """Each registered public key's node id and status."""
+        nodes = self._client.ListNodes(self._requests.ListNodesRequest()).nodes_info
+        return {n.public_key: (n.node_id, n.status) for n in nodes if n.status != "unregistered"}
+
+    def register(self, public_key: bytes) -> None:
+        self._client.RegisterNode(self._requests.RegisterNodeRequest(public_key=public_key))
+
+    def unregister(self, node: int) -> None:
+        self._client.UnregisterNode(self._requests.UnregisterNodeRequest(node_id=node))
+
+    def close(self) -> None:
+        self._client.close()
+
+
+__all__ = ["Run"]

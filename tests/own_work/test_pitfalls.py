@@ -1,0 +1,194 @@
+"""Honest mistakes that would give a flattering or a wrong number."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas
+import pytest
+import torch
+from sklearn import metrics as sk
+from torch import nn
+from torch.nn import functional as F
+
+import fedlab
+from tests.helpers import assemble, gap
+from tests.own_work import work
+from tests.own_work.reference import fedavg, given, outputs_on, run, sgd_on
+
+
+class Flipped(work.Items):
+    def __getitem__(self, index):
+        x, y = self.items[index]
+        return x.flip(-1) if torch.rand(()) < 0.5 else x, y
+
+
+def test_a_random_transform_does_not_hide_test_samples_that_are_trained_on():
+    items = [(torch.randn(1, 4, 4), k % 2) for k in range(90)]
+
+    def tested(test):
+        result = run("clients=2", data=Flipped(items[:70]), test=test)
+        return sum(each["test"] for each in result.summary["clients"]), result.summary["notes"]
+
+    assert tested(items[40:])[0] == 20
+    assert any("cannot rule it out" in note for note in tested(items[70:])[1])
+
+
+@pytest.mark.parametrize(
+    ("key", "what"),
+    [
+        ("seed=1", "test samples"),
+        ("data.validation=0.2", "validation samples"),
+        ("eval.unseen_clients=0.3", "unseen clients"),
+    ],
+)
+def test_a_start_from_weights_that_saw_the_held_out_samples_is_refused(key, what):
+    data, module = given("classes")["data"], work.dense(None, 3)
+    module.load_state_dict(run("out=first", model=module, data=data).state_dict())
+    with pytest.raises(fedlab.InputError, match=f"trained on some of this run's {what}"):
+        run(key, model=module, data=data)
+    with pytest.raises(fedlab.InputError, match=f"trained on some of this run's {what}"):
+        run(key, "model.weights=first", model=work.dense, data=data)
+    assert not any(
+        "first weights" in note for note in run(model=module, data=data).summary["notes"]
+    )
+
+
+def test_a_loop_that_trains_another_module_fails():
+    module = work.dense(None, 3).double()
+    with pytest.raises(fedlab.RunError, match="changed no weight"):
+        run(
+            model=module,
+            local_update=lambda _, loader: work.sgd_loop(module, loader),
+            **given("classes"),
+        )
+
+
+def test_of_two_outputs_that_fit_the_user_chooses():
+    class TwoHeads(work.WithFeatures):
+        def forward(self, x):
+            features, logits = super().forward(x)
+            return features[:, :3], logits
+
+    module, data = TwoHeads().double(), given("classes")
+    with pytest.raises(fedlab.InputError, match=r"Name it, as in model\.output=1"):
+        run(model=module, **data)
+    result = run("model.output=1", model=module, **data)
+    module.load_state_dict(result.state_dict())
+    outputs, y = outputs_on(module, *data["test"].values())
+    assert result.metrics["loss"] == pytest.approx(float(F.cross_entropy(outputs[1], y)))
+
+
+def test_a_column_named_censored_is_not_taken_for_the_event():
+    rng = np.random.default_rng(0)
+    rows = zip(
+        rng.normal(size=80).round(3), rng.uniform(1, 900, 80).round(1), rng.integers(2, size=80)
+    )
+    Path("t.csv").write_text(
+        "x,days,censored,died\n" + "".join(f"{x},{t},{c},{1 - c}\n" for x, t, c in rows)
+    )
+    keys = "data=file", "data.path=t.csv", "data.task=survival", "clients=2"
+    censored = *keys, "data.label=[days,censored]", "data.ignore=[died]"
+    with pytest.raises(fedlab.InputError, match=r"data\.event=0 or data\.event=1"):
+        assemble(*censored)
+    died = run(*keys, "data.label=[days,died]", "data.ignore=[censored]")
+    assert run(*censored, "data.event=0").metrics == died.metrics
+
+
+def test_padding_is_asked_about():
+    text = torch.randint(1, 9, (60, 13)) * (torch.arange(13) < torch.randint(3, 9, (60, 1)))
+    data, keys = (text[:, :-1], text[:, 1:]), ("model=lstm", "model.width=4", "clients=2")
+    with pytest.raises(fedlab.InputError, match=r"If that is padding, set data\.ignore_label=0"):
+        run(*keys, data=data)
+    assert run(*keys, "data.ignore_label=0", data=data).metrics["baseline_perplexity"] > 7
+    assert run(*keys, "data.ignore_label=null", data=data).metrics["baseline_perplexity"] < 7
+
+
+def test_one_hot_masks_are_classes_and_their_background_is_no_part_of_dice():
+    x, module = torch.randn(40, 2, 6, 5), work.convolutions(None, 3)
+    masks = (x[:, 0] > 0).long() + (x[:, 1] > 1).long()
+    by_index = run("clients=2", model=module, data=(x, masks))
+    hot = F.one_hot(masks).movedim(-1, 1).float()
+    for loss in (None, nn.CrossEntropyLoss()):
+        result = run("clients=2", model=module, data=(x, hot), loss=loss)
+        assert result.metrics["dice"] == by_index.metrics["dice"]
+        assert gap(result.state_dict(), by_index.state_dict()) < 1e-12
+
+
+def test_labels_that_are_unknown_count_in_no_loss_or_score():
+    data, module = given("labels"), work.dense(None, 3).double()
+    for own in (*data["data"].values(), *data["test"].values()):
+        own.items = [(x, y.masked_fill(torch.rand(3) < 0.3, -1)) for x, y in own.items]
+
+    def masked(outputs, y):
+        return F.binary_cross_entropy_with_logits(outputs[y >= 0], y[y >= 0])
+
+    with pytest.raises(fedlab.InputError, match=r"some of them negative\. Say which task"):
+        run(model=module, **data)
+    result = run("data.ignore_label=-1", model=module, **data)
+    trained = fedavg(module, data["data"], sgd_on(masked))
+    assert gap(result.state_dict(), trained.state_dict()) < 1e-8
+    outputs, y = outputs_on(trained, *data["test"].values())
+    columns = [(truth[truth >= 0], said[truth >= 0]) for truth, said in zip(y.T, outputs.T)]
+    assert result.metrics["loss"] == pytest.approx(float(masked(outputs, y)))
+    assert result.metrics["auroc"] == pytest.approx(
+        np.mean([sk.roc_auc_score(*each) for each in columns])
+    )
+    assert result.metrics["macro_f1"] == pytest.approx(
+        np.mean([sk.f1_score(t, s > 0) for t, s in columns])
+    )
+
+
+X, Y = torch.linspace(-1, 1, 300).view(60, 5).sin(), torch.arange(60.0).cos()
+
+
+@pytest.mark.parametrize(
+    ("objects", "cause"),
+    [
+        ({"metrics": {"l1": lambda o, y: (o - y).abs().mean()}}, "every output with every target"),
+        (
+            {"metrics": {"right": lambda o, y: ((o > 0) == (y > 0)).double().mean()}},
+            "every output with",
+        ),
+        ({"metrics": {"r": sk.r2_score}}, "takes y_true first"),
+        ({"loss": nn.MSELoss}, r"Pass MSELoss\(\)"),
+        ({"data": (X, (Y[:, None] > 0).float()), "loss": F.mse_loss}, r"Set data\.task=regression"),
+        (
+            {"data": (X, Y[:, None].abs()), "loss": nn.BCEWithLogitsLoss()},
+            "may be: custom, regression",
+        ),
+        ({"data": (X, Y, torch.arange(60) % 2)}, "last entry is its target"),
+        ({"data": (work.Items([1]), work.Items([2]))}, "a test set as test="),
+    ],
+)
+def test_what_is_refused(objects, cause):
+    with pytest.raises(fedlab.InputError, match=cause):
+        run(**{"model": nn.Linear(5, 1), "data": (X, Y)} | objects)
+
+
+def test_a_data_frame_and_a_series_are_arrays():
+    frames = pandas.DataFrame(X.numpy()), pandas.Series(Y.numpy())
+    assert run(data={"a": frames}).metrics == run(data={"a": (X, Y)}).metrics
+
+
+def test_a_field_that_the_model_does_not_take_reaches_the_loop():
+    def train(model, loader):
+        for batch in loader:
+            model.bias.data += batch["weight"].sum()
+
+    items = [{"input": x, "weight": 1.0, "label": y} for x, y in zip(X, Y)]
+    module = nn.Linear(5, 1)
+    result = run(
+        "rounds=1", model=module, data={"a": items[:40]}, test=items[40:], local_update=train
+    )
+    assert result.state_dict()["bias"] == pytest.approx(module.bias.item() + 40)
+
+
+def test_a_survival_curve_has_no_step_for_a_single_patient(monkeypatch, no_drawing):
+    drawn = []
+    monkeypatch.setattr("fedlab.report.drawing._lines", lambda picture: drawn.append(picture) or "")
+    x, times = torch.randn(160, 5), torch.stack([100 * torch.rand(160), torch.arange(160) > 0], 1)
+    for count in (8, 60):
+        run("data.task=survival", data=(x[:100], times[:100]), test=(x[-count:], times[-count:]))
+    (picture,) = drawn
+    for _, surviving in picture.lines.values():
+        assert (-np.diff(surviving) * 30).min() > 4.99
