@@ -57,6 +57,7 @@ eval:
     restarts: 1
   metrics: []
   unseen_clients: 0.0
+  check_warm_start: true
 
 stop:
   metric: null

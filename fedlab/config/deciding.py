@@ -24,7 +24,7 @@ def deciding_settings(config: Config) -> dict[str, Any]:
     for holder, index in file_places(tree):
         holder[index] = Path(holder[index]).name
     settings = dict(flatten(tree))
-    for key in (*RESUMABLE_KEYS, "out"):
+    for key in (*RESUMABLE_KEYS, "out", "eval.check_warm_start"):
         settings.pop(key, None)
     for member in settings.get("model.members", ()):
         for path in ("factory", "weights"):  # which differs from machine to machine

@@ -176,6 +176,7 @@ class Eval(Section):
     attack: EvalAttack | None
     metrics: list[str]
     unseen_clients: BelowOne
+    check_warm_start: bool
 
 
 class Stop(Section):

@@ -19,7 +19,8 @@ from fedlab.data.lazy import LazyShards
 from fedlab.data.partitions import Deal, Iid, Selection
 from fedlab.data.preprocessing import Profile, require_room
 from fedlab.data.splitting.samples import Splitter
-from fedlab.readers.dataset import Dataset, Indices, OwnData
+from fedlab.readers import hashing
+from fedlab.readers.dataset import Dataset, Hashes, Indices, OwnData
 from fedlab.readers.labels import check_classes, refuse_lookalikes
 from fedlab.readers.tables.grids import plain
 from fedlab.support.errors import InputError, listing
@@ -120,6 +121,7 @@ def load_arrays(
         is_public=bool(public or (dataset.layout and dataset.columns is None)),
         layout=dataset.layout,
         checksum=dataset.checksum() if hasattr(config.data, "factory") else "",
+        read_hashes={} if own else {name: _read_hashes(s, dataset) for name, s in splits.items()},
     )
     if dataset.columns is None:
         return data
@@ -223,6 +225,13 @@ def _gather(split: Selection, clients: int, dataset: Dataset, config: Config) ->
         *(sketches, y.to(config.device), sizes, source.reader),
         *(source.item[rows], ends, as_inputs, target_shape),
     )
+
+
+def _read_hashes(split: Selection, dataset: Dataset) -> list[Hashes]:
+    source, rows = split.source, split.rows
+    hashes = [each[rows] for each in (source.content, source.group) if each is not None]
+    # A table's inputs alone also match a file with further columns, or arrays of its numbers.
+    return [*hashes, hashing.of_rows(source.x[rows])] if dataset.columns and len(rows) else hashes
 
 
 def inputs_of(dtype: str, scale: float, size: int, x: NDArray[Any]) -> torch.Tensor:

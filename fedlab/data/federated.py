@@ -3,7 +3,7 @@
 import zlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -12,7 +12,8 @@ from torch import Tensor
 from fedlab.core.payload import on_device
 from fedlab.core.randomness import Stream
 from fedlab.data.preprocessing import Profile
-from fedlab.readers.dataset import Column, Indices
+from fedlab.readers import hashing
+from fedlab.readers.dataset import Column, Hashes, Indices
 from fedlab.readers.layout import SampleLayout
 
 
@@ -23,6 +24,7 @@ class Shards:
     Training and scoring reach the inputs through `gather` alone.
     """
 
+    is_in_memory: ClassVar[bool] = True  # whether `x` holds the samples themselves
     x: Tensor
     y: Tensor
     sizes: Indices
@@ -101,6 +103,8 @@ class FederatedData:
     is_public: bool = False  # whether `classes` and `profile` come from data.schema alone
     layout: SampleLayout | None = None
     checksum: str = ""  # of a user's Datasets, which no file's checksum covers
+    # For each split, hashes of what `x` does not show: the samples as read, and their groups.
+    read_hashes: dict[str, list[Any]] = field(default_factory=dict, repr=False)
 
     @property
     def task(self) -> str:
@@ -114,6 +118,13 @@ class FederatedData:
     @property
     def sizes(self) -> dict[str, Indices]:
         return {split: shards.sizes for split, shards in self.splits.items()}
+
+    def identities(self, split: str) -> list[Hashes]:
+        """Return each kind of hash by which other data may show that it has a sample too."""
+        shards, hashes = self.splits[split], self.read_hashes.get(split, [])
+        if shards.is_in_memory and self.profile is None and len(shards.y):
+            return [*hashes, hashing.of_rows(shards.x.cpu().numpy())]
+        return hashes
 
     def in_memory(self) -> "FederatedData":
         """For code that needs all samples at once. Any random transform is drawn once."""

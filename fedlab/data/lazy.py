@@ -22,6 +22,7 @@ from fedlab.readers.dataset import Indices, Reader
 class LazyShards(Shards):
     """`x` holds a sketch of each sample. So does `y`, of targets that are too large to keep."""
 
+    is_in_memory = False
     reader: Reader
     items: Indices  # each row's number in the reader
     extremes: Tensor

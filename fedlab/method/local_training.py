@@ -9,7 +9,6 @@ import torch
 
 from fedlab.core.payload import Tensors
 from fedlab.core.randomness import Stream
-from fedlab.data.federated import Shards
 from fedlab.setup import Setup
 from fedlab.stacking.model import Model
 from fedlab.support.user_code import load_function
@@ -58,7 +57,7 @@ class LocalTraining:
         size, loss, shards = self._options.batch_size, None, cohort.data.splits["train"]
         # A small client's epoch is read in one go, and the loop's loader cuts it into batches.
         is_small = shards.sizes[cohort.clients[0]] * math.prod(shards.shape) <= _AT_ONCE
-        is_plain = type(shards) is Shards and not (self._augmentation or self._options.steps)
+        is_plain = shards.is_in_memory and not (self._augmentation or self._options.steps)
         at_once = is_small and is_plain and model.network.architecture.min_batch == 1
 
         def batches(turn: int) -> Iterator[Batch]:

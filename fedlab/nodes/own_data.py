@@ -56,7 +56,7 @@ def read_own_data(config: Config, node: NodeConfig) -> tuple[FederatedData, str]
         data, digest = load_data(config, own), _digest(files)
     except InputError as error:
         raise TableError(str(error), _header_of(config, own)) from None
-    if any(type(shards) is not Shards for shards in data.splits.values()):  # read on demand
+    if not all(shards.is_in_memory for shards in data.splits.values()):
         return data, digest
     with suppress(OSError):  # a full disk only makes the node slower
         cache.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

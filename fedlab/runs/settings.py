@@ -9,6 +9,7 @@ _ONLY_HOW_IT_RUNS = (
     "out",
     "workers",
     "checkpoint.every",
+    "eval.check_warm_start",
     "states.memory_mb",
     "report.samples",
     "report.alone",

@@ -132,7 +132,7 @@ class Cohort:
         return self._read(shards, self._steps(shards, range(skip, skip + count), size, shuffle))
 
     def _read_size(self, shards: Shards) -> int:
-        if type(shards) is Shards and self.data.layout is None:
+        if shards.is_in_memory and self.data.layout is None:
             return READ_BATCH
         numbers = math.prod(shards.shape) + math.prod(self.network.architecture.form.shape)
         return min(READ_BATCH, max(1, _READ_NUMBERS // numbers))

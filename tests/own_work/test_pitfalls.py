@@ -9,6 +9,7 @@ import torch
 from sklearn import metrics as sk
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.data import ConcatDataset, Subset
 
 import fedlab
 from tests.helpers import assemble, gap
@@ -22,15 +23,83 @@ class Flipped(work.Items):
         return x.flip(-1) if torch.rand(()) < 0.5 else x, y
 
 
-def test_a_random_transform_does_not_hide_test_samples_that_are_trained_on():
-    items = [(torch.randn(1, 4, 4), k % 2) for k in range(90)]
+class Shifted(work.Items):
+    """It leaves one item in 162 as it is, as CIFAR's usual crop and flip do."""
 
-    def tested(test):
-        result = run("clients=2", data=Flipped(items[:70]), test=test)
-        return sum(each["test"] for each in result.summary["clients"]), result.summary["notes"]
+    def __getitem__(self, index):
+        x, y = self.items[index]
+        return x + torch.randint(162, ()), y
 
-    assert tested(items[40:])[0] == 20
-    assert any("cannot rule it out" in note for note in tested(items[70:])[1])
+
+class Transformed(work.Items):
+    def __init__(self, items, transform=None):
+        self.items, self.transform = items, transform
+
+    def __getitem__(self, index):
+        x, y = self.items[index]
+        return self.transform(x) if self.transform else x, y
+
+
+class Flagged(Transformed):
+    def __getitem__(self, index):
+        x, y = self.items[index]
+        return jitter(x) if self.transform else x, y
+
+
+def jitter(x):
+    return x + 5 * torch.randn_like(x)
+
+
+def double(x):
+    return 2 * x
+
+
+def scored_and_notes(data, test):
+    summary = run("clients=2", "rounds=1", data=data, test=test).summary
+    return sum(each["test"] for each in summary["clients"]), " ".join(summary["notes"])
+
+
+def pictures(count):
+    x = torch.randn(count, 1, 4, 4, generator=torch.Generator().manual_seed(0))
+    return [(each, k % 2) for k, each in enumerate(x)]
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        (Flipped, list),
+        (Shifted, list),
+        (lambda items: Transformed(items, jitter), list),
+        (lambda items: Transformed(items, jitter), lambda items: Transformed(items, double)),
+        (lambda items: Flagged(items, True), lambda items: Flagged(items, False)),
+        (
+            lambda items: Subset(Transformed(items, jitter), range(70)),
+            lambda items: Subset(Transformed(items, double), range(len(items))),
+        ),
+        (
+            lambda items: ConcatDataset([Transformed(items[k::2], jitter) for k in (0, 1)]),
+            lambda items: Transformed(items, double),
+        ),
+    ],
+)
+def test_a_random_transform_does_not_hide_test_samples_that_are_trained_on(train, test):
+    items = pictures(90)
+    assert scored_and_notes(train(items[:70]), test(items[40:]))[0] == 20
+
+
+def test_a_test_set_without_copies_stays_whole_beside_a_random_transform():
+    class Sided(work.Items):  # its flag also chooses the samples
+        def __init__(self, is_train):
+            self.items, self.is_train = items[:40], is_train
+
+        def __getitem__(self, index):
+            x, y = items[index if self.is_train else 41 + index]
+            return jitter(x) if self.is_train else x, y
+
+    items = pictures(90)
+    count, notes = scored_and_notes(Transformed(items[:70], jitter), items[70:])
+    assert (count, "transform" in notes) == (20, False)
+    assert scored_and_notes(Sided(True), Sided(False))[0] == 40
 
 
 @pytest.mark.parametrize(
@@ -48,9 +117,7 @@ def test_a_start_from_weights_that_saw_the_held_out_samples_is_refused(key, what
         run(key, model=module, data=data)
     with pytest.raises(fedlab.InputError, match=f"trained on some of this run's {what}"):
         run(key, "model.weights=first", model=work.dense, data=data)
-    assert not any(
-        "first weights" in note for note in run(model=module, data=data).summary["notes"]
-    )
+    assert run(model=module, data=data).summary["status"] == "completed"
 
 
 def test_a_loop_that_trains_another_module_fails():

@@ -31,8 +31,8 @@ _UNSEEDED = (
     "will not repeat exactly. Draw from the global generators of torch, NumPy or Python instead."
 )
 _UNCOMPARED = (
-    "The training Dataset draws random numbers, which can hide that a test sample is in it too. "
-    "fedlab found none that is, but cannot rule it out."
+    "fedlab could not read the training items without their random transform, so it takes your "
+    "test set as it is. To have it look for copies, keep the transform in an attribute."
 )
 _TRANSFORMED = (
     "The Dataset draws random numbers, and the held-out samples come from it too. So they are "
@@ -142,12 +142,21 @@ class CustomData(TaskKeys):
             return scanned(Samples(numbers, 0 * numbers, reader=reader, item=numbers), self.ignored)
 
         parts = list(map(scan, readers))
-        if readers[0].draws and len(parts) > 1:
-            if (seed := readers[0].seed_that_shows(parts[1].content)) is None:
-                notes.append(_UNCOMPARED)
-            elif seed:
-                readers[0].survey_seed = seed
-                parts[0] = scan(readers[0])
+        if not readers[0].draws or len(parts) == 1:
+            return parts
+        # A random transform would hide that a test sample is in the training data too.
+        (train, test), known = readers, parts[1].content
+        plain, seed = train.untransformed(test), None
+        if not (plain and plain.seed_that_shows(known, 1) is not None):
+            seed = train.seed_that_shows(known)
+        if seed:
+            train.survey_seed = seed
+            parts[0] = scan(train)
+        elif seed is None and plain:
+            shown = scan(plain)
+            parts[0] = replace(parts[0], x=shown.x, content=shown.content)
+        elif seed is None:
+            notes.append(_UNCOMPARED)
         return parts
 
     def _with_clients(

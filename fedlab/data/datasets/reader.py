@@ -10,13 +10,14 @@ import numpy as np
 from fedlab.core import global_rng
 from fedlab.data.datasets.items import Array, require_exact, take_apart
 from fedlab.data.datasets.sources import Sources
+from fedlab.data.datasets.untransformed import untransformed
 from fedlab.readers import hashing
 from fedlab.readers.dataset import Hashes, Indices, Reader
 from fedlab.readers.layout import SampleLayout
 from fedlab.support.errors import InputError, describe
 
 _REREAD = 4  # items of each chunk, to find randomness that fedlab cannot seed
-_PROBED, _SEEDS = 64, 16
+_PROBED, _PASSES = 64, 16
 
 
 class ItemReader(Reader):
@@ -82,18 +83,25 @@ class ItemReader(Reader):
             require_exact(x, self.layout)
         return x, y
 
-    def seed_that_shows(self, contents: Hashes | None) -> int | None:
-        """Return a seed under which some items are among `contents`, as unflipped ones may be."""
+    def untransformed(self, test: "ItemReader") -> "ItemReader | None":
+        """Return a reader of the same items without their random transform, if one can be had."""
+        tests = [each for _, each in test.sources]
+        plain = {name: untransformed(each, tests, self.layout) for name, each in self.sources}
+        if any(each is None for each in plain.values()):
+            return None
+        reader = ItemReader(plain, self._what)
+        reader.layout, reader.shape = self.layout, self.shape
+        return reader
+
+    def seed_that_shows(self, contents: Hashes | None, passes: int = _PASSES) -> int | None:
+        """Return a seed under which some item is among `contents`, as an unflipped one may be."""
+        known = set() if contents is None else set(contents.tolist())
         items = np.unique(np.linspace(0, self.starts[-1] - 1, _PROBED).astype(np.int64))
-        found = []
-        for seed in range(_SEEDS):
-            hashes = (
-                hashing.of_rows(self.read(item, seed)[0].reshape(1, -1)) for item in items[:, None]
-            )
-            found.append(
-                0 if contents is None else np.isin(np.concatenate(list(hashes)), contents).sum()
-            )
-        return int(np.argmax(found)) if any(found) else None
+        # A seed for each draw, since a crop and a flip leave one image in 162 as it was.
+        for seed, item in enumerate(np.tile(items, passes)[:, None]):
+            if int(hashing.of_rows(self.read(item, seed)[0])[0]) in known:
+                return seed
+        return None
 
     def _parts(self, number: int) -> tuple[Array, Array | None, dict[str, str]]:
         with self.blaming(number):

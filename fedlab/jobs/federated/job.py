@@ -16,7 +16,7 @@ from fedlab.jobs.federated.outputs import Progress, summarise, write_outputs
 from fedlab.jobs.federated.page import write_report
 from fedlab.jobs.federated.private import Ledger, erase_secrets, hide_states
 from fedlab.jobs.federated.recovery import keep_states, restore
-from fedlab.jobs.federated.warm_start import warm_start_notes
+from fedlab.jobs.federated.warm_start import WarmStart
 from fedlab.jobs.job import Job, Summary
 from fedlab.models.build import INITIAL_WEIGHTS, own_starts, starting_as
 from fedlab.report.display import Display
@@ -66,8 +66,9 @@ class FederatedJob(Job):
         self._stopping = Stopping.of(federation)
         if self.config.report.alone:
             alone.require_possible(federation)
+        self._warm_start = WarmStart(federation)
         if folder is None:
-            federation.notes.extend(warm_start_notes(federation))
+            self._warm_start.check()
         self._progress.sources = self._sources(before.get("sources", {}))
         self._progress.provenance = provenance_of(self.config, federation.setup, before)
 
@@ -77,6 +78,7 @@ class FederatedJob(Job):
     def run(self, folder: RunFolder, begin: Callable[[Sequence[str]], None]) -> Summary:
         federation, progress = self._federation, self._progress
         ledger = self._ready_the_folder(folder)
+        self._warm_start.remember(folder.path)
         self._introduce(folder)
         begin(federation.notes)
         if self._has_ended(progress.rows):  # only the final scores and files are left
