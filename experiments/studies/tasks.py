@@ -90,14 +90,14 @@ def shapes() -> None:
 def histograms() -> None:
     """The error of scores that are pooled from four nodes' histograms, over 300 draws."""
     rng, ranking = np.random.default_rng(0), Ranking(["no", "yes"], True, ["auroc", "auprc"])
-    for samples in (50, 200, 1000):
+    for samples in (25, 50, 200, 1000):
         errors = defaultdict[str, list[float]](list)
         for _ in range(300):
             has = np.arange(samples) < 0.3 * samples
             logits = 1.2 * (rng.normal(size=(4, samples)) + 1.2 * has) - 1.57  # calibrated
             confidence = 1 / (1 + np.exp(-abs(logits)))
             rows: dict[Any, list[Any]] = {
-                ranking: [as_rows(1, has, 1, own) for own in logits],
+                ranking: [as_rows(1, has, 1, own, 0) for own in logits],
                 Calibration(): [as_rows(1, c, (z > 0) == has) for c, z in zip(confidence, logits)],
             }
             for measure, exact in rows.items():

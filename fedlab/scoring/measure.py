@@ -96,14 +96,19 @@ def summed_by_key(rows: Rows, keys: int = 1) -> Rows:
     return np.column_stack([distinct, *sums])
 
 
-def bins(values: Rows, min_rows: int, most: int = _MOST_BINS) -> Rows:
-    """Return a histogram over the first column, as each bin's count and the means of its rows.
+def binned(values: Rows, min_rows: int, most: int = _MOST_BINS) -> list[Rows]:
+    """Cut the rows into bins along the first column.
 
     The bins have equal counts of at least `min_rows`, so that none describes a single sample.
     """
     ordered = values[values[:, 0].argsort(kind="stable")]
-    parts = np.array_split(ordered, count) if (count := min(most, len(values) // min_rows)) else []
-    return np.array([(len(part), *part.mean(0)) for part in parts]).reshape(-1, 1 + values.shape[1])
+    return np.array_split(ordered, count) if (count := min(most, len(values) // min_rows)) else []
+
+
+def bins(values: Rows, min_rows: int, most: int = _MOST_BINS) -> Rows:
+    """Return a histogram over the first column, as each bin's count and the means of its rows."""
+    rows = [(len(part), *part.mean(0)) for part in binned(values, min_rows, most)]
+    return np.array(rows).reshape(-1, 1 + values.shape[1])
 
 
 def grouped(rows: Rows) -> Iterator[tuple[int, Rows]]:

@@ -15,7 +15,7 @@ from fedlab.scoring.measure import (
     Rows,
     Seen,
     as_rows,
-    bins,
+    binned,
     grouped,
     named_scores,
 )
@@ -26,12 +26,13 @@ _PARTS = 5  # into which a bin is spread
 
 
 class Ranking(Measure):
-    """A row is (class, whether its samples have that class, their number, their mean score).
+    """A row is (class, whether its samples have that class, their number, and the mean and the
+    standard deviation of their scores).
 
     With several classes or labels, each is ranked against the rest and the scores are averaged.
     """
 
-    columns, is_keyed, needs_label_shares = 4, True, True
+    columns, is_keyed, needs_label_shares = 5, True, True
 
     def __init__(self, names: list[str], are_rivals: bool, scores: list[str]) -> None:
         self._names, self._are_rivals = names, are_rivals
@@ -41,10 +42,10 @@ class Ranking(Measure):
         # Logits and not probabilities, which round to 1 and would then be ties.
         scores, has = seen.logits[:, 0].double(), seen.y[:, 0]
         if self._are_rivals and len(self._names) == 2:
-            return as_rows(1, has, 1, scores[:, 1] - scores[:, 0])
+            return as_rows(1, has, 1, scores[:, 1] - scores[:, 0], 0)
         if self._are_rivals:
             scores, has = scores.log_softmax(1), F.one_hot(has, len(self._names))
-        rows = as_rows(np.arange(len(self._names)), has, 1, scores)
+        rows = as_rows(np.arange(len(self._names)), has, 1, scores, 0)
         return rows[rows[:, 1] >= 0]  # a label may be unknown
 
     def told(self, rows: Rows, min_rows: int) -> tuple[Rows, bool]:
@@ -54,8 +55,8 @@ class Ranking(Measure):
         for (column, own), may_be_told in zip(columns.items(), is_open):
             sides = [own[own[:, 0] == has, 2:] for has in (0, 1)]
             if may_be_told and not any(0 < len(side) < min_rows for side in sides):
-                parts = (as_rows(column, has, *bins(s, min_rows).T) for has, s in enumerate(sides))
-                told.append(np.concatenate(list(parts)))
+                bins = ((has, part) for has in (0, 1) for part in binned(sides[has], min_rows))
+                told.append(np.array([(column, has, *_moments(part[:, 0])) for has, part in bins]))
         return np.concatenate(told), len(told) > len(columns)
 
     def scores(self, reports: Reports) -> Metrics:
@@ -98,6 +99,11 @@ class Ranking(Measure):
         return {"ROC, with the area under each curve": picture} if lines else {}
 
 
+def _moments(scores: Rows) -> tuple[int, float, float]:
+    above = scores - scores[0]  # so that tied scores stay exactly tied
+    return len(scores), scores[0] + above.mean(), above.std()
+
+
 def _with_both_sides(rows: Rows) -> dict[int, Rows]:
     return {column: own for column, own in grouped(rows) if own[:, 0].min() < own[:, 0].max()}
 
@@ -112,37 +118,44 @@ def _trivial_rows(reports: Reports) -> Rows:
     return np.concatenate(parts)
 
 
-def _histograms(reports: Reports) -> Iterator[tuple[int, int, Rows, Rows]]:
-    """Yield the class, the side, the counts and the rising means of each histogram."""
+def _histograms(reports: Reports) -> Iterator[tuple[int, int, Rows, Rows, Rows]]:
+    """Yield the class, the side, the counts, the rising means and the spreads of each histogram."""
     for rows in reports.by_client.values():
         for column, own in grouped(rows):
             for has, side in grouped(own):
-                counts, means = side[side[:, 1].argsort(kind="stable")].T
-                yield column, has, counts, means
+                counts, means, spreads = side[side[:, 1].argsort(kind="stable")].T
+                yield column, has, counts, means, spreads
 
 
 def _spread(reports: Reports) -> Rows:
-    """Return the rows with each bin's samples spread out, along the line through the bins' means.
+    """Return each bin as a few points with its mean and spread, skewed as a normal's ranks are.
 
-    At a single point they would all rank above the samples between them, which flatters AUPRC.
+    At a single point they would all rank above the samples between them, which flatters both areas.
     """
     if (rows := reports.rows)[:, 2].max() == 1:
-        return rows
+        return rows[:, :4]
+    from scipy.special import ndtri
+
     parts = []
-    for column, has, counts, means in _histograms(reports):
-        middles, offsets = counts.cumsum() - counts / 2, (np.arange(_PARTS) + 0.5) / _PARTS - 0.5
-        slopes = np.gradient(means, middles) if len(means) > 1 else 0
-        scores = means[:, None] + (slopes * counts * (counts > 1))[:, None] * offsets
+    for column, has, counts, means, spreads in _histograms(reports):
+        ranks = counts.cumsum()[:, None] - counts[:, None] * (np.arange(_PARTS) + 0.5) / _PARTS
+        z = ndtri((ranks + 1 / 8) / (counts.sum() + 1 / 4))  # Blom's normal scores
+        z = (z - z.mean(1, keepdims=True)) / z.std(1, keepdims=True)
+        scores = means[:, None] + spreads[:, None] * z
         parts.append(as_rows(column, has, counts[:, None] / _PARTS, scores))
     return np.concatenate(parts)
 
 
 def _moved(reports: Reports, up: int) -> Rows:
-    """Return the bins at their extremes: a bin's samples lie between its neighbours' means."""
+    """Return the bins at their extremes. A bin's samples lie between its neighbours' means, and
+    within sqrt(count - 1) standard deviations of its own (Samuelson).
+    """
     parts = []
-    for column, has, counts, means in _histograms(reports):
-        ends = np.r_[means, np.inf][1:] if has == up else np.r_[-np.inf, means][:-1]
-        parts.append(as_rows(column, has, counts, np.where(counts > 1, ends, means)))
+    for column, has, counts, means, spreads in _histograms(reports):
+        reach = spreads * np.sqrt(counts - 1)
+        highest = np.minimum(means + reach, np.r_[means[1:], np.inf])
+        lowest = np.maximum(means - reach, np.r_[-np.inf, means[:-1]])
+        parts.append(as_rows(column, has, counts, highest if has == up else lowest))
     return np.concatenate(parts)
 
 

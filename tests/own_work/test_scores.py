@@ -194,7 +194,7 @@ def test_the_auroc_of_histograms_is_within_its_stated_error(seed, sizes, has_tie
     labels = [np.arange(size) % 2 for size in sizes]
     scores = [(y + rng.normal(rng.normal(), 1, len(y))).round(0 if has_ties else 9) for y in labels]
     told = {
-        c: measure.told(as_rows(1, y, 1, s), 5)[0] for c, (y, s) in enumerate(zip(labels, scores))
+        c: measure.told(as_rows(1, y, 1, s, 0), 5)[0] for c, (y, s) in enumerate(zip(labels, scores))
     }
     found, true = (
         measure.scores(Reports(told)),
@@ -256,6 +256,26 @@ def guarded_run(*keys):
 
     network.on_reply = record
     return network.run_on_server(), [(name, rows) for name, rows in sent if len(rows)]
+
+
+@pytest.mark.parametrize(("nodes", "samples"), [(4, 50), (4, 25), (1, 18)])
+def test_histograms_of_small_nodes_flatter_neither_area(nodes, samples):
+    rng, ranking = np.random.default_rng(0), Ranking(["no", "yes"], True, ["auroc", "auprc"])
+    has, errors = np.arange(samples) < 0.3 * samples, []
+    for _ in range(60):
+        logits = rng.normal(size=(nodes, samples)) + 1.2 * has
+        told = [ranking.told(as_rows(1, has, 1, own, 0), 5)[0] for own in logits]
+        found, pooled = ranking.scores(Reports(dict(enumerate(told)))), np.tile(has, nodes)
+        roc = found["auroc"] - sk.roc_auc_score(pooled, logits.ravel())
+        errors.append((roc, found["auprc"] - sk.average_precision_score(pooled, logits.ravel())))
+        assert abs(roc) <= found["auroc_error"] + 1e-12
+    assert np.abs(np.mean(errors, 0)).max() < 0.012
+
+
+def test_histograms_keep_equal_scores_tied():
+    ranking, has = Ranking(["no", "yes"], True, ["auroc", "auprc"]), np.arange(28) < 7
+    found = ranking.scores(Reports({0: ranking.told(as_rows(1, has, 1, 0.1, 0), 5)[0]}))
+    assert (found["auroc"], found["auprc"]) == pytest.approx((0.5, 0.25))
 
 
 def test_real_nodes_send_histograms_and_say_that_the_scores_are_approximate():
