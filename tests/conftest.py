@@ -8,6 +8,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from fedlab.nodes import node
+from fedlab.runs import handed_out
 
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
@@ -35,6 +36,7 @@ def own_folder_and_cache(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FLWR_HOME", str(tmp_path / "flower-home"))
     node._load.cache_clear()  # it knows files by name, and the next test's have the same names
+    handed_out._folders.clear()  # another test's run may have ended at this one's first weights
     monkeypatch.setenv("FEDLAB_CACHE", str(tmp_path / "cache"))
 
 

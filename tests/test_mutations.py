@@ -15,7 +15,8 @@ import pytest
 
 from centralized.cyberteam.workflow import Answer
 from centralized.defacto.variants import COUNTERFACTUAL, POSITIVE
-from tests.helpers import SINGLE_NODE
+from tests.helpers import SINGLE_NODE, cases
+from tests.own_work.reference import CASES
 
 ROOT = Path(__file__).parents[1]
 
@@ -24,6 +25,7 @@ class Switch(NamedTuple):
     target: str  # module:function or module:Class.method
     off: Callable  # given the target, returns what takes its place
     test: str  # file::name under tests/. It takes no fixtures, and runs with its first parameters.
+    parameters: dict | None = None  # or with these
 
 
 def forcing(path, value):
@@ -214,6 +216,78 @@ SWITCHES = {
     ),
 }
 
+_EQUAL = "own_work/test_equal_to_torch.py::"
+_WEIGHTS = f"{_EQUAL}test_every_task_and_kind_of_code"
+OWN_WORK = {
+    "own_loss": Switch(
+        "fedlab.training.own_loss:OwnLoss._of_stack",
+        forcing("batch.counts", lambda batch, **_: 0 * batch.counts + batch.y.shape[1]),  # padding
+        _WEIGHTS,
+        {"case": CASES["weighted_loss"]},
+    ),
+    "cox": Switch(
+        "fedlab.tasks.survival:Survival.batch_loss",
+        forcing("logits", lambda logits, **_: -logits),
+        _WEIGHTS,
+        {"case": CASES["survival"]},
+    ),
+    "class_weights": Switch(
+        "fedlab.tasks.labels:LabelTask.class_weights",
+        changing_result(lambda weights: 0 * weights + 1),
+        f"{_EQUAL}test_class_weights",
+    ),
+    "clipping": Switch(
+        "fedlab.training.optimizers:_clipped", forcing("bound", 1e9), f"{_EQUAL}test_clipping"
+    ),
+    "local_steps": Switch(
+        "fedlab.training.cohort:Cohort.steps",
+        forcing("skip", 1),
+        f"{_EQUAL}test_local_steps_go_on_through_the_samples_from_round_to_round",
+    ),
+    "corrections_in_a_loop": Switch(
+        "fedlab.training.own_loop:_Steps.before",
+        forcing("self._changes_gradients", False),
+        f"{_EQUAL}test_a_plain_loop_under_a_method_equals_that_methods_own_training",
+        {"method": "scaffold"},
+    ),
+    "fresh_module": Switch(
+        "fedlab.training.fresh_modules:_is_plain",
+        changing_result(lambda _: True),
+        "own_work/test_pitfalls.py::test_nothing_that_a_loop_leaves_on_its_module_reaches_another_client",
+        {"holds_a_list": True},
+    ),
+    "seeded_transforms": Switch(
+        "fedlab.data.datasets.reader:ItemReader.read",
+        forcing("seed", 0),
+        "own_work/test_objects.py::test_each_round_and_client_draws_anew_and_the_next_batch_is_read_ahead",
+    ),
+    "copies_behind_a_transform": Switch(
+        "fedlab.data.datasets.reader:ItemReader.seed_that_shows",
+        changing_result(lambda _: None),
+        "own_work/test_pitfalls.py::test_a_random_transform_does_not_hide_test_samples_that_are_trained_on",
+    ),
+    "warm_start": Switch(
+        "fedlab.jobs.federated.warm_start:_count_known",
+        changing_result(lambda _: 0),
+        "own_work/test_warm_start.py::test_later_visits_of_the_same_patients_are_refused",
+    ),
+    "best_model": Switch(
+        "fedlab.jobs.federated.job:return_to_best",
+        lambda _: lambda *_: None,
+        "own_work/test_controls.py::test_early_stopping_keeps_the_best_model",
+    ),
+    "unseen_clients": Switch(
+        "fedlab.data.arrays:unseen_clients",
+        changing_result(lambda clients: (clients + 1) % 3),
+        "own_work/test_controls.py::test_unseen_clients_never_train_and_are_scored_apart",
+    ),
+    "spread_of_bins": Switch(
+        "fedlab.scoring.ranking:_moments",
+        changing_result(lambda moments: (*moments[:2], 0)),
+        "own_work/test_scores.py::test_histograms_of_small_nodes_flatter_neither_area",
+    ),
+}
+
 
 def noticing_test(switch):
     """Its module, the function, and the first of its parameters."""
@@ -224,7 +298,7 @@ def noticing_test(switch):
         if mark.name == "parametrize":
             names, (first, *_) = mark.args
             parameters |= {names: first} if isinstance(names, str) else dict(zip(names, first))
-    return module, test, parameters
+    return module, test, switch.parameters or parameters
 
 
 def switch_off(switch, patch, test_module):
@@ -240,23 +314,24 @@ def switch_off(switch, patch, test_module):
 def test_every_method_has_a_switch_whose_target_and_test_exist():
     methods = {name.partition(":")[0] for name in SWITCHES}
     assert methods >= {"rfl", "fal", "modular_experts", "multitask", *SINGLE_NODE}
-    for switch in SWITCHES.values():
+    for switch in (SWITCHES | OWN_WORK).values():
         module, test, parameters = noticing_test(switch)
         inspect.signature(test).bind(**parameters)
         with pytest.MonkeyPatch.context() as patch:
             switch_off(switch, patch, module)
 
 
-@pytest.mark.parametrize("switch", SWITCHES.values(), ids=SWITCHES)
-def test_a_test_fails_without_the_mechanism(switch):
+@pytest.mark.parametrize("switch", cases(SWITCHES | OWN_WORK, *OWN_WORK))
+def test_a_test_fails_without_the_mechanism(switch, monkeypatch, tmp_path_factory):
     module, test, parameters = noticing_test(switch)
     with pytest.MonkeyPatch.context() as patch:
         switch_off(switch, patch, module)
-        with pytest.raises(AssertionError) as failure:
+        with pytest.raises((AssertionError, pytest.fail.Exception)) as failure:
             test(**parameters)
     files = (Path(frame.filename) for frame in traceback.extract_tb(failure.tb))
     ours = [
         file for file in files if file.is_relative_to(ROOT) and "site-packages" not in file.parts
     ]
     assert ours[-1] == Path(module.__file__), f"a crash, and no check: {failure.value}"
+    monkeypatch.chdir(tmp_path_factory.mktemp("again"))
     test(**parameters)  # so the switch was the cause

@@ -53,11 +53,13 @@ def dataset(folder: Path, repeats: int) -> None:
 
 
 def loop(folder: Path, repeats: int) -> None:
-    """A plain training loop under fedlab, beside pfl at its best setting."""
+    """A plain training loop under fedlab, beside pfl at its best setting, in the same layout."""
     for name in ("W1", "W2"):
         workload = WORKLOADS[name]
         bench = Bench(name, folder / name, "float32", workload.rounds)
-        keys, best = [*workload.keys(name, folder), f"train.update={_CODE}:loop"], bench.best("pfl")
+        best = bench.best("pfl")
+        function = "channels_last_loop" if best.setting.channels_last else "loop"
+        keys = [*workload.keys(name, folder), f"train.update={_CODE}:{function}"]
         ours, theirs = list[float](), list[float]()
         for _ in range(repeats):
             ours.append(seconds_per_round(out := _run(keys, folder)))

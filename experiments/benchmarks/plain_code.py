@@ -29,3 +29,8 @@ def loop(model: nn.Module, loader: Iterable[tuple[Tensor, Tensor]]) -> None:
         optimizer.zero_grad()
         F.cross_entropy(model(x), y).backward()
         optimizer.step()
+
+
+def channels_last_loop(model: nn.Module, loader: Iterable[tuple[Tensor, Tensor]]) -> None:
+    """The same loop in torch's other layout of images, which pfl is also offered."""
+    loop(model.to(memory_format=torch.channels_last), loader)  # type: ignore[call-overload]

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 Bits = NDArray[np.uint64]
 _SMALL_POPULATION = 4096  # which is quicker to rank whole
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_STEP, _MASK = 0x9E3779B97F4A7C15, 2**64 - 1
+_GOLDEN = np.uint64(_STEP)
 
 
 def _mix(z: Bits) -> Bits:
@@ -26,6 +27,13 @@ def _mix(z: Bits) -> Bits:
     z *= np.uint64(0x94D049BB133111EB)
     z ^= z >> np.uint64(31)
     return z
+
+
+def _mix_one(z: int) -> int:
+    """The same for a single number, for which NumPy's calls would take most of the time."""
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 & _MASK
+    z = (z ^ z >> 27) * 0x94D049BB133111EB & _MASK
+    return z ^ z >> 31
 
 
 @cache
@@ -54,8 +62,13 @@ class BitStream:
     @property
     def keys(self) -> Bits:
         keys = self._keys
-        for label in self._labels:
-            word = _word(label) if isinstance(label, str) else label
+        words = [_word(label) if isinstance(label, str) else int(label) for label in self._labels]
+        if keys.shape == (1,):
+            key = int(keys[0])
+            for word in words:
+                key = _mix_one((key + _STEP & _MASK) ^ word)
+            return np.array([key], np.uint64)
+        for word in words:
             keys = _mix((keys + _GOLDEN) ^ np.uint64(word))
         return keys
 

@@ -3,12 +3,19 @@
 import random
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch
 
 lock = threading.RLock()
+_are_spare = False
+
+
+def give_up() -> None:
+    """Declare that this process draws only inside `seeded`, which then has nothing to restore."""
+    global _are_spare
+    _are_spare = True
 
 
 def is_held() -> bool:
@@ -23,21 +30,29 @@ def _cuda_devices() -> list[int]:
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seeds torch's, NumPy's and Python's generators for this thread alone, then restores them."""
+    restores = is_held() or not _are_spare
     with lock:
         devices = (torch.cuda.default_generators[device] for device in _cuda_devices())
-        states = {each: each.get_state() for each in (torch.default_generator, *devices)}
-        python_state, numpy_state = random.getstate(), np.random.get_state()
-        for generator in states:
-            generator.manual_seed(seed)
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
-        try:
+        generators = (torch.default_generator, *devices)
+        with _restoring(generators) if restores else nullcontext():
+            for generator in generators:
+                generator.manual_seed(seed)
+            random.seed(seed)
+            np.random.seed(seed % 2**32)
             yield
-        finally:
-            for generator, state in states.items():
-                generator.set_state(state)
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
+
+
+@contextmanager
+def _restoring(generators: tuple[torch.Generator, ...]) -> Iterator[None]:
+    states = [each.get_state() for each in generators]
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        for generator, state in zip(generators, states):
+            generator.set_state(state)
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 def snapshot() -> tuple[object, ...]:

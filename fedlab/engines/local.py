@@ -38,7 +38,7 @@ class _Answer(NamedTuple):
 
 
 class LocalEngine(Simulator):
-    def __init__(self, client: Client, data: FederatedData) -> None:
+    def __init__(self, client: Client, data: FederatedData, *, trains: bool = True) -> None:
         super().__init__(client, data)
         architectures, backpropagates = self.setup.architectures, client.backpropagates
         self._networks = [choose_network(a, backpropagates=backpropagates) for a in architectures]
@@ -46,7 +46,7 @@ class LocalEngine(Simulator):
         self.paths = [network.path for network in self._networks]
         self.fallback: str | None = None  # why the latest stack failed whose clients ran alone
         self._processes = None
-        if self.workers.count > 1 and may_fork(self.setup.config, data):
+        if trains and self.workers.count > 1 and may_fork(self.setup.config, data):
             self._processes = Processes(self._each_alone, self.workers.count)
 
     def close(self) -> None:
@@ -146,7 +146,7 @@ class LocalEngine(Simulator):
         self, stats: RoundStats, clients: Clients, received: Broadcast, network: Network
     ) -> _Answer:
         request, (number, rows) = stats.request, self.locate(clients)
-        if network.stacks or (len(clients) == 1 and not self._processes):
+        if network.stacks:
             cohort = Cohort(clients, request.round, self.setup.config.seed, self.data, network)
             update = answer(
                 self.client, request.kind, cohort, received, self.states[number].read(rows)
@@ -177,7 +177,7 @@ class LocalEngine(Simulator):
         for client, received, state in given:
             cohort = Cohort(client, server_round, self.setup.config.seed, self.data, network)
             updates.append(answer(self.client, kind, cohort, received, state))
-        return _joined(updates)
+        return _joined(updates) if len(updates) > 1 else updates[0]
 
     def _commit(self, clients: Clients, state: Tensors, accepted: Tensor) -> None:
         number, rows = self.locate(clients)

@@ -24,6 +24,7 @@ import numpy as np
 import torch
 
 from fedlab.config.schema import Config
+from fedlab.core import global_rng
 from fedlab.data.federated import FederatedData
 from fedlab.data.lazy import LazyShards
 from fedlab.support.user_code import is_given
@@ -118,6 +119,7 @@ def _serve(work: Callable[..., Any], channel: _Channel) -> None:
         os._exit(1)
 
     torch.set_num_threads(1)
+    global_rng.give_up()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent finishes its round first
     threading.Thread(target=end_with_the_parent, daemon=True).start()
     gc.freeze()  # or a collection would copy every page that holds one of the parent's objects

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
 
 import torch
 
@@ -17,7 +16,7 @@ from fedlab.training.augmentation import Augmentation
 from fedlab.training.cohort import Batch, Cohort
 from fedlab.training.fit import steps_per_epoch, training_batches, training_scalars
 from fedlab.training.objective import Objective
-from fedlab.training.own_loop import OwnLoop
+from fedlab.training.own_loop import OwnLoop, Samples
 
 _AT_ONCE = 1 << 20  # numbers
 
@@ -55,26 +54,24 @@ class LocalTraining:
     ) -> Tensors:
         assert self.loop is not None
         size, loss, shards = self._options.batch_size, None, cohort.data.splits["train"]
-        # A small client's epoch is read in one go, and the loop's loader cuts it into batches.
-        is_small = shards.sizes[cohort.clients[0]] * math.prod(shards.shape) <= _AT_ONCE
+        used = int(cohort.usable_samples(size)[0])
         is_plain = shards.is_in_memory and not (self._augmentation or self._options.steps)
-        at_once = is_small and is_plain and model.network.architecture.min_batch == 1
 
-        def batches(turn: int) -> Iterator[Batch]:
+        def batches(turn: int) -> Iterator[Samples]:
             own = range(turn * epochs, (turn + 1) * epochs)
-            if not at_once:
-                return self.batches(cohort, own)
-            whole = (
-                cohort.batches("train", None, epoch=e, shuffle=self._options.shuffle) for e in own
-            )
-            return chain.from_iterable(whole)
+            if not is_plain or used * math.prod(shards.shape) > _AT_ONCE:
+                return ((batch.x, batch.y) for batch in self.batches(cohort, own))
+            # A small client's epoch is read in one go, and the loop's loader cuts it into batches.
+            orders = (cohort.epoch_rows(epoch, self._options.shuffle) for epoch in own)
+            return (shards.gather(rows[:, :used]) for rows in orders)
 
-        def item(row: int) -> Batch:
+        def item(row: int) -> Samples:
             # Drawn from the loop's own generator, so that each reading is transformed anew.
             rng = Stream.of(int(torch.randint(2**62, ())))
             x, y = shards.gather(shards.starts[cohort.clients, None] + row, None, rng)
             batch = Batch(x, y, x.new_ones(1, 1), torch.ones(1, dtype=torch.int64), rng)
-            return self._augmentation(batch) if self._augmentation else batch
+            batch = self._augmentation(batch) if self._augmentation else batch
+            return batch.x, batch.y
 
         if length := int(steps_per_epoch(cohort, self._options)[0]) * epochs:
             loss = self.loop.train(cohort, model, objective, batches, item, length, size)

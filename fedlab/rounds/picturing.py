@@ -25,7 +25,7 @@ def pictures_of(federation: Federation, server_round: int) -> dict[str, Picture]
     viewer = (
         engine
         if isinstance(engine, LocalEngine)
-        else LocalEngine(federation.client, federation.data)
+        else LocalEngine(federation.client, federation.data, trains=False)
     )
     viewer.states = engine.states
     try:

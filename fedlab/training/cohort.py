@@ -131,6 +131,10 @@ class Cohort:
         shards = self.data.splits["train"]
         return self._read(shards, self._steps(shards, range(skip, skip + count), size, shuffle))
 
+    def epoch_rows(self, epoch: int, shuffle: bool) -> Clients:
+        """Return each client's training rows in the order in which `batches` takes them."""
+        return self._rows(self.data.splits["train"], self.rng.child("train", epoch), shuffle)[0]
+
     def _read_size(self, shards: Shards) -> int:
         if shards.is_in_memory and self.data.layout is None:
             return READ_BATCH

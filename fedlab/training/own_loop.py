@@ -2,34 +2,31 @@
 
 import inspect
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
 from numbers import Real
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
 from fedlab.core import global_rng
-from fedlab.core.payload import Tensors
 from fedlab.models.architecture import Architecture
-from fedlab.models.inputs import remove_adapters
 from fedlab.readers.layout import SampleLayout
 from fedlab.stacking.model import Model
+from fedlab.support.cancellation import stop_if_cancelled
 from fedlab.support.errors import InputError, RunError
-from fedlab.training.cohort import Batch, Cohort
+from fedlab.training.cohort import Cohort
 from fedlab.training.collating import collated, given_targets
+from fedlab.training.fresh_modules import FreshModules
 from fedlab.training.gradients import Gradient, through_hooks
 from fedlab.training.objective import Objective
 
+Samples = tuple[Tensor, Tensor]  # one client's inputs and targets, as a stack of one
 _running = threading.local()
-_parts: WeakKeyDictionary[Architecture, tuple[Tensors, list[Any]]] = WeakKeyDictionary()
 
 
 @dataclass
@@ -67,6 +64,7 @@ class Items:
 class OwnLoop:
     def __init__(self, function: Callable[..., Any], layout: SampleLayout) -> None:
         self._function, self._layout = function, layout
+        self._modules = dict[Architecture, FreshModules]()
         signature = inspect.signature(function)
         self._takes_round = "round" in signature.parameters
         try:
@@ -82,28 +80,32 @@ class OwnLoop:
         cohort: Cohort,
         model: Model,
         objective: Objective,
-        batches: Callable[[int], Iterator[Batch]],
-        item: Callable[[int], Batch],
+        batches: Callable[[int], Iterator[Samples]],
+        item: Callable[[int], Samples],
         length: int,
         batch_size: int | None,
     ) -> float | None:
         """Train the one client of `model` in place. Return the loss, if the loop returns one."""
         architecture = model.network.architecture
 
-        def given(batch: Batch) -> Iterator[Any]:
-            x = architecture.normalised(batch.x[0])
-            y = given_targets(self._layout, batch.y, x.dtype)[0]
+        def given(samples: Samples) -> Iterator[Any]:
+            stop_if_cancelled()
+            x = architecture.normalised(samples[0][0])
+            y = given_targets(self._layout, samples[1], x.dtype)[0]
             x = x.long() if architecture.takes_indices and not self._layout.inputs else x
-            parts = (each.split(batch_size or len(x)) for each in (x, y))
-            # Copies, because autograd would take a change to one batch for a change to them all.
-            return (collated(self._layout, x.clone(), y.clone()) for x, y in zip(*parts))
+            # Autograd would take a change to one part of a plain split for a change to them all.
+            parts = (each.unsafe_split(batch_size or len(x)) for each in (x, y))
+            return (collated(self._layout, x, y) for x, y in zip(*parts))
 
         items = Items(lambda row: next(given(item(row))), int(cohort.sizes()))
         loader = Loader(
             lambda turn: chain.from_iterable(map(given, batches(turn))), length, items, batch_size
         )
-        before = _norms(model)
-        steps = _running.steps = _Steps(_module_over(model), model, objective)
+        before = _squares(model)
+        if architecture not in self._modules:
+            self._modules[architecture] = FreshModules(architecture)
+        module = self._modules[architecture].over({n: w[0] for n, w in model.weights.items()})
+        steps = _running.steps = _Steps(module, model, objective)
         options = {"round": cohort.round} if self._takes_round else {}
         seed = cohort.rng.child("loop", len(cohort.steps_taken)).seed()
         try:
@@ -117,7 +119,7 @@ class OwnLoop:
                 "stepped none over the model that it was given."
             )
         steps.keep_weights()
-        if not steps.count and torch.equal(before, _norms(model)):
+        if not steps.count and before == _squares(model):
             raise RunError(
                 "Your loop changed no weight of the model that it was given. Make the optimizer "
                 "inside the loop, from that model's parameters, and train it in place."
@@ -127,34 +129,8 @@ class OwnLoop:
         return float(result) if is_number else None
 
 
-def _norms(model: Model) -> Tensor:
-    return torch.stack([weight.norm() for weight in model.parameters.values()])
-
-
-def _module_over(model: Model) -> nn.Module:
-    """Return a fresh module whose tensors are the client's own, so that nothing outlasts a call."""
-    architecture = model.network.architecture
-    template, empty = _parts_of(architecture)
-    # Most of a small module's copy would go into its many empty tables of hooks.
-    replacements: dict[int, Any] = {id(each): type(each)() for each in empty}
-    replacements |= {id(weight): weight for weight in architecture.frozen.values()}
-    for name, stacked in model.weights.items():
-        own, like = stacked[0], template[name]
-        is_parameter = isinstance(like, nn.Parameter)
-        replacements[id(like)] = nn.Parameter(own, like.requires_grad) if is_parameter else own
-    module = deepcopy(architecture.module, replacements)
-    remove_adapters(module)
-    return module
-
-
-def _parts_of(architecture: Architecture) -> tuple[Tensors, list[Any]]:
-    """Return the template's own tensors, and its empty containers."""
-    if architecture not in _parts:
-        module = architecture.module
-        values = (value for each in module.modules() for value in vars(each).values())
-        empty = [each for each in values if type(each) in (dict, OrderedDict, set) and not each]
-        _parts[architecture] = module.state_dict(keep_vars=True), empty
-    return _parts[architecture]
+def _squares(model: Model) -> list[float]:
+    return [float(flat.dot(flat)) for flat in map(torch.flatten, model.parameters.values())]
 
 
 class _Steps:

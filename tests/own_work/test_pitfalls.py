@@ -9,7 +9,7 @@ import torch
 from sklearn import metrics as sk
 from torch import nn
 from torch.nn import functional as F
-from torch.utils.data import ConcatDataset, Subset
+from torch.utils.data import ConcatDataset, Subset, default_collate
 
 import fedlab
 from tests.helpers import assemble, gap
@@ -17,18 +17,24 @@ from tests.own_work import work
 from tests.own_work.reference import fedavg, given, outputs_on, run, sgd_on
 
 
-class Flipped(work.Items):
+class Flipped:
+    """Its transform cannot be taken out."""
+
+    def __init__(self, items):
+        self.x, self.y = default_collate(items)
+
+    def __len__(self):
+        return len(self.y)
+
     def __getitem__(self, index):
-        x, y = self.items[index]
-        return x.flip(-1) if torch.rand(()) < 0.5 else x, y
+        return self.x[index].flip(-1) if torch.rand(()) < 0.5 else self.x[index], self.y[index]
 
 
-class Shifted(work.Items):
+class Shifted(Flipped):
     """It leaves one item in 162 as it is, as CIFAR's usual crop and flip do."""
 
     def __getitem__(self, index):
-        x, y = self.items[index]
-        return x + torch.randint(162, ()), y
+        return self.x[index] + 5 * torch.randint(162, ()), self.y[index]
 
 
 class Transformed(work.Items):
@@ -259,3 +265,31 @@ def test_a_survival_curve_has_no_step_for_a_single_patient(monkeypatch, no_drawi
     (picture,) = drawn
     for _, surviving in picture.lines.values():
         assert (-np.diff(surviving) * 30).min() > 4.99
+
+
+class Counting(nn.Linear):
+    def __init__(self, holds_a_list):
+        super().__init__(5, 3)
+        self.calls, self.table = 0, {}
+        self.inner = [[]] if holds_a_list else None
+
+
+@pytest.mark.parametrize("holds_a_list", [False, True])
+def test_nothing_that_a_loop_leaves_on_its_module_reaches_another_client(holds_a_list):
+    found = []
+
+    def loop(model, loader):
+        layer = model[0]
+        found.append((layer.calls, len(layer.table), len(layer._forward_hooks), repr(layer.inner)))
+        layer.calls, layer.table["key"] = 1, 1
+        layer.register_forward_hook(lambda *_: None)
+        if holds_a_list:
+            layer.inner[0].append(1)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        # Changing a later batch in place must not spoil the gradient of an earlier one.
+        sum(F.cross_entropy(model(x.mul_(2)), y) for x, y in loader).backward()
+        optimizer.step()
+
+    data = torch.randn(90, 5, generator=torch.Generator().manual_seed(0)), torch.arange(90) % 3
+    run("clients=3", model=nn.Sequential(Counting(holds_a_list)), data=data, local_update=loop)
+    assert found == [(0, 0, 0, "[[]]" if holds_a_list else "None")] * 6

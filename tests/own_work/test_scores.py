@@ -193,9 +193,8 @@ def test_the_auroc_of_histograms_is_within_its_stated_error(seed, sizes, has_tie
     rng, measure = np.random.default_rng(seed), Ranking(["0", "1"], True, ["auroc"])
     labels = [np.arange(size) % 2 for size in sizes]
     scores = [(y + rng.normal(rng.normal(), 1, len(y))).round(0 if has_ties else 9) for y in labels]
-    told = {
-        c: measure.told(as_rows(1, y, 1, s, 0), 5)[0] for c, (y, s) in enumerate(zip(labels, scores))
-    }
+    rows = (as_rows(1, y, 1, s, 0) for y, s in zip(labels, scores))
+    told = {client: measure.told(own, 5)[0] for client, own in enumerate(rows)}
     found, true = (
         measure.scores(Reports(told)),
         sk.roc_auc_score(*map(np.concatenate, (labels, scores))),
