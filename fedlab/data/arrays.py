@@ -27,6 +27,7 @@ from fedlab.support.errors import InputError, listing
 from fedlab.support.images import channels_last
 
 DEFAULT_CLIENTS = 10
+_ORDINARY_TABLE = 20  # rows
 Pose = Callable[[Config, Dataset], Dataset]
 
 
@@ -134,6 +135,8 @@ def load_arrays(
         )
     else:
         profile = Profile.of(dataset.columns, x, y if has_target else None)
+        if config.protocol > 1 and not own and len(x) >= _ORDINARY_TABLE:
+            profile = profile.without_rare_numbers()
     data = replace(data, profile=profile, raw_columns=dataset.columns)
     if own:  # the server has yet to add up all nodes' profiles
         return data
@@ -229,6 +232,8 @@ def _gather(split: Selection, clients: int, dataset: Dataset, config: Config) ->
 
 def _read_hashes(split: Selection, dataset: Dataset) -> list[Hashes]:
     source, rows = split.source, split.rows
+    if source.reader and source.content is None:
+        return []
     hashes = [each[rows] for each in (source.content, source.group) if each is not None]
     # A table's inputs alone also match a file with further columns, or arrays of its numbers.
     return [*hashes, hashing.of_rows(source.x[rows])] if dataset.columns and len(rows) else hashes

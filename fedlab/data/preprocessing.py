@@ -18,7 +18,7 @@ from fedlab.readers.dataset import Column
 from fedlab.support.errors import InputError, listing
 
 MOST_NUMBERS = 500_000_000  # rows times inputs
-_SUSPECT_RATIO = 15
+_SUSPECT_RATIO, _FEWEST = 15, 5
 _LEAST_SPREAD = 1e-9  # of the mean: below it a column is constant, but for rounding
 
 
@@ -129,11 +129,20 @@ class Profile(Section):
         targets = [self.target] if self.target else self.targets
         return [(each.mean, each.spread) for each in targets]
 
+    def without_rare_numbers(self) -> "Profile":
+        """The mean of a column that hardly any row fills would show those rows' values."""
+        features = [
+            Feature(name=each.name, has_gaps=True) if 0 < each.moments.count < _FEWEST else each
+            for each in self.features
+        ]
+        return self.model_copy(update={"features": features})
+
     def notes(self) -> list[str]:
         if not self.inputs:
             raise InputError("No column has a value in any training row.")
         empty = [feature.name for feature in self.features if not feature.inputs]
-        return [f"These columns are empty in training, and unused: {listing(empty)}."] * bool(empty)
+        note = f"These columns are empty in training, or almost, and unused: {listing(empty)}."
+        return [note] * bool(empty)
 
     def transform(self, columns: list[Column], x: NDArray[Any], dtype: str) -> NDArray[Any]:
         """Numbers are standardised, and 0 where missing. An unknown category is all zeros."""

@@ -109,7 +109,8 @@ class Architecture:
         if self.frozen and checksum(self.frozen) != self.frozen_checksum:
             raise RunError(
                 f"The model {self.label} changed a parameter that has requires_grad=False. All "
-                "clients share those, so make it a buffer with register_buffer"
+                "clients share those. To train it later, pass it unfrozen and freeze it in your "
+                "loop. If the model itself changes it, make it a buffer with register_buffer"
             )
 
     @property

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import safetensors
 from torch import nn
@@ -32,12 +33,17 @@ def weights_file(name: str) -> Path:
     return Path(name, "model.safetensors") if Path(name).is_dir() else Path(name)
 
 
-def read_weights(name: str) -> tuple[Tensors, list[str] | None]:
-    """Return the weights in a file or a run folder, and their classes if fedlab wrote them."""
+def read_weights(name: str) -> tuple[Tensors, dict[str, Any]]:
+    """Return the weights in a file or a run folder, and what fedlab has noted if it wrote them."""
+    if not weights_file(name).exists() and Path(name, "personal").is_dir():
+        raise InputError(
+            f"model.weights: each client of that run has its own model. Name one, such as "
+            f"{Path(name, 'personal', 'client-0.safetensors')}."
+        )
     try:
         with safetensors.safe_open(path := weights_file(name), "pt") as file:
             about = json.loads((file.metadata() or {}).get("fedlab", "{}"))
-            return {key: file.get_tensor(key) for key in file.keys()}, about.get("classes")  # noqa: SIM118
+            return {key: file.get_tensor(key) for key in file.keys()}, about  # noqa: SIM118
     except OSError as error:
         raise InputError(f"model.weights: cannot read {path}: {describe(error)}") from None
     except (safetensors.SafetensorError, ValueError):

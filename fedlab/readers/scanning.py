@@ -58,8 +58,9 @@ def scanned(samples: Samples, ignored: int) -> Samples:
     finally:
         pool.shutdown(cancel_futures=True)
     found: dict[str, Any] = {name: np.concatenate([p[name] for p in parts]) for name in parts[0]}
-    if not reader.is_repeatable:  # then a sample is known by its position alone
-        found |= {"x": items[:, None].astype(np.float64), "content": None}
+    if not reader.is_repeatable:  # then no sample can be recognised, or taken for another's copy
+        rng = np.random.default_rng(hashing.of_texts([reader.place(0)]))
+        found |= {"x": rng.standard_normal(found["x"].shape, np.float32), "content": None}
     if facts[0]:
         is_large = found["values"].dtype == np.uint64
         found |= {"facts": reduce(add, facts), "reads_targets": is_large or reader.draws}

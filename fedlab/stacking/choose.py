@@ -37,6 +37,8 @@ def choose_network(architecture: Architecture, *, backpropagates: bool = True) -
         return SmallMapNetwork(architecture)
     if any(isinstance(layer, nn.MultiheadAttention) for layer in layers):
         return PlainNetwork(architecture, "vmap cannot differentiate fused attention")
+    if any(isinstance(layer, nn.RNNBase) for layer in layers):
+        return PlainNetwork(architecture, "vmap cannot run recurrent layers")
     if any(layer._backward_hooks or layer._backward_pre_hooks for layer in layers):
         return PlainNetwork(architecture, _HOOKS)
     if architecture.draws_globally:

@@ -52,6 +52,23 @@ class Flagged(Transformed):
         return jitter(x) if self.transform else x, y
 
 
+class Scaled(Flipped):
+    def __init__(self, items, spread):
+        super().__init__(items)
+        self.spread = spread
+
+    def __getitem__(self, index):
+        return self.x[index] + self.spread * torch.randn(1, 4, 4), self.y[index]
+
+
+class OwnNoise:
+    def __init__(self):
+        self.rng = torch.Generator().manual_seed(0)
+
+    def __call__(self, x):
+        return x + 5 * torch.randn(x.shape, generator=self.rng)
+
+
 def jitter(x):
     return x + 5 * torch.randn_like(x)
 
@@ -75,6 +92,8 @@ def pictures(count):
     [
         (Flipped, list),
         (Shifted, list),
+        (lambda items: Transformed(items, OwnNoise()), list),
+        (lambda items: Scaled(items, 5.0), lambda items: Scaled(items, 0.0)),
         (lambda items: Transformed(items, jitter), list),
         (lambda items: Transformed(items, jitter), lambda items: Transformed(items, double)),
         (lambda items: Flagged(items, True), lambda items: Flagged(items, False)),
@@ -91,6 +110,38 @@ def pictures(count):
 def test_a_random_transform_does_not_hide_test_samples_that_are_trained_on(train, test):
     items = pictures(90)
     assert scored_and_notes(train(items[:70]), test(items[40:]))[0] == 20
+
+
+def test_a_sample_and_its_augmented_twin_stay_on_one_side():
+    items = pictures(60)
+    twice = ConcatDataset([Transformed(items), Transformed(items, jitter)])
+    assert "has 60 samples equal or almost equal" in scored_and_notes(twice, None)[1]
+
+
+def test_a_generator_that_cannot_be_taken_out_costs_no_test_sample():
+    class Unseeded(Flipped):
+        def __getitem__(self, index):
+            return noise(self.x[index]), self.y[index]
+
+    items, noise = pictures(90), OwnNoise()
+    for test in (items[70:], Unseeded(items[70:])):
+        assert scored_and_notes(Unseeded(items[:70]), test)[0] == 20
+
+
+def test_consecutive_visits_stay_together_though_nothing_names_the_patient():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(100, 40)).repeat(5, 0) + 0.35 * rng.normal(size=(500, 40))
+    np.savez("visits.npz", x=x, y=rng.integers(2, size=100).repeat(5))
+    splits = assemble("data=file", "data.path=visits.npz", "dtype=float64").data.splits
+    rows = (torch.cdist(splits[name].x, torch.tensor(x)).argmin(1) for name in ("train", "test"))
+    assert not np.intersect1d(*(each // 5 for each in rows)).size
+
+
+def test_the_value_of_a_column_that_one_row_fills_is_not_stored():
+    rows = "".join(f"{np.sin(k):.4f},{'731.4159' * (k < 3)},{k % 2}\n" for k in range(60))
+    Path("t.csv").write_text("a,rare,y\n" + rows)
+    folder = run("data=file", "data.path=t.csv", "data.label=y", "clients=2").folder
+    assert "731.4" not in (folder / "inputs.json").read_text()
 
 
 def test_a_test_set_without_copies_stays_whole_beside_a_random_transform():

@@ -6,6 +6,8 @@ import numpy as np
 import pandas
 import pytest
 import torch
+from safetensors.torch import load_file
+from torch import nn
 
 import fedlab
 from fedlab.runs import handed_out
@@ -99,3 +101,51 @@ def test_the_code_of_an_earlier_run_is_not_run():
     with pytest.raises(fedlab.InputError, match=UNKNOWN):
         run(*file_of("b.npz", slice(300)), "model.weights=first")
     assert not Path("ran").exists()
+
+
+class Noisy(work.Items):
+    def __init__(self, rows):
+        self.items = list(zip(*arrays(rows)))
+
+    def __getitem__(self, index):
+        return self.items[index][0] + torch.randn(4), self.items[index][1]
+
+
+def test_an_earlier_run_with_a_random_transform_counts_too():
+    run("out=first", data=Noisy(slice(150)))
+    with pytest.raises(fedlab.InputError, match=SEEN):
+        run("model.weights=first", data=arrays(slice(50, 200)))
+
+
+def test_personal_models_and_files_outside_their_run_are_checked():
+    data = file_of("a.npz", slice(150))
+    run(*data, "method=local", "out=first")
+    with pytest.raises(fedlab.InputError, match=r"Name one, such as .*client-0"):
+        run(*data, "model.weights=first")
+    with pytest.raises(fedlab.InputError, match=rf"{SEEN}.*give partition\.seed=0\."):
+        run(*data, "model.weights=first/personal/client-0.safetensors", "seed=1")
+    Path("first/personal/client-0.safetensors").rename("best.safetensors")
+    with pytest.raises(fedlab.InputError, match=UNKNOWN):
+        run(*data, "model.weights=best.safetensors")
+
+
+def test_a_trained_body_under_a_new_head_is_recognised_and_a_frozen_one_is_not():
+    module, data = (
+        nn.Sequential(nn.Linear(4, 8), nn.Linear(8, 8), nn.Linear(8, 2)),
+        arrays(slice(150)),
+    )
+    module[0].requires_grad_(False)
+    module.load_state_dict(load_file(run(model=module, data=data).folder / "model.safetensors"))
+    module[2].reset_parameters()
+    with pytest.raises(fedlab.InputError, match=SEEN):
+        run("seed=1", model=module, data=data)
+    module[1].reset_parameters()
+    assert run("seed=1", model=module, data=data).summary["status"] == "completed"
+
+
+def test_columns_in_another_order_are_refused():
+    run(*file_of("a.csv", slice(150)), "out=first")
+    keys = file_of("b.csv", slice(150, 300))
+    pandas.read_csv("b.csv").iloc[:, ::-1].to_csv("b.csv", index=False)
+    with pytest.raises(fedlab.InputError, match="inputs in the order a, b, c"):
+        run(*keys, "model.weights=first")

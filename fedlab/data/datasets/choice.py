@@ -31,8 +31,8 @@ _UNSEEDED = (
     "will not repeat exactly. Draw from the global generators of torch, NumPy or Python instead."
 )
 _UNCOMPARED = (
-    "fedlab could not read the training items without their random transform, so it takes your "
-    "test set as it is. To have it look for copies, keep the transform in an attribute."
+    "fedlab could not read the training items without their random transform, so it may miss test "
+    "samples that are among them. It can if the transform is an attribute that may be None."
 )
 _TRANSFORMED = (
     "The Dataset draws random numbers, and the held-out samples come from it too. So they are "
@@ -142,12 +142,13 @@ class CustomData(TaskKeys):
             return scanned(Samples(numbers, 0 * numbers, reader=reader, item=numbers), self.ignored)
 
         parts = list(map(scan, readers))
-        if not readers[0].draws or len(parts) == 1:
+        train, test = readers[0], readers[1] if len(readers) > 1 else None
+        if train.is_repeatable and not train.draws:
             return parts
-        # A random transform would hide that a test sample is in the training data too.
-        (train, test), known = readers, parts[1].content
-        plain, seed = train.untransformed(test), None
-        if not (plain and plain.seed_that_shows(known, 1) is not None):
+        # A random transform would hide that two samples are copies.
+        plain, known, seed = train.untransformed(test), parts[-1].content, None
+        is_shown = test and plain and plain.seed_that_shows(known, 1) is not None
+        if test and train.is_repeatable and not is_shown:
             seed = train.seed_that_shows(known)
         if seed:
             train.survey_seed = seed
@@ -156,7 +157,8 @@ class CustomData(TaskKeys):
             shown = scan(plain)
             parts[0] = replace(parts[0], x=shown.x, content=shown.content)
         elif seed is None:
-            notes.append(_UNCOMPARED)
+            parts[0] = replace(parts[0], content=None)
+            notes += [_UNCOMPARED] * bool(test)
         return parts
 
     def _with_clients(

@@ -83,9 +83,9 @@ class ItemReader(Reader):
             require_exact(x, self.layout)
         return x, y
 
-    def untransformed(self, test: "ItemReader") -> "ItemReader | None":
+    def untransformed(self, test: "ItemReader | None") -> "ItemReader | None":
         """Return a reader of the same items without their random transform, if one can be had."""
-        tests = [each for _, each in test.sources]
+        tests = [each for _, each in test.sources] if test else []
         plain = {name: untransformed(each, tests, self.layout) for name, each in self.sources}
         if any(each is None for each in plain.values()):
             return None

@@ -15,6 +15,7 @@ _DIMENSIONS = 32  # a random projection keeps distances well enough to see a gap
 _RADII = (0.25, 0.18, 0.12, 0.08, 0.04, 0.02, 0.01, 0.003)  # of the usual distance
 MOST_SAMPLES, _MOST_DISTANCES = 100_000, 20_000_000
 _LEAST_PAIRS, _MOST_GROWTH = 20, 1.25
+_VISIT, _FURTHER = 0.6, (17, 19, 23, 25)  # a distance, and some numbers of rows
 _NEIGHBOURS = 8  # links enough to hold a set of copies together
 
 
@@ -24,13 +25,16 @@ def find_near_copies(x: NDArray[Any], classes: int, standardise: bool) -> Indice
     if not _LEAST_PAIRS <= len(x) <= MOST_SAMPLES or x[0].size < 2:
         return own
     points = _projected(x.reshape(len(x), -1), standardise)
-    if (radius := _gap(points)) is None:
-        return own
-    from scipy.spatial import KDTree
+    if (radius := _gap(points)) is not None:
+        from scipy.spatial import KDTree
 
-    nearest = KDTree(points).query(points, _NEIGHBOURS, distance_upper_bound=radius)[1]
-    linked = np.where(nearest < len(x), nearest, own[:, None])
-    first = connected(np.repeat(own, _NEIGHBOURS), linked.ravel(), len(x))
+        nearest = KDTree(points).query(points, _NEIGHBOURS, distance_upper_bound=radius)[1]
+        linked = np.where(nearest < len(x), nearest, own[:, None])
+        first = connected(np.repeat(own, _NEIGHBOURS), linked.ravel(), len(x))
+    elif len(visits := _like_the_next(points)):
+        first = connected(visits, visits + 1, len(x))
+    else:
+        return own
     sizes = np.bincount(first)
     # A few tight clusters are classes or kinds of sample, and not copies.
     are_small = sizes.max() <= len(x) / 10 and np.count_nonzero(sizes) >= 4 * classes
@@ -80,6 +84,19 @@ def _moments(x: NDArray[Any], rows: Indices) -> NDArray[np.float64]:
         sample = np.ma.masked_invalid(columns[rows].astype(np.float64))
         moments.append((sample.mean(0).filled(0), sample.std(0).filled(0)))
     return np.concatenate(moments, axis=1)
+
+
+def _like_the_next(points: NDArray[np.float64]) -> Indices:
+    """Return the rows that are close to the next, as one patient's visits are, if many are so
+    and hardly any are close to a row a little further on, as those of a sorted class would be.
+    """
+
+    def close(lag: int) -> NDArray[np.bool_]:
+        return np.linalg.norm(points[lag:] - points[:-lag], axis=1) < _VISIT
+
+    if len(points) < 4 * max(_FURTHER) or (share := (found := close(1)).mean()) < 0.3:
+        return np.empty(0, np.int64)
+    return np.flatnonzero(found & (np.mean([close(lag).mean() for lag in _FURTHER]) < share / 20))
 
 
 def _gap(points: NDArray[np.float64]) -> float | None:

@@ -11,6 +11,7 @@ from fedlab.core.payload import Tensors
 from fedlab.core.tensor_files import serialise
 from fedlab.rounds.federation import Federation
 from fedlab.rounds.verdict import judge
+from fedlab.runs import handed_out
 from fedlab.runs.inputs import INPUTS, Inputs
 from fedlab.runs.result import versions
 from fedlab.support import atomic, stored_json
@@ -131,7 +132,8 @@ def write_outputs(folder: Path, federation: Federation, server_round: int) -> Fi
 
     write(INPUTS, stored_json.text(Inputs.of(federation.setup, federation.census).as_dict()))
     if federation.strategy.model:
-        write("model.safetensors", federation.strategy.saved_model())
+        write("model.safetensors", model := federation.strategy.saved_model())
+        handed_out.remember(model, folder)
     for client, state_dict in federation.personal_models():
         write(f"personal/client-{client}.safetensors", state_dict, client)
     for name, content in findings.files.items() if findings else ():

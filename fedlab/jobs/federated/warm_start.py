@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from fedlab.composing.federated import compose
+from fedlab.config.overrides import flatten
 from fedlab.config.schema import Config
 from fedlab.data.federated import FederatedData
+from fedlab.data.preprocessing import Profile
 from fedlab.models.build import members_of
 from fedlab.models.weights import read_weights, weights_file
 from fedlab.readers.dataset import Hashes
 from fedlab.rounds.federation import Federation
 from fedlab.runs import handed_out
 from fedlab.runs.folder import RunFolder
+from fedlab.runs.inputs import INPUTS, Inputs
 from fedlab.runs.sources import checksums
 from fedlab.support.errors import InputError, listing
 from fedlab.support.user_code import is_given
@@ -23,6 +26,7 @@ _HELD_OUT = {"test": "test samples", "val": "validation samples"}
 _DECIDE_THE_SPLIT = ("data", "partition", "clients", "seed", "protocol", "dtype")
 _COARSE = 0.02  # the share of held-out samples with an equal in training, if that is natural
 _VOUCH = "If you know that they were not, set eval.check_warm_start=false."
+_UNKNOWN = f"so fedlab cannot tell whether they were trained on the held-out samples. {_VOUCH}"
 
 
 class WarmStart:
@@ -35,21 +39,45 @@ class WarmStart:
     def check(self) -> None:
         setup = self._federation.setup
         for member, architecture in zip(members_of(self._config.model), setup.architectures):
-            folder = None
+            folders = []
             if name := getattr(member, "weights", None):
-                classes, folder = read_weights(name)[1], weights_file(name).parent
-                if classes and classes != setup.classes and set(classes) == set(setup.classes):
-                    raise InputError(
-                        f"model.weights has the classes in the order {listing(classes)}."
-                    )
+                about, folder = read_weights(name)[1], _folder_of(name)
+                _require_same_order("classes", about.get("classes") or [], setup.classes)
+                folders = [folder] * ("round" in about)
+                if folders and (folder / INPUTS).exists():
+                    self._compare_columns(Inputs.read(folder).profile)
             elif member.has_own_start:
-                folder = handed_out.run_behind(architecture.state_dict(architecture.weights))
-            if self._config.eval.check_warm_start:
-                for earlier in _lineage(folder):
+                folders = handed_out.runs_behind(architecture.frozen | architecture.weights)
+            for folder in folders if self._config.eval.check_warm_start else ():
+                if not (lineage := _lineage(folder)):
+                    raise InputError(
+                        f"The first weights come from a run whose folder is not at {folder}, "
+                        f"{_UNKNOWN} Otherwise name them inside their run folder."
+                    )
+                for earlier in lineage:
                     self._check(earlier)
+
+    def _compare_columns(self, then: Profile | None) -> None:
+        if not (then and (now := self._federation.setup.profile)):
+            return
+        _require_same_order("inputs", then.inputs, now.inputs)
+        before = {feature.name: feature.moments for feature in then.features}
+        changed = sorted(set(now.inputs) - set(then.inputs)) or [
+            feature.name
+            for feature in now.features
+            if (old := before.get(feature.name))
+            and abs(old.mean - feature.moments.mean) > old.spread / 2
+        ]
+        if changed:
+            self._federation.notes.append(
+                f"The first weights were trained with other names or means of {listing(changed)}. "
+                "This run standardises its own rows, so it must learn those inputs anew."
+            )
 
     def remember(self, folder: Path) -> None:
         """Keep what no later run could read again, in case it starts from this one."""
+        for architecture in self._federation.setup.architectures:
+            handed_out.remember(architecture.frozen | architecture.weights, None)
         data = self._federation.census
         is_lost = self._seen or is_given(getattr(self._config.data, "factory", ""))
         if is_lost and isinstance(data, FederatedData) and (own := data.identities("train")):
@@ -62,8 +90,8 @@ class WarmStart:
         if is_same and (seen := _held_out_anew(self._federation, then, summary)):
             raise InputError(
                 f"{source}, which trained on some of this run's {seen}. To hold out the same ones, "
-                f"give partition.seed={_split_keys(then)[0]} and that run's keys for the data and "
-                "the clients. Otherwise start from new weights."
+                f"give {listing(_other_keys(then, self._config.as_dict()))}. Otherwise start from "
+                "new weights."
             )
         trained = None
         if isinstance(data, FederatedData) and data.identities("test"):
@@ -73,9 +101,12 @@ class WarmStart:
         if trained is None:
             if is_same:
                 return
+            cause = "Its samples cannot be compared with this run's"
+            if path := then["data"].get("path"):
+                cause = f"Its data at {path} has changed or is out of reach"
             raise InputError(
-                f"{source}. fedlab cannot read that run's data beside this run's, so it cannot "
-                f"tell whether they were trained on this run's held-out samples. {_VOUCH}"
+                f"{source}. {cause}, {_UNKNOWN} They were not if that run had a test set of its "
+                "own, which this one keeps."
             )
         assert isinstance(data, FederatedData)
         self._seen.append(trained)
@@ -102,6 +133,27 @@ class WarmStart:
         return bool(np.array_equal(sizes, theirs))
 
 
+def _require_same_order(what: str, then: list[str], now: list[str]) -> None:
+    if then != now and sorted(then) == sorted(now):
+        raise InputError(f"model.weights has the {what} in the order {listing(then)}.")
+
+
+def _folder_of(name: str) -> Path:
+    folder = weights_file(name).parent
+    return folder.parent if folder.name == "personal" else folder
+
+
+def _other_keys(then: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """Return the earlier run's values of the keys that make this one split otherwise."""
+    seed, theirs, ours = _split_keys(then)[0], dict(flatten(then)), dict(flatten(now))
+    keys = ["data.test", "data.validation", "data.group", "data.time", "data.max_test"]
+    keys += ["eval.unseen_clients", "clients", "partition.name"]
+    keys = [key for key in keys if key in theirs and theirs[key] != ours.get(key)]
+    found = [f"{key.removesuffix('.name')}={theirs[key]}" for key in keys]
+    found += [f"partition.seed={seed}"] * (seed != _split_keys(now)[0])
+    return found or ["that run's keys for the data and the clients"]
+
+
 def _lineage(folder: Path | None) -> list[RunFolder]:
     """Return the run in this folder, the run that it started from, and so on."""
     found = list[RunFolder]()
@@ -110,7 +162,7 @@ def _lineage(folder: Path | None) -> list[RunFolder]:
             break
         found.append(run)
         name = run.read_config()["model"].get("weights")
-        folder = weights_file(name).parent if name else None
+        folder = _folder_of(name) if name else None
     return found
 
 
@@ -144,7 +196,7 @@ def _data_of(data: FederatedData) -> str:
 
 
 def _count_known(data: FederatedData, split: str, trained: Hashes) -> int:
-    counts, own = [0], np.concatenate(data.identities("train"))
+    counts, own = [0], np.concatenate([trained[:0], *data.identities("train")])
     for held in data.identities(split):
         held = held[held != 0]  # 0 is no group
         is_natural = np.isin(held, own)  # the split has let these stay, as equal by chance
