@@ -21,7 +21,7 @@ def untransformed(dataset: Any, tests: Sequence[Any], layout: SampleLayout) -> A
     It differs in one attribute, such as `transform` or `augment`, and must give the same targets.
     """
     if isinstance(dataset, ConcatDataset):
-        parts = [untransformed(each, tests, layout) for each in dataset.datasets]
+        parts: list[Any] = [untransformed(each, tests, layout) for each in dataset.datasets]
         return None if any(each is None for each in parts) else ConcatDataset(parts)
     probes = np.unique(np.linspace(0, len(dataset) - 1, min(len(dataset), _PROBED)).astype(int))
     targets, varies = _probe(dataset, probes, layout)
