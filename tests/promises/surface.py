@@ -26,7 +26,7 @@ INTERNAL = {
     "Client": "disclosure evaluate idle_keys inspect require_consent",
     "Method": "halves schema",
     "Batch": "shares",
-    "Cohort": "seed data network without_test",
+    "Cohort": "seed data network without_test epoch_rows",
     "Model": "activated all_weights network noise tape training variants",
     "Section": "as_dict",
     "Replies": "finite only summed wire_bytes",

@@ -383,8 +383,9 @@ def test_clusters_curves_and_grids_have_no_near_copies(seed):
 )
 def test_a_patient_is_known_by_a_name_a_birthday_or_the_beginning_of_a_code(name, spell, keys):
     frame, numbers = visits()
-    assert memory_score(load(*table(frame))) > 0.9
     frame[name] = [spell.format(number, row % 8) for row, number in enumerate(numbers)]
+    frame = frame.sample(frac=1, random_state=0)  # or the order of the rows shows the patients
+    assert memory_score(load(*table(frame.drop(columns=name)))) > 0.9
     data = load(*table(frame), *keys)
     assert (len(data.profile.inputs), data.group_size) == (10, 8)
 

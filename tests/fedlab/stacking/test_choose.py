@@ -22,7 +22,7 @@ PATHS = {
     "Squeezing": "batched (vmap)",
     "SqueezingEarly": "one client at a time (it cannot train on a batch of one",
     "Noisy": "one client at a time (it draws random numbers",
-    "Recurrent": "one client at a time (it draws random numbers",
+    "Recurrent": "one client at a time (vmap cannot run recurrent layers",
 }
 
 
