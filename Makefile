@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constr
 # On all cores, and without the libraries' own tests: pip would spend most of its time on this.
 COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/|/transformers/models/.*/' $(VENV)/lib || true
 
-.PHONY: run test matrix lint
+.PHONY: run test matrix gpu lint
 
 # Further keys go in ARGS: make run ARGS="rounds=50 seed=1"
 run: $(VENV)/.installed
@@ -16,6 +16,11 @@ test: lint
 
 matrix: $(VENV)/.installed-dev
 	$(BIN)/pytest -m matrix -v $(ARGS)
+
+gpu: $(VENV)/.installed-dev
+	@$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no GPU.")'
+	$(BIN)/pytest -m gpu --numprocesses=auto --maxprocesses=4 tests/test_gpu.py
+	$(BIN)/python -m experiments.benchmarks.gpu
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -6,12 +6,9 @@ At attack.eps=0 it is FedAvg's client.
 from torch import Tensor
 
 from clients.fedavg import FedAvgClient
-from fedlab.methods import (
-    Batch,
-    Model,
-    Setup,
-)
-from fedlab.training.attacks import Attack, white_box
+from fedlab.methods import Batch, Broadcast, Cohort, Model, Objective, Setup, backpropagate
+from fedlab.training.attacks import Attack
+from fedlab.training.compiled_attack import worst_inputs
 
 __all__ = ["FALClient"]
 
@@ -27,6 +24,10 @@ class FALClient(FedAvgClient):
     def idle_keys(self) -> dict[str, str]:
         return Attack.idle_keys(self.setup.config)
 
+    def local_objective(self, cohort: Cohort, received: Broadcast) -> Objective:
+        is_fedavg = not self.attack.eps and type(self).loss is FALClient.loss
+        return backpropagate(super().loss if is_fedavg else self.loss)
+
     def loss(self, model: Model, batch: Batch) -> Tensor:
-        worst = self.attack.perturb(batch.x, white_box(model, batch.y), batch.rng.child("attack"))
+        worst = worst_inputs(self.attack, model, batch, batch.rng.child("attack"))
         return self.task_loss(model.outputs(worst), batch)

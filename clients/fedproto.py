@@ -4,6 +4,7 @@ It predicts by the nearest prototype of its own classes, as the paper does, by i
 At weight=0 it trains exactly as `local` does.
 """
 
+from pathlib import Path
 from typing import Literal
 
 import torch
@@ -14,6 +15,7 @@ from fedlab.methods import (
     Batch,
     Broadcast,
     Cohort,
+    FeatureTerm,
     Model,
     NonNegative,
     PersonalClient,
@@ -27,6 +29,7 @@ from fedlab.methods import (
 
 __all__ = ["FedProtoClient"]
 
+_TERM = Path(__file__).with_suffix(".c")
 _SHARPNESS = 10  # turns mean squared distances into logits
 
 
@@ -48,7 +51,9 @@ class FedProtoClient(PersonalClient):
                 self.options.weight * (distances * known[rows, batch.y])
             )
 
-        scalars = self.fit_own(cohort, state, backpropagate(loss))
+        term = FeatureTerm(_TERM, lambda: (known, targets), (known.shape[1], self.options.weight))
+        objective = backpropagate(self.loss).with_feature_term(term, loss)
+        scalars = self.fit_own(cohort, state, objective)
         model = cohort.model(self.personal_weights(state))
         upload = prototypes.prototypes_of(cohort, model, self.disclosure.min_rows)
         return Update(scalars, ragged=upload, state=state)

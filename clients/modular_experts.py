@@ -102,7 +102,7 @@ class ModularExpertsClient(Client):
         )
         scalars = {"gate_loss": loss, "own_loss": -scores[:, own].mean()}
         return Update(
-            {"num-examples": count} | {name: v.double().cpu()[None] for name, v in scalars.items()},
+            {"num-examples": count} | {name: v.cpu().double()[None] for name, v in scalars.items()},
             {name: gradient[None] for name, gradient in gradients.items()},
             state=state if downloaded else {},
         )

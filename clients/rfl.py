@@ -7,8 +7,11 @@
 It uploads the mean features of each class. At weight=0 it is exactly `local`.
 """
 
+from pathlib import Path
+
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from centralized.rfl.rules import ClientRules, RuleOptions, hard_literals, margins, soft_literals
 from fedlab.config.schema import Whole
@@ -18,6 +21,7 @@ from fedlab.methods import (
     Batch,
     Broadcast,
     Cohort,
+    FeatureTerm,
     Model,
     NonNegative,
     PersonalClient,
@@ -32,6 +36,8 @@ from fedlab.methods import (
 
 __all__ = ["RFLClient"]
 
+_TERM = Path(__file__).with_suffix(".c")
+_MOST_ON_THE_STACK = 1 << 15  # numbers, in rfl.c
 _MOST_EXAMPLES = 6  # the report shows no more for a rule
 
 
@@ -58,7 +64,11 @@ class RFLClient(PersonalClient):
             rule_losses = self._rule_losses(outputs.features, batch.y, rules.first(len(batch)))
             return self.task_loss(outputs, batch) + batch.mean(self.options.weight * rule_losses)
 
-        scalars = self.fit_own(cohort, state, backpropagate(self.loss if rules is None else loss))
+        objective = backpropagate(self.loss)
+        if rules is not None:
+            term = self._compiled(rules)
+            objective = objective.with_feature_term(term, loss) if term else backpropagate(loss)
+        scalars = self.fit_own(cohort, state, objective)
         model = cohort.model(self.personal_weights(state))
         prototypes = prototypes_of(cohort, model, self.disclosure.min_rows)
         return Update(scalars, ragged=prototypes, state=state)
@@ -90,6 +100,23 @@ class RFLClient(PersonalClient):
         contrast = cross_entropy(scores.masked_fill(~known, torch.finfo(scores.dtype).min / 2), y)
         own = scores.gather(2, y[..., None])[..., 0]
         return torch.where(known[:, 0].gather(1, y), contrast - self.options.pull * own, 0)
+
+    def _compiled(self, sent: ClientRules) -> FeatureTerm | None:
+        """Return the weighted `_rule_losses` for the kernels, unless its tables are too large."""
+        options, (literals, rules) = self.options, sent.rules.members.shape[1:]
+        if (classes := len(self.setup.classes)) + rules + 4 * literals > _MOST_ON_THE_STACK:
+            return None
+
+        def arrays() -> list[Tensor]:
+            held, is_or = sent.rules.members.mT.flatten(0, 1), sent.rules.is_or
+            rule, literal = held.nonzero(as_tuple=True)
+            literal = (literal + literals // 2 * is_or.flatten()[rule]) % literals
+            starts = F.pad(held.sum(1).cumsum(0), (1, 0))
+            sizes = one_hot(sent.classes, classes, starts).sum(1)
+            return [sent.calibration, sizes, sent.classes, is_or, starts, literal]
+
+        settings = classes, rules, options.weight, options.pull, options.temperature
+        return FeatureTerm(_TERM, arrays, settings)
 
     def inspect(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
         """How often each rule fires on the test samples, and a few of its class that fire it."""

@@ -14,7 +14,7 @@ from fedlab.config.deciding import MOVABLE_KEYS, RESUMABLE_KEYS
 from fedlab.config.files import read_keys
 from fedlab.config.overrides import flatten, split
 from fedlab.config.schema import Config
-from fedlab.core.workers import single_threaded_operators
+from fedlab.core.workers import repeatable_arithmetic
 from fedlab.jobs import launcher
 from fedlab.jobs.federated.job import FederatedJob
 from fedlab.jobs.job import Job
@@ -56,7 +56,7 @@ def run(
     keys, given = Objects(model, data, test, loss, metrics, local_update).with_keys(
         overrides, saved
     )
-    with display.showing_log(), single_threaded_operators(), giving(given):
+    with display.showing_log(), repeatable_arithmetic(), giving(given):
         return launcher.start(_job_for(compose_any(keys, saved), display))
 
 
@@ -78,7 +78,7 @@ def resume(
     run_folder = RunFolder(Path(folder).expanduser())
     run_folder.require_run()
     display, objects = Display(quiet), Objects(model, data, test, loss, metrics, local_update)
-    with display.showing_log(), single_threaded_operators(), run_folder.locked():
+    with display.showing_log(), repeatable_arithmetic(), run_folder.locked():
         run_folder.read_summary()  # refuses a newer format, before its keys can confuse
         saved = run_folder.read_config()
         if not catalog.is_single_node(method_named({}, dict(flatten(saved)))):

@@ -34,6 +34,7 @@ from fedlab.stacking.model import Model, Outputs
 from fedlab.stacking.rescored import fill_unknown, rescored
 from fedlab.support.errors import InputError
 from fedlab.training.cohort import Batch, Cohort
+from fedlab.training.feature_term import FeatureTerm
 from fedlab.training.gradients import Gradients
 from fedlab.training.losses import cross_entropy
 from fedlab.training.objective import Objective
@@ -49,6 +50,7 @@ __all__ = [
     "Clients",
     "Cohort",
     "Count",
+    "FeatureTerm",
     "Findings",
     "Gradients",
     "InputError",

@@ -98,7 +98,8 @@ class ModularExperts(Strategy):
         }
         for name in TRAINED:
             zeros = torch.zeros_like(self.model[name])
-            slots = {"momentum": zeros, "variance": zeros.clone(), "steps": torch.tensor(0)}
+            steps = like.new_zeros((), dtype=torch.int64)
+            slots = {"momentum": zeros, "variance": zeros.clone(), "steps": steps}
             self.state |= prefixed(f"adam/{name}", slots)
             self.state[f"iterate/{name}"] = self.model[name].clone()
         for k in range(experts):

@@ -48,6 +48,12 @@ def seeded_global_generators():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def a_checkpoint_in_every_round(monkeypatch):
+    """Or the machine's speed would decide which checkpoints a test finds."""
+    monkeypatch.setattr("fedlab.config.schema.CHECKPOINT_SECONDS", 0)
+
+
 @pytest.fixture
 def no_charts(monkeypatch):
     """For tests of other things: drawing takes longer than a small run."""

@@ -51,7 +51,8 @@ class OnDevice(torch.Tensor):
         return self.held.data_ptr()
 
     def __deepcopy__(self, memo):
-        copy = self.detach().clone().requires_grad_(self.requires_grad)
+        with torch._functorch.pyfunctorch.temporarily_clear_interpreter_stack():  # under vmap
+            copy = self.detach().clone().requires_grad_(self.requires_grad)
         copy._is_param = getattr(self, "_is_param", False)
         return memo.setdefault(id(self), copy)
 

@@ -62,8 +62,8 @@ def changing_result(change):
 
 SWITCHES = {
     "rfl:rule_loss": Switch(
-        "clients.rfl:RFLClient._rule_losses",
-        changing_result(lambda losses: 0 * losses),
+        "clients.rfl:RFLClient.train",
+        forcing("self.options.weight", 1e-30),
         "strategies/test_rfl.py::test_a_step_follows_the_written_loss",
     ),
     "rfl:class_gating": Switch(

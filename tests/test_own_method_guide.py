@@ -16,10 +16,12 @@ EXAMPLES = {
     block.split()[1].removesuffix(".py"): block
     for block in re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
 }
+[TERM] = re.findall(r"```c\n(.*?)```", PAGE.read_text(), re.DOTALL)
 
 
-def keys_for(name):
+def keys_for(name, term=TERM):
     Path(f"{name}.py").write_text(EXAMPLES[name])
+    Path("shrunk.c").write_text(term)
     data = saved(blobs([9, 30, 4, 17]))
     return (*data, "method=custom", f"method.factory={name}.py:build", "model.hidden=[7]")
 
@@ -33,6 +35,8 @@ def train_alone(name, server, last, samples):
         loss = F.cross_entropy(module(x), y, label_smoothing=0.1 if name == "smoothed" else 0)
         for other in filter(None, (server, last)) if name == "anchored" else ():
             loss = loss + 0.5 * F.mse_loss(module[:-1](x), other[:-1](x).detach())
+        if name == "shrunk":
+            loss = loss + 0.01 * module[:-2](x).square().sum(1).mean()
         optimizer.zero_grad()
         loss.backward()
         if name == "clipped":
@@ -72,3 +76,24 @@ def test_it_keeps_the_contracts(name):
 def test_weights_of_its_own_are_refused_where_they_would_be_ignored():
     with pytest.raises(fedlab.RunError, match="every client counts the same"):
         assemble(*keys_for("by_steps"), "aggregator=median").train(1)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "cause"),
+    [
+        ("total = 0;", "total = 0", "shrunk.c does not compile"),
+        ("return total", "return helper(total)", "shrunk.c does not compile.*helper"),
+        ("double term", "double other", "shrunk.c defines no function named `term`"),
+    ],
+)
+def test_a_fault_of_the_c_file_is_named(right, wrong, cause):
+    breaches = fedlab.check(*keys_for("shrunk", TERM.replace(right, wrong)))
+    assert re.search(cause, breaches["engine agreement"])
+
+
+def test_the_check_sees_each_edit_of_a_terms_header():
+    term = '#include "factor.h"\n' + TERM.replace("slopes[j] = 2 *", "slopes[j] += FACTOR *")
+    for factor in (3, 2):
+        Path("factor.h").write_text(f"#define FACTOR {factor}")
+        breach = fedlab.check(*keys_for("shrunk", term))["engine agreement"]
+        assert ("FeatureTerm" in (breach or "")) == (factor == 3)

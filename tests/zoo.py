@@ -42,6 +42,14 @@ class Branching(Handwritten):
         return super().hidden(x if x.sum() > 0 else -x)
 
 
+class BranchingOnSize(nn.Sequential):
+    def __init__(self, shape, classes):
+        super().__init__(nn.Linear(math.prod(shape), 5), nn.Linear(5, classes))
+
+    def forward(self, x):
+        return self[1]((torch.tanh if len(x) == 1 else torch.relu)(self[0](x.flatten(1))))
+
+
 class BatchCentred(Handwritten):
     def hidden(self, x):
         return super().hidden(x - x.mean(0) if self.training else x)
@@ -103,6 +111,18 @@ def batch_norm(shape, classes):
     return nn.Sequential(
         nn.Flatten(), nn.Linear(width, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, classes)
     )
+
+
+def convolutions(shape, classes, norm=nn.Identity):
+    return nn.Sequential(
+        *(nn.Flatten(), nn.Unflatten(1, (1, 2, -1)), nn.Conv2d(1, 4, 3, padding=1), norm(4)),
+        *(nn.ReLU(), nn.Dropout(0.2), nn.MaxPool2d(2), nn.Flatten()),
+        nn.Linear(4 * (math.prod(shape) // 4), classes),
+    )
+
+
+def normalised_convolutions(shape, classes):
+    return convolutions(shape, classes, nn.BatchNorm2d)
 
 
 def frozen_batch_norm(shape, classes):

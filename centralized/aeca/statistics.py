@@ -49,7 +49,7 @@ def by_token(logits: Tensor, tokens: list[int], temperature: float) -> NDArray[n
         spread = (p * centred.square()).sum(1).clamp_min(1e-12).sqrt()
         plain, warm, above = (x.gather(1, own[:, None])[:, 0] for x in (log_p, tempered, centred))
         found.append(torch.stack([plain, warm, above / spread]))
-    return torch.cat(found, 1).double().cpu().numpy()
+    return torch.cat(found, 1).cpu().double().numpy()
 
 
 def scores_of(

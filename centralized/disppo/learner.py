@@ -57,8 +57,7 @@ class Learner:
         self.policy, self.config, self.processes = policy, config, processes
         self._share, model = processes.share(config.sequences), policy.model.eval()
         self._in_bfloat16 = weights.uses_bfloat16(policy)
-        if not config.lora:
-            weights.widen(model)
+        weights.prepare(policy, config.lora)
         self.critic = Critic(policy, config.quantiles if config.critic == "quantile" else 1, chat)
         needs_copy = config.beta and not config.lora
         # Not frozen: that would pick other kernels, whose rounding would pass for a divergence.

@@ -103,4 +103,4 @@ def transport_cost(features: ArrayLike, kept: ArrayLike) -> float:
         raise InputError(f"The kept tokens should be a list of indices below {len(tokens)}.")
     cost = (1 - tokens @ tokens[kept.tolist()].T).clamp_min(0)
     # Exact: Sinkhorn at a small epsilon stops short, and then understates the cost.
-    return float(ot.emd2([], [], cost.double().cpu().numpy(), numItermax=2**31 - 1))
+    return float(ot.emd2([], [], cost.cpu().double().numpy(), numItermax=2**31 - 1))

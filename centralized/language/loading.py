@@ -60,7 +60,7 @@ def fingerprint(model: nn.Module) -> str:
     checksum = 0
     for weights in model.parameters():
         sample = weights.detach().flatten()[:: max(1, weights.numel() // 61)]
-        checksum = zlib.crc32(sample.double().cpu().numpy().tobytes(), checksum)
+        checksum = zlib.crc32(sample.cpu().double().numpy().tobytes(), checksum)
     return f"{checksum:08x}"
 
 

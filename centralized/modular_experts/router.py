@@ -37,8 +37,9 @@ def log_likelihood(router: Tensors, token_scores: Tensor) -> Tensor:
 def distil(token_scores: Tensor, steps: int, rng: Stream) -> Tensors:
     """Structural Distillation: maximum likelihood on the teacher's own samples."""
     router = bayes_router(token_scores.shape[-1], rng.child("start"), token_scores)
+    no_step = token_scores.new_zeros((), dtype=torch.int64)
     slots = {
-        name: [torch.zeros_like(router[name]), torch.zeros_like(router[name]), torch.tensor(0)]
+        name: [torch.zeros_like(router[name]), torch.zeros_like(router[name]), no_step.clone()]
         for name in TRAINED
     }
     picks = (

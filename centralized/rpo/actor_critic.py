@@ -103,7 +103,7 @@ class ActorCritic(ABC):
                 f"The environment gave NaN or infinity in {broken} of {episodes} episodes. Keep "
                 "its states bounded, or terminate before they overflow."
             )
-        return returns.double().numpy(force=True)
+        return returns.cpu().double().numpy(force=True)
 
     def save(self, path: saving.File) -> None:
         """Write one safetensors file, from which `learn` resumes exactly."""

@@ -17,7 +17,7 @@ _ENERGY = 0.999
 
 def effective_rank(singular_values: Tensor) -> int:
     """The fewest of them, in falling order, that hold 99.9% of their squared sum."""
-    energy = singular_values.double().square().cumsum(0)
+    energy = singular_values.cpu().double().square().cumsum(0)
     return int((energy < _ENERGY * energy[-1]).sum()) + 1 if len(energy) and energy[-1] else 0
 
 

@@ -63,8 +63,16 @@ class Policy:
     @classmethod
     def of(cls, source: Any, *, vision: bool = False) -> "Policy":
         if isinstance(source, LanguageModel):
-            return cls(source.model, source.tokenizer)
+            policy = cls(source.model, source.tokenizer)
+            policy.on_cpu |= source.device.type == "cpu"
+            return policy
         return source if isinstance(source, cls) else cls(source, vision=vision)
+
+    @property
+    def only_gpu(self) -> int | None:
+        """The number of the GPU that holds the whole model, if one does."""
+        device, *others = {weights.device for weights in self.model.parameters()}
+        return device.index if device.type == "cuda" and not others else None
 
     @property
     def endings(self) -> set[int]:

@@ -68,10 +68,9 @@ class Job:
             restoring = stack.enter_context(ExitStack())
             restoring.enter_context(_keeping_settings(policy.model))
             stack.enter_context(weights.counting_positions(policy.model))
+            weights.prepare(policy, settings.lora)
             if settings.lora:
                 extra["peft_config"] = weights.lora_config(settings.lora, policy.model)
-            else:
-                weights.widen(policy.model)
             trainer = trl_private.TRAINERS[kind](
                 policy.model,
                 args=arguments,
@@ -115,6 +114,11 @@ class Job:
         share, left = divmod(sequences, processes := int(os.environ.get("WORLD_SIZE", 1)))
         if left:
             raise InputError(f"{processes} processes cannot share a step's {sequences} sequences.")
+        if processes == 1 and (gpu := self.policy.only_gpu):
+            raise InputError(
+                f"TRL would move the model from cuda:{gpu} to the first GPU. Start Python with "
+                f"CUDA_VISIBLE_DEVICES={gpu}, and load the model onto cuda."
+            )
         size = max(n for n in range(1, settings.batch_size + 1) if share % n == 0)
         fields = {field.name for field in dataclasses.fields(config)}
         for name in self.options:

@@ -24,6 +24,14 @@ def widen(model: Any) -> None:
             weights.data = weights.data.float()
 
 
+def prepare(policy: Policy, lora: int | None) -> None:
+    """Widen what trains. Under an adapter the model stays as it is, unless its gradients would
+    pass through float16, in which small ones round to zero.
+    """
+    if not lora or (policy.model.dtype == torch.float16 and not uses_bfloat16(policy)):
+        widen(policy.model)
+
+
 def lora_config(rank: int, model: Any) -> Any:
     from peft import LoraConfig
 

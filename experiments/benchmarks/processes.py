@@ -32,6 +32,7 @@ def go_offline(home: Path) -> None:
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     os.environ |= flower_environment(home / "flower") | {
         "FEDLAB_CACHE": str(cache_folder()),  # which would move with HOME
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
         "HOME": str(home),
         "RAY_ADDRESS": "local",  # and no cluster that was once started on this machine
         "RAY_USAGE_STATS_ENABLED": "0",

@@ -28,26 +28,28 @@ from experiments.benchmarks.measuring import (
 from experiments.benchmarks.processes import timed
 
 _SAMPLES, _INPUTS = 20, 100
-_COHORTS = ((100_000, 1000), (10_000, 1000), (100_000, 10_000), (100_000, 100))
+_COHORTS = ((10_000, 1000), (1_000_000, 1000), (10_000, 10_000), (10_000, 100))
 
 
-def _data(folder: Path, clients: int, inputs: int = _INPUTS) -> tuple[list[str], float]:
+def _data(
+    folder: Path, clients: int, inputs: int = _INPUTS, samples: int = _SAMPLES
+) -> tuple[list[str], float]:
     """Keys for random data, and its megabytes."""
-    rng, total = np.random.default_rng(0), clients * _SAMPLES
+    rng, total = np.random.default_rng(0), clients * samples
     x, y = rng.random((total, inputs), np.float32), rng.integers(10, size=total)
-    client, path = np.arange(total) // _SAMPLES, folder / f"{clients}.npz"
+    client, path = np.arange(total) // samples, folder / f"{clients}.npz"
     np.savez(path, x=x, y=y, client=client, x_test=1 - x[::_SAMPLES], y_test=y[::_SAMPLES])
     return ["data=file", f"data.path={path}", "eval.every=0", "train.batch_size=10"], x.nbytes / 1e6
 
 
 def population(folder: Path, repeats: int) -> None:
-    """FedAvg on an MLP 100-64-10."""
-    data = {clients: _data(folder, clients) for clients in dict(_COHORTS)}
+    """FedAvg on an MLP 20-64-10, with 5 samples for each client."""
+    data = {clients: _data(folder, clients, 20, 5) for clients in dict(_COHORTS)}
     seconds, beyond = ({case: list[float]() for case in _COHORTS} for _ in range(2))
     for repeat in range(repeats):
         for case in _COHORTS:
             (keys, megabytes), out = data[case[0]], folder / f"{case[0]}-{case[1]}-{repeat}"
-            keys = [*keys, f"fraction={case[1] / case[0]}", "rounds=15", f"out={out}"]
+            keys = [*keys, f"fraction={case[1] / case[0]}", "rounds=40", f"out={out}"]
             beyond[case].append(timed([*FEDLAB, "run", *keys], out=out).megabytes - megabytes)
             seconds[case].append(seconds_per_round(out))
     titles = ("Seconds per round", "Against the first row", "Peak MB beyond the data")
@@ -73,7 +75,7 @@ def _watch(keys: list[str], out: Path) -> dict[int, tuple[int, int]]:
 
 
 def rounds(folder: Path, repeats: int) -> None:
-    """100 clients and a model of 1 MB, scored and checkpointed in each of 1,000 rounds."""
+    """100 clients and a model of 1 MB, scored in each of 1,000 rounds."""
     keys = ["clients=100", "fraction=0.2", "model.hidden=[3400]", "rounds=1000"]
     seen = _watch(keys, folder / "run")
     sizes = [
@@ -86,7 +88,7 @@ def rounds(folder: Path, repeats: int) -> None:
 def personal(folder: Path, repeats: int) -> None:
     """10,000 clients with an MLP 784-64-10 each, 500 of them in a round."""
     keys, megabytes = _data(folder, 10_000, 784)
-    keys += ["method=local", "model=mlp", "fraction=0.05", "rounds=40"]
+    keys += ["method=local", "model=mlp", "fraction=0.05", "rounds=40", "checkpoint.every=1"]
     titles = ("Seconds per round", "Resident MB beyond the data", "MB written per round")
     print_row("`states.memory_mb`", *titles, heading=True)
     for budget in (3000, 200):

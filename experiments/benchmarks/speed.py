@@ -1,6 +1,6 @@
 """`fedlab run` beside Flower on Ray, Apple's pfl and a plain loop, taking turns on the same cores.
 
-python -m experiments.benchmarks.speed [W1 W2 W3 W4 W5] [--repeats 3]
+python -m experiments.benchmarks.speed [W1 W2 ... W7] [--repeats 3]
 """
 
 import json

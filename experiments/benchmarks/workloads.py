@@ -27,6 +27,21 @@ def _cnn() -> nn.Module:
     )
 
 
+def _mcmahans_cnn() -> nn.Module:
+    return nn.Sequential(
+        *(nn.Conv2d(1, 32, 5), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(32, 64, 5), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(1024, 512), nn.ReLU(), nn.Linear(512, CLASSES)),
+    )
+
+
+def _cifar_cnn() -> nn.Module:
+    return nn.Sequential(
+        *(nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(64 * 14 * 14, 128), nn.ReLU(), nn.Linear(128, CLASSES)),
+    )
+
+
 def frozen_body(shape: tuple[int, ...], classes: int) -> nn.Module:
     body = nn.Sequential(nn.Linear(shape[0], 5000), nn.ReLU(), nn.Linear(5000, 4900), nn.ReLU())
     return nn.Sequential(body.requires_grad_(False), nn.Linear(4900, classes))
@@ -80,5 +95,8 @@ W4 = Workload("Fashion-MNIST, 100 unequal", _mlp, 100, None, (1, 28, 28), 32, 5,
 W5 = Workload(
     "8 clients of 64, ResNet-18", lambda: resnet18(CLASSES), 8, 64, (3, 32, 32), 32, 4, 0.01
 )
+W6 = Workload("20 clients of 200, FedAvg's CNN", _mcmahans_cnn, 20, 200, (1, 28, 28), 10, 4, 0.01)
+W7 = Workload("50 clients of 50, a CNN for CIFAR", _cifar_cnn, 50, 50, (3, 32, 32), 10, 4, 0.01)
 DEPLOYED = Workload("3 nodes of 50, MLP", _mlp, 3, 50, (784,), 10, 10)
-WORKLOADS = {"W1": W1, "W2": W2, "W3": W3, "W4": W4, "W5": W5, "DEPLOYED": DEPLOYED}
+WORKLOADS = {f"W{n}": each for n, each in enumerate((W1, W2, W3, W4, W5, W6, W7), 1)}
+WORKLOADS["DEPLOYED"] = DEPLOYED

@@ -78,7 +78,7 @@ report:
   alone: false
 
 checkpoint:
-  every: 1
+  every: auto
 
 states:
   memory_mb: 1000

@@ -21,7 +21,7 @@ from experiments.studies.study import FOLDER
 from fedlab.checking.stability import train
 from fedlab.composing.federated import compose
 from fedlab.core.intervals import half_width
-from fedlab.core.workers import single_threaded_operators
+from fedlab.core.workers import repeatable_arithmetic
 from fedlab.data.federated import FederatedData, Shards
 from fedlab.rounds.federation import Federation
 from strategies.modular_experts import ModularExperts
@@ -189,7 +189,7 @@ def plot(families: dict[str, dict[str, np.ndarray]]) -> Figure:
 def main(names: list[str]) -> None:
     if unknown := set(names) - set(FAMILIES):
         sys.exit(f"There is no study {unknown.pop()}. The studies are {', '.join(FAMILIES)}.")
-    with single_threaded_operators():
+    with repeatable_arithmetic():
         figure = plot({name: report(name, FAMILIES[name]) for name in names or FAMILIES})
     FOLDER.mkdir(parents=True, exist_ok=True)
     figure.savefig(FOLDER / "modular-experts.png")

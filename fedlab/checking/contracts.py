@@ -25,7 +25,7 @@ from fedlab.core.memory import explaining_failed_allocations
 from fedlab.core.metrics import Metrics
 from fedlab.core.payload import Tensors
 from fedlab.core.tensor_files import serialise
-from fedlab.core.workers import single_threaded_operators
+from fedlab.core.workers import repeatable_arithmetic
 from fedlab.data.federated import FederatedData
 from fedlab.engines.local import LocalEngine
 from fedlab.method.lookup import method_of
@@ -110,7 +110,10 @@ def _resume(trial: _Trial) -> None:
 
 def _engine_agreement(trial: _Trial) -> None:
     """Batched clients equal clients that run alone behind Flower messages, to 1e-8."""
-    advice = "a client must not depend on its stack, its padding, or the server's memory"
+    advice = (
+        "a client must not depend on its stack, its padding, or the server's memory, and a "
+        "FeatureTerm's C must equal its form in torch"
+    )
     _require_agreement(trial, _SIZES, advice)
 
 
@@ -170,7 +173,7 @@ def check_each(
     contracts: list[Callable[[_Trial], None]] = [*_ALWAYS, *_UNLESS_ALL_ARE_NEEDED * (not everyone)]
     logging.getLogger("fedlab").addHandler(quiet := logging.NullHandler())
     try:
-        with single_threaded_operators():
+        with repeatable_arithmetic():
             with explaining_failed_allocations(config):
                 data = load_data(config)
             trial = _Trial(with_radius(config, data), data, everyone)  # by all of the samples

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fedlab.checking.selection import Job, claims_of, select
-from fedlab.core.workers import single_threaded_operators
+from fedlab.core.workers import repeatable_arithmetic
 from fedlab.report.display import Display
 from fedlab.runs.folder import make_folder
 from fedlab.support import atomic
@@ -81,7 +81,7 @@ def _check_each(job: Job) -> Iterator[Record]:
     for name, settings in job.settings.items():
         claim, start, error = claims[name], time.perf_counter(), None
         try:
-            with single_threaded_operators():
+            with repeatable_arithmetic():
                 result = claim.judge(claim.measure(**settings))
         except Exception as caught:
             result, error = _NO_EVIDENCE, describe(caught)

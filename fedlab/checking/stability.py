@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fedlab.composing.federated import compose
 from fedlab.config.schema import Config
 from fedlab.core.randomness import Stream
-from fedlab.core.workers import single_threaded_operators
+from fedlab.core.workers import repeatable_arithmetic
 from fedlab.data.federated import FederatedData
 from fedlab.rounds.federation import Federation
 from fedlab.support.errors import InputError, RunError
@@ -37,7 +37,7 @@ def coupled_runs(*overrides: str, pairs: int = 3) -> Stability:
     config = compose(["dtype=float64", *overrides])
     if not getattr(config.privacy, "seeded", True):
         raise InputError("Coupled runs must share their noise: add privacy.seeded=true.")
-    with single_threaded_operators():
+    with repeatable_arithmetic():
         data = load_data(config).in_memory()
         usable = np.flatnonzero(
             (data.splits[_learnt_from(data)].sizes > 0) & (data.splits["test"].sizes > 0)

@@ -60,6 +60,7 @@ Encoding = Annotated[str | None, AfterValidator(_known_encoding)]
 RunProtocol = Literal[1, 2]
 Device = Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")]
 Norm = Annotated[Literal["linf", "l2"], BeforeValidator(_norm_name)]
+CHECKPOINT_SECONDS = 1.0  # between checkpoints, under checkpoint.every=auto
 
 
 class Section(BaseModel):
@@ -219,7 +220,7 @@ class Report(Section):
 
 
 class Checkpoint(Section):
-    every: Whole
+    every: Whole | Literal["auto"]
 
 
 class States(Section):
@@ -296,7 +297,9 @@ class Config(Section):
     def evaluates_after(self, round: int) -> bool:
         return self._is_due(round, self.eval.every)
 
-    def checkpoints_after(self, round: int) -> bool:
+    def checkpoints_after(self, round: int, unsaved_seconds: float) -> bool:
+        if self.checkpoint.every == "auto":  # a resume computes the same rounds again
+            return round in (1, self.rounds) or unsaved_seconds >= CHECKPOINT_SECONDS
         return self._is_due(round, self.checkpoint.every)
 
     def _is_due(self, round: int, every: int) -> bool:

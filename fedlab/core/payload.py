@@ -69,7 +69,7 @@ class Replies:
     arrays: Tensors = field(default_factory=dict)
     ragged: dict[str, Ragged] = field(default_factory=dict)
     scalars: Tensors = field(default_factory=dict)
-    summed: Tensors = field(default_factory=dict, init=False, repr=False)  # by `sum_ahead`
+    summed: Tensors = field(default_factory=dict, init=False, repr=False)  # see `sums_ahead`
 
     @property
     def examples(self) -> Tensor:

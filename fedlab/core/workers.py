@@ -9,12 +9,13 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import torch
 
+from fedlab.core.devices import exact_gpu_kernels
 from fedlab.support import cancellation
 
 T = TypeVar("T")
@@ -26,9 +27,18 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def single_threaded_operators() -> AbstractContextManager[None]:
+@contextmanager
+def repeatable_arithmetic() -> Iterator[None]:
     """Torch's sums change with its thread count, so parallelism is across clients only."""
-    return operator_threads(1)
+    with operator_threads(1), exact_gpu_kernels():
+        yield
+
+
+def keep_freed_memory() -> None:
+    """Once it has freed a block this large, glibc keeps freed memory for reuse. Otherwise every
+    step pays page faults for its temporaries.
+    """
+    torch.empty(31 << 20, dtype=torch.uint8)
 
 
 @contextmanager
@@ -64,9 +74,7 @@ class Workers:
     """Daemon threads, unlike ThreadPoolExecutor's: a client that hangs must not block the exit."""
 
     def __init__(self, count: int) -> None:
-        # Once it has freed a block this large, glibc keeps freed memory for reuse. Otherwise
-        # every step pays page faults for its temporaries.
-        torch.empty(31 << 20, dtype=torch.uint8)
+        keep_freed_memory()
         self.count = count
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []

@@ -139,8 +139,11 @@ def apportion(totals: Indices, shares: NDArray[np.float64], rng: Generator) -> I
     """
     reached = np.cumsum(shares, axis=1)
     reached /= np.maximum(reached[:, -1:], np.finfo(float).tiny)
-    edges = np.floor(reached * totals[:, None] + rng.uniform(1e-6, 1 - 1e-6, (len(totals), 1)))
-    return np.diff(edges, axis=1, prepend=0).astype(np.int64)
+    reached *= totals[:, None]
+    reached += rng.uniform(1e-6, 1 - 1e-6, (len(totals), 1))
+    edges = reached.astype(np.int64)
+    del reached  # a million clients make each of these large
+    return np.diff(edges, axis=1, prepend=0)
 
 
 def deal(labels: Indices, counts: Indices, rng: Generator) -> Indices:

@@ -16,6 +16,8 @@ from fedlab.readers import hashing
 from fedlab.readers.dataset import Column, Hashes, Indices
 from fedlab.readers.layout import SampleLayout
 
+_ROUNDING = 1e-5  # of an array's norm, since whitening amplifies float32's
+
 
 @dataclass(frozen=True)
 class Shards:
@@ -188,6 +190,11 @@ class FederatedData:
 
 def posed_task(classes: list[str], layout: SampleLayout | None) -> str:
     return layout.task if layout else "classification" if classes else "regression"
+
+
+def differ_by_rounding(first: list[list[float]], second: list[list[float]]) -> bool:
+    """Return whether two `sketch`es of data that is otherwise the same are this close."""
+    return all(np.allclose(a, b, rtol=0, atol=_ROUNDING * a[0]) for a, b in zip(first, second))
 
 
 def _sketch(array: Tensor) -> list[float]:

@@ -11,7 +11,7 @@ from flwr.serverapp import Grid
 
 from fedlab.config.schema import Config, RunProtocol
 from fedlab.core.devices import check_device
-from fedlab.core.workers import single_threaded_operators
+from fedlab.core.workers import repeatable_arithmetic
 from fedlab.data.census import Census, Description
 from fedlab.deploy.relay import Relay
 from fedlab.engines.deployed import DeployedEngine
@@ -84,7 +84,7 @@ def execute(config: Config, grid: Grid, folder: Path, display: Display) -> Resul
     protocol = _LATEST_PROTOCOL if is_new else RunFolder(folder).read_config()["protocol"]
     config = config.model_copy(update={"out": str(folder), "protocol": protocol})
     job = FederatedJob(config, display, assemble)
-    with display.showing_log(), single_threaded_operators():
+    with display.showing_log(), repeatable_arithmetic():
         if is_new:
             return launcher.start(job)
         with (run_folder := RunFolder(folder)).locked(_HANDOVER_SECONDS):

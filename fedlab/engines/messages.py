@@ -48,16 +48,14 @@ class MessageEngine(Simulator):
             )
             node = nodes[turn % len(nodes)]
             messages.append(Message(content, node, kind, group_id=str(request.round)))
-        replies = {reply.metadata.reply_to_message_id: reply for reply in self.deliver(messages)}
+        received = self.grid.send_and_receive(messages, timeout=self.setup.config.round.deadline)
+        replies = {reply.metadata.reply_to_message_id: reply for reply in received}
         answers = {
             client: courier.answer_in(reply)
             for client, message in zip(contents, messages)
             if (reply := replies.get(message.metadata.message_id))
         }
         return self._accept(answers, stats), stats
-
-    def deliver(self, messages: list[Message]) -> list[Message]:
-        return list(self.grid.send_and_receive(messages, timeout=self.setup.config.round.deadline))
 
     def _accept(self, answers: dict[int, courier.Answer], stats: RoundStats) -> Iterator[Replies]:
         device = self.setup.config.device

@@ -1,177 +1,163 @@
-"""Flower's simulation engine on Ray, beside a round loop that stays in the caller's thread."""
+"""Stacks of clients on Ray's workers, beside a round loop that stays in the caller's thread."""
 
-import gc
 import logging
-import math
-import re
-import signal
-import socket
-import tempfile
-import threading
-import time
 from collections.abc import Iterator
-from concurrent.futures import Future
-from contextlib import ExitStack, suppress
-from pathlib import Path
-from typing import Any
+from functools import cached_property, partial, reduce
 
-from flwr.app import ConfigRecord, Context, Message, RecordDict
-from flwr.serverapp import Grid, ServerApp
+import numpy as np
+import torch
 
-from fedlab.core.payload import Replies
-from fedlab.core.workers import available_cores
-from fedlab.data.federated import FederatedData
-from fedlab.engines.messages import MessageEngine
+from fedlab.core.payload import Replies, Tensors
+from fedlab.core.workers import Workers
+from fedlab.data.federated import FederatedData, differ_by_rounding
+from fedlab.engines.pairwise import PairwiseSum, plus
+from fedlab.engines.ray_cluster import Cluster, are_the_same, require_reachable
+from fedlab.engines.ray_worker import Errand, Stack, hollow, read_result
+from fedlab.engines.runner import Answer, Outcome, reason_for
+from fedlab.engines.stacked import Sent, StackEngine
 from fedlab.method.client import Client
-from fedlab.nodes.app_folder import app_files, write_files
-from fedlab.nodes.apps import node_app
+from fedlab.models import frozen
+from fedlab.nodes.app_folder import app_files
+from fedlab.pieces.averaging import summed_changes
 from fedlab.support import extras
-from fedlab.support.errors import InputError, RunError, describe
-from fedlab.wire import private, ray_guard
-from fedlab.wire.exchange import Request, RoundStats
+from fedlab.support.errors import RunError
+from fedlab.support.versions import VERSION
+from fedlab.wire.exchange import RoundStats
+from fedlab.wire.packing import unpack
 
 log = logging.getLogger(__name__)
-_WORKER_DIED = r"ray\.exceptions\.\w*(Actor|OutOfMemory|Crashed|Died)"
-_POLL_SECONDS = 0.02
-_MOST_NODES = 100  # Flower's dispatcher slows down with the square of their number
+_STATE_BYTES = 1 << 26  # of the clients of one errand
 
 
-def gpu_share(gpus: int, actors: int) -> float:
-    """An actor's share must fit on one GPU, so each GPU is cut into a whole number of them."""
-    return 1 / math.ceil(actors / gpus) if gpus else 0.0
+class RayEngine(StackEngine):
+    """The clients' states stay here and travel with their stack, so any worker can run any."""
 
-
-class RayEngine(MessageEngine):
     def __init__(self, client: Client, data: FederatedData) -> None:
         super().__init__(client, data)
         extras.require("ray")
         if address := self.setup.config.ray.address:
-            _require_reachable(address)
+            require_reachable(address)
         self._files = app_files(self.setup.config)
-        self._running: ExitStack | None = None
-        self._simulation = Future[Any]()
-
-    def exchange(self, request: Request) -> tuple[Iterator[Replies], RoundStats]:
-        if self._running is None:
-            self._running = ExitStack()
-            self._start(self._running)
-        return super().exchange(request)
-
-    def deliver(self, messages: list[Message]) -> list[Message]:
-        replies = self._send(messages, self.setup.config.round.deadline)
-        # Flower would keep giving work to the dead actor, which fails faster than the others work.
-        for reply in replies:
-            if reply.has_error() and re.search(_WORKER_DIED, str(reply.error.reason)):
-                raise RunError("A Ray worker died, perhaps for lack of memory. Try fedlab resume.")
-        return replies
+        self.cluster = Cluster(self.setup.config, self._require_this_run)
+        self._workers_sum = True  # until a method's `screen` asks for the clients' own weights
 
     def close(self) -> None:
-        if self._running is not None:
-            running, self._running = self._running, None
-            running.close()
+        self.cluster.close()
+        super().close()
 
-    def _start(self, stack: ExitStack) -> None:
-        config, workers = self.setup.config, self.setup.config.workers or available_cores()
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedlab-app-")))
-        write_files(folder, self._files)
-        ray_guard.leave_home(loopback=config.ray.address is None)
-        on_sigterm = signal.getsignal(signal.SIGTERM)
-        try:
-            import ray
+    def _replies(self, sent: list[Sent], stats: RoundStats) -> Iterator[Replies]:
+        if not self.cluster.size:
+            self.cluster.start(self._files, len(self.setup.clients))
+            self.workers = Workers(self.cluster.size)  # one thread waits for each actor
+        self.cluster.prepare()
+        start, sums, hollows = stats.request.averaged, PairwiseSum(), list[Replies]()
+        for place, outcome, is_summed in self._outcomes(sent, stats, sums):
+            accepted = list(self._accept(sent[place][0], outcome, stats))
+            if not start:
+                yield from accepted
+                continue
+            if not is_summed:
+                sums.add(reduce(plus, (summed_changes(r, start) for r in accepted), {}), place)
+            hollows += [each if is_summed else hollow(each, start) for each in accepted]
+        about = stats.request.round, stats.request.kind, self.cluster.bytes_crossed
+        log.debug("Round %d, %s: %d bytes crossed Ray.", *about)
+        total = sums.total()
+        zeros = {name: value.new_zeros(()) for name, value in total.items()}
+        for replies in hollows:  # the first that counts in the mean carries the whole sum
+            replies.summed.update(total)
+            total = zeros if replies.examples.any() else total
+            yield replies
 
-            if ray.is_initialized():
-                raise RunError("This process already uses Ray. Call ray.shutdown() first.")
-            stack.callback(ray.shutdown)
-            own = {"address": "local", "num_cpus": workers, "include_dashboard": False}
-            ray.init(
-                **({"address": config.ray.address} if config.ray.address else own),
-                runtime_env={"working_dir": str(folder)},  # takes the user's code to every machine
-                log_to_driver=False,
-                logging_level=logging.ERROR,
-            )
-        finally:
-            ray_guard.return_home()
-            if threading.current_thread() is threading.main_thread():  # Ray's own would abort
-                signal.signal(signal.SIGTERM, on_sigterm or signal.SIG_DFL)
-        resources = ray.cluster_resources()
-        actors = int(resources["CPU"])
-        gpus = gpu_share(int(resources.get("GPU", 0)) * (config.device != "cpu"), actors)
-        log.info("Ray has %d CPUs on %d nodes.", actors, sum(n["Alive"] for n in ray.nodes()))
-        self._simulate(stack, gpus)
-        # Loading torch and the data is no part of the first round's deadline.
-        nodes = sorted(self.grid.get_node_ids())
-        warm_up = [
-            Message(_simulated(), nodes[n % len(nodes)], "query.warm") for n in range(actors)
+    def _outcomes(
+        self, sent: list[Sent], stats: RoundStats, sums: PairwiseSum
+    ) -> Iterator[tuple[int, Outcome | None, bool]]:
+        """Yield each stack's place and screened outcome, and whether `sums` already holds it."""
+        start = stats.request.averaged if self._workers_sum else None
+        deadline, device = self.setup.config.round.deadline, self.setup.config.device
+        errands = self._errands(sent, stats, together=bool(start) and deadline is None)
+        tasks = [partial(self._send, sent, stats, places, start) for places in errands]
+        for places, result in zip(errands, self.workers.run(tasks, deadline), strict=True):
+            if result is None:
+                yield from ((place, None, False) for place in places)
+                continue
+            outcomes, summed, parts = read_result(result, device)
+            hollows = (each.answers[0] for p, each in zip(places, outcomes) if p in summed)
+            if any(_refusal(answer, stats) for answer in hollows):
+                self._workers_sum = False
+                for place in places:  # a stack gives the same answer each time
+                    (outcome,), _, _ = read_result(self._send(sent, stats, [place], None), device)
+                    yield place, _screened(outcome, stats), False
+                continue
+            for part in parts:
+                sums.add(*part)
+            for place, outcome in zip(places, outcomes):
+                yield (
+                    place,
+                    outcome if place in summed else _screened(outcome, stats),
+                    place in summed,
+                )
+
+    def _errands(self, sent: list[Sent], stats: RoundStats, together: bool) -> list[list[int]]:
+        """Return the places of each errand's stacks. Stacks that are summed go in runs of about
+        equal work, one for each worker.
+        """
+        if not (together and sent):
+            return [[place] for place in range(len(sent))]
+        states = len(stats.request.clients) * max(table.row_bytes for table in self.states)
+        count = max(self.cluster.size, states // _STATE_BYTES)
+        sizes = self.data.splits["train"].sizes
+        work = np.array([sizes[clients].sum() + len(clients) for clients, _ in sent])
+        owners = (work.cumsum() - work / 2) * count // work.sum()
+        return [np.flatnonzero(owners == each).tolist() for each in np.unique(owners)]
+
+    def _send(
+        self, sent: list[Sent], stats: RoundStats, places: list[int], start: Tensors | None
+    ) -> bytes:
+        stacks = [
+            Stack(place, clients, received.shared, received.personal, self._states_of(clients))
+            for place, (clients, received) in ((place, sent[place]) for place in places)
         ]
-        for reply in self._send(warm_up, None):
-            if reply.has_error():
-                raise RunError(f"A Ray worker cannot load the run: {reply.error.reason}")
+        told = are_the_same(start, stacks[0].shared) or start or False
+        return self.cluster.run(Errand(stats.request.kind, stats.request.round, stacks, told))
 
-    def _simulate(self, stack: ExitStack, gpus: float) -> None:
-        server, grid, finished = ServerApp(), Future[Grid](), threading.Event()
-        nodes = min(self.setup.cohort_size, _MOST_NODES)
-        simulation = self._simulation = Future()
+    def _require_this_run(self, loaded: bytes) -> None:
+        version, exact, sketch, frozen_sketch = unpack(loaded, "cpu")
+        if version != VERSION:
+            raise RunError(f"A Ray worker has fedlab {version}, and this machine has {VERSION}.")
+        fingerprint, own = self._known_data
+        if exact != fingerprint or not differ_by_rounding(own, sketch):
+            raise RunError("A Ray worker's data is not the same as this machine's.")
+        if not frozen.are_alike(frozen_sketch, self.setup.frozen_sketch):
+            raise RunError("A Ray worker's frozen weights are not the same as this machine's.")
 
-        @server.main()
-        def lend_the_grid(given: Grid, context: Context) -> None:
-            grid.set_result(given)
-            finished.wait()
-
-        def simulate() -> None:
-            try:
-                private.simulate(server, node_app(Path(), None), nodes, gpus)
-                simulation.set_result(None)
-            except BaseException as error:
-                simulation.set_exception(error)
-
-        thread = threading.Thread(target=simulate, daemon=True)
-        stack.callback(_wait_for_the_end, thread)
-        stack.callback(finished.set)
-        thread.start()
-        while not grid.done() or len(list(grid.result().get_node_ids())) < nodes:
-            self._pause()
-        self.grid = grid.result()
-
-    def _send(self, messages: list[Message], deadline: float | None) -> list[Message]:
-        waiting, replies = set(self.grid.push_messages(messages)), list[Message]()
-        start = time.monotonic()
-        while waiting and (deadline is None or time.monotonic() - start < deadline):
-            self._pause()
-            replies += self.grid.pull_messages(waiting)
-            waiting -= {reply.metadata.reply_to_message_id for reply in replies}
-        return replies
-
-    def _pause(self) -> None:
-        if self._simulation.done():
-            error = self._simulation.exception()
-            while error and error.__cause__:
-                error = error.__cause__
-            raise RunError(f"Flower's simulation stopped: {describe(error) if error else 'early'}.")
-        time.sleep(_POLL_SECONDS)
+    @cached_property
+    def _known_data(self) -> tuple[str, list[list[float]]]:
+        return self.data.fingerprint(floats=False), self.data.sketch()
 
 
-def _wait_for_the_end(simulation: threading.Thread) -> None:
-    """Flower waits without end for a client that hangs, and keeps its actors to itself."""
-    import ray
-
-    simulation.join(3)
-    if simulation.is_alive():
-        for actor in [each for each in gc.get_objects() if type(each) is ray.actor.ActorHandle]:
-            with suppress(Exception):  # one of an earlier run
-                ray.kill(actor)
-        simulation.join(10)
-
-
-def _simulated() -> RecordDict:
-    return RecordDict({"config": ConfigRecord({"client": 0})})
-
-
-def _require_reachable(address: str) -> None:
-    """Ray itself would keep trying for minutes."""
-    host, _, port = address.rpartition(":")
-    if not host or not port.isdigit() or "/" in host:
-        raise InputError(f"ray.address={address} should be the head's HOST:PORT.")
+def _refusal(answer: Answer, stats: RoundStats) -> str | None:
+    replies, finite, _ = answer
     try:
-        socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
-    except (OSError, OverflowError) as error:
-        raise InputError(f"No Ray cluster answers at {address}: {error}.") from None
+        if finite.any():
+            stats.screen(replies if finite.all() else replies.only(finite))
+    except Exception as error:
+        return reason_for(error)
+    return None
+
+
+def _screened(outcome: Outcome, stats: RoundStats) -> Outcome:
+    """Of a stack that is refused, each client is screened alone."""
+    answers, errors = [], dict(outcome.errors)
+    for answer in outcome.answers:
+        if not _refusal(answer, stats):
+            answers.append(answer)
+            continue
+        replies, finite, state = answer
+        for client in replies.clients.tolist():
+            own = torch.from_numpy(replies.clients == client)
+            alone = Answer(replies.only(own), finite[own], {n: v[own] for n, v in state.items()})
+            if reason := _refusal(alone, stats):
+                errors[client] = reason
+            else:
+                answers.append(alone)
+    return outcome._replace(answers=answers, errors=errors)

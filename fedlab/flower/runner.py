@@ -17,7 +17,7 @@ from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 
-from fedlab.core.workers import single_threaded_operators
+from fedlab.core.workers import repeatable_arithmetic
 from fedlab.support.errors import InputError, RunError, describe, suggest
 from fedlab.wire import private
 from fedlab.wire.grid import InProcessGrid
@@ -71,7 +71,7 @@ def run_app(folder: Path, nodes: int, seed: int, run_config: Sequence[str] = ())
     grid = _ClosedGrid(watched, nodes, run_config=settings)
     try:
         # With one thread, no result depends on the machine's cores, and a busy core stalls nothing.
-        threads = nullcontext() if "OMP_NUM_THREADS" in os.environ else single_threaded_operators()
+        threads = nullcontext() if "OMP_NUM_THREADS" in os.environ else repeatable_arithmetic()
         with threads, private.legacy_clients_in_order():
             server(
                 grid, Context(grid.run.run_id, private.SERVER_NODE_ID, {}, RecordDict(), settings)

@@ -10,7 +10,7 @@ from flwr.serverapp import Grid
 from fedlab.composing.federated import compose
 from fedlab.config.schema import Config
 from fedlab.core.devices import check_device
-from fedlab.core.workers import single_threaded_operators
+from fedlab.core.workers import repeatable_arithmetic
 from fedlab.data.census import Census
 from fedlab.deploy.server import serve_deployed
 from fedlab.engines.messages import MessageEngine
@@ -45,7 +45,7 @@ def serve(folder: Path | None, grid: Grid, context: Context) -> None:
         return Federation.around(config, data, lambda client: MessageEngine(client, data, grid))
 
     display = Display(quiet=False)
-    with display.showing_log(), single_threaded_operators():
+    with display.showing_log(), repeatable_arithmetic():
         config = compose([*keys, f"engine={engine}"], read_settings(folder))
         print(result_text(launcher.start(FederatedJob(config, display, assemble))))
 

@@ -88,6 +88,7 @@ def _execute(job: Job, folder: RunFolder) -> Result:
                 record_ending("failed", cause)
             raise job.failed(folder, error, cause) from error
         show(job.late_notes(summary))
+    del summary  # which may list a million clients, and is now read back
     return read_result(folder)
 
 

@@ -29,6 +29,7 @@ from fedlab.stacking.model import Model, Outputs
 from fedlab.support.errors import InputError, RunError, listing
 from fedlab.tasks.task import held_out_splits
 from fedlab.training.cohort import Batch, Cohort
+from fedlab.training.compiled_fit import CompiledFit
 from fedlab.training.fit import LocalUpdate, TwoTimeScales, fit, steps_per_epoch
 from fedlab.training.gradients import GradientFn, Loss
 from fedlab.training.objective import Objective
@@ -172,6 +173,8 @@ class Client(ABC):
                 raise RunError(_OWN_LOSS_TERMS.format(self.setup.config.method.name))
             return self._training.in_own_loop(cohort, model, gradient, epochs)
         update = LocalUpdate(gradient, self.local_optimizer(cohort, model, memory))
+        if compiled := CompiledFit.of(cohort, model, gradient, update.optimizer):
+            return self._training.in_kernels(compiled, range(epochs))
         if train.has_two_time_scales:
             update = TwoTimeScales(gradient, update.optimizer, model.network.architecture.head)
         return fit(cohort, model, update, self._training.batches(cohort, range(epochs)))
@@ -236,7 +239,7 @@ def backpropagate(loss: Loss) -> Objective:
     if _is_the_runs_loss(loss):
         task = loss.__self__.setup.task  # type: ignore[attr-defined]
         if not (task.own_loss or task.config.train.class_weights):
-            return Objective(loss, task.loss_and_slopes)
+            return Objective(loss, task.compiled_loss)
     return Objective(loss)
 
 

@@ -14,6 +14,7 @@ from fedlab.support.user_code import load_function
 from fedlab.tasks.labels import LabelTask
 from fedlab.training.augmentation import Augmentation
 from fedlab.training.cohort import Batch, Cohort
+from fedlab.training.compiled_fit import CompiledFit
 from fedlab.training.fit import steps_per_epoch, training_batches, training_scalars
 from fedlab.training.objective import Objective
 from fedlab.training.own_loop import OwnLoop, Samples
@@ -48,6 +49,10 @@ class LocalTraining:
             weights = self._task.class_weights(cohort)
             batches = (replace(batch, class_weights=weights[: len(batch)]) for batch in batches)
         return batches
+
+    def in_kernels(self, fit: CompiledFit, epochs: range) -> Tensors:
+        scalars = None if self._augmentation else fit.on_stored_samples(epochs)
+        return scalars or fit.on_batches(self.batches(fit.cohort, epochs))
 
     def in_own_loop(
         self, cohort: Cohort, model: Model, objective: Objective, epochs: int

@@ -32,10 +32,10 @@ class Driver(Protocol):
 
 
 def sums_ahead(aggregate: Function) -> Function:
-    """Mark an `aggregate` that passes the replies untouched to `self.average(replies, self.model)`.
+    """Mark an `aggregate` that passes the replies unread to `self.average(replies, self.model)`.
 
-    Each stack is then summed as soon as it has trained, which is faster. An override of the
-    marked function is not marked.
+    Each stack is then summed where it has trained, which is faster. An override of the marked
+    function is not marked.
     """
     vars(aggregate)["sums_ahead"] = aggregate  # not True, which functools.wraps would pass on
     return aggregate

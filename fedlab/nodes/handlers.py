@@ -22,19 +22,19 @@ def serving(respond: Respond, mods: Sequence[Any] = ()) -> ClientApp:
     app = ClientApp(mods=list(mods))
     app.train()(partial(_answer, respond, "train"))
     app.evaluate()(partial(_answer, respond, "evaluate"))
-    for kind in ("describe", "agree", "inspect", "keep", "warm"):
+    for kind in ("describe", "agree", "inspect", "keep"):
         app.query(kind)(partial(_answer, respond, kind))
     app.query("ping")(_ping)
     return app
 
 
 def _answer(respond: Respond, kind: str, message: Message, context: Context) -> Message:
-    from fedlab.core.workers import single_threaded_operators
+    from fedlab.core.workers import repeatable_arithmetic
     from fedlab.nodes.abandoning import while_wanted
 
     def work() -> RecordDict:
         content = unfold(message.content)
-        with single_threaded_operators():
+        with repeatable_arithmetic():
             return respond(kind, content, context)
 
     try:

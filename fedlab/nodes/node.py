@@ -117,12 +117,11 @@ class Node:
             text = self._describe(context).model_dump_json()
             return RecordDict({"description": ConfigRecord({"json": text})})
         header: Any = content["config"]
-        if kind != "warm" and ("ticket" in header or "client" in header):
+        if "ticket" in header or "client" in header:
             # A server that is not ours sends the frozen weights too.
             self._require_same_frozen_weights(header.get("frozen", []))
         if kind == "agree":
             self.client.require_consent()
-        if kind in ("warm", "agree"):
             return RecordDict({"ready": ConfigRecord({"networks": len(self.networks)})})
         device, simulated = self.config.device, "client" in header
         index = header["client"] if simulated else NodeConfig.read(context.node_config).partition_id

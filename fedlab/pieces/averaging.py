@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fedlab.core.payload import Replies, Tensors
 from fedlab.pieces.base import Aggregator, Weigh
+from fedlab.stacking.kernels.library import library_for
 from fedlab.support.errors import RunError
 
 log = logging.getLogger(__name__)
@@ -51,14 +52,23 @@ class WeightedMean(Aggregator):
         }
 
 
-def sum_ahead(stack: Replies, current: Tensors) -> None:
-    """Do a stack's part of the mean now, on the thread whose cache still holds the stack."""
-    for name, start in current.items():
-        if start.is_floating_point():
-            stack.summed[name] = _summed_change(stack.arrays[name], start, stack.examples)
+def summed_changes(stack: Replies, current: Tensors) -> Tensors:
+    """Return a stack's part of the mean by sample count, as `Replies.summed` holds it."""
+    return {
+        name: _summed_change(stack.arrays[name], start, stack.examples)
+        for name, start in current.items()
+        if start.is_floating_point()
+    }
 
 
 def _summed_change(values: Tensor, start: Tensor, weights: Tensor) -> Tensor:
+    is_alike = (values.shape, values.dtype) == ((len(weights), *start.shape), start.dtype)
+    is_stack = len(values) > 1 and values.is_contiguous()
+    if is_stack and is_alike and (kernels := library_for(values)):
+        given = values, start.contiguous(), weights.to(start).contiguous()
+        sums = start.new_empty(start.shape)
+        kernels.call("sum_changes", len(values), start.numel(), *given, sums)
+        return sums
     changes = (values - start).reshape(len(values), -1)
     if len(changes) == 1:  # in place, which matters for the large models that come one by one
         return changes.mul_(weights.item()).view(start.shape)

@@ -26,6 +26,7 @@ from fedlab.pieces.vectors import moved, trained_part, updates
 from fedlab.setup import Setup
 from fedlab.support.errors import InputError
 
+_SMALL_POPULATION = 10_000
 _ORDERS = [*(1 + k / 10 for k in range(1, 100)), *range(11, 64), 128, 256, 512]  # Renyi's
 
 
@@ -75,13 +76,23 @@ class PrivateMean(Aggregator):
         super().__init__()
         self._options, self._rate, self._averaged = options, setup.config.fraction, averaged
         self._clients, self._participants = len(setup.clients), len(setup.participants)
+        is_small = self._clients <= _SMALL_POPULATION or self._rate > 0.5
+        self._draws_for_all = is_small or setup.config.protocol == 1
         seeded = hashlib.sha256(f"privacy {setup.config.seed}".encode()).digest()
         # Never stored: whoever has the secret can remove the noise. A resume draws a new one.
         self.secret = seeded if options.seeded else secrets.token_bytes(32)
         self.repeated = 0  # rounds whose weights were given out, and that a resume then discarded
 
     def sample(self, server_round: int) -> Clients:
-        return np.flatnonzero(self._uniform(f"cohort {server_round}", self._clients) < self._rate)
+        purpose, rate = f"cohort {server_round}", self._rate
+        if self._draws_for_all:
+            return np.flatnonzero(self._uniform(purpose, self._clients) < rate)
+        # The gaps between chosen clients are geometric, so the cost follows the cohort.
+        count = int(rate * self._clients) + 1
+        while True:  # a longer draw starts with the shorter one
+            gaps = np.floor(np.log(self._uniform(purpose, count := 2 * count)) / np.log1p(-rate))
+            if (chosen := (gaps + 1).cumsum() - 1)[-1] >= self._clients:
+                return chosen[chosen < self._clients].astype(np.int64)
 
     def combine(
         self, replies: Iterable[Replies], current: Tensors, weigh: Weigh | None, server_round: int

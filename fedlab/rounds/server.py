@@ -9,7 +9,7 @@ import torch
 from fedlab.core.metrics import PARTIAL, Metrics, with_prefix
 from fedlab.core.payload import Replies, Tensors, finite_clients
 from fedlab.method.strategy import Strategy
-from fedlab.pieces.averaging import WeightedMean, sum_ahead
+from fedlab.pieces.averaging import WeightedMean
 from fedlab.pieces.base import UploadTransform, Weigh
 from fedlab.pieces.chosen import aggregator_for, check_pieces, uploads_for
 from fedlab.pieces.faults import staying
@@ -82,14 +82,17 @@ class Server:
         if sampled is None:
             sampled = strategy.sample(server_round)
         else:
-            sampled = np.intersect1d(sampled, self.setup.participants)
+            may_train = self.setup.participants
+            places = np.searchsorted(may_train, sampled).clip(max=len(may_train) - 1)
+            sampled = sampled[may_train[places] == sampled]
         clients = staying(self.setup, server_round, sampled)
         if self.setup.config.pieces and len(clients):
             sent = strategy.broadcast(clients[:1]).shared
             self._uploads = uploads_for(self.setup, strategy.averaged, sent)[::-1]
         quorum, dropped = self._training_quorum(len(clients)), len(sampled) - len(clients)
+        content, averaged = strategy.broadcast, strategy.model if self._sums_ahead else None
         return Request(
-            "train", server_round, clients, strategy.broadcast, quorum, self._screen, dropped
+            "train", server_round, clients, content, quorum, self._screen, dropped, averaged
         )
 
     def evaluation_request(self, server_round: int) -> Request:
@@ -149,8 +152,6 @@ class Server:
         for transform in self._uploads:
             replies = transform.screened(replies)
         self.strategy.screen(replies)
-        if self._sums_ahead:
-            sum_ahead(replies, self.strategy.model)
 
     def _training_quorum(self, asked: int) -> int:
         """Return the usable replies needed from `asked` clients, which excludes simulated dropouts:

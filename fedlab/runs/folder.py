@@ -120,10 +120,11 @@ class RunFolder:
     def running(self, summary: dict[str, Any]) -> Iterator[None]:
         """Gives the folder the status `running`, with a spare summary for `write_ending`."""
         error = f"Cannot write to {self.path.absolute()}. Its disk may be full."
-        spare = _summary_text(summary | {"status": "failed", "error": error})
-        atomic.write(self.path / _SPARE, spare, durable=False)
+        failed = {"status": "failed", "error": error}
+        atomic.write(self.path / _SPARE, _summary_text(summary | failed), durable=False)
         try:
             self.write_summary(summary)
+            del summary  # which lists every client, and would stay for the whole run
             yield
         finally:
             with suppress(OSError):
@@ -140,8 +141,15 @@ class RunFolder:
 
 
 def _summary_text(summary: dict[str, Any]) -> str:
-    content = {"format": RUN_FORMAT} | summary
-    return json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
+    """Each client takes one line. Indenting a million of them would take gigabytes."""
+    content: dict[str, Any] = {"format": RUN_FORMAT} | summary
+    clients = content.pop("clients") if content.get("clients") else []
+    text = json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False)
+    if not clients:
+        return text + "\n"
+    encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+    lines = ",\n  ".join(map(encode, clients))
+    return f'{text[:-2]},\n "clients": [\n  {lines}\n ]\n}}\n'
 
 
 @contextmanager

@@ -1,6 +1,11 @@
-"""A chain of dense layers and small convolutions, as batched matrix products."""
+"""A chain of dense layers and convolutions, in compiled kernels and batched matrix products."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,33 +15,58 @@ from fedlab.core.payload import Tensors
 from fedlab.models.architecture import Architecture
 from fedlab.models.dropout import dropout_mask
 from fedlab.stacking import steps
-from fedlab.stacking.convolution import convolve, pool
-from fedlab.stacking.model import Backward, LinearCall, Model, Network, Outputs, Tape
+from fedlab.stacking.kernels.passes import compiled_pass
+from fedlab.stacking.kernels.program import Program
+from fedlab.stacking.model import LinearCall, Model, Network, Outputs, Tape
 
 _NARROW = 16  # outputs
+_SPATIAL = (steps.Convolution, steps.Pool, steps.ChannelsFirst)
+_LOG_SOFTMAX = steps.AcrossFeatures(F.log_softmax, (-1,))
 
 
 class ChainNetwork(Network):
+    """The kernels train the whole chain on the task's usual loss. Under any other, they run its
+    convolutions, and the dense layers are products of torch's.
+    """
+
     stacks = True
 
     def __init__(self, architecture: Architecture, chain: steps.Chain) -> None:
         super().__init__(architecture)
         self.width, self._steps = chain.width, chain.steps
-        kinds = {type(step) for step in chain.steps}
-        self._is_dense = not kinds & {steps.Convolution, steps.Pool, steps.ChannelsFirst}
-        self.path = f"batched ({'dense layers' if self._is_dense else 'small convolutions'})"
+        spatial = [i for i, step in enumerate(chain.steps) if isinstance(step, _SPATIAL)]
+        self._is_dense = not spatial
         if self._is_dense:  # then nothing depends on a sample's shape
             self._steps = [step for step in chain.steps if not isinstance(step, steps.Reshape)]
-        calls = [step for step in self._steps if isinstance(step, steps.Call)]
-        gives_logits = not (architecture.form.is_lone or architecture.form.is_transposed)
-        self._has_own_backward = (
-            self._is_dense and gives_logits and all(c == steps.RELU for c in calls)
-        )
+        features = [i for i, step in enumerate(self._steps) if step == steps.Features()]
+        self._front = min([spatial[-1] + 1, *features]) if spatial else 0  # a number of steps
+        self._fronts = self._programs(self._steps[: self._front] if spatial else [])
+        # The cross-entropy takes a log-softmax itself.
+        self._ends_in_logs = self._steps[-1] == _LOG_SOFTMAX
+        form = architecture.form
+        gives_logits = not (form.is_lone or form.is_transposed or any(architecture.probabilities))
+        whole = self._steps[:-1] if self._ends_in_logs else self._steps
+        self._wholes = self._programs(whole if gives_logits else [])
+        kind = "dense layers" if self._is_dense else "convolutions"
+        self.path = f"batched ({kind}{', compiled' * bool(self._wholes[1] or self._fronts[1])})"
+
+    def _programs(self, chain: Sequence[steps.Step]) -> list[Program | None]:
+        """Return one for evaluation and one for training."""
+        undropped = [step for step in chain if not isinstance(step, steps.Dropout)]
+        first = Program.of(undropped, self.architecture) if chain else None
+        has_dropout = first and len(undropped) < len(chain)
+        return [first, Program.of(chain, self.architecture) if has_dropout else first]
 
     @classmethod
     def recognise(cls, architecture: Architecture) -> ChainNetwork | None:
-        chain = steps.read_chain(architecture)
-        return cls(architecture, chain) if chain else None
+        if (chain := steps.read_chain(architecture)) is None:
+            return None
+        network = cls(architecture, chain)
+        has_convolutions = any(isinstance(step, steps.Convolution) for step in chain.steps)
+        return None if has_convolutions and not network._fronts[1] else network
+
+    def program(self, training: bool, loss: str) -> Program | None:
+        return None if self._ends_in_logs and loss != "cross_entropy" else self._wholes[training]
 
     @property
     def is_affine(self) -> bool:
@@ -47,16 +77,33 @@ class ChainNetwork(Network):
         return as_it_is and not rest and names == self.architecture.trainable
 
     def forward(self, model: Model, x: Tensor) -> Outputs:
-        x = self.architecture.normalised(x)
-        hidden, features, dropouts = x.flatten(2) if self._is_dense else x, None, 0
-        weights, awaits_head = model.all_weights, False
-        for step in self._steps:
+        hidden, done = self.architecture.normalised(x), 0
+        if self._is_dense:
+            hidden = hidden.flatten(2)
+        elif program := self._fronts[model.training]:
+            untaped, done = replace(model, tape=None), self._front
+            by_torch = partial(self._run, untaped, range(done))
+            hidden = compiled_pass(
+                program, model.all_weights, hidden, model.noise, lambda *both: by_torch(*both)[0]
+            )
+        rest = range(done, len(self._steps))
+        hidden, features = self._run(model, rest, model.all_weights, hidden)
+        outputs = hidden.reshape(*hidden.shape[:2], -1)
+        return Outputs(self.architecture.logits(outputs, model.training), features, outputs)
+
+    def _run(
+        self, model: Model, places: range, weights: Tensors, hidden: Tensor
+    ) -> tuple[Tensor, Any]:
+        """Take these steps by torch's operators. Also return the features, if they are passed."""
+        features, awaits_head = None, False
+        dropouts = sum(isinstance(step, steps.Dropout) for step in self._steps[: places.start])
+        for step in self._steps[places.start : places.stop]:
             match step:
                 case steps.Linear():
                     features, awaits_head = hidden if awaits_head else features, False
                     hidden = _taped_linear(weights, model.tape, step, hidden)
                 case steps.Pool():
-                    hidden = pool(hidden, step)
+                    hidden = step(hidden.flatten(0, 1)).unflatten(0, hidden.shape[:2])
                 case steps.Call():
                     hidden = step(hidden)
                 case steps.Features():
@@ -64,53 +111,13 @@ class ChainNetwork(Network):
                 case steps.Dropout(p) if model.training:
                     mask = dropout_mask(model.noise, dropouts, hidden.shape[1:], p, hidden)
                     hidden, dropouts = hidden * mask, dropouts + 1
-                case steps.Convolution(weight, margins):
-                    hidden = convolve(hidden, weights[weight], margins)
-                case steps.ChannelBias(bias):
-                    hidden = hidden + weights[bias][:, None, :, None, None]
+                case steps.Convolution():
+                    hidden = _convolved(weights, step, hidden)
                 case steps.Reshape(shape):
                     hidden = hidden.reshape(*hidden.shape[:2], *shape)
                 case steps.ChannelsFirst():
                     hidden = hidden.movedim(-1, 2)
-        outputs = hidden.reshape(*hidden.shape[:2], -1)
-        return Outputs(self.architecture.logits(outputs, model.training), features, outputs)
-
-    def forward_by_hand(self, model: Model, x: Tensor) -> tuple[Tensor, Backward] | None:
-        if not self._has_own_backward:
-            return None
-        weights, hidden, dropouts = model.all_weights, self.architecture.normalised(x).flatten(2), 0
-        passed: list[tuple[steps.Step, Tensor]] = []  # from the first trained layer on
-        for step in self._steps:
-            if isinstance(step, steps.Linear):
-                kept, hidden = hidden, _linear(weights, step, hidden)
-            elif isinstance(step, steps.Call):
-                kept = hidden = hidden.relu_() if passed else hidden.relu()  # never the batch
-            elif isinstance(step, steps.Dropout) and model.training:
-                kept = dropout_mask(model.noise, dropouts, hidden.shape[1:], step.p, hidden)
-                hidden, dropouts = hidden * kept, dropouts + 1
-            else:
-                continue
-            if passed or (isinstance(step, steps.Linear) and step.trained):
-                passed.append((step, kept))
-
-        def backward(gradient: Tensor) -> list[tuple[LinearCall, Tensor]]:
-            found = []
-            for place, (step, kept) in reversed(list(enumerate(passed))):
-                if isinstance(step, steps.Linear):
-                    if step.trained:
-                        found.append((LinearCall(step.weight, step.bias, kept), gradient))
-                    if place:
-                        weight = weights[step.weight]
-                        gradient = (
-                            gradient.bmm(weight) if weight.stride(0) else gradient @ weight[0]
-                        )
-                elif isinstance(step, steps.Dropout):
-                    gradient = gradient * kept
-                else:
-                    gradient = torch.ops.aten.threshold_backward.default(gradient, kept, 0)
-            return found
-
-        return hidden, backward
+        return hidden, features
 
     def forward_variants(self, model: Model, variants: Tensors, x: Tensor) -> Tensor:
         if not self._is_dense:
@@ -133,6 +140,12 @@ class ChainNetwork(Network):
                 mask = dropout_mask(model.noise, dropouts, hidden.mT.shape[2:], step.p, hidden)
                 hidden, dropouts = hidden * mask.mT[:, None], dropouts + 1
         return self.architecture.logits(hidden.mT, model.training)
+
+
+def _convolved(weights: Tensors, step: steps.Convolution, x: Tensor) -> Tensor:
+    biases = weights[step.bias] if step.bias else [None] * len(x)
+    clients = zip(F.pad(x, step.margins), weights[step.weight], biases)
+    return torch.stack([F.conv2d(*own, step.stride, 0, step.dilation) for own in clients])
 
 
 def _linear(weights: Tensors, step: steps.Linear, x: Tensor) -> Tensor:

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from fedlab.core.payload import Tensors
+from fedlab.core.payload import Clients, Tensors
 from fedlab.core.randomness import Stream
 from fedlab.models.architecture import Architecture
+from fedlab.stacking.kernels.program import Program
 from fedlab.support.errors import RunError
 
 
@@ -34,10 +34,6 @@ class LinearCall(NamedTuple):
 
 def at_tap(kernel: Tensor, tap: tuple[int, ...]) -> Tensor:
     return kernel[..., tap[0], tap[1]] if tap else kernel
-
-
-# From the gradient at the logits to the gradient at each dense layer's output.
-Backward = Callable[[Tensor], list[tuple[LinearCall, Tensor]]]
 
 
 @dataclass
@@ -71,8 +67,8 @@ class Network(ABC):
     @abstractmethod
     def forward(self, model: Model, x: Tensor) -> Outputs: ...
 
-    def forward_by_hand(self, model: Model, x: Tensor) -> tuple[Tensor, Backward] | None:
-        """The logits and their backward pass, if the network needs no autograd for that."""
+    def program(self, training: bool, loss: str) -> Program | None:
+        """Return the whole model in the form in which the kernels train it, if it has one."""
         return None
 
     def forward_variants(self, model: Model, variants: Tensors, x: Tensor) -> Tensor:
@@ -96,6 +92,7 @@ class Model:
     training: bool = False
     tape: Tape | None = None
     activated: bool = False  # whether a pass yields the features after their activation
+    counts: Clients | None = None  # each client's real samples, if this is a batch's view
 
     def __call__(self, x: Tensor) -> Tensor:
         """Logits [clients, samples, classes] for inputs [clients, samples, ...]."""

@@ -25,7 +25,7 @@ _Product = Callable[[Tensor, Tensor, tuple[int, ...], Tensor | None], Tensor]
 
 class SmallMapNetwork(PlainNetwork):
     def __init__(self, architecture: Architecture) -> None:
-        super().__init__(architecture, "its convolutions are no faster stacked on a CPU")
+        super().__init__(architecture, "it has convolutions, and the kernels cannot run it")
 
     def _prepare(self, module: nn.Module) -> None:
         for layer in module.modules():

@@ -1,18 +1,20 @@
 """Reads a module as a chain of known steps, by watching the operators that it runs."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from fedlab.models.architecture import Architecture
-from fedlab.stacking.convolution import Margins
 
-_MOST_CHANNELS, _MOST_PIXELS = 32, 64 * 64  # into a convolution; beyond, torch's is as fast
+Pair = tuple[int, int]
+_MOST_CHANNELS, _MOST_PIXELS = 128, 128 * 128  # into a convolution; beyond, torch's is as fast
 _TRIAL_SIZES = (2, 67)
 _RELUS = {F.relu, torch.relu, torch.relu_, Tensor.relu, Tensor.relu_}
 _POINTWISE = {F.leaky_relu, F.elu, F.gelu, F.silu}
@@ -33,12 +35,10 @@ class Linear:
 @dataclass(frozen=True)
 class Convolution:
     weight: str
-    margins: Margins
-
-
-@dataclass(frozen=True)
-class ChannelBias:
-    bias: str
+    bias: str | None
+    margins: tuple[int, int, int, int]  # zeros to the left, to the right, above and below
+    stride: Pair
+    dilation: Pair
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,15 @@ class Pointwise(Call):
 
 
 class Pool(Call):
-    pass
+    @property
+    def window(self) -> tuple[Pair, Pair, Pair, Pair]:
+        """Return its size, stride, padding and dilation."""
+        given = dict(zip(("kernel_size", "stride", "padding"), self.args)) | self.kwargs
+        size, padding = _pair(given["kernel_size"]), _pair(given.get("padding", 0))
+        dilation = 1
+        if self.function is F.max_pool2d:
+            dilation = self.args[3] if len(self.args) > 3 else self.kwargs.get("dilation", 1)
+        return size, _pair(given.get("stride") or size), padding, _pair(dilation)
 
 
 class AcrossFeatures(Call):
@@ -83,7 +91,7 @@ class Features:
     pass
 
 
-Step = Linear | Convolution | ChannelBias | Call | Dropout | Reshape | ChannelsFirst | Features
+Step = Linear | Convolution | Call | Dropout | Reshape | ChannelsFirst | Features
 RELU = Pointwise(torch.relu)
 
 
@@ -117,6 +125,9 @@ def read_chain(architecture: Architecture) -> Chain | None:
     except Exception:  # ours, or one that the module raises at that size
         return None
     first, second, scoring = (chain.steps for chain in chains)
+    with suppress(Exception):  # a bare squeeze() makes a batch of one unreadable, and no different
+        if recorder.read(like.new_zeros(1, *architecture.input_shape), True).steps != first:
+            return None
     undropped = [step for step in first if not isinstance(step, Dropout)]
     if first != second or scoring != undropped or attributes != _attributes(module):
         return None
@@ -202,17 +213,16 @@ class _Recorder(TorchFunctionMode):
         dilation: Any = 1,
         groups: int = 1,
     ) -> list[Step]:
-        self._require(x.is_cpu and groups == 1 and {stride, dilation} <= {1, (1, 1)})
+        self._require(x.is_cpu and groups == 1)
         self._require(x.shape[1] <= _MOST_CHANNELS and x[0, 0].numel() <= _MOST_PIXELS)
-        height, width = weight.shape[2:]
         if padding == "same":
-            margins = ((width - 1) // 2, width // 2, (height - 1) // 2, height // 2)
+            tall, wide = ((size - 1) * gap for size, gap in zip(weight.shape[2:], _pair(dilation)))
+            margins = (wide // 2, wide - wide // 2, tall // 2, tall - tall // 2)
         else:
-            sides = [0] if padding == "valid" else [padding] if type(padding) is int else padding
-            margins = (sides[-1], sides[-1], sides[0], sides[0])
-        self._width += x[0].numel() * width  # unfolded
-        biased = [] if bias is None else [ChannelBias(self._names[id(bias)])]
-        return [Convolution(self._names[id(weight)], margins), *biased]
+            above, beside = _pair(0 if padding == "valid" else padding)
+            margins = (beside, beside, above, above)
+        names = self._names[id(weight)], None if bias is None else self._names[id(bias)]
+        return [Convolution(*names, margins, _pair(stride), _pair(dilation))]
 
     def _mark(self, features: Tensor) -> None:
         self._require(features is self._current)
@@ -224,13 +234,18 @@ class _Recorder(TorchFunctionMode):
             raise _Unknown
 
 
+def _pair(value: Any) -> Pair:
+    sides = np.ravel(value).tolist()
+    return sides[0], sides[-1]
+
+
 def _pools_first(steps: list[Step]) -> list[Step]:
-    """A maximum commutes with a bias and a ReLU, which then see a quarter of the numbers."""
+    """A maximum commutes with a ReLU, which then sees a quarter of the numbers."""
     ordered: list[Step] = []
     for step in steps:
         place = len(ordered)
         if isinstance(step, Pool) and step.function is F.max_pool2d:
-            while place and (ordered[place - 1] == RELU or type(ordered[place - 1]) is ChannelBias):
+            while place and ordered[place - 1] == RELU:
                 place -= 1
         ordered.insert(place, step)
     return ordered

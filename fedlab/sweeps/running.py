@@ -14,7 +14,7 @@ from fedlab.composing.federated import own_hydra
 from fedlab.composing.recipes import RecipeConfig
 from fedlab.config.files import config_text, read_keys
 from fedlab.config.overrides import flatten
-from fedlab.core.workers import available_cores, single_threaded_operators
+from fedlab.core.workers import available_cores, repeatable_arithmetic
 from fedlab.jobs.recipes.job import prepare
 from fedlab.report.display import Display
 from fedlab.rounds.federation import Federation
@@ -44,7 +44,7 @@ def sweep(
     ]
     ours = [word for word in overrides if word not in for_hydra]
     parent, runs = plan(ours, None if config is None else read_keys(Path(config)))
-    with Display(quiet).showing_log(), single_threaded_operators():
+    with Display(quiet).showing_log(), repeatable_arithmetic():
         runs = place(parent, runs)
     waiting = [r for r in runs if not RunFolder(r.folder).is_complete(r.settings.get("rounds"))]
     _check(waiting)
@@ -68,7 +68,7 @@ def _check(runs: list[Planned]) -> None:
         if isinstance(run.config, RecipeConfig):
             prepare(run.config)
         elif run.config.engine != "deploy":
-            with single_threaded_operators():
+            with repeatable_arithmetic():
                 Federation.assemble(run.config)
 
 

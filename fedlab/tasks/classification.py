@@ -29,8 +29,7 @@ from fedlab.tasks.task import Sums, held_out_splits, sum_terms, targets_of
 from fedlab.tasks.totals import Totals
 from fedlab.training.attacks import Attack
 from fedlab.training.cohort import Batch, Cohort
-from fedlab.training.gradients import LossAndSlopes
-from fedlab.training.losses import cross_entropy, cross_entropy_and_slopes
+from fedlab.training.losses import cross_entropy
 
 _MOST_CONFUSED = 100  # classes in a confusion matrix
 
@@ -58,7 +57,7 @@ class ClassTotals(Totals):
         """Return the mean recall of each client whose counts are exact."""
         found: dict[int, float] = {}
         for clients, ranges, hits in self._counted:
-            low, high = ranges.double().cpu().unbind(1)
+            low, high = ranges.cpu().double().unbind(1)
             recalls = (hits.cpu() / low).nanmean(1).where((low == high).all(1), torch.nan)
             found |= {c: v for c, v in zip(clients.tolist(), recalls.tolist()) if not math.isnan(v)}
         return found
@@ -66,6 +65,7 @@ class ClassTotals(Totals):
 
 class Classification(LabelTask):
     client_metric, client_sum = "accuracy", "correct"
+    compiled_loss = "cross_entropy"
     summed_scores = ("accuracy", "balanced_accuracy", "client_accuracy", "loss")
     further_scores = ("auroc", "auprc", "macro_f1", "calibration_error")
 
@@ -99,10 +99,6 @@ class Classification(LabelTask):
     def pictured(self, may_show_samples: bool) -> list[Measure]:
         measures: list[Measure] = [Confusions(self.classes)] * (len(self.classes) <= _MOST_CONFUSED)
         return measures + self.offered(["auroc"] * (len(self.classes) <= MOST_CURVES))
-
-    @property
-    def loss_and_slopes(self) -> LossAndSlopes:
-        return cross_entropy_and_slopes
 
     def losses(self, outputs: Tensor, y: Tensor) -> Tensor:
         return cross_entropy(outputs, y)

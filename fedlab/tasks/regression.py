@@ -19,13 +19,12 @@ from fedlab.tasks.posing import Targets
 from fedlab.tasks.task import Sums, Task, held_out_splits, sum_terms, targets_of
 from fedlab.tasks.totals import Totals
 from fedlab.training.cohort import Batch, Cohort
-from fedlab.training.gradients import LossAndSlopes
-from fedlab.training.losses import squared_error_and_slopes
 
 
 class Regression(Task):
     # The sums of the targets give R^2, and the error of always answering with their mean.
     summed: ClassVar[tuple[str, ...]] = ("loss", "deviations", "targets", "squares")
+    compiled_loss = "squared_error"
     summed_scores = ("rmse", "loss", "mae", "r2")
 
     @classmethod
@@ -47,10 +46,6 @@ class Regression(Task):
     @property
     def _unit(self) -> float:
         return self.profile.target_spread if self.profile else 1.0
-
-    @property
-    def loss_and_slopes(self) -> LossAndSlopes:
-        return squared_error_and_slopes
 
     def losses(self, outputs: Tensor, y: Tensor) -> Tensor:
         return (outputs[..., 0] - y).square()

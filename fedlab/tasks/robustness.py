@@ -7,6 +7,7 @@ from fedlab.core.randomness import Stream
 from fedlab.stacking.model import Model
 from fedlab.training.attacks import Attack, white_box
 from fedlab.training.cohort import Batch
+from fedlab.training.compiled_attack import compiled_attack
 
 _NEAR_PROBES = 4  # random points in the ball at which the outputs are held against the sample's
 _FAR_PROBES = 16  # random points at which an input must have no gradient to count as hidden
@@ -20,7 +21,8 @@ def attack_outcomes(
     A robust sample is classified right at every point that the attack visits. That is evidence
     only if the attack had a gradient for the inputs on which the model depends.
     """
-    standing, moved = correct.clone(), torch.zeros_like(batch.x, dtype=torch.bool)
+    standing = correct.clone(memory_format=torch.contiguous_format)
+    moved = batch.x.new_zeros(batch.x.shape, dtype=torch.bool)
     if not attack.eps:
         return [standing, torch.zeros_like(standing)]
 
@@ -38,7 +40,9 @@ def attack_outcomes(
         return direction
 
     for restart in range(restarts):
-        see(model(attack.perturb(batch.x, ascent, batch.rng.child("attack", restart))))
+        rng = batch.rng.child("attack", restart)
+        last = compiled_attack(attack, model, batch, rng, standing, moved)
+        see(model(attack.perturb(batch.x, ascent, rng) if last is None else last))
     blind = standing & ~_by_sample(moved)
     if not all_moved:
         blind |= _hides_a_gradient(model, batch, attack, ~moved, standing & ~blind)

@@ -25,7 +25,6 @@ from fedlab.stacking.model import Model, Outputs
 from fedlab.tasks.posing import Targets, pose
 from fedlab.tasks.totals import Totals
 from fedlab.training.cohort import Batch, Cohort
-from fedlab.training.gradients import LossAndSlopes
 from fedlab.training.own_loss import OwnLoss
 
 Sums = tuple[Tensors, Tensors]  # the scalars and the arrays of an evaluation's reply
@@ -49,12 +48,18 @@ class Task:
 
     client_metric: ClassVar[str] = "loss"  # the score that a report shows for each client
     client_sum: ClassVar[str] = "loss"  # the sum behind that score
+    compiled_loss: ClassVar[str | None] = None  # the kernels' name for `batch_loss`
     is_iterative: ClassVar[bool] = True  # False if the first round fits a model in one go
     needs_every_split: ClassVar[bool] = False  # if so, a node with too small a split refuses
 
     usual_scores: ClassVar[tuple[str, ...]] = ()  # of those that `offered` makes
     further_scores: ClassVar[tuple[str, ...]] = ()  # which eval.metrics may add
     summed_scores: ClassVar[tuple[str, ...]] = ()  # those that follow from `sums`
+
+    def __init_subclass__(cls) -> None:
+        own = vars(cls).keys()
+        if own & {"losses", "batch_loss", "training_loss"} and "compiled_loss" not in own:
+            cls.compiled_loss = None
 
     @classmethod
     def recognises(cls, targets: Targets) -> bool:
@@ -107,11 +112,6 @@ class Task:
 
     def torch_loss(self, architecture: Architecture) -> Callable[..., Tensor] | None:
         """Return the function of torch that gives `batch_loss` from this model's own outputs."""
-        return None
-
-    @property
-    def loss_and_slopes(self) -> LossAndSlopes | None:
-        """The mean of `losses` with its gradient in closed form, which spares autograd."""
         return None
 
     def sums(self, cohort: Cohort, model: Model) -> Sums:

@@ -36,6 +36,7 @@ class Batch:
     counts: Tensor  # how many samples are real
     rng: Stream
     class_weights: Tensor | None = None  # [clients, classes], under train.class_weights
+    sizes: Clients | None = None  # `counts` again, to be read without waiting for a GPU
 
     def __len__(self) -> int:
         return self.x.shape[0]
@@ -52,10 +53,16 @@ class Batch:
 
     def view_of(self, model: Model, *, training: bool = False) -> Model:
         """The models of this batch's clients. Their weights are views, not copies."""
-        return Model(model.network, first_rows(model.weights, len(self)), self.rng, training)
+        weights = first_rows(model.weights, len(self))
+        return Model(model.network, weights, self.rng, training, counts=self.sizes)
+
+    def first(self, clients: int) -> Batch:
+        """Return the batches of the first few clients."""
+        parts = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return replace(self, **{name: v[:clients] for name, v in parts.items() if v is not None})
 
 
-class _Plan(NamedTuple):
+class Plan(NamedTuple):
     """A batch that has not been read yet."""
 
     rows: Clients
@@ -128,8 +135,8 @@ class Cohort:
 
     def steps(self, count: int, size: int | None, shuffle: bool, skip: int = 0) -> Iterator[Batch]:
         """`count` training batches for each client, from as many of its epochs as that takes."""
-        shards = self.data.splits["train"]
-        return self._read(shards, self._steps(shards, range(skip, skip + count), size, shuffle))
+        plans = self.step_plans(range(skip, skip + count), size, shuffle)
+        return self._read(self.data.splits["train"], plans)
 
     def epoch_rows(self, epoch: int, shuffle: bool) -> Clients:
         """Return each client's training rows in the order in which `batches` takes them."""
@@ -155,7 +162,7 @@ class Cohort:
 
     def _epoch(
         self, shards: Shards, rng: Stream, size: int | None, shuffle: bool
-    ) -> Iterator[_Plan]:
+    ) -> Iterator[Plan]:
         sizes, (rows, real) = shards.sizes[self.clients], self._rows(shards, rng, shuffle)
         # Tables for the whole pass, because a small step's time is that of its calls into torch.
         longest = rows.shape[1]
@@ -167,12 +174,11 @@ class Cohort:
         actives = np.where(counts > 0, np.arange(1, len(sizes) + 1), 0).max(1, initial=0)
         for step, (first, active) in enumerate(zip(firsts.tolist(), actives.tolist())):
             these = slice(active), slice(first, first + size)
-            yield _Plan(rows[these], shares[these], counts[step, :active], rng[:active].child(step))
+            yield Plan(rows[these], shares[these], counts[step, :active], rng[:active].child(step))
 
-    def _steps(
-        self, shards: Shards, steps: range, size: int | None, shuffle: bool
-    ) -> Iterator[_Plan]:
-        used = self.usable_samples(size)
+    def step_plans(self, steps: range, size: int | None, shuffle: bool) -> Iterator[Plan]:
+        """Yield the batches of `steps` before they are read."""
+        shards, used = self.data.splits["train"], self.usable_samples(size)
         if not (active := int(np.flatnonzero(used).max(initial=-1)) + 1):
             return
         used, size = used[:active], size or int(used.max())
@@ -193,7 +199,7 @@ class Cohort:
             columns = (places * size)[:, None] + real * np.arange(counts.max())
             shares = (real / np.maximum(counts, 1)[:, None]).astype(_float_type(shards))
             chosen = np.take_along_axis(rows[:active], columns, 1)
-            yield _Plan(chosen, shares, counts, self.rng[:active].child("steps", step))
+            yield Plan(chosen, shares, counts, self.rng[:active].child("steps", step))
 
     def usable_samples(self, size: int | None) -> Clients:
         """Return each client's training samples, less a last batch too small for its statistics."""
@@ -201,14 +207,14 @@ class Cohort:
         last = sizes % size if size else sizes
         return sizes - last * (last < self.network.architecture.min_batch)
 
-    def _read(self, shards: Shards, plans: Iterator[_Plan]) -> Iterator[Batch]:
+    def _read(self, shards: Shards, plans: Iterator[Plan]) -> Iterator[Batch]:
         device = shards.x.device
 
-        def read(plan: _Plan) -> Batch:
+        def read(plan: Plan) -> Batch:
             stop_if_cancelled()
             x, y = shards.gather(plan.rows, plan.counts, plan.rng)
             shares, counts = on_device(plan.shares, device), on_device(plan.counts, device)
-            return Batch(x, y, shares, counts, plan.rng)
+            return Batch(x, y, shares, counts, plan.rng, sizes=plan.counts)
 
         if shards.prefetches(holds_the_generators=global_rng.is_held()):
             return _prefetched(read, plans)
@@ -219,7 +225,7 @@ def _float_type(shards: Shards) -> str:
     return "f4" if shards.x.dtype == torch.float32 else "f8"
 
 
-def _prefetched(read: Callable[[_Plan], Batch], plans: Iterator[_Plan]) -> Iterator[Batch]:
+def _prefetched(read: Callable[[Plan], Batch], plans: Iterator[Plan]) -> Iterator[Batch]:
     """Read each batch on another thread while the one before it is used."""
     if (first := next(plans, None)) is None:
         return

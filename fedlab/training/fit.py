@@ -81,8 +81,10 @@ def usable_batches(
 ) -> Iterator[Batch]:
     """Training batches, less those too small for batch statistics."""
     for batch in cohort.batches("train", size, epoch=epoch, shuffle=shuffle):
-        if batch.x.shape[1] >= cohort.network.architecture.min_batch:
-            yield batch
+        assert batch.sizes is not None
+        # The clients come largest first, so those with too few samples are the last.
+        if usable := int((batch.sizes >= cohort.network.architecture.min_batch).sum()):
+            yield batch if usable == len(batch) else batch.first(usable)
 
 
 def training_scalars(cohort: Cohort, losses: torch.Tensor, batch_size: int | None) -> Tensors:

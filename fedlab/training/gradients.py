@@ -45,22 +45,12 @@ class Gradient:
         return self.add_to(like.new_zeros(like.shape))
 
 
-# From a batch and its outputs: each client's loss, and its slopes in the outputs.
-LossAndSlopes = Callable[[Tensor, Batch], tuple[Tensor, Tensor]]
-
 Gradients = dict[str, Gradient]
 Loss = Callable[[Model, Batch], Tensor]  # one value per client
 GradientFn = Callable[[Model, Batch], tuple[Tensor, Gradients]]  # the losses and their gradients
 
 
-def gradients_of(
-    loss: Loss, shortcut: LossAndSlopes | None, model: Model, batch: Batch
-) -> tuple[Tensor, Gradients]:
-    """`shortcut` computes `loss` from the outputs, and spares a dense chain autograd."""
-    if shortcut and (by_hand := model.network.forward_by_hand(model, batch.x)):
-        logits, backward = by_hand
-        losses, slopes = shortcut(logits, batch)
-        return losses, through_hooks(model, _gather({}, backward(slopes)))
+def gradients_of(loss: Loss, model: Model, batch: Batch) -> tuple[Tensor, Gradients]:
     tape = Tape()
     losses, gradients = _differentiate(loss, replace(model, tape=tape), batch)
     if tape.second_order.is_set():

@@ -4,30 +4,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fedlab.training.cohort import Batch
-
 
 def cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
     # With classes before samples, the softmax is vectorised over the samples.
     log_probabilities = logits.mT.log_softmax(-2)
     return -log_probabilities.gather(-2, y.expand(logits.shape[:-1]).unsqueeze(-2)).squeeze(-2)
-
-
-def squared_error_and_slopes(outputs: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-    """Return each client's mean squared error, and its gradient in the outputs."""
-    errors, shares = outputs[..., 0] - batch.y, batch.shares
-    return (errors.square() * shares).sum(-1), (2 * errors * shares)[..., None]
-
-
-def cross_entropy_and_slopes(outputs: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-    """Return each client's mean cross-entropy, and its gradient in the outputs."""
-    log_probabilities, labels = outputs.mT.log_softmax(-2), batch.y.unsqueeze(-2)
-    against = -batch.shares.unsqueeze(-2)
-    losses = log_probabilities.gather(-2, labels).mul_(against).sum((-2, -1))
-    at_labels = torch.zeros_like(log_probabilities).scatter_(-2, labels, against)
-    # Autograd's own kernel, so that these slopes round as a custom loss's would.
-    slopes = torch._log_softmax_backward_data(at_labels, log_probabilities, -2, outputs.dtype)
-    return losses, slopes.mT
 
 
 def wrong_log_odds(logits: Tensor, y: Tensor) -> Tensor:

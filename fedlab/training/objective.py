@@ -10,7 +10,9 @@ from torch import Tensor
 from fedlab.core.payload import Tensors
 from fedlab.stacking.model import Model
 from fedlab.training.cohort import Batch
-from fedlab.training.gradients import Gradient, Gradients, Loss, LossAndSlopes, gradients_of
+from fedlab.training.compiled_steps import compiled_gradients
+from fedlab.training.feature_term import FeatureTerm
+from fedlab.training.gradients import Gradient, Gradients, Loss, gradients_of
 
 GradientTransform = Callable[[Gradients, Model], Gradients]
 
@@ -25,14 +27,22 @@ class Objective:
     """
 
     loss: Loss
-    shortcut: LossAndSlopes | None = None  # if `loss` is the task's own
+    shortcut: str | None = None  # the kernels' name for `loss`, if it is the task's usual one
     transforms: tuple[GradientTransform, ...] = ()
+    term: FeatureTerm | None = None  # what `loss` adds to the `shortcut`
 
     def __call__(self, model: Model, batch: Batch) -> tuple[Tensor, Gradients]:
-        losses, gradients = gradients_of(self.loss, self.shortcut, model, batch)
+        compiled = (
+            self.shortcut and not self.term and compiled_gradients(self.shortcut, model, batch)
+        )
+        losses, gradients = compiled or gradients_of(self.loss, model, batch)
         for transform in self.transforms:
             gradients = transform(gradients, model)
         return losses, gradients
+
+    def with_feature_term(self, term: FeatureTerm, whole: Loss) -> Objective:
+        """Add `term` to the task's loss. `whole` is that sum in torch, for all other paths."""
+        return replace(self, loss=whole, term=term)
 
     def with_proximal_term(self, anchor: Tensors, strength: float) -> Objective:
         """Add strength/2 |w - anchor|^2, over the trained weights that `anchor` names."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fedlab.core.metrics import RESERVED_METRICS
-from fedlab.core.payload import Broadcast, Clients, Replies
+from fedlab.core.payload import Broadcast, Clients, Replies, Tensors
 from fedlab.core.screening import Refused, require_scalars
 from fedlab.scoring.measuring import require_possible_rows
 from fedlab.setup import Setup
@@ -37,6 +37,8 @@ class Request:
     quorum: int = 1
     screen: Callable[[Replies], None] = lambda _: None  # raises Refused
     dropped: int = 0  # sampled clients that a simulated fault keeps away
+    # Weights that the replies' plain mean replaces. An engine may then sum each stack early.
+    averaged: Tensors | None = None
 
 
 class RoundStats:

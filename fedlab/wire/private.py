@@ -1,6 +1,5 @@
 """The only module that touches Flower's private API. Its test says when a release moves it."""
 
-import logging
 from base64 import b64decode, b64encode
 from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -10,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from flwr.app import Context, Message
-from flwr.clientapp import ClientApp
 from flwr.common.constant import (
     SYSTEM_TIME_TOLERANCE,
     TIMESTAMP_HEADER,
     TIMESTAMP_TOLERANCE,
     ErrorCode,
 )
-from flwr.serverapp import Grid, ServerApp
+from flwr.serverapp import Grid
 from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, FLEET_HTTP_SIGNATURE_HEADER
 from flwr.supercore.primitives import asymmetric
 from flwr.supercore.run import Run
@@ -119,26 +117,6 @@ def is_ray(grid: Grid) -> bool:
     from flwr.superlink.grid.inmemory_grid import InMemoryGrid
 
     return isinstance(grid, InMemoryGrid)
-
-
-def simulate(server: ServerApp, client: ClientApp, nodes: int, gpus: float) -> None:
-    """The engine behind `flwr run`, without the SuperLink that it would leave running."""
-    from flwr.simulation.run_simulation import _run_simulation
-    from flwr.supercore.telemetry import EventType
-
-    logger = logging.getLogger("flwr")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)  # its errors come back as replies or exceptions
-    try:
-        _run_simulation(
-            nodes,
-            EventType.PYTHON_API_RUN_SIMULATION_LEAVE,
-            client,
-            server,
-            backend_config={"client_resources": {"num_cpus": 1, "num_gpus": gpus}},
-        )
-    finally:
-        logger.setLevel(level)
 
 
 def read_app(folder: Path) -> tuple[dict[str, str], dict[str, Any]]:

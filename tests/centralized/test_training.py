@@ -223,6 +223,24 @@ def test_an_adapter_is_not_rounded_away_in_half_precision():
     assert (Policy("out/model").model.state_dict()[name] != before).float().mean() > 0.95
 
 
+def test_an_adapter_on_float16_learns_what_it_does_on_the_same_weights_in_float32():
+    for out, cast in (("half", torch.float16), ("single", torch.float32)):
+        (policy := fresh()).model.half().to(cast)
+        trained("sft", out, 2, policy, lora=2)
+    half, single = (Policy(f"{out}/model").model.state_dict() for out in ("half", "single"))
+    assert gap(half, single) == 0
+
+
+def test_training_moves_no_model_from_where_its_owner_put_it(monkeypatch):
+    model = tiny_models.language_model("gpt2")
+    with monkeypatch.context() as patch:
+        patch.setattr("torch.cuda.is_available", lambda: True)
+        assert Policy.of(model).on_cpu
+    monkeypatch.setattr(Policy, "only_gpu", 1)
+    with pytest.raises(InputError, match="CUDA_VISIBLE_DEVICES=1"):
+        trained("sft", "out", 1)
+
+
 @given(st.lists(st.text(), max_size=3))
 def test_a_list_is_read_back_from_any_of_its_spellings(texts):
     for spelled in (json.dumps(texts), repr(texts), f"[{' '.join(map(repr, texts))}]"):

@@ -48,7 +48,7 @@ def test_the_example_is_fedprox_on_the_batched_path_resumed_and_as_an_app():
     keys = ("method.mu=0.5", "dtype=float64", "data.max_train=300")
     fedlab.run(*OWN, *keys, "rounds=1", "out=own")
     result = fedlab.resume("own", "rounds=3")
-    assert result.summary["architectures"][0]["path"] == "batched (dense layers)"
+    assert result.summary["architectures"][0]["path"] == "batched (dense layers, compiled)"
     ours = trained("method=fedprox", *keys, rounds=3).strategy.model
     assert gap(load_file("own/model.safetensors"), ours) < 1e-12
     export_app(Path("app"), [*OWN, *keys, "rounds=3", "out=ran"], None)

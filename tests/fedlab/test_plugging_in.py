@@ -43,8 +43,6 @@ class ForMedians(Affine):
 
 
 class MedianRegression(Regression):
-    loss_and_slopes = None
-
     def losses(self, outputs, y):
         return (outputs[..., 0] - y).abs()
 

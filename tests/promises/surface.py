@@ -25,9 +25,10 @@ INTERNAL = {
     "Broadcast": "wire_bytes",
     "Client": "disclosure evaluate idle_keys inspect require_consent",
     "Method": "halves schema",
-    "Batch": "shares",
-    "Cohort": "seed data network without_test epoch_rows",
-    "Model": "activated all_weights network noise tape training variants",
+    "FeatureTerm": "load",
+    "Batch": "shares sizes first",
+    "Cohort": "seed data network without_test epoch_rows step_plans",
+    "Model": "activated all_weights counts network noise tape training variants",
     "Section": "as_dict",
     "Replies": "finite only summed wire_bytes",
     "Span": "meets",
@@ -42,7 +43,7 @@ INTERNAL = {
     "with_frozen",
     "Setup": "architecture_ids clients_of frozen_sketch given is_private may_show_samples notes "
     "profile require_everyone require_input_gradients signature task",
-    "Objective": "loss shortcut transforms",
+    "Objective": "term loss shortcut transforms",
     "Update": "as_replies",
     "KnowledgeBase": "current entries find name_of of revoked sentences vectors without",
     "DisPPOConfig": "as_dict of sequences",
@@ -56,7 +57,7 @@ INTERNAL = {
     "Server": "chat complete most_tokens reply",
     "TwoLinkArm": "accelerations hand",
     "SparseLowRankLinear": "extra_repr of",
-    "Policy": "completion encode endings of prompt require_room template_options",
+    "Policy": "only_gpu completion encode endings of prompt require_room template_options",
 }
 # Users get these and never make them, so their constructors are free to change.
 RECEIVED = {

@@ -127,7 +127,7 @@ def test_an_existing_cluster_does_the_work_and_stays_up(tmp_path):
         require_same_run("local", "ray")
         assert first.attempts_to_leave() == before
         assert any("raylet" in line for line in second.processes().values())
-        wait_for(lambda: not any("ClientApp" in line for line in second.processes().values()), 30)
+        wait_for(lambda: not any("ray::Worker" in line for line in second.processes().values()), 30)
     assert json.loads(Path("ray/summary.json").read_text())["status"] == "completed"
 
 

@@ -106,6 +106,6 @@ if __name__ == "__main__":
     if _processes > 1:
         _join(_job, _rank, _processes)
     _simulate(_job, _rank, _processes)
-    if _processes > 1:  # or gloo's threads may abort the process as it exits
+    if _processes > 1:
         torch.distributed.barrier()
-        torch.distributed.destroy_process_group()
+        os._exit(0)  # gloo's threads now and then abort a process that exits in the usual way

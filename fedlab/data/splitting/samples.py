@@ -40,7 +40,7 @@ class Splitter:
     @property
     def regrouped(self) -> bool:
         """Whether any samples are bound together, or an identifier was found."""
-        return self.dataset.had_identifiers or len(np.unique(self._units)) < len(self._units)
+        return self.dataset.had_identifiers or _has_repeats(self._units)
 
     def group_size(self, rows: Indices) -> float:
         """Return the mean, over these test samples, of the size of each one's group among them."""
@@ -186,7 +186,7 @@ class Splitter:
         return distinct[find_near_copies(x, len(self.dataset.classes), x.ndim == 2)][places]
 
     def _exact_copies(self, own: Indices) -> Indices:
-        if len(np.unique(hashes := self._hashes)) == len(own):
+        if not _has_repeats(hashes := self._hashes):
             return own
         x, values, clients = self._joined("x"), self._joined("values"), self._joined("client")
         labels = self._joined("y") if values is None else values
@@ -218,3 +218,8 @@ class Splitter:
         if any(array is None for array in arrays):
             return None
         return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def _has_repeats(values: NDArray[Any]) -> bool:
+    """By sorting, which for millions of values is many times quicker than np.unique's hashing."""
+    return not np.diff(np.sort(values)).all()

@@ -1,5 +1,6 @@
 """Writes checkpoints while the next round runs."""
 
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -22,9 +23,15 @@ class CheckpointWriter:
         self._checkpoints, self._origin = checkpoints_of(federation, folder), origin_of(federation)
         self._thread = ThreadPoolExecutor(1)
         self._pending: Future[None] | None = None
+        self._saved_at = time.monotonic()
+
+    def is_due(self, server_round: int) -> bool:
+        unsaved_seconds = time.monotonic() - self._saved_at
+        return self._federation.setup.config.checkpoints_after(server_round, unsaved_seconds)
 
     def save(self, server_round: int) -> None:
         self.wait()
+        self._saved_at = time.monotonic()
         for table in self._federation.engine.states:
             table.save()
         # Copies, because the next round may change the originals in place.

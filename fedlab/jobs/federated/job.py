@@ -146,7 +146,7 @@ class FederatedJob(Job):
                     checkpoints.wait()
                     keep_best(folder.path, self._federation, self._stopping, history.rows)
                 stopping |= self._has_ended(history.rows)
-                if stopping or is_remote or self.config.checkpoints_after(server_round):
+                if stopping or is_remote or checkpoints.is_due(server_round):
                     checkpoints.save(server_round)
                 if is_remote:  # the next round lets the nodes drop their older states
                     checkpoints.wait()

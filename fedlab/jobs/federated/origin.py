@@ -6,7 +6,7 @@ import numpy as np
 
 from fedlab.config.deciding import deciding_settings
 from fedlab.core.payload import Tensors
-from fedlab.data.federated import FederatedData
+from fedlab.data.federated import FederatedData, differ_by_rounding
 from fedlab.models import frozen
 from fedlab.rounds.federation import Federation
 from fedlab.runs.checkpoints import Checkpoint
@@ -15,7 +15,6 @@ from fedlab.setup import Setup
 from fedlab.support.errors import InputError, listing
 
 _FROM_ELSEWHERE = "Resume it with the same files, Python and libraries as then."
-_ROUNDING = 1e-5  # of an array's norm, since whitening amplifies float32's
 
 
 def origin_of(federation: Federation) -> dict[str, Any]:
@@ -81,8 +80,7 @@ def _sketch(federation: Federation) -> dict[str, Any] | None:
 def _differ_by_rounding(then: dict[str, Any] | None, now: dict[str, Any] | None) -> bool:
     if not (then and now and all(then[key] == now[key] for key in ("source", "exact"))):
         return False
-    pairs = zip(then["floats"], now["floats"])
-    return all(np.allclose(old, new, rtol=0, atol=_ROUNDING * old[0]) for old, new in pairs)
+    return differ_by_rounding(then["floats"], now["floats"])
 
 
 def _layout(tensors: Tensors) -> dict[str, object]:

@@ -19,7 +19,7 @@ from fedlab.config.overrides import split
 from fedlab.config.schema import Config
 from fedlab.core.devices import check_device
 from fedlab.core.payload import Broadcast, Tensors, under
-from fedlab.core.workers import single_threaded_operators
+from fedlab.core.workers import repeatable_arithmetic
 from fedlab.data.datasets.new_items import new_items
 from fedlab.data.federated import FederatedData, Shards
 from fedlab.data.new_samples import NewSamples, read_new
@@ -64,7 +64,7 @@ def predict(
     on its node. `model` is needed again if the run was given one.
     """
     path = Path(file).expanduser() if isinstance(file, str | os.PathLike) else None
-    with Display(quiet=True).showing_log(), single_threaded_operators(), torch.no_grad():
+    with Display(quiet=True).showing_log(), repeatable_arithmetic(), torch.no_grad():
         config = _config_of(run_folder := RunFolder(Path(folder).expanduser()), overrides)
         if isinstance(config, RecipeConfig):
             if client is not None or weights or not run_folder.is_complete():
@@ -109,7 +109,7 @@ def _predictions(
                 raise InputError(
                     f"{path or 'The data'}, row {row}: the model gives no finite result."
                 )
-            parts.append(task.decode(outputs.double().cpu()))
+            parts.append(task.decode(outputs.cpu().double()))
     values, probabilities = (
         None if own[0] is None else np.concatenate(own)[np.argsort(order)] for own in zip(*parts)
     )

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from fedlab.core import saving
 from fedlab.core.tensor_files import read_checked
-from fedlab.core.workers import operator_threads, single_threaded_operators
+from fedlab.core.workers import operator_threads, repeatable_arithmetic
 from fedlab.runs.history import History
 from fedlab.support import atomic
 from fedlab.support.errors import InputError
@@ -112,5 +112,5 @@ def _is_finished(part: Path) -> bool:
 
 
 def _alone(index: int, job: Callable[[], Any]) -> tuple[int, Any]:
-    with single_threaded_operators(), threadpool_limits(1):
+    with repeatable_arithmetic(), threadpool_limits(1):
         return index, job()

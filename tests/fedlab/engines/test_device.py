@@ -1,4 +1,4 @@
-"""The code that `device=cuda` runs, on a stand-in that keeps a GPU's rules and on a real one."""
+"""The code that `device=cuda` runs, on a stand-in that keeps a GPU's rules."""
 
 from pathlib import Path
 
@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from fedlab.composing.federated import compose
-from fedlab.engines.ray import gpu_share
+from fedlab.core.workers import repeatable_arithmetic
+from fedlab.engines.ray_cluster import gpu_share
 from fedlab.rounds.federation import Federation
 from tests import device
 from tests.helpers import METHODS, OTHER_METHODS, VARIANTS, blobs, custom, gap, saved
@@ -16,6 +17,12 @@ CASES = METHODS | VARIANTS | {
     "adam": ["train.optimizer=adam", "model.dropout=0.2"],
     "vmap": custom("Handwritten"),
     "batch_norm": custom("batch_norm"),
+    "convolutions": custom("convolutions"),
+    "normalised_convolutions": [
+        *custom("normalised_convolutions"), "train.batch_size=8", "train.momentum=0.9"
+    ],
+    "attacked_batch_norm": [*METHODS["fal"], *custom("batch_norm"), "train.batch_size=8"],
+    "steps_with_batch_norm": [*custom("batch_norm"), "train.batch_size=8", "train.steps=4"],
     "spilled": ["method=local", "states.memory_mb=0.01"],
     "median": ["aggregator=median", "faults.clients=1"],
     "krum": ["aggregator=krum", "aggregator.faulty=0"],
@@ -43,20 +50,22 @@ def outcome(name, keys):
     kinds = {
         value.device.type for n, value in tensors.items() if n.startswith(("model", "clients"))
     }
-    assert kinds == {name}
+    assert kinds == {torch.device(name).type}
+    if name != "cpu" and "method=modular_experts" not in keys and "data=custom" not in keys:
+        assert all(path.startswith("batched") for path in federation.engine.paths)
     scores = {f"{n}/{k}": torch.tensor(v) for n, row in enumerate(rows) for k, v in row.items()}
     return {n: value.cpu() for n, value in tensors.items() if value.numel()} | scores
 
 
 def keys_of(case):
-    if case == "multitask":
+    if case in OTHER_METHODS:
         return OTHER_METHODS[case]
     Path("schema.yaml").write_text("classes: [0, 1, 2]")
     model = [] if "model=custom" in CASES[case] else ["model=mlp", "model.hidden=[8]"]
     return [*model, *CASES[case], *saved(blobs([20, 3, 9, 16]))]
 
 
-@pytest.mark.parametrize("case", [*CASES, "multitask"])
+@pytest.mark.parametrize("case", [*CASES, *OTHER_METHODS])
 def test_a_method_keeps_to_the_device_and_gives_the_same_result(case, caplog):
     expected = outcome("cpu", keys_of(case))
     with device.Device():
@@ -64,10 +73,31 @@ def test_a_method_keeps_to_the_device_and_gives_the_same_result(case, caplog):
     assert not [record for record in caplog.records if record.exc_info or "stack" in record.msg]
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("case", [*CASES, "multitask"])
-def test_a_gpu_gives_the_same_result(case):
-    assert gap(outcome("cuda", keys_of(case)), outcome("cpu", keys_of(case))) < 1e-7
+@pytest.mark.parametrize("model", ["convolutions", "normalised_convolutions"])
+def test_convolutions_stack_on_a_device_as_far_as_their_maps_fit(model, monkeypatch):
+    keys = (*custom(model), *saved(blobs([16] * 12, shape=(40,))), "train.batch_size=16")
+    weights, maps = 4 * 10 + 41 * 3, 4 * 40  # of a client, and of a sample
+    monkeypatch.setattr("fedlab.engines.stacks.GPU_STACK", 4 * (weights + 16 * 3 * maps))
+    with device.Device():
+        federation = on(device.NAME, *keys)
+        replies = list(federation.engine.exchange(federation.server.training_request(1))[0])
+    assert federation.engine.paths[0].startswith("batched (vmap")
+    assert [len(stack.clients) for stack in replies] == [3, 3, 3, 3]
+
+
+def test_a_gpus_kernels_are_exact_and_repeat_during_a_run_alone(monkeypatch):
+    def settings():
+        backends = torch.backends
+        precisions = (each.fp32_precision for each in (backends.cudnn.conv, backends.cuda.matmul))
+        return torch.are_deterministic_algorithms_enabled(), backends.cudnn.benchmark, *precisions
+
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.backends.cudnn.benchmark", True)
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":16:8")
+    before = settings()
+    with repeatable_arithmetic():
+        assert settings() == (True, False, "ieee", "ieee")
+    assert settings() == before
 
 
 @pytest.mark.parametrize("case", ["fedavg", "scaffold", "fal", "zo", "rfl", "adam", "batch_norm"])

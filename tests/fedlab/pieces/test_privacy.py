@@ -47,10 +47,15 @@ def test_statistics_that_are_frozen_get_no_noise():
     assert {name for name in changed if "running" in name} == {"3.running_mean", "3.running_var"}
 
 
-def test_sampling_is_poisson():
+@pytest.mark.parametrize("small_population", [20, 19])
+def test_sampling_is_poisson(small_population, monkeypatch):
+    monkeypatch.setattr("fedlab.pieces.privacy._SMALL_POPULATION", small_population)
     privacy = assemble(*SEEDED, "fraction=0.3", "clients=20").privacy
-    sizes = [len(privacy.sample(server_round)) for server_round in range(4000)]
+    cohorts = [privacy.sample(server_round) for server_round in range(4000)]
+    sizes = [len(each) for each in cohorts]
     assert (np.mean(sizes), np.var(sizes)) == pytest.approx((6, 20 * 0.3 * 0.7), rel=0.07)
+    chosen = np.array([np.isin(np.arange(20), each) for each in cohorts], float)
+    assert np.abs(chosen.T @ chosen / 4000 - (0.09 + 0.21 * np.eye(20))).max() < 0.025
 
 
 def test_epsilon_is_just_above_the_exact_one_of_the_gaussian_mechanism():

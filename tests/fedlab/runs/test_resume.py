@@ -6,14 +6,17 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import fedlab
 from centralized.multitask import data
+from fedlab.jobs.federated import checkpointing
 from fedlab.jobs.federated.checkpointing import CheckpointWriter
 from fedlab.rounds import federation
+from fedlab.rounds.federation import Federation
 from tests.helpers import (
     COMMAND,
     OTHER_METHODS,
@@ -235,3 +238,24 @@ def test_the_least_edit_of_a_users_file_is_other_data():
     saved(arrays)
     with pytest.raises(fedlab.InputError, match="data is not the same"):
         fedlab.resume("run", "rounds=2")
+
+
+def test_by_default_a_checkpoint_follows_the_first_round_the_last_and_each_second(monkeypatch):
+    saved, save, now = [], CheckpointWriter.save, [0.0]
+
+    def timed_round(self, server_round):
+        now[0] += 0.3
+        return train(self, server_round)
+
+    train = Federation.train
+    monkeypatch.setattr("fedlab.config.schema.CHECKPOINT_SECONDS", 1)
+    monkeypatch.setattr(checkpointing, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(Federation, "train", timed_round)
+    monkeypatch.setattr(CheckpointWriter, "save", lambda *a: (saved.append(a[1]), save(*a)))
+    fedlab.run("method=scaffold", "rounds=11", "eval.every=0", "out=run")
+    assert saved == [1, 5, 9, 11]
+    whole = rows_of("run"), Path("run/model.safetensors").read_bytes()
+    for name in ("checkpoint/round-000011.safetensors", "model.safetensors", "summary.json"):
+        Path("run", name).unlink()
+    fedlab.resume("run")
+    assert (rows_of("run"), Path("run/model.safetensors").read_bytes()) == whole

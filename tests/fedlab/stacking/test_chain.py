@@ -22,47 +22,13 @@ from fedlab.tasks.classification import Classification
 from fedlab.tasks.regression import Regression
 from fedlab.training.cohort import Batch
 from fedlab.training.objective import Objective
-
-ACTIVATIONS = [nn.ReLU, nn.ReLU, nn.Tanh, nn.GELU, lambda: nn.LeakyReLU(0.2, inplace=True)]
-POOLS = [
-    nn.Identity,
-    lambda: nn.MaxPool2d(2, ceil_mode=True),
-    lambda: nn.MaxPool2d(3, 2, 1),
-    lambda: nn.AvgPool2d(2, ceil_mode=True),
-]
-SIDES = st.tuples(st.integers(1, 3), st.integers(1, 3))
+from tests.fedlab.stacking.chains import convolutions, dense_layers, images
 
 
-@st.composite
-def dense_layers(draw, outputs):
-    layers = [nn.Flatten()]
-    for width in draw(st.lists(st.integers(1, 5), max_size=3)):
-        layers += [nn.LazyLinear(width, draw(st.booleans()))]
-        layers += [
-            draw(st.sampled_from(ACTIVATIONS))(),
-            nn.Dropout(draw(st.sampled_from([0, 0.3]))),
-        ]
-    return [*layers, nn.LazyLinear(outputs)]
-
-
-@st.composite
-def convolutions(draw):
-    layers = []
-    for channels in draw(st.lists(st.integers(1, 4), min_size=1, max_size=2)):
-        padding = draw(st.sampled_from(["same", 1, (2, 1)]))
-        convolution = nn.LazyConv2d(
-            channels, draw(SIDES), padding=padding, bias=draw(st.booleans())
-        )
-        after = [draw(st.sampled_from(each))() for each in (ACTIVATIONS, POOLS)]
-        layers += [convolution, *draw(st.permutations(after))]
-    return layers
-
-
-def architecture_of(module, shape, outputs=3):
+def architecture_of(module, shape, outputs=3, dtype=torch.float64):
     torch.manual_seed(0)
-    return examine(
-        "model", module.double(), torch.rand(3, *shape).double(), SampleLayout.plain(outputs)
-    )
+    samples = torch.rand(3, *shape, dtype=dtype)
+    return examine("model", module.to(dtype), samples, SampleLayout.plain(outputs))
 
 
 def by_autograd(task, model, batch):
@@ -89,13 +55,16 @@ def require_agreement(data, module, shape, outputs):
 
     counts = torch.tensor(data.draw(st.lists(st.integers(1, 9), min_size=1, max_size=4)))
     clients, width = len(counts), int(counts.max())
-    weights = {n: w + torch.randn(clients, *w.shape) / 3 for n, w in architecture.weights.items()}
+    weights = {
+        n: w + torch.randn(clients, *w.shape) * w.abs().max()
+        for n, w in architecture.weights.items()
+    }
     x = torch.randn(clients, width, *shape).double()
     y = torch.randint(outputs, x.shape[:2]) if outputs > 1 else torch.randn(x.shape[:2]).double()
     mask, rng = torch.arange(width) < counts[:, None], Stream.of(0, 1, np.arange(clients))
     shares = mask / counts[:, None].double()
     task = (Classification if outputs > 1 else Regression)("", None, [], None, None)
-    usual = Objective(partial(by_autograd, task), task.loss_and_slopes)
+    usual = Objective(partial(by_autograd, task), task.compiled_loss)
     objective = data.draw(
         st.sampled_from([usual, usual, Objective(usual.loss), Objective(penalised)])
     )
@@ -117,13 +86,13 @@ def require_agreement(data, module, shape, outputs):
             torch.testing.assert_close(ours[client], theirs[0], rtol=1e-9, atol=1e-10)
 
 
-@given(st.data(), st.sampled_from([1, 2, 4]), st.sampled_from([(1,), (5,), (2, 3)]))
+@given(st.data(), st.sampled_from([1, 2, 4]), st.sampled_from([(1,), (5,), (2, 3), (70,)]))
 def test_dense_chains_equal_the_module(data, outputs, shape):
     require_agreement(data, nn.Sequential(*data.draw(dense_layers(outputs))), shape, outputs)
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
-@given(st.data(), st.tuples(st.integers(1, 3), st.integers(1, 7), st.integers(1, 7)))
+@given(st.data(), images)
 def test_convolutional_chains_equal_the_module(data, shape):
     layers = data.draw(convolutions()) + data.draw(dense_layers(3))
     require_agreement(data, nn.Sequential(*layers), shape, 3)

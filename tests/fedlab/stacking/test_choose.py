@@ -4,9 +4,9 @@ import fedlab
 from tests.helpers import assemble, blobs, custom, gap, saved, trained
 
 PATHS = {
-    "fancy_sequential": "batched (dense layers)",
-    "lazy": "batched (dense layers)",
-    "FunctionalRelu": "batched (dense layers)",
+    "fancy_sequential": "batched (dense layers)",  # the kernels lack a layer that is used twice
+    "lazy": "batched (dense layers, compiled)",
+    "FunctionalRelu": "batched (dense layers, compiled)",
     "Handwritten": "batched (vmap)",
     "FunctionalDropout": "batched (vmap)",
     "Tied": "batched (vmap)",
@@ -14,6 +14,7 @@ PATHS = {
     "batch_norm": "one client at a time (it updates buffers",
     "RunningMean": "one client at a time (it updates buffers",
     "Branching": "one client at a time (vmap cannot run it",
+    "BranchingOnSize": "one client at a time (its output for a sample depends on the rest",
     "BatchCentred": "one client at a time (its output for a sample depends on the rest",
     "batch_statistics_behind_zeros": "one client at a time (its output for a sample depends",
     "PaddedEmbedding": "one client at a time (its embedding has a padding index",
@@ -70,5 +71,5 @@ def test_a_stack_that_fails_only_as_a_stack_falls_back_to_the_module(monkeypatch
 def test_the_log_names_each_path(capsys):
     fedlab.run("method=local", "rounds=1")
     log = capsys.readouterr().err
-    assert "Path for mlp [64]: batched (dense layers)" in log
-    assert "Path for cnn [16] [64]: batched (small convolutions)" in log
+    assert "Path for mlp [64]: batched (dense layers, compiled)" in log
+    assert "Path for cnn [16] [64]: batched (convolutions, compiled)" in log
