@@ -85,7 +85,14 @@ def load_text(config: Config, own: OwnData | None = None) -> FederatedData:
         pieces = 1 if options.openings_only else None
         cut = [_cut(tokenizer.encode(text), options.length)[:pieces] for text in ("", *texts)]
         rng = Stream.of(config.partition_seed, clients=np.array([client])).child("text").generator()
-        parts.append((_split if config.protocol > 1 else _split_at_random)(cut, options, rng))
+        if config.protocol == 1:
+            part = _split_at_random(cut, options, rng)
+        else:  # every node has all of a built-in text, and compares it below
+            seed = config.partition_seed if options.is_own_files else None
+            part = _split(cut, options, rng, seed)
+            if not (own or all(map(len, part.values()))):  # too few documents to go by chance
+                part = _split(cut, options, rng, None)
+        parts.append(part)
         generators.append(rng)
     if config.protocol > 1:
         _drop_what_others_train_on(parts, notes)
@@ -96,7 +103,7 @@ def load_text(config: Config, own: OwnData | None = None) -> FederatedData:
                 f"The client {name} has {sum(map(len, part.values()))} distinct sequences of "
                 f"data.length={options.length} tokens, once repeated passages are left out: too "
                 "few to keep some each for its expert, the gate and the test. Add text, or change "
-                "data.length, data.gate or data.test."
+                "data.length, data.gate, data.test or partition.seed."
             )
     splits = {}
     for split in ("train", "gate", "test"):
@@ -112,10 +119,10 @@ def _cut(tokens: list[int], length: int) -> Indices:
     return np.array(tokens[: len(tokens) // length * length], np.int64).reshape(-1, length)
 
 
-def _split(documents: list[Indices], options: TextData, rng: Generator) -> Splits:
+def _split(documents: list[Indices], options: TextData, rng: Generator, seed: int | None) -> Splits:
     if options.gate + options.test >= 1:
         raise InputError("data.gate and data.test leave too few sequences to train on. Lower them.")
-    return split_text(documents, options.gate, options.test, rng)
+    return split_text(documents, options.gate, options.test, rng, seed)
 
 
 def _subset(splits: Splits, options: TextData, rng: Generator) -> Splits:

@@ -64,7 +64,8 @@ def load_arrays(
 
     finds_groups = getattr(config.data, "group", None) != "none"
     splitter = Splitter(
-        dataset, config.partition_seed, notes, config.protocol, is_users, natural, finds_groups
+        *(dataset, config.partition_seed, notes, config.protocol),
+        *(is_users, natural, finds_groups, own is not None),
     )
     rows = splitter.train_and_test(None if dataset.test else getattr(config.data, "test"))  # noqa: B009
     train = Selection.of(dataset.train, rows[0], natural)

@@ -36,15 +36,12 @@ def by_share(strata: Indices, units: Indices, lots: NDArray[Any], share: float) 
 def by_lot(clients: Indices, units: Indices, lots: NDArray[np.float64], share: float) -> Marks:
     """Hold out the units whose lot, between 0 and 1, is below `share`.
 
-    Sites that cannot see each other's rows then put a patient whom they share on the same side.
-    Only a client that would have no such unit gives the one with its lowest lot.
+    No other sample moves that cut, so sites that cannot see each other's rows put what they share
+    on the same side. A client that would have no such unit gives the one with its lowest lot.
     """
-    lowest = np.ones(units.max() + 1)
-    np.minimum.at(lowest, units, lots)
-    own = lowest[units]
     least = np.ones(clients.max() + 1)
-    np.minimum.at(least, clients, own)
-    return np.isin(units, units[(own < share) | (own == least[clients])])
+    np.minimum.at(least, clients, lots)
+    return np.isin(units, units[(lots < share) | (lots == least[clients])])
 
 
 def by_time(clients: Indices, times: NDArray[np.float64], share: float) -> Marks:

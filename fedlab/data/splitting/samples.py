@@ -36,6 +36,7 @@ class Splitter:
     may_have_copies: bool = True
     is_natural: bool = False  # whether the run's clients are those that the data names
     finds_groups: bool = True
+    is_one_node: bool = False  # of several, whose samples it cannot see
 
     @property
     def regrouped(self) -> bool:
@@ -83,8 +84,10 @@ class Splitter:
                 scored = scored[samples.time[scored] > latest[sites[held]] + overlap]
             return trained, self._unseen(scored, trained, purpose)
         lots = self._lots(rows, owners, purpose)
-        if samples.group is not None and samples.client is not None:
-            held = holding.by_lot(samples.client[rows], units, lots / 2.0**64, share)
+        is_by_content = samples.client is not None and self.protocol > 1
+        if samples.client is not None and is_by_content:
+            sites = samples.client[rows]
+            held = holding.by_lot(sites, units, lots := lots / 2.0**64, share)
         else:
             strata = samples.y[rows] if owners is None else owners
             held = holding.by_share(strata, units, lots, share)
@@ -94,7 +97,15 @@ class Splitter:
                 f"No {purpose} samples can be held out: all of each client's samples are copies "
                 f"of one, or have the same {self.dataset.grouped_by}."
             )
-        return rows[~held], rows[held]
+        if not (is_by_content and self.is_one_node):
+            return rows[~held], rows[held]
+        # Another node may have the same sample, and will go by its lot.
+        if (lots < share).all():
+            raise InputError(
+                f"By chance, all of this node's samples are held out as {purpose} samples. Lower "
+                f"data.{purpose}, or change partition.seed."
+            )
+        return rows[~held], rows[held & (lots < share)]
 
     def _lots(self, rows: Indices, owners: Indices | None, purpose: str) -> NDArray[Any]:
         samples, stream = self.dataset.train, Stream.of(self.seed).child("data", purpose)
@@ -111,11 +122,16 @@ class Splitter:
         """What a sample's lot follows from, so that a node draws it without the others' rows."""
         samples = self.dataset.train
         assert samples.client is not None
-        content = self._hashes[: len(samples.y)] if samples.content is None else samples.content
+        count = len(samples.y)
+        content = self._hashes[:count] if samples.content is None else samples.content
         alike = np.unique(content + samples.client.astype(np.uint64), return_inverse=True)[1]
-        occurrence = ranks(alike, np.arange(len(alike))).astype(np.uint64)
-        own = Stream(content).child("content").keys + occurrence
-        return own if samples.group is None else np.where(samples.group, samples.group, own)
+        # Samples that are equal by nature each have a lot. Copies have the first one's.
+        occurrence = ranks(alike, np.arange(count)) * (self._copies[:count] == np.arange(count))
+        own = Stream(content).child("content").keys + occurrence.astype(np.uint64)
+        own = own if samples.group is None else np.where(samples.group, samples.group, own)
+        of_units = np.full(len(self._units), np.iinfo(np.uint64).max)
+        np.minimum.at(of_units, self._units[:count], own)
+        return of_units[self._units[:count]]
 
     def _unseen(self, held: Indices, train: Indices, purpose: str) -> Indices:
         """Return those of the held-out rows whose group or copy is not trained on."""

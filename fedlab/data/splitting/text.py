@@ -11,6 +11,7 @@ from fedlab.core.bit_streams import Bits
 from fedlab.core.randomness import Stream
 from fedlab.data.splitting import holding
 from fedlab.data.splitting.holding import Marks
+from fedlab.readers import hashing
 from fedlab.readers.dataset import Indices
 
 RUN = 32  # tokens in a row that count as a repeated passage
@@ -18,11 +19,12 @@ _BLOCKS = 40  # a document is cut up if it is more than one of this many parts o
 
 
 def split_text(
-    documents: list[Indices], gate: float, test: float, rng: Generator
+    documents: list[Indices], gate: float, test: float, rng: Generator, seed: int | None = None
 ) -> dict[str, Indices]:
     """Each document is [sequences, length]. Returns the sequences of each split, in order.
 
-    A passage that the text repeats is used once, and no sequence is in two splits.
+    A passage that the text repeats is used once, and no sequence is in two splits. With a `seed`,
+    a document that stays whole goes by its content, so to the same side on every node.
     """
     sequences = np.concatenate(documents)
     sources = np.repeat(np.arange(len(documents)), [len(each) for each in documents])
@@ -30,11 +32,19 @@ def split_text(
     sequences, sources = sequences[is_new], sources[is_new]
     if not len(sequences):
         return dict.fromkeys(("train", "gate", "test"), sequences)
-    place = np.arange(len(sources)) - np.searchsorted(sources, sources)
-    blocks = np.cumsum(place % -(-len(sources) // _BLOCKS) == 0)
-    lots, whole = rng.random(len(blocks)), np.zeros(len(blocks), np.int64)
-    tested = holding.by_share(whole, blocks, lots, test)
-    held = tested | holding.by_share(whole, blocks, lots, test + gate)
+    place, size = np.arange(len(sources)) - np.searchsorted(sources, sources), len(sources)
+    blocks = np.cumsum(place % (most := -(-size // _BLOCKS)) == 0)
+    lots, is_cut = rng.random(size), np.ones(size, bool)
+    if seed is not None:
+        contents = hashing.of_texts(each.tobytes().hex() for each in documents)[sources]
+        is_cut = np.bincount(sources)[sources] > most
+        own = Stream.of(seed, clients=contents).child("text").keys / 2.0**64
+        lots = np.where(is_cut, lots, own)
+    tested, held = lots < test, lots < test + gate
+    if is_cut.any():
+        cut = np.zeros(is_cut.sum(), np.int64), blocks[is_cut], lots[is_cut]
+        tested[is_cut] = holding.by_share(*cut, test)
+        held[is_cut] = tested[is_cut] | holding.by_share(*cut, test + gate)
     splits = {"train": sequences[~held]}
     for name, chosen in (("gate", held & ~tested), ("test", tested)):
         earlier = [each.ravel() for each in splits.values()]

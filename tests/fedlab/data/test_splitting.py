@@ -222,7 +222,7 @@ def test_pooled_and_federated_runs_share_a_test_set_whichever_inputs_they_have()
     keys = (*table(sites()), "data.client=site")
     others = [("partition=iid", "clients=1"), ("partition=quantity",), ("data.ignore=[v1]",)]
     federated = load(*keys)
-    assert federated.sizes["test"].tolist() == [20, 20, 20]
+    assert federated.sizes["test"].tolist() == pytest.approx([20, 20, 20], abs=12)
     for data in (load(*keys, *more, "data.validation=0.1") for more in others):
         assert (rows_in(data), data.test_set) == (rows_in(federated), federated.test_set)
     assert load(*keys, "seed=1").test_set != federated.test_set
@@ -246,6 +246,42 @@ def test_nodes_with_the_same_rows_in_other_orders_hold_out_the_same_ones():
     frame = pd.concat([sites().sample(frac=1, random_state=n).assign(site=n) for n in range(3)])
     first, *others = (rows_in(data) for data in on_nodes(frame))
     assert others == [first, first]
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("sizes", [(300, 200, 60), (300, 8, 8)])
+def test_no_node_trains_on_a_row_that_another_holds_out(sizes, seed):
+    whole = sites()
+    frame = pd.concat(
+        [whole.sample(size, random_state=seed + n).assign(site=n) for n, size in enumerate(sizes)]
+    )
+    frame = pd.concat([frame, frame[frame.site == 0].head(100)])  # copies on one node alone
+    nodes = on_nodes(frame, "data.validation=0.1", f"seed={seed}")
+    train, val, test = (
+        {row for data in nodes for row in rows_in(data, split)}
+        for split in ("train", "val", "test")
+    )
+    assert not train & val
+    assert not (train | val) & test
+    assert len(test) == pytest.approx(60, abs=21)  # three standard deviations
+
+
+def test_a_node_too_small_for_a_test_row_trains_as_it_would_in_a_simulation():
+    frame = sites().groupby("site").head(6)
+    unscored = 0
+    for seed in range(6):
+        nodes = on_nodes(frame, f"seed={seed}")
+        simulated = load(*table(frame), "data.client=site", f"seed={seed}")
+        trained = sorted(row for data in nodes for row in rows_in(data, "train"))
+        assert trained == rows_in(simulated, "train")
+        assert simulated.sizes["test"].all()
+        unscored += sum(not data.sizes["test"].any() for data in nodes)
+    assert unscored
+
+
+def test_a_node_never_trains_on_a_row_whose_lot_holds_it_out():
+    with pytest.raises(InputError, match="all of this node's samples are held out"):
+        on_nodes(sites().groupby("site").head(6), "data.test=0.99")
 
 
 @pytest.mark.parametrize(

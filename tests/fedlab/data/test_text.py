@@ -7,6 +7,7 @@ import pytest
 
 from fedlab import InputError
 from fedlab.composing.federated import compose
+from fedlab.readers.dataset import OwnData
 from fedlab.tasks.lookup import load_data
 
 CAFE = "".join(f"Ligne {n}: un café très serré coûte {n * n} €\n" for n in range(40))
@@ -121,7 +122,27 @@ def test_whole_documents_are_held_out():
     found = sequences(load({"a.txt": PLAIN, **files}, "data.length=16"), 1)
     for text in files.values():
         assert sum(any(row in text.encode() for row in rows) for rows in found.values()) == 1
-    assert [len(rows) for rows in found.values()] == [240, 40, 40]
+    assert [len(rows) for rows in found.values()] == pytest.approx([240, 40, 40], abs=36)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_simulated_client_with_few_documents_still_has_every_split(seed):
+    files = {f"b/{n}.txt": passage(n, 16) for n in range(8)}
+    found = sequences(load({"a.txt": PLAIN, **files}, "data.length=16", f"seed={seed}"), 1)
+    assert all(found.values())
+
+
+def test_nodes_put_a_document_that_they_share_on_one_side():
+    documents = [f"{n:03}" + passage(n, 62)[:61] for n in range(300)]
+    keys = ["method=modular_experts", "data=text", "engine=deploy", "clients=2", "data.length=64"]
+    found = []
+    for node, own in enumerate((documents[:200], documents[:49:-1])):
+        Path(str(node)).mkdir()
+        for n, text in enumerate(own):
+            Path(f"{node}/{n}.txt").write_text(text)
+        found.append(sequences(load_data(compose(keys), OwnData(Path(str(node)), node, 2)), node))
+    sides = [{*found[0][split], *found[1][split]} for split in ("train", "gate", "test")]
+    assert sum(map(len, sides)) == len(set.union(*sides)) == 300
 
 
 def test_other_encodings_are_named_for_all_files_or_for_one():
