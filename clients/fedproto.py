@@ -51,7 +51,8 @@ class FedProtoClient(PersonalClient):
                 self.options.weight * (distances * known[rows, batch.y])
             )
 
-        term = FeatureTerm(_TERM, lambda: (known, targets), (known.shape[1], self.options.weight))
+        settings = known.shape[1], self.options.weight
+        term = FeatureTerm(_TERM, lambda: (known, targets), settings, tested=True)
         objective = backpropagate(self.loss).with_feature_term(term, loss)
         scalars = self.fit_own(cohort, state, objective)
         model = cohort.model(self.personal_weights(state))

@@ -116,7 +116,7 @@ class RFLClient(PersonalClient):
             return [sent.calibration, sizes, sent.classes, is_or, starts, literal]
 
         settings = classes, rules, options.weight, options.pull, options.temperature
-        return FeatureTerm(_TERM, arrays, settings)
+        return FeatureTerm(_TERM, arrays, settings, tested=True)
 
     def inspect(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
         """How often each rule fires on the test samples, and a few of its class that fire it."""

@@ -96,4 +96,21 @@ def test_the_check_sees_each_edit_of_a_terms_header():
     for factor in (3, 2):
         Path("factor.h").write_text(f"#define FACTOR {factor}")
         breach = fedlab.check(*keys_for("shrunk", term))["engine agreement"]
-        assert ("FeatureTerm" in (breach or "")) == (factor == 3)
+        assert ("another gradient than its torch form" in (breach or "")) == (factor == 3)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "part"),
+    [
+        ("= 2 * settings", "= 9 * settings", "gradient"),
+        ("return total", "return 2 * total", "loss"),
+    ],
+)
+def test_a_run_does_not_train_on_a_term_that_differs_from_its_torch_form(right, wrong, part):
+    (sound := assemble(*keys_for("shrunk"), "method.strength=0.3")).train(1)
+    (
+        slipped := assemble(*keys_for("shrunk", TERM.replace(right, wrong)), "method.strength=0.3")
+    ).train(1)
+    assert sound.engine.fallback is None
+    assert f"another {part}" in slipped.engine.fallback
+    assert gap(slipped.strategy.model, sound.strategy.model) < 1e-5

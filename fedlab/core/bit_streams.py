@@ -16,16 +16,21 @@ from numpy.typing import NDArray
 Bits = NDArray[np.uint64]
 _SMALL_POPULATION = 4096  # which is quicker to rank whole
 _STEP, _MASK = 0x9E3779B97F4A7C15, 2**64 - 1
-_GOLDEN = np.uint64(_STEP)
+# As arrays, which NumPy would otherwise make of them in every call.
+_GOLDEN, *_FACTORS = (
+    np.array(n, np.uint64) for n in (_STEP, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+)
+_SHIFTS = [np.array(n, np.uint64) for n in (30, 27, 31)]
+_FEW = 4  # keys, which Python's own integers mix sooner than NumPy does
 
 
 def _mix(z: Bits) -> Bits:
     """SplitMix64's output function, in place."""
-    z ^= z >> np.uint64(30)
-    z *= np.uint64(0xBF58476D1CE4E5B9)
-    z ^= z >> np.uint64(27)
-    z *= np.uint64(0x94D049BB133111EB)
-    z ^= z >> np.uint64(31)
+    z ^= z >> _SHIFTS[0]
+    z *= _FACTORS[0]
+    z ^= z >> _SHIFTS[1]
+    z *= _FACTORS[1]
+    z ^= z >> _SHIFTS[2]
     return z
 
 
@@ -36,8 +41,18 @@ def _mix_one(z: int) -> int:
     return z ^ z >> 31
 
 
+def _descend(key: int, labels: tuple[str | int, ...]) -> int:
+    for label in labels:
+        key = _mix_one((key + _STEP & _MASK) ^ _word(label))
+    return key
+
+
+def _word(label: str | int) -> int:
+    return _hashed(label) if isinstance(label, str) else int(label)
+
+
 @cache
-def _word(label: str) -> int:
+def _hashed(label: str) -> int:
     return int.from_bytes(hashlib.blake2b(label.encode(), digest_size=8).digest(), "little")
 
 
@@ -55,21 +70,19 @@ class BitStream:
     @classmethod
     def of(cls, seed: int, round: int = 0, clients: NDArray[Any] | None = None) -> Self:
         """The clients' streams in a round, or the server's one stream if none are given."""
-        root = cls(np.zeros(1, np.uint64), (seed, round, "server" if clients is None else "client"))
-        ids = np.zeros(1, np.uint64) if clients is None else clients.astype(np.uint64)
-        return cls(_mix(root.keys + (ids + np.uint64(1)) * _GOLDEN))
+        root = _descend(0, (seed, round, "server" if clients is None else "client"))
+        if clients is None or len(clients) <= _FEW:
+            ids = [0] if clients is None else clients.tolist()
+            return cls(np.array([_mix_one(root + (n + 1) * _STEP & _MASK) for n in ids], np.uint64))
+        return cls(_mix(clients.astype(np.uint64) * _GOLDEN + np.uint64(root + _STEP & _MASK)))
 
     @property
     def keys(self) -> Bits:
         keys = self._keys
-        words = [_word(label) if isinstance(label, str) else int(label) for label in self._labels]
-        if keys.shape == (1,):
-            key = int(keys[0])
-            for word in words:
-                key = _mix_one((key + _STEP & _MASK) ^ word)
-            return np.array([key], np.uint64)
-        for word in words:
-            keys = _mix((keys + _GOLDEN) ^ np.uint64(word))
+        if keys.ndim == 1 and len(keys) <= _FEW:
+            return np.array([_descend(key, self._labels) for key in keys.tolist()], np.uint64)
+        for label in self._labels:
+            keys = _mix((keys + _GOLDEN) ^ np.uint64(_word(label)))
         return keys
 
     def child(self, *labels: str | int) -> Self:

@@ -17,9 +17,13 @@ def lent(count: int) -> Iterator[None]:
         _thread.cores = 1
 
 
-def in_parts(work: Callable[[int, int], None], most: int) -> None:
-    """Call `work(part, parts)` for each part at once. There is one for each lent core."""
-    if (parts := min(getattr(_thread, "cores", 1), most)) <= 1:
+def at_hand() -> int:
+    return getattr(_thread, "cores", 1)
+
+
+def in_parts(work: Callable[[int, int], None], parts: int) -> None:
+    """Call `work(part, parts)` for each part at once."""
+    if parts <= 1:
         work(0, 1)
         return
     with ThreadPoolExecutor(parts) as pool:

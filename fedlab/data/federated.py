@@ -51,6 +51,9 @@ class Shards:
         """Return each sample's lowest and highest input."""
         return torch.stack(self.x.flatten(1).aminmax(dim=1), 1)
 
+    def value_range(self) -> Tensor:
+        return torch.stack((self.x if self.is_in_memory else self.ends()).aminmax())
+
     @property
     def has_fractions(self) -> bool:
         return bool(self.x.frac().any())
@@ -170,8 +173,8 @@ class FederatedData:
         return replace(self, splits=splits, profile=profile)
 
     def value_range(self) -> tuple[float, float]:
-        ends = torch.cat([shards.ends() for shards in self.splits.values() if len(shards.y)])
-        return float(ends[:, 0].min()), float(ends[:, 1].max())
+        ranges = torch.stack([each.value_range() for each in self.splits.values() if len(each.y)])
+        return float(ranges.min()), float(ranges.max())
 
     def fingerprint(self, *, floats: bool = True) -> str:
         """Changes if any sample, label or owner does. Without `floats`, it leaves those out."""

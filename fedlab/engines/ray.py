@@ -136,10 +136,8 @@ class RayEngine(StackEngine):
 
 
 def _refusal(answer: Answer, stats: RoundStats) -> str | None:
-    replies, finite, _ = answer
     try:
-        if finite.any():
-            stats.screen(replies if finite.all() else replies.only(finite))
+        answer.screen(stats.screen)
     except Exception as error:
         return reason_for(error)
     return None

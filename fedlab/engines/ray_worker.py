@@ -80,7 +80,7 @@ class Worker:
             for stack in map(Stack._make, stacks):
                 self._shared = self._shared if stack.shared is None else stack.shared
                 start = self._shared if start is True else start
-                answers, errors, fallback = self._attempt(kind, server_round, stack)
+                answers, errors, fallback = self._attempt(kind, server_round, stack, start or None)
                 if start and len(answers) == 1 and not errors and answers[0].finite.all():
                     replies = answers[0].replies
                     with suppress(Refused, KeyError):  # the server says what is wrong with it
@@ -95,7 +95,7 @@ class Worker:
                 outcomes.append((sent, errors, fallback))
         return pack([outcomes, summed, [(part, *place) for place, part in sums.parts.items()]])
 
-    def _attempt(self, kind: str, server_round: int, stack: Stack) -> Outcome:
+    def _attempt(self, kind: str, server_round: int, stack: Stack, start: Any) -> Outcome:
         def among(clients: Clients) -> torch.Tensor:
             return torch.from_numpy(np.isin(stack.clients, clients)).to(self._device)
 
@@ -105,6 +105,7 @@ class Worker:
         def states_of(clients: Clients) -> Tensors:
             return {name: value[among(clients)] for name, value in stack.state.items()}
 
-        request, shared = Request(kind, server_round, stack.clients, content), self._shared
+        shared = self._shared
+        request = Request(kind, server_round, stack.clients, content, averaged=start)
         received = Broadcast(shared, stack.personal)
         return self._runner.attempt(request, states_of, stack.clients, received)

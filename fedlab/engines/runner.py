@@ -16,7 +16,8 @@ from fedlab.data.federated import FederatedData
 from fedlab.engines.processes import Processes
 from fedlab.engines.row_file import DamagedRows
 from fedlab.method.answering import answer
-from fedlab.method.client import Client, Update
+from fedlab.method.client import Client, Update, backpropagate
+from fedlab.method.summing import summed_replies, trains_plainly
 from fedlab.stacking.choose import choose_network
 from fedlab.stacking.general import PlainNetwork
 from fedlab.stacking.model import Network
@@ -32,6 +33,13 @@ class Answer(NamedTuple):
     replies: Replies
     finite: Tensor
     state: Tensors
+
+    def screen(self, screen: Callable[[Replies], None]) -> None:
+        """Pass the finite replies, if there are any, to `screen`."""
+        if self.finite.all():
+            screen(self.replies)
+        elif self.finite.any():
+            screen(self.replies.only(self.finite))
 
 
 class Outcome(NamedTuple):
@@ -51,11 +59,16 @@ class StackRunner:
         self.networks = [choose_network(a, backpropagates=backpropagates) for a in architectures]
         self._fallbacks = [PlainNetwork(each, "its stack failed") for each in architectures]
         self._processes: Processes | None = None
+        self._is_plain = self._may_sum = trains_plainly(client)
 
     @property
     def groups_loops(self) -> bool:
         """A user's loop runs for several clients in one call, unless each has its own deadline."""
         return bool(self._setup.config.train.update) and self._setup.config.round.deadline is None
+
+    def expects_to_sum(self, network: Network) -> bool:
+        loss = backpropagate(self._client.loss).shortcut if self._is_plain else None
+        return bool(loss and network.program(True, loss))
 
     def fork(self, count: int) -> None:
         self._processes = Processes(self._each_alone, count)
@@ -99,6 +112,8 @@ class StackRunner:
     ) -> Answer:
         if network.stacks:
             cohort = Cohort(clients, request.round, self._setup.config.seed, self._data, network)
+            if summed := self._summed(request, cohort, received):
+                return Answer(summed, torch.ones(len(clients), dtype=torch.bool), {})
             update = answer(self._client, request.kind, cohort, received, states_of(clients))
         else:
             given = [(one, request.content(one), states_of(one)) for one in clients[:, None]]
@@ -107,10 +122,19 @@ class StackRunner:
             forked = self._processes.attempt(*task) if self._processes and is_forked else None
             update = forked or self._each_alone(*task, network)
         replies = update.as_replies(clients)
-        finite = replies.finite()
-        if finite.any():
-            request.screen(replies if finite.all() else replies.only(finite))
-        return Answer(replies, finite, update.state)
+        (found := Answer(replies, replies.finite(), update.state)).screen(request.screen)
+        return found
+
+    def _summed(self, request: Request, cohort: Cohort, received: Broadcast) -> Replies | None:
+        if not (self._may_sum and request.averaged is received.shared):
+            return None
+        if replies := summed_replies(self._client, cohort, received):
+            try:
+                request.screen(replies)
+            except Exception:  # as when a method's `screen` reads the clients' own weights
+                self._may_sum = False
+                return None
+        return replies
 
     def _each_alone(
         self,

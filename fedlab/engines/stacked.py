@@ -17,6 +17,8 @@ from fedlab.wire.exchange import LATE, Request, RoundStats
 
 log = logging.getLogger(__name__)
 _LOOP_GROUPS = 16
+# Clients that the kernels sum share one copy of the weights, so their stacks are this much larger.
+_SUMMED_TOGETHER = 4
 Sent = tuple[Clients, Broadcast]  # a stack, and what it receives
 
 
@@ -88,6 +90,8 @@ class StackEngine(Simulator):
                 continue
             architecture = network.architecture
             own = sum(weight.numel() for weight in architecture.weights.values())
+            if request.averaged and self.runner.expects_to_sum(network):
+                own //= _SUMMED_TOGETHER
             # Frozen weights take no room in a stack, but their layers' outputs do.
             widths = sum(len(weight) for weight in architecture.frozen.values() if weight.ndim > 1)
             widths += layout.width if (layout := self.setup.task.layout).positions else 0

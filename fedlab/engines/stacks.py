@@ -25,6 +25,9 @@ def cut_stacks(
     order = np.lexsort((clients, -sizes))
     clients, sizes = clients[order], sizes[order]
     widths = np.minimum(sizes, batch_size or sizes.max())
+    is_cheap = (widest := int(widths[0])) <= _CHEAP_PADDING
+    if is_cheap and 32 * len(clients) * (weights + widest * inputs) < budget:  # as below, sooner
+        return [clients]
     stacks: list[Clients] = []
     while len(clients):
         widest = int(widths[0])

@@ -31,14 +31,19 @@ class Driver(Protocol):
     def total(self, scalar: str) -> float: ...
 
 
-def sums_ahead(aggregate: Function) -> Function:
+def sums_ahead(function: Function) -> Function:
     """Mark an `aggregate` that passes the replies unread to `self.average(replies, self.model)`.
 
-    Each stack is then summed where it has trained, which is faster. An override of the marked
-    function is not marked.
+    Each stack is then summed where it has trained, which is faster. FedAvg's `train` has the mark
+    too, since it only fits a copy of the global model under `self.local_objective`: then the
+    kernels form the sum themselves. An override of a marked function is not marked.
     """
-    vars(aggregate)["sums_ahead"] = aggregate  # not True, which functools.wraps would pass on
-    return aggregate
+    vars(function)["sums_ahead"] = function  # not True, which functools.wraps would pass on
+    return function
+
+
+def is_marked(function: object) -> bool:
+    return getattr(function, "sums_ahead", None) is function
 
 
 class Strategy(FlowerInterface):

@@ -54,7 +54,7 @@ class WeightedMean(Aggregator):
 
 def summed_changes(stack: Replies, current: Tensors) -> Tensors:
     """Return a stack's part of the mean by sample count, as `Replies.summed` holds it."""
-    return {
+    return stack.summed or {
         name: _summed_change(stack.arrays[name], start, stack.examples)
         for name, start in current.items()
         if start.is_floating_point()
@@ -63,13 +63,10 @@ def summed_changes(stack: Replies, current: Tensors) -> Tensors:
 
 def _summed_change(values: Tensor, start: Tensor, weights: Tensor) -> Tensor:
     is_alike = (values.shape, values.dtype) == ((len(weights), *start.shape), start.dtype)
-    is_stack = len(values) > 1 and values.is_contiguous()
-    if is_stack and is_alike and (kernels := library_for(values)):
+    if is_alike and values.is_contiguous() and (kernels := library_for(values)):
         given = values, start.contiguous(), weights.to(start).contiguous()
         sums = start.new_empty(start.shape)
         kernels.call("sum_changes", len(values), start.numel(), *given, sums)
         return sums
     changes = (values - start).reshape(len(values), -1)
-    if len(changes) == 1:  # in place, which matters for the large models that come one by one
-        return changes.mul_(weights.item()).view(start.shape)
     return torch.mv(changes.T, weights.to(start)).view(start.shape)

@@ -11,10 +11,10 @@ from fedlab.wire.exchange import RoundStats
 def training_metrics(stats: RoundStats) -> Metrics:
     metrics: Metrics = {"bytes_up": stats.bytes_up, "bytes_down": stats.bytes_down}
     totals = stats.totals
-    weights = totals.scalar("num-examples")
-    if weights.sum() and "loss" in totals.names:
-        metrics["train_loss"] = float(totals.scalar("loss") @ weights / weights.sum())
-    for name in totals.names:
+    weights, names = totals.numbers("num-examples"), totals.names
+    if (samples := weights.sum()) and "loss" in names:
+        metrics["train_loss"] = float((totals.numbers("loss") * weights).sum() / samples)
+    for name in names:
         kind, _, metric = name.partition("/")
         if kind == "total":
             total = float(totals.scalar(name).sum())

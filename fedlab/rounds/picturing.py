@@ -9,7 +9,7 @@ from fedlab.rounds.federation import Federation
 from fedlab.tasks.pooling import pictures
 from fedlab.wire.exchange import Request
 
-_MOST_SAMPLES = 100_000
+_MOST_SAMPLES, _MOST_CLIENTS = 100_000, 10_000
 
 
 def pictures_of(federation: Federation, server_round: int) -> dict[str, Picture]:
@@ -21,7 +21,7 @@ def pictures_of(federation: Federation, server_round: int) -> dict[str, Picture]
     if engine.is_remote or not further or type(federation.client).evaluate is not Client.evaluate:
         return found
     sizes = setup.sizes["test"]
-    clients = np.flatnonzero((sizes > 0) & (sizes.cumsum() - sizes < _MOST_SAMPLES))
+    clients = np.flatnonzero((sizes > 0) & (sizes.cumsum() - sizes < _MOST_SAMPLES))[:_MOST_CLIENTS]
     viewer = (
         engine
         if isinstance(engine, LocalEngine)

@@ -1,5 +1,6 @@
 """The server's side of a round: it asks a strategy's hooks, and applies the run's pieces."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -7,8 +8,8 @@ import numpy as np
 import torch
 
 from fedlab.core.metrics import PARTIAL, Metrics, with_prefix
-from fedlab.core.payload import Replies, Tensors, finite_clients
-from fedlab.method.strategy import Strategy
+from fedlab.core.payload import Replies, Tensors
+from fedlab.method.strategy import Strategy, is_marked
 from fedlab.pieces.averaging import WeightedMean
 from fedlab.pieces.base import UploadTransform, Weigh
 from fedlab.pieces.chosen import aggregator_for, check_pieces, uploads_for
@@ -57,9 +58,8 @@ class Server:
         )
         self.aggregator = aggregator_for(self.setup, strategy.averaged)
         self._is_plain_mean = isinstance(self.aggregator, WeightedMean)
-        aggregate = type(strategy).aggregate
         self._sums_ahead = (
-            getattr(aggregate, "sums_ahead", None) is aggregate
+            is_marked(type(strategy).aggregate)
             and type(strategy).average is Strategy.average
             and not self.setup.config.pieces
         )
@@ -119,7 +119,9 @@ class Server:
         list(replies)  # a strategy that needs no reply still lets every client train
         metrics |= self.aggregator.metrics(self._round)
         for name, value in (self.strategy.model | self.strategy.state | metrics).items():
-            if not finite_clients(1, {name: torch.as_tensor(value)}):
+            tensor = torch.as_tensor(value)
+            # A finite sum is the quickest proof, and only an overflow spoils it otherwise.
+            if not (math.isfinite(tensor.sum()) or tensor.isfinite().all()):
                 raise Diverged(f"Round {self._round}: the run diverged; {name} is not finite.")
         return training_metrics(stats) | metrics
 

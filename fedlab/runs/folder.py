@@ -114,14 +114,14 @@ class RunFolder:
         return summary.get("status") == "completed" and bool(has_ended)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        atomic.write(self.path / _SUMMARY, _summary_text(summary))
+        atomic.write(self.path / _SUMMARY, _summary_lines(summary))
 
     @contextmanager
     def running(self, summary: dict[str, Any]) -> Iterator[None]:
         """Gives the folder the status `running`, with a spare summary for `write_ending`."""
         error = f"Cannot write to {self.path.absolute()}. Its disk may be full."
         failed = {"status": "failed", "error": error}
-        atomic.write(self.path / _SPARE, _summary_text(summary | failed), durable=False)
+        atomic.write(self.path / _SPARE, _summary_lines(summary | failed), durable=False)
         try:
             self.write_summary(summary)
             del summary  # which lists every client, and would stay for the whole run
@@ -140,16 +140,18 @@ class RunFolder:
                 self.write_summary(summary)
 
 
-def _summary_text(summary: dict[str, Any]) -> str:
+def _summary_lines(summary: dict[str, Any]) -> Iterator[str]:
     """Each client takes one line. Indenting a million of them would take gigabytes."""
     content: dict[str, Any] = {"format": RUN_FORMAT} | summary
     clients = content.pop("clients") if content.get("clients") else []
     text = json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False)
     if not clients:
-        return text + "\n"
+        yield text + "\n"
+        return
     encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
-    lines = ",\n  ".join(map(encode, clients))
-    return f'{text[:-2]},\n "clients": [\n  {lines}\n ]\n}}\n'
+    yield f'{text[:-2]},\n "clients": [\n  {encode(clients[0])}'
+    yield from (f",\n  {encode(client)}" for client in clients[1:])
+    yield "\n ]\n}\n"
 
 
 @contextmanager

@@ -50,13 +50,21 @@ def replacing_folder(target: Path) -> Iterator[Path]:
 
 
 def write(
-    target: Path, content: str | bytes, *, durable: bool = True, private: bool = False
+    target: Path,
+    content: str | bytes | Iterator[str],
+    *,
+    durable: bool = True,
+    private: bool = False,
 ) -> None:
     """A private file is readable by its owner alone, from its first byte."""
     with replacing(target, durable=durable) as partial:
         if private:
             partial.touch(0o600)
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        if isinstance(content, Iterator):
+            with partial.open("wb") as file:
+                file.writelines(map(str.encode, content))
+        else:
+            partial.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def remove_leftovers(folder: Path) -> None:

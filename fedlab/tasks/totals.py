@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fedlab.core.payload import Clients, Replies
@@ -46,13 +47,17 @@ class Totals:
 
     def scalar(self, name: str) -> Tensor:
         """Return each accepted reply's value in client order, and zero where a reply lacks it."""
+        return torch.from_numpy(self.numbers(name))
+
+    def numbers(self, name: str) -> NDArray[np.float64]:
+        """The same as an array."""
         if not self._accepted:
-            return torch.zeros(0, dtype=torch.float64)
+            return np.zeros(0)
         parts = [
-            r.scalars[name].double().numpy(force=True) if name in r.scalars else 0.0 * r.clients
+            r.scalars[name].numpy(force=True) if name in r.scalars else 0.0 * r.clients
             for r in self._accepted
         ]
-        return torch.from_numpy(np.concatenate(parts)[np.argsort(self._clients())])
+        return np.concatenate(parts, dtype=np.float64)[self._clients().argsort()]
 
     def means(self, split: str) -> dict[str, float]:
         """Return each sum that was sent for a split, divided by the number of its samples."""

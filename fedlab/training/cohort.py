@@ -79,6 +79,11 @@ class _TrainingSplits(dict[str, Shards]):
         )
 
 
+def without_test(data: FederatedData) -> FederatedData:
+    splits = {name: shards for name, shards in data.splits.items() if name != "test"}
+    return replace(data, splits=_TrainingSplits(splits))
+
+
 @dataclass(frozen=True)
 class Cohort:
     """Clients of one architecture. For training they come largest first, so that those which
@@ -102,8 +107,9 @@ class Cohort:
 
     def without_test(self) -> Cohort:
         """Return the cohort as training sees it, with no way to reach a test sample."""
-        splits = {name: shards for name, shards in self.data.splits.items() if name != "test"}
-        return replace(self, data=replace(self.data, splits=_TrainingSplits(splits)))
+        if isinstance(self.data.splits, _TrainingSplits):
+            return self
+        return replace(self, data=without_test(self.data))
 
     def sizes(self, split: str = "train") -> Tensor:
         return torch.from_numpy(self.data.splits[split].sizes[self.clients])

@@ -1,7 +1,7 @@
 """A stack's whole local training in the kernels, for the objectives and optimizers they have."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, islice
 from typing import Any
 
@@ -9,17 +9,18 @@ import numpy as np
 import torch
 
 from fedlab.config.schema import Train
-from fedlab.core.payload import Tensors, under
+from fedlab.core.payload import Clients, Tensors, under
 from fedlab.core.randomness import Stream
 from fedlab.stacking.kernels.program import Program
 from fedlab.stacking.model import Model
 from fedlab.training.cohort import Batch, Cohort
-from fedlab.training.compiled_steps import Steps, has_samples_for, take_steps
+from fedlab.training.compiled_steps import Steps, has_samples_for, steps_at_once, take_steps
 from fedlab.training.feature_term import LoadedTerm
 from fedlab.training.fit import training_scalars
 from fedlab.training.gradients import GradientFn
 from fedlab.training.objective import LinearTerm, Objective, Only, ProximalTerm, SumInto
 from fedlab.training.optimizers import OUR_OWN, LocalOptimizer
+from fedlab.training.term_check import compare_forms
 
 _OUT_OF_ORDER = {
     (Only, ProximalTerm),
@@ -84,10 +85,32 @@ class CompiledFit:
                 loaded = objective.term.load(program, cohort.data.splits["train"].like)
             if loaded is None:
                 return None
+            compare_forms(objective, loaded, program, cohort, model)
         return cls(cohort, model, program, loss, options, trained, stacks, pull, loaded)
 
     def on_stored_samples(self, epochs: range) -> Tensors | None:
         """Train straight from the store, unless the kernels cannot read it."""
+        parts = self._stored_steps(epochs)
+        return None if parts is None else self._fit(parts)
+
+    def summed(self, epochs: range) -> tuple[Tensors, Tensors] | None:
+        """Return the scalars, and the sum of the clients' changes weighted by their samples.
+
+        The model is one for all clients, and stays as it is. The result is None if the training
+        is too long for one call, if it has other cores to share it with, or if a client diverges.
+        """
+        parts = list(islice(self._stored_steps(epochs) or (), 2))
+        if len(parts) != 1 or self.program.threads((steps := parts[0]).rows.shape) > 1:
+            return None
+        if steps_at_once(self.program, steps) < steps.rows.shape[1]:
+            return None
+        weights = self.model.parameters
+        changes = {name: torch.zeros_like(weight) for name, weight in weights.items()}
+        stacks = self.stacks | {"starts": self.stacks["weights"], "changes": changes}
+        scalars = replace(self, stacks=stacks)._fit(parts, self.cohort.sizes().numpy())
+        return (scalars, changes) if np.isfinite(scalars["loss"].numpy()).all() else None
+
+    def _stored_steps(self, epochs: range) -> Iterator[Steps] | None:
         shards = self.cohort.data.splits["train"]
         is_as_stored = shards.is_in_memory and self.model.network.architecture.scaling is None
         if not (is_as_stored and shards.x.is_contiguous()):
@@ -95,7 +118,7 @@ class CompiledFit:
         if not has_samples_for(self.program, self.loss, shards.x, shards.y):
             return None
         tables = self._counted(epochs) if self.options.steps else self._epochs(epochs)
-        return self._fit(Steps(shards.x, shards.y, *each) for each in _joined(tables))
+        return (Steps(shards.x, shards.y, *each) for each in _joined(tables))
 
     def on_batches(self, batches: Iterable[Batch]) -> Tensors:
         def steps_of(batch: Batch) -> Steps:
@@ -105,25 +128,26 @@ class CompiledFit:
 
         return self._fit(map(steps_of, batches))
 
-    def _fit(self, parts: Iterable[Steps]) -> Tensors:
+    def _fit(self, parts: Iterable[Steps], shares: Clients | None = None) -> Tensors:
         options, (losses, seen) = self.options, np.zeros((2, len(self.cohort)))
         settings: dict[str, Any] = {"rate": options.lr, "momentum": options.momentum}
         settings |= {"pull": self.pull, "decay": options.weight_decay, "clip": options.clip or 0.0}
         for steps in parts:
             given = self.program, self.loss, steps, self.trained, self.stacks, options.optimizer
-            losses[: len(steps.rows)] += take_steps(*given, self.term, **settings)
+            losses[: len(steps.rows)] += take_steps(*given, self.term, shares, **settings)
             seen[: len(steps.rows)] += steps.counts.sum(1)
         means = torch.from_numpy(losses / np.maximum(seen, 1))
         return training_scalars(self.cohort, means, options.batch_size)
 
     def _epochs(self, epochs: range) -> Iterator[list[Any]]:
         """Yield the rows, the counts and the dropout keys of the batches of `Cohort.batches`."""
-        cohort, sizes = self.cohort, self.cohort.sizes().numpy()
+        cohort = self.cohort
+        sizes = cohort.data.splits["train"].sizes[cohort.clients]
         if not (longest := int(sizes.max())):
             return
         size = min(self.options.batch_size or longest, longest)
         firsts = np.arange(0, longest, size)
-        counts = np.clip(sizes[:, None] - firsts, 0, size)
+        counts = np.minimum(np.maximum(sizes[:, None] - firsts, 0), size)
         for epoch in epochs:
             rows = np.zeros((len(sizes), len(firsts) * size), np.int64)
             rows[:, :longest] = cohort.epoch_rows(epoch, self.options.shuffle)

@@ -26,7 +26,7 @@ class _Training(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_int64) for name in ("clients", "steps", "width")),
         *((name, ctypes.c_void_p) for name in ("x", "y", "rows", "counts", "keys", "losses")),
-        *((name, ctypes.c_void_p) for name in ("term", "arrays", "settings")),
+        *((name, ctypes.c_void_p) for name in ("shares", "term", "arrays", "settings")),
         *((name, ctypes.c_int64) for name in ("loss", "optimizer")),
         *((name, ctypes.c_double) for name in ("rate", "momentum", "decay", "pull", "clip")),
     )
@@ -56,6 +56,11 @@ def has_samples_for(program: Program, loss: str, x: Tensor, y: Tensor) -> bool:
     return fits and is_one_each and y.is_cpu and program.can_read(x)
 
 
+def steps_at_once(program: Program, steps: Steps) -> int:
+    work = int(steps.counts.sum()) * program.products
+    return max(1, steps.rows.shape[1] * _PRODUCTS // max(work, 1))
+
+
 def take_steps(
     program: Program,
     loss: str,
@@ -64,23 +69,28 @@ def take_steps(
     stacks: Mapping[str, Tensors],
     optimizer: str | None = None,
     term: LoadedTerm | None = None,
+    shares: NDArray[np.int64] | None = None,
     **settings: float,
 ) -> NDArray[np.float64]:
-    """Change `stacks` in place, and return each client's sum of the losses of its samples."""
+    """Change `stacks` in place, and return each client's sum of the losses of its samples.
+
+    With `shares`, every client starts from the same weights and all steps are one call, which
+    writes only the weighted sum of the changes.
+    """
     clients, count, _ = steps.rows.shape
     losses, data = np.zeros(clients), [each.contiguous() for each in steps[:2]]
-    work = int(steps.counts.sum()) * program.products
-    at_once = max(1, count * _PRODUCTS // max(work, 1))
+    at_once = count if shares is not None else steps_at_once(program, steps)
     for first in range(0, count, at_once):
         stop_if_cancelled()
         own: list[Any] = [np.ascontiguousarray(a[:, first : first + at_once]) for a in steps[2:]]
         training = _Training(
-            *(*own[0].shape, *map(address, (*data, *own, losses))),
+            *(*own[0].shape, *map(address, (*data, *own, losses, shares))),
             *(term.addresses if term else [None] * 3),
             *(_LOSSES.index(loss), _OPTIMIZERS.index(optimizer)),
             **settings,
         )
-        program.call("train", own[0].shape, trained, stacks, training)
+        shape = own[0].shape if shares is None else (1, *own[0].shape[1:])  # one sum, one thread
+        program.call("train", shape, trained, stacks, training)
     return losses
 
 

@@ -17,14 +17,24 @@ from fedlab.stacking.kernels.program import Program
 from fedlab.support.errors import InputError, describe
 
 log = logging.getLogger(__name__)
+
+
+@dataclass
+class Compiled:
+    address: int | None = None  # None if this machine lacks a means to compile it
+    fault: str = ""
+    compared_first: int | None = None  # the round
+
+
 # A program lasts for one run, so the next run in the same process sees an edited file.
-_functions: WeakKeyDictionary[Program, dict[Path, int | str | None]] = WeakKeyDictionary()
+_functions: WeakKeyDictionary[Program, dict[Path, Compiled]] = WeakKeyDictionary()
 _lock = threading.Lock()
 
 
 class LoadedTerm(NamedTuple):
     addresses: tuple[int | None, int, int]  # of the function, its arrays and its settings
     held: Any  # what those point to
+    function: Compiled
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,7 @@ class FeatureTerm:
         source: A C file that defines `term`, as `stacking/kernels/term.h` declares it.
         arrays: Returns the tensors that it reads. Only a compiled training calls it.
         settings: The numbers that it reads.
+        tested: Whether your own tests hold it to its torch form. Otherwise each run compares them.
 
     Tensors of floating-point numbers arrive in the run's type, and all others as they are.
     """
@@ -42,32 +53,34 @@ class FeatureTerm:
     source: Path
     arrays: Callable[[], Sequence[Tensor]]
     settings: Sequence[float]
+    tested: bool = False
 
     def load(self, program: Program, like: Tensor) -> LoadedTerm | None:
         with _lock:
             if self.source not in (known := _functions.setdefault(program, {})):
                 known[self.source] = _compiled(Path(self.source), like)
-        if (function := known[self.source]) is None:
+        if (function := known[self.source]).fault:
+            raise InputError(f"{self.source} {function.fault}")
+        if function.address is None:
             return None
-        if isinstance(function, str):
-            raise InputError(f"{self.source} {function}")
         arrays = [(v.to(like) if v.is_floating_point() else v).contiguous() for v in self.arrays()]
         tables = np.array([*map(address, arrays)], np.uintp), np.array(self.settings, np.float64)
-        return LoadedTerm((function, address(tables[0]), address(tables[1])), (arrays, tables))
+        return LoadedTerm(
+            (function.address, address(tables[0]), address(tables[1])), (arrays, tables), function
+        )
 
 
-def _compiled(source: Path, like: Tensor) -> int | str | None:
-    """Return the function's address, or the file's fault, or None if this machine lacks a means."""
+def _compiled(source: Path, like: Tensor) -> Compiled:
     if not source.is_file():  # as on another machine, to which only Python files travel
         log.warning("%s does not exist, so its term runs on torch and is slower.", source)
-        return None
+        return Compiled()
     try:
-        return own_library(source, like).address_of("term")
+        return Compiled(own_library(source, like).address_of("term"))
     except CalledProcessError as error:
         lines = error.stderr.decode(errors="replace").splitlines()
-        return "does not compile: " + next((line for line in lines if "error" in line), "")
+        return Compiled(fault="does not compile: " + next((n for n in lines if "error" in n), ""))
     except AttributeError:
-        return "defines no function named `term`."
+        return Compiled(fault="defines no function named `term`.")
     except OSError as error:
         log.warning("%s runs on torch and is slower: %s", source, describe(error))
-        return None
+        return Compiled()

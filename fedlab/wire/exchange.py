@@ -131,7 +131,7 @@ def _require_possible_counts(kind: str, replies: Replies, sizes: dict[str, Clien
 
 
 def _require_count(name: str, values: Tensor, low: Clients | int, high: Clients) -> None:
-    counts = values.to("cpu", torch.float64).numpy()
-    if (wrong := ~((counts >= low) & (counts <= high) & (counts == counts.round()))).any():
+    counts = values.numpy(force=True).astype(np.float64)
+    if (wrong := np.minimum(np.maximum(np.rint(counts), low), high) != counts).any():
         place = wrong.argmax()
         raise Refused(f"{name}={counts[place]:g} is impossible with {high[place]} samples")

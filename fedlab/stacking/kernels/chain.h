@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "layers.h"
+#include "pooled.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -10,7 +11,7 @@
 #endif
 
 /* All that a client has of a parameter's shape. */
-enum { WEIGHTS, MOMENTA, VARIANCES, SUMS, ANCHORS, SLOPES, SLOTS };
+enum { WEIGHTS, MOMENTA, VARIANCES, SUMS, ANCHORS, SLOPES, STARTS, CHANGES, SLOTS };
 
 typedef struct {
     count place, span;     /* in a flat vector of all parameters, with their padding */
@@ -54,9 +55,9 @@ INLINE count whole_lines(count numbers) { return (numbers + 31) / 16 * 16; }
 static int prepare(Workspace *w, const Program *program, int needs_gradients) {
     count depth = program->depth, chunk = program->chunk, widest = program->layers[0].inputs;
     count sizes[SLOTS + 5 + depth], total = 0, *values = sizes + SLOTS + 4;
-    values[0] = chunk * widest;
+    values[0] = chunk * widest + LANES; /* a segment of pooled.h may reach past the last input */
     EACH(i, depth) {
-        values[i + 1] = chunk * program->layers[i].outputs;
+        values[i + 1] = chunk * program->layers[i].outputs + LANES;
         if (program->layers[i].outputs > widest) widest = program->layers[i].outputs;
     }
     EACH(slot, SLOTS) {
@@ -66,7 +67,7 @@ static int prepare(Workspace *w, const Program *program, int needs_gradients) {
     }
     sizes[SLOTS] = needs_gradients * program->size;
     sizes[SLOTS + 1] = program->scratch;
-    sizes[SLOTS + 2] = sizes[SLOTS + 3] = chunk * widest;
+    sizes[SLOTS + 2] = sizes[SLOTS + 3] = chunk * widest + LANES;
     EACH(i, SLOTS + 5 + depth) total += whole_lines(sizes[i]);
     count table = (SLOTS + 5 + depth) * sizeof(real *);
     real **parts = calloc(table + 64 + total * sizeof(real), 1);
@@ -96,11 +97,13 @@ INLINE void exchange(const Parameter *p, real *flat, real *theirs, int inwards) 
 
 /* Copies a client's tensors in. What all clients share is copied for the first alone. */
 static void load(Workspace *w, count client) {
-    EACH(i, w->program->parameter_count) EACH(slot, SLOTS) {
+    EACH(i, w->program->parameter_count) EACH(slot, STARTS) {
         const Parameter *p = w->program->parameters + i;
         if (p->stacks[slot] && (!w->is_loaded || p->strides[slot]))
             exchange(p, w->slots[slot], p->stacks[slot] + client * p->strides[slot], 1);
     }
+    if (!w->is_loaded && w->program->parameters->stacks[STARTS])
+        memcpy(w->slots[STARTS], w->slots[WEIGHTS], w->program->size * sizeof(real));
     w->is_loaded = 1;
 }
 
@@ -133,9 +136,15 @@ static void run_backward(Workspace *w, Pass p, const uint64_t *keys, int to_inpu
         const Layer *l = w->program->layers + i;
         real *dy = w->dy;
         if (l->kind == DROPOUT) p.key = keys[--dropouts];
-        /* Before `accumulate`, which may step the weights themselves. */
-        if (to_inputs || i > lowest) backward(l, p, w->values[i], w->values[i + 1], dy, w->dx);
-        if (p.gradients) accumulate(l, p, w->values[i], dy);
+        int is_pooled = i > lowest && l[-1].segments;
+        if (is_pooled) i--, l--;
+        real *dx = to_inputs || i > lowest ? w->dx : 0;
+        if (is_pooled) pooled_backward(l, p, w->values + i, dy, dx);
+        else if (l->kind == DENSE) dense_backward(l, p, w->values[i], dy, dx);
+        else {
+            if (dx) backward(l, p, w->values[i], w->values[i + 1], dy, dx);
+            if (p.gradients && l->kind == CONVOLUTION) accumulate(l, p, w->values[i], dy);
+        }
         w->dy = w->dx, w->dx = dy;
         if (w->pulls && i == w->program->features)
             EACH(n, p.samples * l->inputs) w->dy[n] += w->pulls[n];

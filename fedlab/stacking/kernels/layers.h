@@ -15,11 +15,13 @@ typedef struct {
     count units, width;          /* the output features or channels, without and with padding */
     count positions, taps;       /* the windows of an image, and the numbers in one */
     count channels;              /* of the input */
+    count segments;              /* of a convolution's taps, if pooled.h takes its backward pass */
     count weight, bias;          /* their places among the parameters */
     count trains_weight, trains_bias;
     double setting;              /* a slope, a scale or a probability */
     const int32_t *sources;      /* where each output or window comes from, or -1 for nowhere */
-    const int32_t *offsets;      /* of a convolution's taps within a window */
+    const int32_t *offsets;      /* of a convolution's taps, or of the inputs behind a pool's */
+    const int32_t *runs;         /* each segment's offset, then each one's first tap, then `taps` */
     const int32_t *places;       /* of each sample's, or each window's, outputs */
     const int32_t *integers;     /* 0, 1, 2, ... */
     const real *shares;          /* of each input in a window's average */
@@ -35,6 +37,7 @@ typedef struct {
 } Pass;
 
 enum { DEPTH = 128, WINDOWS = 60 }; /* rows of a product that stay in the first cache */
+enum { CACHED = 1 << 16 };          /* and numbers that stay in the second */
 
 /* libm's is not vectorised. In float32: 2^k exp(x - k log 2), by Taylor's series. */
 INLINE real exponential(real x) {
@@ -75,21 +78,22 @@ INLINE half either(marks first, half a, half b) {
 
 /* For each half vector of each window: `out` is its place, and `taps` are those of its inputs. */
 #define EACH_WINDOW(...)                                                                  \
-    EACH(s, p.samples) EACH(w, l->positions) for (count c = 0; c < l->width; c += HALF) { \
-        count out = s * l->outputs + w * l->width + c, in = s * l->inputs + c;            \
-        const int32_t *taps = l->sources + w * l->taps;                                   \
+    EACH(s, p.samples) EACH(w, l.positions) for (count c = 0; c < l.width; c += HALF) {   \
+        count out = s * l.outputs + w * l.width + c, in = s * l.inputs + c;               \
+        const int32_t *taps = l.sources + w * l.taps;                                     \
         __VA_ARGS__                                                                       \
     }
 #define AT(values, place) (*(half *)((values) + (place)))
 
-static void pool(const Layer *l, Pass p, const real *x, real *y) {
-    if (l->kind == AVERAGE_POOL) EACH_WINDOW(
+/* The layer is a copy, which no store can change, so its fields stay in registers. */
+INLINE void pool(Layer l, int tap_count, Pass p, const real *x, real *y) {
+    if (l.kind == AVERAGE_POOL) EACH_WINDOW(
         half sum = {0};
-        EACH(t, l->taps) if (taps[t] >= 0) sum += AT(x, in + taps[t]);
-        AT(y, out) = sum * l->shares[w];
+        EACH(t, tap_count) if (taps[t] >= 0) sum += AT(x, in + taps[t]);
+        AT(y, out) = sum * l.shares[w];
     ) else EACH_WINDOW(
         half top = (half){0} - (real)INFINITY;
-        EACH(t, l->taps) if (taps[t] >= 0) {
+        EACH(t, tap_count) if (taps[t] >= 0) {
             half v = AT(x, in + taps[t]);
             top = either((v > top) | (v != v), v, top); /* NaN wins, as in torch */
         }
@@ -97,12 +101,12 @@ static void pool(const Layer *l, Pass p, const real *x, real *y) {
     )
 }
 
-static void unpool(const Layer *l, Pass p, const real *x, const real *y, const real *dy, real *dx) {
-    if (l->kind == AVERAGE_POOL) EACH_WINDOW(
-        EACH(t, l->taps) if (taps[t] >= 0) AT(dx, in + taps[t]) += AT(dy, out) * l->shares[w];
+static void unpool(Layer l, Pass p, const real *x, const real *y, const real *dy, real *dx) {
+    if (l.kind == AVERAGE_POOL) EACH_WINDOW(
+        EACH(t, l.taps) if (taps[t] >= 0) AT(dx, in + taps[t]) += AT(dy, out) * l.shares[w];
     ) else EACH_WINDOW(
         half left = AT(dy, out), top = AT(y, out);
-        EACH(t, l->taps) if (taps[t] >= 0) {
+        EACH(t, l.taps) if (taps[t] >= 0) {
             marks is_top = AT(x, in + taps[t]) == top;
             AT(dx, in + taps[t]) += either(is_top, left, (half){0});
             left = either(is_top, (half){0}, left); /* of equal ones, the first gets it all */
@@ -126,7 +130,10 @@ static void forward(const Layer *l, Pass p, const real *restrict x, real *restri
                  (Indexed){x, l->sources, l->offsets}, (Matrix){weight, width}, (Matrix){bias, 0}, 1,
                  (Matrix){y, width});
         break;
-    case MAX_POOL: case AVERAGE_POOL: pool(l, p, x, y); break;
+    case MAX_POOL: case AVERAGE_POOL:
+        if (l->taps == 4) pool(*l, 4, p, x, y); /* the usual size, unrolled */
+        else pool(*l, l->taps, p, x, y);
+        break;
     case DROPOUT: drop(l, p, x, y); break;
     case RELU: EACH(i, numbers) y[i] = x[i] < 0 ? 0 : x[i]; break;
     case LEAKY_RELU: EACH(i, numbers) y[i] = x[i] > 0 ? x[i] : a * x[i]; break;
@@ -159,24 +166,19 @@ static void spread(const Layer *l, Pass p, const real *dy, real *dx) {
     }
 }
 
-/* From the gradient at a layer's outputs to that at its inputs. */
+/* From the gradient at a layer's outputs to that at its inputs. A dense layer has its own. */
 static void backward(const Layer *l, Pass p, const real *restrict x, const real *restrict y,
                      const real *restrict dy, real *restrict dx) {
     count numbers = p.samples * l->inputs;
     real a = l->setting;
-    if (l->kind <= AVERAGE_POOL && l->kind != DENSE) memset(dx, 0, numbers * sizeof(real));
+    if (l->kind <= AVERAGE_POOL) memset(dx, 0, numbers * sizeof(real));
     switch (l->kind) {
     case GATHER:
         EACH(s, p.samples) EACH(i, l->outputs)
             if (l->sources[i] >= 0) dx[s * l->inputs + l->sources[i]] = dy[s * l->outputs + i];
         break;
-    case DENSE: /* few rows of the weights at a time, which the processor then reads ahead */
-        multiply(p.samples, l->inputs, l->units, 16, (Indexed){dy, l->places, l->integers},
-                 (Matrix){p.weights + l->weight, l->inputs}, (Matrix){0}, 0,
-                 (Matrix){dx, l->inputs});
-        break;
     case CONVOLUTION: spread(l, p, dy, dx); break;
-    case MAX_POOL: case AVERAGE_POOL: unpool(l, p, x, y, dy, dx); break;
+    case MAX_POOL: case AVERAGE_POOL: unpool(*l, p, x, y, dy, dx); break;
     case DROPOUT: drop(l, p, dy, dx); break;
     case RELU: EACH(i, numbers) dx[i] = x[i] <= 0 ? 0 : dy[i]; break;
     case LEAKY_RELU: EACH(i, numbers) dx[i] = dy[i] * (x[i] > 0 ? 1 : a); break;
@@ -190,19 +192,8 @@ static void backward(const Layer *l, Pass p, const real *restrict x, const real 
     }
 }
 
-/* The gradients of a dense layer's or a convolution's own parameters. */
-static void accumulate(const Layer *l, Pass p, const real *x, const real *dy) {
-    count width = l->width, rows = p.samples * l->positions;
-    if (l->trains_weight) {
-        Matrix sums = {p.gradients + l->weight, l->kind == DENSE ? l->inputs : width};
-        Matrix start = p.keep ? sums : (Matrix){0};
-        if (l->kind == DENSE)
-            multiply(l->units, l->inputs, rows, DEPTH, (Indexed){dy, l->integers, l->places},
-                     (Matrix){(real *)x, l->inputs}, start, p.keep, sums);
-        else
-            multiply(l->taps, width, rows, DEPTH, (Indexed){x, l->offsets, l->sources},
-                     (Matrix){(real *)dy, width}, start, p.keep, sums);
-    }
+static void accumulate_bias(const Layer *l, Pass p, const real *dy, count rows) {
+    count width = l->width;
     if (l->trains_bias) for (count c = 0; c < width; c += HALF) {
         half sums[4] = {{0}}; /* so that no addition waits for the one before */
         count m = 0;
@@ -212,4 +203,32 @@ static void accumulate(const Layer *l, Pass p, const real *x, const real *dy) {
         if (p.keep) total += p.keep * AT(p.gradients, l->bias + c);
         AT(p.gradients, l->bias + c) = total;
     }
+}
+
+/* The gradients of a convolution's own parameters. */
+static void accumulate(const Layer *l, Pass p, const real *x, const real *dy) {
+    count width = l->width, rows = p.samples * l->positions;
+    Matrix sums = {p.gradients + l->weight, width};
+    if (l->trains_weight)
+        multiply(l->taps, width, rows, DEPTH, (Indexed){x, l->offsets, l->sources},
+                 (Matrix){(real *)dy, width}, p.keep ? sums : (Matrix){0}, p.keep, sums);
+    accumulate_bias(l, p, dy, rows);
+}
+
+/* Both gradients of a dense layer, on as many columns as stay in the cache between the two.
+ * That at the inputs, which may be null, comes first, since the other may step the weights. */
+static void dense_backward(const Layer *l, Pass p, const real *x, const real *dy, real *dx) {
+    count stride = l->inputs, most = (1 + CACHED / 256 / l->units) * 256;
+    for (count first = 0; first < stride; first += most) {
+        count columns = least(most, stride - first);
+        if (dx) /* few rows of the weights at a time, which the processor then reads ahead */
+            multiply(p.samples, columns, l->units, 16, (Indexed){dy, l->places, l->integers},
+                     (Matrix){p.weights + l->weight + first, stride}, (Matrix){0}, 0,
+                     (Matrix){dx + first, stride});
+        if (!p.gradients || !l->trains_weight) continue;
+        Matrix sums = {p.gradients + l->weight + first, stride};
+        multiply(l->units, columns, p.samples, DEPTH, (Indexed){dy, l->integers, l->places},
+                 (Matrix){(real *)x + first, stride}, p.keep ? sums : (Matrix){0}, p.keep, sums);
+    }
+    if (p.gradients) accumulate_bias(l, p, dy, p.samples);
 }

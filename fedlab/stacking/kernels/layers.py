@@ -27,8 +27,9 @@ _ACTIVATIONS: dict[Any, tuple[int, str, Any]] = {
     **dict.fromkeys((torch.tanh, Tensor.tanh), (TANH, "", 0)),
     **dict.fromkeys((torch.sigmoid, Tensor.sigmoid), (SIGMOID, "", 0)),
 }
-_COUNTS = "kind inputs outputs units width positions taps channels weight bias"
-TABLES = ("sources", "offsets", "places", "integers", "shares")
+_BLOCK, _MOST_TAPS = 48, 9  # as in pooled.h
+_COUNTS = "kind inputs outputs units width positions taps channels segments weight bias"
+TABLES = ("sources", "offsets", "runs", "places", "integers", "shares")
 
 
 class Layer(ctypes.Structure):
@@ -191,8 +192,9 @@ class Layout:
         margined = np.pad(self._where[:1], margins, constant_values=-1)
         windows = _windows(margined, kernel, stride, dilation)[0, : len(ones), : ones.shape[1]]
         sources = windows.reshape(ones.numel(), -1)
+        is_maximum = step.function is F.max_pool2d
         self._emit(
-            MAX_POOL if step.function is F.max_pool2d else AVERAGE_POOL,
+            MAX_POOL if is_maximum else AVERAGE_POOL,
             len(sources) * width,
             width=width,
             positions=len(sources),
@@ -201,6 +203,24 @@ class Layout:
             shares=ones.numpy().ravel() / (sources >= 0).sum(1),
         )
         self._where = _image((channels, *ones.shape), width)
+        follows = len(self.layers) > 1 and self.layers[-2]["kind"] == CONVOLUTION
+        if is_maximum and follows and self.features[0] != len(self.layers) - 1:
+            self._join_backward_passes(*self.layers[-2:])
+
+    def _join_backward_passes(self, convolution: dict[str, Any], pool: dict[str, Any]) -> None:
+        """Hand both to pooled.h, if that takes fewer operations than the dense products."""
+        offsets, width, lanes = convolution["offsets"], convolution["width"], self._lanes
+        ends = [*np.flatnonzero(np.diff(offsets) != 1) + 1, len(offsets)]
+        firsts = [k for a, b in zip([0, *ends], ends) for k in range(a, b, lanes)]
+        sparse = pool["positions"] * convolution["units"] * len(firsts)
+        dense = convolution["positions"] * len(offsets) * -(-width // lanes)
+        if 2 * sparse > dense or pool["taps"] > _MOST_TAPS:
+            return
+        convolution["segments"] = len(firsts)
+        convolution["runs"] = np.array([*offsets[firsts], *firsts, len(offsets)])
+        pool["offsets"] = convolution["sources"][pool["sources"].clip(min=0) // width]
+        lists = _BLOCK * (2 * width + pool["taps"] * (width + 2))
+        self.scratch = max(self.scratch, 2 * convolution["units"] * len(firsts) * lanes + lists)
 
     def _padded(self, numbers: int) -> int:
         return numbers + -numbers % self._lanes

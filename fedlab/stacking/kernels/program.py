@@ -19,7 +19,8 @@ from fedlab.stacking.kernels import layers
 from fedlab.stacking.kernels.layers import Layer, Layout, Table, Unsupported
 from fedlab.stacking.kernels.library import Library, address, library_for
 
-SLOTS = ("weights", "momenta", "variances", "sums", "anchors", "slopes")  # as in chain.h
+# As in chain.h.
+SLOTS = ("weights", "momenta", "variances", "sums", "anchors", "slopes", "starts", "changes")
 _CACHED, _MOST_SAMPLES = 1 << 17, 256  # the activations, and the samples, of one pass
 _MOST_FROZEN = 1 << 22  # numbers, of which each thread would hold a copy
 _WORTH_A_THREAD = 1 << 23  # products
@@ -119,7 +120,10 @@ class Program:
             )
             self.library.call(function, program, *arguments)
 
-        cores.in_parts(serve, min(shape[0], math.prod(shape) * self.products // _WORTH_A_THREAD))
+        cores.in_parts(serve, self.threads(shape))
+
+    def threads(self, shape: Sequence[int]) -> int:
+        return min(cores.at_hand(), shape[0], math.prod(shape) * self.products // _WORTH_A_THREAD)
 
     def dropout_keys(self, noise: Stream, clients: int) -> Table:
         """Return the keys [clients, dropouts] from which `dropout_mask` would draw."""

@@ -11,6 +11,7 @@ typedef struct {
     const int64_t *counts; /* [clients][steps]: the real samples of each batch */
     const uint64_t *keys;  /* [clients][steps][dropouts] */
     double *losses;        /* [clients]: the sum over all samples is added */
+    const int64_t *shares; /* null, or [clients]: see `sum_and_restart` */
     FeatureTerm *term;     /* null, or added to each sample's loss */
     const void *const *arrays;
     const double *settings;
@@ -18,31 +19,45 @@ typedef struct {
     double rate, momentum, decay, pull, clip;
 } Training;
 
-/* Returns the samples' summed loss, and leaves `scale` times its slopes in `w->dy`. */
-static double loss_and_slopes(Workspace *w, const Training *t, const int64_t *rows, count samples,
-                              real scale) {
-    count outputs = w->program->outputs, padded = w->program->layers[w->program->depth - 1].outputs;
+/* A loss returns the samples' sum, and leaves `scale` times its slopes in `w->dy`. */
+static double squared_error(Workspace *w, const real *y, const int64_t *rows, count samples,
+                            real scale) {
+    count padded = w->program->layers[w->program->depth - 1].outputs;
     double total = 0;
+    memset(w->dy, 0, samples * padded * sizeof(real));
     EACH(s, samples) {
-        const real *restrict z = w->values[w->program->depth] + s * padded;
-        real *restrict slopes = w->dy + s * padded;
-        if (t->loss == SQUARED_ERROR) {
-            real error = z[0] - ((const real *)t->y)[rows[s]];
-            EACH(i, padded) slopes[i] = i ? 0 : 2 * scale * error;
-            total += error * error;
-            continue;
-        }
-        count label = ((const int64_t *)t->y)[rows[s]];
-        if (label < 0 || label >= outputs) return NAN;
-        real top = z[0], sum = 0;
-        EACH(i, outputs) top = z[i] > top ? z[i] : top;
-        for (int i = 0; i < padded; i++) slopes[i] = exponential(z[i] - top) * (i < (int)outputs);
-        EACH(i, outputs) sum += slopes[i];
-        EACH(i, padded) slopes[i] *= scale / sum;
-        slopes[label] -= scale;
-        total += log(sum) - (z[label] - top);
+        real error = w->values[w->program->depth][s * padded] - y[rows[s]];
+        w->dy[s * padded] = 2 * scale * error, total += error * error;
     }
     return total;
+}
+
+/* In three loops over the samples, so that none waits for the result of another. */
+static double cross_entropy(Workspace *w, const int64_t *y, const int64_t *rows, count samples,
+                            real scale) {
+    count outputs = w->program->outputs, padded = w->program->layers[w->program->depth - 1].outputs;
+    real *restrict slopes = w->dy;
+    double total = 0, product = 1; /* of the sums, whose logarithm is then taken once */
+    EACH(s, samples) {
+        const real *restrict z = w->values[w->program->depth] + s * padded;
+        count label = y[rows[s]];
+        if (label < 0 || label >= outputs) return NAN;
+        real top = z[0];
+        EACH(i, outputs) top = z[i] > top ? z[i] : top;
+        for (count i = 0; i < padded; i += LANES) for (int j = 0; j < LANES; j++)
+            slopes[s * padded + i + j] = j < (int)(outputs - i) ? z[i + j] - top : -INFINITY;
+        total += top - z[label];
+    }
+    EACH(i, samples * padded) slopes[i] = exponential(slopes[i]);
+    EACH(s, samples) {
+        vector *own = (vector *)(slopes + s * padded), sums = {0};
+        EACH(i, padded / LANES) sums += own[i];
+        real sum = sum_of_lanes(sums), share = scale / sum;
+        EACH(i, padded / LANES) own[i] *= share;
+        slopes[s * padded + y[rows[s]]] -= scale;
+        if ((product *= sum) > 1e200) total += log(product), product = 1;
+    }
+    return total + log(product);
 }
 
 /* The same for the method's term, whose slopes go to `w->pulls`. */
@@ -104,17 +119,29 @@ static void step(Workspace *w, const Training *t, count client) {
     }
 }
 
-static int has_diverged(const Workspace *w) {
+static int has_diverged(const Workspace *w, int slot) {
     int found = 0;
-    EACH(i, w->program->size) found |= w->slots[WEIGHTS][i] * 0 != 0;
+    EACH(i, w->program->size) found |= w->slots[slot][i] * 0 != 0;
     return found;
+}
+
+/* Where only the clients' mean is wanted, no client's weights leave the cache. Its change is added
+ * to CHANGES, as `sum_changes` would add it, and the next client begins from STARTS again. */
+static void sum_and_restart(Workspace *w, real share) {
+    real *restrict x = w->slots[WEIGHTS], *restrict sums = w->slots[CHANGES];
+    const real *restrict start = w->slots[STARTS];
+    EACH_TRAINED(p) {
+        EACH_NUMBER(i) sums[i] += share * (x[i] - start[i]), x[i] = start[i];
+        for (int slot = MOMENTA; slot <= VARIANCES; slot++)
+            if (p->stacks[slot]) memset(w->slots[slot] + p->place, 0, p->span * sizeof(real));
+    }
 }
 
 /* Takes all of each client's steps before it turns to the next client. */
 int train(const Program *program, const Training *t) {
     /* Plain SGD adds each product straight onto the weights, and forms no gradient. */
     int is_fused = t->optimizer == SGD && !t->momentum && !t->clip && t->width <= program->chunk;
-    EACH(i, program->parameter_count) for (int slot = SUMS; slot < SLOTS; slot++)
+    EACH(i, program->parameter_count) for (int slot = SUMS; slot <= SLOPES; slot++)
         is_fused &= !program->parameters[i].stacks[slot];
     is_fused &= t->rate * t->decay < 1; /* or `keep` could be 0, which means to overwrite */
     real *pulls = 0;
@@ -123,7 +150,7 @@ int train(const Program *program, const Training *t) {
     Workspace w = {0};
     EACH_CLIENT(t->clients) {
         /* 0 * infinity leaves NaN in the padding, which must not reach the next client. */
-        if (!w.memory || has_diverged(&w)) {
+        if (!w.memory || (!t->shares && has_diverged(&w, WEIGHTS))) {
             free(w.memory);
             if (!prepare(&w, program, !is_fused)) return free(pulls), 1;
             w.pulls = pulls;
@@ -140,15 +167,19 @@ int train(const Program *program, const Training *t) {
                 EACH(s, size) put_sample(&w, s, t->x + rows[s] * program->inputs);
                 run_forward(&w, p, keys);
                 real scale = (is_fused ? -t->rate : 1) / samples;
-                t->losses[client] += loss_and_slopes(&w, t, rows, size, scale);
+                t->losses[client] += t->loss == SQUARED_ERROR ? squared_error(&w, t->y, rows, size, scale)
+                                                              : cross_entropy(&w, t->y, rows, size, scale);
                 if (t->term) t->losses[client] += term_and_slopes(&w, t, client, rows, size, scale);
                 run_backward(&w, p, keys, 0);
             }
             if (samples && !is_fused) step(&w, t, client);
         }
-        for (int slot = t->optimizer == NO_STEP ? SUMS : WEIGHTS; slot <= SUMS; slot++)
+        if (t->shares) sum_and_restart(&w, t->shares[client]);
+        else for (int slot = t->optimizer == NO_STEP ? SUMS : WEIGHTS; slot <= SUMS; slot++)
             store(&w, client, slot, w.slots[slot]);
     }
+    if (t->shares) store(&w, 0, CHANGES, w.slots[CHANGES]);
+    if (t->shares && has_diverged(&w, CHANGES)) t->losses[0] = NAN;
     free(pulls), free(w.memory);
     return 0;
 }

@@ -142,6 +142,17 @@ def test_convolutional_chains_train_as_a_plain_loop_does(data, shape):
     require_the_plain_loops_result(data, module, shape, 3)
 
 
+@given(st.data(), st.sampled_from([1, 3, 20]), st.sampled_from([4, 17]), st.sampled_from([2, 3]))
+def test_chains_with_pooled_convolutions_train_as_a_plain_loop_does(data, channels, units, side):
+    def pooled(inputs):
+        gap, margin, ceil = (data.draw(st.booleans()) for _ in range(3))
+        convolution = nn.Conv2d(inputs, units, data.draw(st.integers(2, 5)), 1, 4, 1 + gap)
+        return convolution, nn.ReLU(), nn.MaxPool2d(side, padding=int(margin), ceil_mode=ceil)
+
+    module = nn.Sequential(*pooled(channels), *pooled(units), nn.Flatten(), nn.LazyLinear(3))
+    require_the_plain_loops_result(data, module, (channels, 13, 9), 3)
+
+
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @given(st.data(), images)
 def test_float32_is_float64_but_for_rounding(data, shape):
@@ -208,6 +219,38 @@ def test_a_diverged_client_is_seen_and_fails_alone(model, method):
     federation.train(1)
     assert all(weight.isfinite().all() for weight in federation.strategy.model.values())
     assert federation.train(2)["failed_clients"] == 1
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "model=linear",
+        "model=cnn train.momentum=0.9 train.epochs=2",
+        "method=fedprox train.optimizer=adam train.clip=0.1 dtype=float64",
+        "method=fedadam train.steps=3 train.weight_decay=0.1",
+    ],
+)
+def test_a_sum_formed_in_the_kernels_has_the_bits_of_one_over_replies(keys, monkeypatch):
+    keys = (*keys.split(), "data.max_train=200", "partition=dirichlet", "workers=1")
+    with monkeypatch.context() as patch:
+        patch.setattr(Cohort, "copies", None)
+        summed = assemble(*keys)
+        rows = [summed.train(server_round) for server_round in (1, 2)]
+    monkeypatch.setattr(CompiledFit, "summed", lambda *_: None)
+    usual = assemble(*keys)
+    assert rows == [usual.train(server_round) for server_round in (1, 2)]
+    assert gap(summed.snapshot(), usual.snapshot()) == 0
+
+
+def test_a_screen_that_reads_the_weights_gets_them(monkeypatch):
+    federation, largest = assemble("model=linear"), []
+
+    def screen(replies):
+        largest.extend(float(each.abs().max()) for each in replies.arrays.values())
+
+    monkeypatch.setattr(federation.strategy, "screen", screen)
+    assert "failed_clients" not in federation.train(1)
+    assert min(largest) > 0
 
 
 @pytest.mark.parametrize("method", ["fedavg", "fedprox", "scaffold"])

@@ -6,7 +6,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from torch import nn
 
+from fedlab.core.randomness import Stream
 from fedlab.stacking import small_maps
+from fedlab.stacking.model import Model
+from tests.fedlab.stacking.test_chain import architecture_of
 from tests.helpers import blobs, custom, gap, saved, trained
 
 
@@ -15,23 +18,46 @@ def pairs(low, high):
 
 
 CENTRED = pairs(0, 2).map(lambda p: ((1, 1), (2 * p[0] + 1, 2 * p[1] + 1), (1, 2), p, (1, 1)))
-ANY = st.tuples(pairs(1, 4), pairs(1, 3), pairs(1, 3), pairs(0, 1), pairs(1, 2))
+ANY = st.tuples(pairs(1, 6), pairs(1, 5), pairs(1, 3), pairs(0, 1), pairs(1, 2))
+LAYOUTS = st.sampled_from([torch.contiguous_format, torch.channels_last])
 
 
-@given(CENTRED | ANY | ANY, st.booleans())
-def test_the_product_is_torchs_convolution(shapes, bias):
+@given(CENTRED | ANY | ANY, st.booleans(), LAYOUTS)
+def test_the_product_is_torchs_convolution(shapes, bias, layout):
     image, kernel, _, padding, dilation = shapes
     assume(all(n + 2 * p > d * (k - 1) for n, k, p, d in zip(image, kernel, padding, dilation)))
     torch.manual_seed(0)
     layer = nn.Conv2d(2, 3, *shapes[1:], bias=bias).double()
     x = torch.randn(4, 2, *image).double().requires_grad_()
-    convolve = partial(small_maps._convolve, small_maps._product)
+    convolve = partial(small_maps._convolve, small_maps._product, layout)
     ours, theirs = (
         (output, *torch.autograd.grad(output.sin().sum(), [x, *layer.parameters()]))
         for output in (convolve(layer, x, layer.weight, layer.bias), layer(x))
     )
     torch.testing.assert_close(ours, theirs, rtol=1e-10, atol=1e-12)
-    assert ours[0].is_contiguous()
+    assert ours[0].is_contiguous(memory_format=layout)
+
+
+@pytest.mark.parametrize("flattens_by", ["view", "reshape"])
+def test_maps_lie_channels_last_unless_the_module_would_raise(flattens_by):
+    layouts = []
+
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.maps = nn.Sequential(nn.Conv2d(2, 3, 2), nn.BatchNorm2d(3))
+            self.head = nn.Linear(27, 2)
+
+        def forward(self, x):
+            layouts.append((maps := self.maps(x)).is_contiguous())
+            return self.head(getattr(maps, flattens_by)(len(x), -1))
+
+    architecture = architecture_of(module := Net().double(), (2, 4, 4), 2)
+    weights = {name: weight[None] for name, weight in architecture.weights.items()}
+    x = torch.randn(1, 5, 2, 4, 4).double()
+    found = Model(small_maps.SmallMapNetwork(architecture), weights, Stream.of(0))(x)
+    assert layouts[-1] == (flattens_by == "view")
+    torch.testing.assert_close(found[0], module.eval()(x[0]))
 
 
 def test_a_residual_network_takes_the_path_and_gives_the_modules_result(monkeypatch):
