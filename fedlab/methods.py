@@ -19,6 +19,7 @@ from fedlab.method import prototypes
 from fedlab.method.auxiliary import AuxiliaryModel
 from fedlab.method.client import Client, PersonalClient, Update, backpropagate
 from fedlab.method.lookup import Method
+from fedlab.method.lora import adapter_of
 from fedlab.method.strategy import Inspect, Strategy, sums_ahead
 from fedlab.models.architecture import Architecture
 from fedlab.pieces.server_optimizers import (
@@ -78,6 +79,7 @@ __all__ = [
     "Update",
     "Widths",
     "Yogi",
+    "adapter_of",
     "backpropagate",
     "cross_entropy",
     "fill_unknown",

@@ -180,6 +180,10 @@ def check_setup(setup: Setup, data: FederatedData | Census) -> None:
                 "sigmoid, a softmax or a ReLU. It learns a table's label in standard units, which "
                 "are negative below the mean. Remove its last activation."
             )
+    if architectures[0].backbone and not architectures[0].takes_tokens:
+        low, high = data.value_range()
+        if (low < 0 or high > 1) and not data.from_images:
+            raise InputError("model=pretrained takes pixels from 0 to 1. Scale the images to that.")
     if config.train.batch_size == 1 and any(a.min_batch > 1 for a in architectures):
         raise InputError("The model needs batch statistics, so train.batch_size must be above 1.")
 

@@ -61,6 +61,10 @@ OTHER_METHODS["neural_experts"] = [
 ]
 OTHER_METHODS["cfl_federated"] = ["method=cfl_federated", "data.rows=80", "clients=3"]
 
+# The methods for adapters, whose tests are in tests/fine_tuning.
+LORA_METHODS = {name: [f"method={name}"] for name in ("ffa_lora", "fedex_lora", "fedsa_lora")}
+LORA_METHODS["flex_lora"] = ["method=flex_lora", "model.lora=[1,3,2]"]
+
 # The single-node methods, as small as their recipes go.
 RECIPES = {
     "cfl": ["method=cfl", "method.baselines=false"],

@@ -8,6 +8,7 @@ import fedlab
 from fedlab.config import catalog
 from tests.helpers import (
     ATTACK_VARIANTS,
+    LORA_METHODS,
     METHODS,
     OTHER_METHODS,
     SINGLE_NODE,
@@ -31,7 +32,7 @@ UNEQUAL = (23, 3, 9, 40, 1, 16, 17, 8, 30, 5, 12, 33)
 
 def test_the_list_here_is_complete():
     listed = {keys[0].removeprefix("method=") for keys in ALL.values()}
-    assert listed == set(catalog.names("method")) - {"custom", *SINGLE_NODE}
+    assert listed == set(catalog.names("method")) - {"custom", *SINGLE_NODE, *LORA_METHODS}
 
 
 @pytest.mark.parametrize("method", cases(ALL, *ATTACK_VARIANTS))
@@ -41,7 +42,8 @@ def test_keeps_the_contracts_that_we_ship(method):
 
 
 @pytest.mark.parametrize(
-    "name", sorted(set(catalog.names("method")) - {*OTHER_METHODS, *SINGLE_NODE, "custom"})
+    "name",
+    sorted(set(catalog.names("method")) - {*OTHER_METHODS, *SINGLE_NODE, *LORA_METHODS, "custom"}),
 )
 def test_learns_digits_with_no_other_key(name):
     federation = assemble(f"method={name}")

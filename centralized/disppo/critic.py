@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from centralized.disppo.episodes import Episodes, prompt_tokens
-from centralized.language.chat import Prompt
 from centralized.language.loading import evaluating
 from centralized.training.policy import Policy
 from fedlab.core import saving
+from fedlab.models.chat import Prompt
 from fedlab.models.loading import require_room
 from fedlab.support.errors import InputError
 

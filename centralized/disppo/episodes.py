@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from centralized.language.chat import Row
 from centralized.language.loading import Tokens
 from centralized.training.policy import Policy
+from fedlab.models.chat import Row
 
 
 def prompt_tokens(policy: Policy, rows: Sequence[Row]) -> list[Tokens]:

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from centralized.arguments import require
 from centralized.disppo.problems import read_problems, reward_for
 from centralized.disppo.scoring import scores_of
-from centralized.language.chat import Row
 from centralized.language.passing import pass_at_k
 from centralized.language.rows import Data
 from centralized.training.completions import Reward
 from centralized.training.policy import Policy
 from fedlab.config.schema import Count
+from fedlab.models.chat import Row
 from fedlab.support.errors import RunError
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 from centralized.disppo.rewards import MathReward, SQLExecutionReward
 from centralized.language.answers import boxed, spelled, stated_answer
-from centralized.language.chat import Prompt, Row
 from centralized.language.golds import golds_in
 from centralized.language.rows import (
     ANSWERS,
@@ -21,6 +20,7 @@ from centralized.language.rows import (
 )
 from centralized.training.completions import Reward
 from centralized.training.policy import Policy
+from fedlab.models.chat import Prompt, Row
 from fedlab.readers.records import first_column, texts_in
 from fedlab.readers.tables.grids import Grid
 from fedlab.support.errors import InputError, listing

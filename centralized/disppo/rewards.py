@@ -14,10 +14,10 @@ from centralized.disppo.database import Database, Limits, QueryError, Rows
 from centralized.disppo.sql import fenced_query, is_ordered, same_rows
 from centralized.disppo.ties import Ties, differ_in_ties, ties_of
 from centralized.language.answers import boxed, final_answer, stated_answer, without_thinking
-from centralized.language.chat import Row
 from centralized.language.equality import same_answer
 from centralized.training.completions import text_of
 from fedlab.config.schema import Count, Positive
+from fedlab.models.chat import Row
 from fedlab.readers.files import visible_files
 from fedlab.support.errors import InputError, listing, suggest
 

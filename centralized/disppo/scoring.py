@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from centralized.language.chat import Row
 from centralized.training.completions import Reward, name_of_reward
 from centralized.training.policy import Sample
+from fedlab.models.chat import Row
 from fedlab.support.errors import RunError
 
 

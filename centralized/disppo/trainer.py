@@ -21,7 +21,6 @@ from centralized.disppo.learner import Learner
 from centralized.disppo.problems import read_problems, reward_for, rows_in
 from centralized.disppo.processes import Processes
 from centralized.disppo.scoring import scores_of
-from centralized.language.chat import Prompt, Row
 from centralized.language.loading import fingerprint
 from centralized.language.rows import Data
 from centralized.training import weights
@@ -34,6 +33,7 @@ from centralized.training.settings import Trained
 from centralized.training.trainers import Folder
 from fedlab.core import global_rng
 from fedlab.core.randomness import Stream
+from fedlab.models.chat import Prompt, Row
 from fedlab.runs.history import History
 from fedlab.support import extras
 from fedlab.support.errors import InputError

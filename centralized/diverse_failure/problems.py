@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from centralized.diverse_failure.answers import ANTI_VOTE_REQUEST, gold_answer
 from centralized.language.answers import canonical
-from centralized.language.chat import Prompt
 from centralized.language.golds import golds_in
 from centralized.language.rows import (
     ANSWERS,
@@ -14,6 +13,7 @@ from centralized.language.rows import (
     read_prompts,
 )
 from centralized.training import Policy
+from fedlab.models.chat import Prompt
 from fedlab.readers.records import first_column
 from fedlab.readers.tables.grids import Grid
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from centralized.arguments import require
 from centralized.diverse_failure.answers import Extract, counted, extract_answer, require_extract
-from centralized.language.chat import Prompt
 from centralized.language.equality import same_answer
 from centralized.language.rows import instructed
 from fedlab.config.schema import Whole
+from fedlab.models.chat import Prompt
 
 FEEDBACK = "That attempt may be wrong. Check it, and solve the problem again."
 

@@ -15,10 +15,10 @@ from centralized.diverse_failure.answers import (
 from centralized.diverse_failure.metrics import Scores, score_answers
 from centralized.diverse_failure.problems import Problem, instruction_for, read_problems, rows_of
 from centralized.diverse_failure.voting import anti_vote
-from centralized.language.chat import Prompt
 from centralized.language.rows import Data
 from centralized.training import Policy, Sample
 from fedlab.config.schema import Count, NonNegative
+from fedlab.models.chat import Prompt
 from fedlab.support.errors import InputError
 
 Ballots = tuple[list[str | None], list[str | None]]  # the samples' answers, and their anti-votes

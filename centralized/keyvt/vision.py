@@ -13,11 +13,11 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 from centralized.arguments import require
-from centralized.language.chat import template_options
 from centralized.language.loading import endings_of, evaluating
 from centralized.language.progress import shown
 from centralized.language.scoring import finite_logits
 from fedlab.config.schema import Count
+from fedlab.models.chat import template_options
 from fedlab.models.loading import model_from, name_of, processor_of, require_room
 from fedlab.readers.image_files import opened
 from fedlab.support.errors import InputError, describe

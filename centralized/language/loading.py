@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from centralized.language.chat import ChatFormat, end_of_turn
+from fedlab.models.chat import ChatFormat, end_of_turn
 from fedlab.models.loading import model_from, name_of, processor_of
 from fedlab.support.errors import InputError
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from centralized.language.chat import Prompt
+from fedlab.models.chat import Prompt
 from fedlab.readers.records import first_column, read_records, text_of_cell, texts_in
 from fedlab.readers.tables.grids import Grid, plain
 from fedlab.support.errors import InputError

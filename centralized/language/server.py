@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from centralized.language.answers import without_thinking
-from centralized.language.chat import ChatFormat
+from fedlab.models.chat import ChatFormat
 from fedlab.models.hub import from_hub
 from fedlab.support.errors import InputError, RunError, describe
 

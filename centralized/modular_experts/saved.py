@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from copy import deepcopy
 from pathlib import Path
 
 import torch
@@ -22,6 +23,7 @@ from fedlab.config.schema import Count
 from fedlab.core import global_rng
 from fedlab.core.randomness import Stream
 from fedlab.models.build import members_of
+from fedlab.runs.migration import migrated
 from fedlab.support import stored_json
 from fedlab.support.errors import InputError, describe
 
@@ -44,14 +46,17 @@ class ExpertMixture:
                 f"{folder} holds no finished run of modular_experts: {describe(error)}"
             ) from None
         self._mass = stored_json.read(folder / "domains.json", lambda mass, **_: mass)
-        config = read_config(folder / "config.yaml")
-        model = class_of("model", config["model"]["name"])(**config["model"])
-        members, length, experts = members_of(model), config["data"]["length"], []
+        config = migrated(read_config(folder / "config.yaml"), dict)
+        model = class_of("model", config["model"]["name"], "text_mixture")(**config["model"])
+        members, length = members_of(model), config["data"]["length"]
+        with global_rng.seeded(0):  # building draws weights, which the caller should not feel
+            built = [member.build((length,), 1).to(gate["centre"]) for member in members]
+        experts = []
         for k, flat in enumerate(uploads):
-            with global_rng.seeded(0):  # building draws weights, which the caller should not feel
-                expert = members[k % len(members)].build((length,), 1)
+            weights = (template := built[k % len(built)]).named_parameters()
+            expert = deepcopy(template, {id(w): w for name, w in weights if name not in flat})
             assert isinstance(expert, Expert)
-            expert.to(gate["centre"]).load(flat)
+            expert.load(flat)
             experts.append(expert)
         self._mixture = Mixture(experts, gate, length)
         self._tokenizer = tokenizer_for(model)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from centralized.language.chat import Row
 from centralized.training.checkpoints import digest
+from fedlab.models.chat import Row
 
 
 class Changed(Mapping[str, Any]):

@@ -12,11 +12,11 @@ from typing import Any
 import torch
 
 from centralized.arguments import require
-from centralized.language.chat import ChatFormat, Messages, Prompt, Row, template_options
 from centralized.language.loading import LanguageModel, Tokens, endings_of, evaluating
 from centralized.language.progress import shown
 from fedlab.config.schema import Count, NonNegative, Seed
 from fedlab.core import global_rng
+from fedlab.models.chat import ChatFormat, Messages, Prompt, Row, template_options
 from fedlab.models.hub import bars_on_a_terminal_only, import_transformers
 from fedlab.models.loading import model_from, processor_of, require_room
 from fedlab.support.errors import InputError, RunError

@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from centralized.language.chat import Row
 from centralized.training.changed import Changed
 from centralized.training.checkpoints import described
 from centralized.training.completions import Reward
 from centralized.training.policy import Policy
 from centralized.training.settings import GroupSettings, Settings, Trained
+from fedlab.models.chat import Row
 from fedlab.support import extras
 from fedlab.support.errors import InputError
 

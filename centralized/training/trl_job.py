@@ -14,7 +14,6 @@ import torch
 import transformers
 import trl
 
-from centralized.language.chat import Row
 from centralized.language.loading import fingerprint
 from centralized.training import trl_private, weights
 from centralized.training.checkpoints import Checkpoints, described, digest
@@ -23,6 +22,7 @@ from centralized.training.progress import Progress
 from centralized.training.settings import Settings, Trained, require_vllm
 from fedlab.core import global_rng
 from fedlab.core.randomness import Stream
+from fedlab.models.chat import Row
 from fedlab.models.hub import bars_on_a_terminal_only
 from fedlab.runs.history import History
 from fedlab.support.errors import InputError, RunError, describe, suggest

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from centralized.arguments import require
-from centralized.language.chat import Row
 from centralized.language.rows import Data
 from centralized.training import Policy
 from centralized.truthrl.judges import Judge, Label, judge_or_default, label_of
@@ -15,6 +14,7 @@ from centralized.truthrl.metrics import Scores, truthfulness
 from centralized.truthrl.questions import INSTRUCTION, read_questions, rows_of
 from fedlab.config.schema import Count, Seed
 from fedlab.core.randomness import Stream
+from fedlab.models.chat import Row
 from fedlab.support.errors import InputError
 
 Reply = tuple[str, Label | None, bool]  # the text, its label, and whether it ended by itself

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from centralized.language.chat import Prompt
 from centralized.language.rows import (
     Data,
     identity_in_context,
@@ -17,6 +16,7 @@ from centralized.language.rows import (
 from centralized.training import Policy
 from centralized.training.completions import text_of
 from centralized.truthrl.judges import ABSTENTION
+from fedlab.models.chat import Prompt
 from fedlab.readers.records import text_of_cell, truths_in
 from fedlab.readers.tables.grids import Grid
 from fedlab.support.errors import InputError

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from centralized.language.chat import Row
 from centralized.language.rows import Data
 from centralized.training import Policy, Trained
 from centralized.training.settings import GroupSettings
@@ -13,6 +12,7 @@ from centralized.truthrl.answering import MAX_TOKENS
 from centralized.truthrl.questions import INSTRUCTION, read_questions, rows_of
 from centralized.truthrl.reward import TernaryReward
 from fedlab.config.schema import Count, NonNegative
+from fedlab.models.chat import Row
 from fedlab.support.errors import InputError
 
 

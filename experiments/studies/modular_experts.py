@@ -1,6 +1,6 @@
 """The figures in docs/methods/modular-experts.md: four languages of Debian's fortunes.
 
-python -m experiments.studies.modular_experts [ngram] [transformer]
+python -m experiments.studies.modular_experts [ngram] [transformer] [adapters]
 
 A pooled model trains on the experts' text, and its setting is chosen on the gate's text.
 """
@@ -65,15 +65,21 @@ FAMILIES = {
         range(3),
         {_ONE: ["model.width=32"], _TOTAL: ["model.width=72"]},
     ),
+    "adapters": Family(
+        "model=pretrained model.source=distilbert/distilgpt2 model.lora=4 data.length=16 "
+        "data.max_sequences=400 method.pool=50 method.distil_sequences=20",
+        range(3),
+        {_TOTAL: ["model.lora=16"]},
+    ),
 }
 
 
 def size_of(expert: Expert) -> int:
-    """Stored counts, or weights."""
+    """Stored counts, or trained weights."""
     return (
         len(expert.get_buffer("counts"))
         if hasattr(expert, "counts")
-        else sum(w.numel() for w in expert.parameters())
+        else sum(w.numel() for w in expert.parameters() if w.requires_grad)
     )
 
 
@@ -103,7 +109,9 @@ def gradient_cosines(model: Expert, shards: Shards) -> list[float]:
     """
 
     def gradient(x: torch.Tensor) -> torch.Tensor:
-        parts = torch.autograd.grad(-model(x).mean(), list(model.parameters()))
+        parts = torch.autograd.grad(
+            -model(x).mean(), [w for w in model.parameters() if w.requires_grad]
+        )
         return torch.nn.functional.normalize(torch.cat([part.flatten() for part in parts]), dim=0)
 
     first, second = (

@@ -99,7 +99,7 @@ class Study:
         for arm, setting, seed, extra in jobs:
             keys.append(f"{self.keys} {self.arms[arm].keys} {setting} seed={seed} {extra}".split())
             folders.append(FOLDER / self.name / stage / arm / f"{setting} seed={seed}")
-        return list(pool.map(_run_or_resume, keys, folders))
+        return list(pool.map(run_or_resume, keys, folders))
 
     def _print_table(self, chosen: dict[str, str], finals: dict[str, list[fedlab.Result]]) -> None:
         def values(arm: str, metric: str) -> list[float]:
@@ -126,7 +126,7 @@ def interval(shares: Sequence[float], sign: str = "") -> str:
     return f"{100 * np.mean(shares):{sign}.2f} ± {100 * half_width(shares):.2f}"
 
 
-def _run_or_resume(keys: list[str], folder: Path) -> fedlab.Result | None:
+def run_or_resume(keys: list[str], folder: Path) -> fedlab.Result | None:
     """None if it diverges. A study that was stopped goes on where it was."""
     keys = ["workers=1", "eval.every=0", "checkpoint.every=0", *keys]
     stamp, wanted = folder / "settings.json", compose(keys).model_dump_json(serialize_as_any=True)

@@ -71,6 +71,11 @@ def compose(arguments: Iterable[str], saved: Mapping[str, Any] | None = None) ->
     _refuse_idle_attack_keys(config, defaults)
     _refuse_splitting_own_files(config)
     _refuse_sending_objects(config)
+    if getattr(config.data, "is_text", False) and config.model.name != "pretrained":
+        raise InputError(
+            "Texts need a model with a tokenizer. Add model=pretrained and its name, as in "
+            "model.source=sentence-transformers/all-MiniLM-L6-v2."
+        )
     return config
 
 
@@ -82,6 +87,8 @@ def changed_keys(config: Config) -> set[str]:
     """The keys whose values are not their defaults."""
     choices = tuple(f"{group}={getattr(config, group).name}" for group in catalog.GROUPS)
     defaults = dict(flatten(_defaults(choices)))
+    rate = {"lr": defaults["train.lr"]}
+    defaults["train.lr"] = _under_the_model(rate, config.model.as_dict())["lr"]
     for group, section in (("method", config.method), ("model", config.model)):
         fields = type(section).model_fields.items()
         defaults |= {
@@ -121,8 +128,8 @@ def _require_one_task(choices: dict[str, str], task: str | None) -> None:
     """Raise unless the data and the model suit the method's task."""
     tests = {"data": task_class(task).takes, "model": lambda model: model.task == task}
     for group, fits in tests.items():
-        if not fits(catalog.class_of(group, choices[group])):
-            fitting = [name for name, each in catalog.classes_of(group).items() if fits(each)]
+        if not fits(catalog.class_of(group, choices[group], task)):
+            fitting = [name for name, each in catalog.classes_of(group, task).items() if fits(each)]
             raise InputError(
                 f"{group}={choices[group]} does not go with method={choices['method']}, which "
                 f"takes {listing(fitting)}."
@@ -145,7 +152,7 @@ def _defaults(choices: tuple[str, ...]) -> dict[str, Any]:
     with own_hydra(), hydra.initialize_config_dir(str(catalog.CONFIG_DIR), version_base="1.3"):
         tree: Any = OmegaConf.to_container(hydra.compose("config", list(choices)), resolve=True)
     for group in catalog.GROUPS:
-        hidden = _NOT_KEYS.get(group, ("about", "class"))
+        hidden = _NOT_KEYS.get(group, ("about", "class", "for_tasks"))
         tree[group] = {key: value for key, value in tree[group].items() if key not in hidden}
     return tree
 
@@ -153,7 +160,8 @@ def _defaults(choices: tuple[str, ...]) -> dict[str, Any]:
 @lru_cache(maxsize=256)
 def _schema(halves: Method, method: str, **choices: str) -> type[Config]:
     sections: dict[str, Any] = {
-        group: (catalog.class_of(group, name), ...) for group, name in choices.items()
+        group: (catalog.class_of(group, name, halves.client.task), ...)
+        for group, name in choices.items()
     }
     sections["method"] = (halves.schema(method == "custom"), ...)
     return create_model("Config", __base__=Config, **sections)
@@ -175,15 +183,20 @@ def _settle_the_rate(
     """An unset rate follows the optimizer. So does a file's rate that is only the default of the
     file's own optimizer and model, once the command line replaces either.
     """
-    train, usual = tree["train"], defaults["train"]
+    train, usual = tree["train"], _under_the_model(defaults["train"], tree["model"])
     if not isinstance(train, dict) or not isinstance(train["optimizer"], str):
         return
     rate = typed.get("train.lr", in_file.get("train.lr"))
     if rate is not None and "train.lr" not in typed:
         model = in_file.get("model.name") or in_file.get("model")
-        earlier = (
-            _defaults((f"model={model}",))["train"] if model in catalog.names("model") else usual
-        )
+        earlier = usual
+        if model in catalog.names("model"):
+            own = {
+                k.removeprefix("model."): v for k, v in in_file.items() if k.startswith("model.")
+            }
+            earlier = _under_the_model(
+                _defaults((f"model={model}",))["train"], own | {"name": model}
+            )
         optimizer = in_file.get("train.optimizer", earlier["optimizer"])
         if (optimizer, earlier["lr"]) != (train["optimizer"], usual["lr"]):
             with suppress(InputError):  # the replaced optimizer need not be installed
@@ -192,6 +205,10 @@ def _settle_the_rate(
     if rate is None:
         rate = default_rate(train["optimizer"], usual["optimizer"], usual["lr"])
     train["lr"] = rate
+
+
+def _under_the_model(train: dict[str, Any], model: dict[str, Any]) -> dict[str, Any]:
+    return train | {"lr": catalog.class_of("model", model["name"]).usual_rate(model, train["lr"])}
 
 
 def _anchor_paths(tree: dict[str, Any]) -> None:

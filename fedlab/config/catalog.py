@@ -30,13 +30,17 @@ def entry(group: str, name: str) -> dict[str, Any]:
     return content.get(group, content)  # a method's file also sets keys outside its section
 
 
-def class_of(group: str, name: str) -> type[Any]:
-    """Return the class that the file of `group=name` names. It declares that choice's keys."""
-    return load_class(entry(group, name)["class"])
+def class_of(group: str, name: str, task: str | None = None) -> type[Any]:
+    """Return the class that the file of `group=name` names. It declares that choice's keys.
+
+    A model's file may name another class for a method's own `task`.
+    """
+    section = entry(group, name)
+    return load_class(section.get("for_tasks", {}).get(task, section["class"]))
 
 
-def classes_of(group: str) -> dict[str, type[Any]]:
-    return {name: class_of(group, name) for name in names(group)}
+def classes_of(group: str, task: str | None = None) -> dict[str, type[Any]]:
+    return {name: class_of(group, name, task) for name in names(group)}
 
 
 def is_single_node(method: object) -> bool:

@@ -27,6 +27,11 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def cores_for(workers: int | None, device: str) -> int:
+    """A GPU runs one stack at a time, however many threads feed it."""
+    return workers or (available_cores() if device == "cpu" else 1)
+
+
 @contextmanager
 def repeatable_arithmetic() -> Iterator[None]:
     """Torch's sums change with its thread count, so parallelism is across clients only."""

@@ -45,12 +45,12 @@ def load_arrays(
     assert isinstance(config.data, SampleData)
     assert isinstance(config.partition, Iid)
     dataset, public, notes = config.data.load(config, own, real_targets)
-    if dataset.layout:
+    if dataset.layout or dataset.texts:
         if pose is None:
             raise InputError(f"method={config.method.name} cannot learn from such targets.")
         dataset = pose(config, dataset)
-    notes += _check_dataset(config, dataset, own)
-    is_regression = dataset.train.values is not None
+    notes += dataset.notes + _check_dataset(config, dataset, own)
+    is_regression = not dataset.has_classes
     is_users = config.data.may_have_copies
     if is_regression and config.partition.needs_classes:
         raise InputError(
@@ -157,7 +157,7 @@ def unseen_clients(config: Config, clients: int) -> Indices:
 def _check_dataset(config: Config, dataset: Dataset, own: OwnData | None) -> list[str]:
     notes = []
     if not own:  # otherwise the server checks the labels of all nodes together
-        if isinstance(config.data, ImageKeys) and dataset.train.values is None:
+        if isinstance(config.data, ImageKeys) and dataset.has_classes:
             notes += check_classes(dataset.classes, lookalikes=config.protocol == 1)
         if dataset.clients and config.protocol > 1:
             refuse_lookalikes(dataset.clients, "clients")

@@ -21,7 +21,7 @@ class OwnFiles(FileData):
         if real_targets and self.task not in ("auto", "regression"):
             raise InputError("This method predicts numbers. Leave out data.task.")
         task = "regression" if real_targets else self.task
-        if public and task == "auto" and len(self.labels) < 2:
+        if public and task == "auto" and len(self.labels) < 2 and (self.label or not self.is_text):
             task = "classification" if public.classes else "regression"
         keys, path = self, Path(str(self.path))
         test = Path(self.test_file) if self.test_file else None
@@ -38,7 +38,7 @@ class OwnFiles(FileData):
 
     def _require_public_shapes(self, dataset: Dataset, public: PublicSchema | None) -> None:
         """Under privacy, nothing that a single site's data could change may shape the model."""
-        if not public and (dataset.columns or dataset.train.values is None):
+        if not public and (dataset.columns or dataset.has_classes):
             raise InputError(HELP)
         if dataset.scale != 1 and not self.channels:
             raise InputError(

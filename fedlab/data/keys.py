@@ -1,9 +1,9 @@
 """The keys of the data sets that hold labelled samples."""
 
 import warnings
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fedlab.config import catalog
 from fedlab.config.overrides import split_at_commas, unquoted
@@ -21,6 +21,7 @@ from fedlab.config.schema import (
 from fedlab.core.disclosure import Refusal
 from fedlab.data.public_schema import PublicSchema
 from fedlab.readers.dataset import Dataset, OwnData
+from fedlab.readers.tables.grids import plain
 from fedlab.support.errors import listing
 
 MOST_CLASSES = 1_000_000
@@ -110,6 +111,9 @@ class TaskKeys(HeldOutData):
 
 
 class FileData(ImageKeys, TaskKeys):
+    text: Annotated[list[str], OneOrMore]
+    prompt: Annotated[list[str], OneOrMore]
+    completion: str | None
     client: str | None
     ignore: list[str]
     categorical: list[str]
@@ -123,3 +127,20 @@ class FileData(ImageKeys, TaskKeys):
     time: str | None
     test_file: str | None
     schema: str | None  # type: ignore[assignment]
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self.text or self.prompt)
+
+    @model_validator(mode="after")
+    def _texts_pose_one_task(self) -> Self:
+        if bool(self.prompt) != bool(self.completion):
+            raise ValueError("data.prompt and data.completion go together, so name both columns")
+        if self.prompt and (self.text or self.label):
+            raise ValueError("data.prompt goes with neither data.text nor data.label")
+        targets = {plain(name) for name in (*self.labels, self.completion or "")}
+        if self.is_text and (
+            len(self.labels) > 1 or targets & {*map(plain, self.text + self.prompt)}
+        ):
+            raise ValueError("texts take one column to predict, which is not among the inputs")
+        return self

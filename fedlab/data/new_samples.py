@@ -120,13 +120,19 @@ def _rows(path: Path, config: Config, profile: Profile) -> NewSamples:
     both = {"training": profile, path.name: Profile.of(described, x, None)}
     notes += [note for grid in grids for note in grid.notes]
     notes += unit_notes(both) or _far_off(inputs, used, rows)
-    clients = None
-    if config.partition.name in ("auto", "natural"):  # or the clients are not those of the file
-        if (client := plain(options.client or "")) in table.names:
-            clients = [columns.word(cell) for cell in table.cells(client)]
-        elif path.is_dir() and not client:
-            clients = [unpacked(grid.path).stem for grid in grids for _ in grid.rows]
-    return NewSamples(profile.transform(described, x, config.dtype), rows, clients, notes)
+    x = profile.transform(described, x, config.dtype)
+    return NewSamples(x, rows, clients_in(table, path, config), notes)
+
+
+def clients_in(table: Pooled, path: Path, config: Config) -> list[str] | None:
+    """Return each row's client, if the file names them and they are the run's."""
+    if config.partition.name not in ("auto", "natural"):
+        return None
+    if (client := plain(getattr(config.data, "client", None) or "")) in table.names:
+        return [columns.word(cell) for cell in table.cells(client)]
+    if path.is_dir() and not client:
+        return [unpacked(grid.path).stem for grid in table.grids for _ in grid.rows]
+    return None
 
 
 def _read_tables(

@@ -10,6 +10,7 @@ import numpy as np
 from fedlab.data.keys import FileData
 from fedlab.data.public_schema import PublicSchema
 from fedlab.data.tables.reading import load_tables
+from fedlab.data.tables.texts import load_texts
 from fedlab.readers import image_files
 from fedlab.readers.dataset import Dataset, Samples
 from fedlab.readers.files import in_order, require_path, visible_files
@@ -70,7 +71,9 @@ def load_own_files(
     public: PublicSchema | None,
     protocol: int,
 ) -> tuple[Dataset, list[str]]:
-    kind, files = find_files(path, bool(options.label), protocol)
+    kind, files = find_files(path, bool(options.label) or options.is_text, protocol)
+    if options.is_text and kind != "table":
+        raise InputError(f"data.text and data.prompt name columns, and {path} is no table.")
     test_kind, test_files = find_files(test_path, kind == "table") if test_path else (kind, [])
     if test_kind != kind:
         raise InputError(f"data.test_file should hold the same kind of data as {path}.")
@@ -110,7 +113,10 @@ def load_own_files(
         if options.pool > 1:
             raise InputError("data.pool is for images, and this is a table.")
         parts = named(path, files), named(test_path, test_files)
-        dataset, notes = load_tables(*parts, options, task, public, protocol)
+        if options.is_text:
+            dataset, notes = load_texts(*parts, options, task)
+        else:
+            dataset, notes = load_tables(*parts, options, task, public, protocol)
     else:
         dataset, notes = load(path, files, task)
         if test_path:
@@ -125,6 +131,8 @@ def load_own_files(
             f"These files in {path.name} are unused: {listing(sorted(f.name for f in others))}."
         )
     idle = dict.fromkeys(_TABLE_KEYS * (kind != "table"), "it is for tables")
+    if options.is_text:
+        idle |= dict.fromkeys(("categorical", "keep"), "only the texts are inputs")
     idle |= dict.fromkeys(_IMAGE_KEYS * (kind != "image"), "it is for folders of images")
     return replace(dataset, idle_keys={f"data.{key}": why for key, why in idle.items()}), notes
 

@@ -93,7 +93,7 @@ class PublicSchema(Section):
                     f"Most values of the column {column.name} lie outside its range in "
                     "data.schema. Are the units the same?"
                 )
-        if dataset.train.values is not None:
+        if not dataset.has_classes:
             return dataset
         _require_known(dataset.classes, self.classes, "the classes")
         places = np.array([self.classes.index(name) for name in dataset.classes])

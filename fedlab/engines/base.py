@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from fedlab.core.payload import Clients, Replies, Tensors
-from fedlab.core.workers import Workers, available_cores
+from fedlab.core.workers import Workers, cores_for
 from fedlab.data.federated import FederatedData
 from fedlab.engines.states import StateTable
 from fedlab.method.client import Client
@@ -43,9 +43,8 @@ class Simulator(Engine):
     def __init__(self, client: Client, data: FederatedData) -> None:
         self.client, self.data, self.setup = client, data, client.setup
         config = self.setup.config
-        # A GPU runs one stack at a time, however many threads feed it.
-        threads = config.workers or (available_cores() if config.device == "cpu" else 1)
-        self.workers = Workers(min(threads, len(self.setup.clients)))
+        self.cores = cores_for(config.workers, config.device)
+        self.workers = Workers(min(self.cores, len(self.setup.clients)))
         initial = [
             {name: value.to(config.device) for name, value in client.initial_state(each).items()}
             for each in self.setup.architectures

@@ -33,7 +33,7 @@ class LocalEngine(StackEngine):
                 replies.summed.update(summed_changes(replies, start))
 
         def run(clients: Clients, received: Broadcast) -> Outcome:
-            with cores.lent(math.ceil(self.workers.count / len(sent))):
+            with cores.lent(math.ceil(self.cores / len(sent))):
                 return self.runner.attempt(request, self._states_of, clients, received)
 
         request, deadline = replace(stats.request, screen=screen), self.setup.config.round.deadline

@@ -83,12 +83,14 @@ class StackEngine(Simulator):
                 ordered = clients[np.argsort(-sizes[clients], kind="stable")]
                 groups += [ordered[first::count] for first in range(min(count, len(ordered)))]
                 continue
+            architecture = network.architecture
             # A GPU is waited for once per group, so there such clients still come in groups.
-            # A language model's clients are each sent something else.
-            if not network.stacks and (on_cpu or network.architecture.takes_tokens):
+            # A language model's or an adapter's clients may each be sent something else.
+            if not network.stacks and (
+                on_cpu or architecture.takes_tokens or architecture.backbone
+            ):
                 groups += list(clients[np.argsort(-sizes[clients], kind="stable"), None])
                 continue
-            architecture = network.architecture
             own = sum(weight.numel() for weight in architecture.weights.values())
             if request.averaged and self.runner.expects_to_sum(network):
                 own //= _SUMMED_TOGETHER

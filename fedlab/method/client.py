@@ -23,11 +23,10 @@ from fedlab.core.payload import (
 )
 from fedlab.method.local_training import LocalTraining
 from fedlab.models.architecture import Architecture
-from fedlab.scoring.measuring import measured
 from fedlab.setup import Setup
 from fedlab.stacking.model import Model, Outputs
 from fedlab.support.errors import InputError, RunError, listing
-from fedlab.tasks.task import held_out_splits
+from fedlab.tasks.task import Task, held_out_splits
 from fedlab.training.cohort import Batch, Cohort
 from fedlab.training.compiled_fit import CompiledFit
 from fedlab.training.fit import LocalUpdate, TwoTimeScales, fit, steps_per_epoch
@@ -215,7 +214,7 @@ class Client(ABC):
         task, rows = self.setup.task, dict[str, Ragged]()
         scalars, arrays = task.sums(cohort, model)
         for split in held_out_splits(cohort):
-            rows |= measured(task.measures, task.arranged, cohort, model, split)
+            rows |= task.measured(cohort, model, split)
         return Update({"num-examples": cohort.sizes("test")} | scalars, arrays, rows)
 
     def inspect(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
@@ -237,9 +236,13 @@ class Client(ABC):
 def backpropagate(loss: Loss) -> Objective:
     """Return the objective of `loss(model, batch)`, which gives one value for each client."""
     if _is_the_runs_loss(loss):
-        task = loss.__self__.setup.task  # type: ignore[attr-defined]
-        if not (task.own_loss or task.config.train.class_weights):
-            return Objective(loss, task.compiled_loss)
+        setup = loss.__self__.setup  # type: ignore[attr-defined]
+        if not (task := setup.task).own_loss:
+            shortcut = None if task.config.train.class_weights else task.compiled_loss
+            accumulates = (
+                setup.architectures[0].backbone and type(task).weight_of is not Task.weight_of
+            )
+            return Objective(loss, shortcut, weight_of=task.weight_of if accumulates else None)
     return Objective(loss)
 
 

@@ -38,6 +38,14 @@ class Method:
                 if setup.task.name == "regression"
                 else f"method={config.method.name} is for classification, not {setup.task.name}."
             )
+        if (
+            len(set(getattr(config.model, "lora", None) or ())) > 1
+            and not self.strategy.mixes_ranks
+        ):
+            raise InputError(
+                f"method={config.method.name} needs one rank in model.lora. A list of them is for "
+                "method=flex_lora."
+            )
         client = self.client(setup)
         is_warm = any(member.has_own_start for member in members_of(config.model))
         state = client.initial_state(setup.architectures[0]) if is_warm else {}

@@ -58,6 +58,7 @@ class Strategy(FlowerInterface):
     Options: ClassVar[type[Section]] = Section  # this half's `method.*` keys
     needs_everyone: ClassVar[bool] = False  # if so, a round without some client stops the run
     averages: ClassVar[bool] = False  # if so, `aggregate` calls `average`, and the pieces apply
+    mixes_ranks: ClassVar[bool] = False  # whether model.lora may be a list
     # For the method's own val_* metrics, so that `compare --select` knows which end is best.
     higher_is_better: ClassVar[dict[str, bool]] = {}
     _driver: Driver

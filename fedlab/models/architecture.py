@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from fedlab.core import global_rng
 from fedlab.core.payload import Tensors
 from fedlab.core.randomness import Stream
+from fedlab.models.backbone import Backbone
 from fedlab.models.dropout import StreamedDropout
 from fedlab.models.features import FeatureTap, find_features
 from fedlab.models.frozen import checksum, sketch
@@ -57,7 +58,8 @@ class Architecture:
     gradient_hooks: GradientHooks | None = None
     notes: tuple[str, ...] = ()
     frozen: Tensors = field(default_factory=dict)  # the module's own parameters, and no copies
-    frozen_checksum: int = 0
+    frozen_checksum: int | None = None  # None if the module is known to leave them alone
+    backbone: Backbone | None = None
 
     @property
     def size(self) -> int:
@@ -103,10 +105,12 @@ class Architecture:
 
     @cached_property
     def frozen_sketch(self) -> list[float]:
+        if self.backbone:
+            return [float(int(self.backbone.digest[n : n + 8], 16)) for n in range(0, 32, 8)]
         return sketch(self.frozen)
 
     def require_frozen_unchanged(self) -> None:
-        if self.frozen and checksum(self.frozen) != self.frozen_checksum:
+        if self.frozen_checksum is not None and checksum(self.frozen) != self.frozen_checksum:
             raise RunError(
                 f"The model {self.label} changed a parameter that has requires_grad=False. All "
                 "clients share those. To train it later, pass it unfrozen and freeze it in your "

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -40,6 +40,11 @@ class ModelChoice(Choice):
     @property
     def label(self) -> str:
         return self.name
+
+    @classmethod
+    def usual_rate(cls, keys: dict[str, Any], rate: float) -> float:
+        """Return the default of train.lr under these keys, given the one in the model's file."""
+        return rate
 
     def parts(self) -> Sequence["ModelChoice"]:
         """Return the models that are dealt to the clients in turn."""
@@ -141,6 +146,15 @@ def build_architectures(
 
 def _under_the_keys(config: Config, found: Architecture) -> Architecture:
     train = config.train
+    if found.backbone and (
+        train.update
+        or config.augment.normalises
+        or (found.takes_tokens and (config.augment.crop or config.augment.flip))
+    ):
+        raise InputError(
+            "model=pretrained prepares its own inputs, and trains in fedlab's loop. Leave out "
+            "train.update, augment.mean and augment.std, and for texts all of augment."
+        )
     if train.update:
         return replace(found, runs_alone="it trains in your own loop")
     if found.has_more_outputs and (train.loss or any(":" in name for name in config.eval.metrics)):

@@ -18,6 +18,16 @@ def load_weights(
     loader: str, source: Any, device: Any = "auto", dtype: Any = "auto", **options: Any
 ) -> Any:
     """Load a model: by default on a GPU in its own type, or else on the CPU in float32."""
+    model, missing = load_partly(loader, source, device, dtype, **options)
+    unread = ("pooler.",) * (loader == "AutoModel")  # an encoder's tokens come before it
+    refuse_missing(model, source, [name for name in missing if not name.startswith(unread)])
+    return model
+
+
+def load_partly(
+    loader: str, source: Any, device: Any, dtype: Any, **options: Any
+) -> tuple[Any, list[str]]:
+    """Also return the names of the weights that the checkpoint lacks, which are random."""
     device = device_for(device)
     if dtype not in ("auto", *_DTYPES, *_DTYPES.values()):
         raise InputError(f"dtype should be one of {listing(['auto', *_DTYPES])}, not {dtype!r}.")
@@ -25,11 +35,13 @@ def load_weights(
         dtype = "float32"
     options |= {"use_safetensors": True, "output_loading_info": True}
     model, found = from_hub(loader, os.fspath(source), dtype=_DTYPES.get(dtype, dtype), **options)
-    unread = ("pooler.",) * (loader == "AutoModel")  # an encoder's tokens come before it
-    if missing := sorted(name for name in found["missing_keys"] if not name.startswith(unread)):
+    return model.to(device), sorted(found["missing_keys"])
+
+
+def refuse_missing(model: Any, source: Any, missing: list[str]) -> None:
+    if missing:
         kind, names = type(model).__name__, listing(missing, 3)
         raise InputError(f"{source} is not a whole {kind}: {names} would be random.")
-    return model.to(device)
 
 
 def model_from(loader: str, source: Any, device: Any, dtype: Any) -> Any:

@@ -84,7 +84,8 @@ def require_fit_for_nodes(config: Config) -> None:
             "it out. A node's owner names its test file as test_file in its site.json, or as "
             "test-file in its node config."
         )
-    has_no_names = data.task not in ("auto", "classification") and not data.label  # arrays
+    has_no_names = data.task not in ("auto", "classification") or data.is_text
+    has_no_names &= not data.label  # arrays, or texts to model
     if config.privacy.name != "none" and config.protocol > 1 and not (data.schema or has_no_names):
         from fedlab.data.public_schema import HELP
 

@@ -21,10 +21,12 @@ from flwr.app import ConfigRecord, Context, RecordDict
 from fedlab.composing.federated import compose
 from fedlab.config.deciding import settings_checksum
 from fedlab.config.schema import Choice, Config
+from fedlab.core import cores
 from fedlab.core.devices import check_device
 from fedlab.core.disclosure import Disclosure, Refusal
 from fedlab.core.payload import Broadcast, Replies, Tensors
 from fedlab.core.tensor_files import serialise
+from fedlab.core.workers import cores_for
 from fedlab.data.census import Description
 from fedlab.data.federated import FederatedData
 from fedlab.data.preprocessing import Profile
@@ -147,7 +149,8 @@ class Node:
         ids = np.array([index])
         cohort = Cohort(ids, header["server-round"], self.config.seed, self.agreed_data, network)
         stacked = {name: value[None].to(device, copy=True) for name, value in state.items()}
-        update = answer(self.client, kind, cohort, received, stacked)
+        with cores.lent(1 if simulated else cores_for(self.config.workers, device)):
+            update = answer(self.client, kind, cohort, received, stacked)
         if self.owner and kind != "train":
             measures, least = self.client.setup.task.measures, self.owner.min_rows
             update = withholding.told_scores(update, self.agreed_data, measures, least)
@@ -234,6 +237,10 @@ class Node:
         }
         state_dict = setup.architecture_of(index).state_dict(weights)
         atomic.write(folder / "model.safetensors", serialise(state_dict, about))
+        if backbone := setup.architecture_of(index).backbone:
+            (folder / backbone.folder).mkdir(exist_ok=True)
+            for name, content in backbone.files(state_dict).items():
+                atomic.write(folder / backbone.folder / name, content)
         nothing = {"num-examples": setup.like.new_zeros(1)}
         return codec.write_reply(Replies(np.array([index]), scalars=nothing))
 

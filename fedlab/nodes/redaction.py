@@ -11,12 +11,14 @@ from collections.abc import Iterable
 from fedlab.config.schema import Attack
 from fedlab.core.disclosure import Refusal
 from fedlab.data.keys import FileData
+from fedlab.models.pretrained.keys import PretrainedKeys
 from fedlab.support.errors import InputError, listing
 
 _KEYS = {
     f"data.{key}"
     for key in (*FileData.model_fields, "length", "gate", "max_sequences", "factory", "inputs")
 }
+_KEYS |= {f"model.{key}" for key in PretrainedKeys.model_fields}
 _KEYS |= {f"attack.{key}" for key in Attack.model_fields}
 # Each kind, with words by which its messages are known.
 _PROBLEMS = {
@@ -44,6 +46,10 @@ _PROBLEMS = {
     "an item of its Dataset that cannot be read, or is unlike the first": r", item \d+: ",
     "targets that do not fit the task, or that need data.task": r"A target has shape|its label is",
     "samples on which your loss or metric fails": "on the training items",
+    "a prompt that leaves no room for its answer": "the prompt has",
+    "a model that cannot be loaded, or that does not suit it": (
+        r"Cannot load the model|no chat template|no padding token|reads [\d,]+ tokens"
+    ),
     "too few samples": "too few|too small|no rows",
     "inputs that do not fit the attack's range": r"attack\.(clip|eps)",
     "a size that does not fit in memory": r"of memory|more than [\d,]+ numbers",
@@ -56,6 +62,7 @@ _NOTES = {
     "a key that names a column which it lacks": "there is no column",
     "labels with fractions, which make this a regression": "this is regression",
     "units that may differ": "units",
+    "texts that are longer than a limit": "texts were cut|answers have more",
     "images that were converted or resized": "images",
 }
 # This note holds nothing but the names of columns.

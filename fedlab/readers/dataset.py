@@ -24,6 +24,14 @@ class Column(NamedTuple):
     categories: list[str] | None  # "" is a missing one
 
 
+class Texts(NamedTuple):
+    """The rows of a table of texts. Until they are tokens, `Samples.x` holds positions in these."""
+
+    inputs: list[str]
+    answers: list[str] | None  # None if the rows have labels, and empty texts if they have neither
+    places: list[str]  # for messages
+
+
 class Reader(ABC):
     """Samples that stay on disk, or in the user's Dataset, until they are needed."""
 
@@ -82,6 +90,13 @@ class Dataset:
     had_identifiers: bool = False  # which are not among the inputs
     layout: SampleLayout | None = None  # if a task has yet to interpret `values`
     overlap: int = 0  # how many later samples share a part of each, as sliding windows do
+    texts: Texts | None = None
+    copies: Indices | None = None  # if the reader knows them: see `Splitter._copies`
+    notes: list[str] = field(default_factory=list)  # of the task that posed it
+
+    @property
+    def has_classes(self) -> bool:
+        return self.train.values is None and self.classes != [""]
 
     def checksum(self) -> str:
         """Changes if a sample, its target or its client does, however the data is split later."""

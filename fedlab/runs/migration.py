@@ -16,4 +16,6 @@ def migrated(config: dict[str, Any], summary: Callable[[], dict[str, Any]]) -> d
         entries = [f"{name}:windows-1252" for name in dict.fromkeys(names.split(", "))]
         encoding = f"[{','.join(entries)}]" if is_whole else "windows-1252"
         config = config | {"data": data | {"encoding": encoding}}
+    if isinstance(model := config.get("model"), dict) and model.get("name") == "pretrained":
+        config = config | {"model": model | {"lora": None}}  # it trained all weights
     return config | {"protocol": 1}

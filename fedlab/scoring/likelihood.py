@@ -10,7 +10,7 @@ from fedlab.core.pictures import Lines, Picture
 from fedlab.scoring.measure import Measure, Reports, Rows, Seen, as_rows, summed_by_key
 from fedlab.training.losses import label_losses
 
-_LARGEST_LOSS = 700  # whose exponential a float can hold
+LARGEST_LOSS = 700  # whose exponential a float can hold
 
 
 class Likelihood(Measure):
@@ -36,7 +36,7 @@ class Likelihood(Measure):
         loss, right, count = reports.rows.sum(0).tolist()
         if not count:
             return {}
-        found = {"loss": loss / count, "perplexity": math.exp(min(loss / count, _LARGEST_LOSS))}
+        found = {"loss": loss / count, "perplexity": math.exp(min(loss / count, LARGEST_LOSS))}
         return {name: found.get(name, right / count) for name in self.directions}
 
 

@@ -3,6 +3,7 @@
 import threading
 import warnings
 from contextlib import ExitStack
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -65,10 +66,16 @@ class PlainNetwork(_ModuleNetwork):
         super().__init__(architecture)
         self.path = f"one client at a time ({reason})"
 
+    def call(self, model: Model, x: Tensor, **options: Any) -> Tensor:
+        """Return the module's own result for one client's `x` [1, samples, ...]."""
+        weights = {name: value[0] for name, value in model.weights.items()}
+        return functional_call(self._module()[0], weights, x[0], options)
+
     def forward(self, model: Model, x: Tensor) -> Outputs:
         # A module may edit its own weights and buffers. That lasts in training, and only then.
+        as_they_are = model.training or self.architecture.backbone
         weights = {
-            name: value.squeeze(0) if model.training else value.squeeze(0).clone()
+            name: value.squeeze(0) if as_they_are else value.squeeze(0).clone()
             for name, value in model.weights.items()
         }
         outputs, features = self._run(model, weights, x[0], 0)

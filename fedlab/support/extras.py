@@ -13,7 +13,7 @@ EXTRAS = {
     "foolbox": "benchmarks",
     "gymnasium": "control",
     "ot": "language",
-    "peft": "post-training",
+    "peft": "language",
     "pfl": "benchmarks",
     "ray": "simulation",
     "rdkit": "molecules",

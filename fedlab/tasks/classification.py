@@ -86,6 +86,11 @@ class Classification(LabelTask):
             return batch.mean(cross_entropy(logits, batch.y))
         return super().batch_loss(logits, batch)
 
+    def weight_of(self, batch: Batch) -> Tensor:
+        if batch.class_weights is None:
+            return batch.counts
+        return (batch.class_weights.gather(1, batch.y) * batch.mask).sum(1)
+
     def torch_loss(self, architecture: Architecture) -> Callable[..., Tensor] | None:
         return (
             None

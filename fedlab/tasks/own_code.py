@@ -60,6 +60,10 @@ def _check_the_keys(task: Task) -> None:
             f"eval.metrics: the task {task.name} has no score {name}.{suggest(name, known)} It has "
             f"{listing(known, 12) or 'none'}. Name one of your own as my_file.py:NAME."
         )
+    if not task.takes_own_code and (
+        config.train.loss or any(":" in n for n in config.eval.metrics)
+    ):
+        raise InputError(f"The task {task.name} takes no loss or metric of your own.")
     if weights := config.train.class_weights:
         if layout.kind not in ("classes", "labels"):
             raise InputError(f"train.class_weights needs classes, and the task is {task.name}.")

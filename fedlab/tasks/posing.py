@@ -16,6 +16,7 @@ from fedlab.readers.dataset import Dataset, Samples
 from fedlab.readers.layout import SampleLayout
 from fedlab.readers.targets import TargetFacts
 from fedlab.support.errors import InputError, listing
+from fedlab.tasks.texts import tokenized
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,8 @@ class Targets:
 
 def pose(config: Config, dataset: Dataset, is_on_a_node: bool) -> Dataset:
     """Return the data set with its targets as the task that they pose reads them."""
+    if dataset.texts:
+        return tokenized(config, dataset)
     keys = config.data
     assert isinstance(keys, TaskKeys)
     assert dataset.layout is not None

@@ -47,6 +47,9 @@ class Regression(Task):
     def _unit(self) -> float:
         return self.profile.target_spread if self.profile else 1.0
 
+    def weight_of(self, batch: Batch) -> Tensor:
+        return batch.counts
+
     def losses(self, outputs: Tensor, y: Tensor) -> Tensor:
         return (outputs[..., 0] - y).square()
 

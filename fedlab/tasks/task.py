@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fedlab.config.schema import Config, DataChoice
 from fedlab.core.metrics import Metrics
-from fedlab.core.payload import Tensors, on_device, prefixed
+from fedlab.core.payload import Ragged, Tensors, on_device, prefixed
 from fedlab.data.arrays import load_arrays
 from fedlab.data.federated import FederatedData
 from fedlab.data.keys import SampleData
@@ -21,6 +21,7 @@ from fedlab.models.architecture import Architecture
 from fedlab.readers.dataset import OwnData
 from fedlab.readers.layout import SampleLayout
 from fedlab.scoring.measure import Measure
+from fedlab.scoring.measuring import measured
 from fedlab.stacking.model import Model, Outputs
 from fedlab.tasks.posing import Targets, pose
 from fedlab.tasks.totals import Totals
@@ -51,6 +52,7 @@ class Task:
     compiled_loss: ClassVar[str | None] = None  # the kernels' name for `batch_loss`
     is_iterative: ClassVar[bool] = True  # False if the first round fits a model in one go
     needs_every_split: ClassVar[bool] = False  # if so, a node with too small a split refuses
+    takes_own_code: ClassVar[bool] = True  # False if a user's loss or metric could not read it
 
     usual_scores: ClassVar[tuple[str, ...]] = ()  # of those that `offered` makes
     further_scores: ClassVar[tuple[str, ...]] = ()  # which eval.metrics may add
@@ -103,6 +105,10 @@ class Task:
         """Return the task's usual loss on each client's batch."""
         return batch.mean(self.losses(logits, batch.y))
 
+    def weight_of(self, batch: Batch) -> Tensor | None:
+        """Return what `batch_loss` divides by, if it is a mean over samples that pass apart."""
+        return None
+
     def training_loss(self, outputs: Outputs, batch: Batch) -> Tensor:
         return (
             self.own_loss(outputs, batch)
@@ -117,6 +123,10 @@ class Task:
     def sums(self, cohort: Cohort, model: Model) -> Sums:
         """Return what clients report about `model`, under names such as `test/loss`."""
         return {f"{split}/samples": cohort.sizes(split) for split in held_out_splits(cohort)}, {}
+
+    def measured(self, cohort: Cohort, model: Model, split: str) -> dict[str, Ragged]:
+        """Return the clients' rows for each of `measures`."""
+        return measured(self.measures, self.arranged, cohort, model, split)
 
     def offered(self, scores: list[str]) -> list[Measure]:
         """Return the measures behind these of the `usual_scores` and `further_scores`."""
@@ -164,6 +174,10 @@ class Task:
     def scores_by_client(self, totals: Totals) -> dict[str, dict[int, float]]:
         """Return further scores that follow from single clients' `sums`."""
         return {}
+
+    def predicted(self, model: Model, x: Tensor) -> Tensor:
+        """Return what `decode` reads, for one client's inputs [1, samples, ...]."""
+        return model(x)[0]
 
     def decode(self, outputs: Tensor) -> tuple[NDArray[Any], NDArray[np.float64] | None]:
         """Return the predictions for `outputs` [samples, width], and any probabilities."""

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fedlab.core.payload import Tensors
 from fedlab.stacking.model import Model
+from fedlab.training.accumulation import WeightOf, accumulated_gradients
 from fedlab.training.cohort import Batch
 from fedlab.training.compiled_steps import compiled_gradients
 from fedlab.training.feature_term import FeatureTerm
@@ -30,19 +31,23 @@ class Objective:
     shortcut: str | None = None  # the kernels' name for `loss`, if it is the task's usual one
     transforms: tuple[GradientTransform, ...] = ()
     term: FeatureTerm | None = None  # what `loss` adds to the `shortcut`
+    weight_of: WeightOf | None = None  # if a batch's gradient is accumulated over passes
 
     def __call__(self, model: Model, batch: Batch) -> tuple[Tensor, Gradients]:
         compiled = (
             self.shortcut and not self.term and compiled_gradients(self.shortcut, model, batch)
         )
-        losses, gradients = compiled or gradients_of(self.loss, model, batch)
+        if self.weight_of:
+            losses, gradients = accumulated_gradients(self.loss, self.weight_of, model, batch)
+        else:
+            losses, gradients = compiled or gradients_of(self.loss, model, batch)
         for transform in self.transforms:
             gradients = transform(gradients, model)
         return losses, gradients
 
     def with_feature_term(self, term: FeatureTerm, whole: Loss) -> Objective:
         """Add `term` to the task's loss. `whole` is that sum in torch, for all other paths."""
-        return replace(self, loss=whole, term=term)
+        return replace(self, loss=whole, term=term, weight_of=None)
 
     def with_proximal_term(self, anchor: Tensors, strength: float) -> Objective:
         """Add strength/2 |w - anchor|^2, over the trained weights that `anchor` names."""

@@ -3,6 +3,9 @@ name: file
 class: fedlab.data.file_data:OwnFiles
 task: auto
 label: null
+text: []
+prompt: []
+completion: null
 client: null
 ignore: []
 categorical: []

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from centralized.disppo import DisPPOConfig
-from centralized.language.chat import Row
 from centralized.training import Policy, Trained, trainers
 from centralized.training.completions import Reward
 from centralized.training.settings import GroupSettings
+from fedlab.models.chat import Row
 from fedlab.support.errors import InputError
 
 _CLIP_HIGHER = 1.4  # DAPO's upper bound is 0.28, where its lower one is 0.2

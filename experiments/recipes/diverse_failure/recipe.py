@@ -17,7 +17,6 @@ from centralized.diverse_failure.sampling import ballots_of
 from centralized.diverse_failure.training import options_for
 from centralized.diverse_failure.voting import leaders, unified_ballots
 from centralized.language.answers import Answer
-from centralized.language.chat import Prompt
 from centralized.language.equality import same_answer
 from centralized.language.rows import instructed
 from centralized.training import Policy
@@ -35,6 +34,7 @@ from fedlab.composing.recipes import OwnFile
 from fedlab.config.schema import Count, NonNegative, OneOrMore, Positive, Whole
 from fedlab.jobs.recipes.recipe import Outcome, Recipe
 from fedlab.jobs.recipes.work import Work
+from fedlab.models.chat import Prompt
 from fedlab.runs.result import Predictions
 from fedlab.support.errors import InputError
 from fedlab.support.units import counted

@@ -9,7 +9,6 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from centralized.language.chat import Prompt
 from centralized.language.loading import fingerprint
 from centralized.language.rows import identity, read_prompts
 from centralized.training import Policy
@@ -21,6 +20,7 @@ from fedlab.core.randomness import Stream
 from fedlab.jobs.recipes.notes import noting_warnings
 from fedlab.jobs.recipes.recipe import Recipe
 from fedlab.jobs.recipes.work import Work
+from fedlab.models.chat import Prompt
 from fedlab.readers.tables.grids import Grid
 from fedlab.support import extras
 from fedlab.support.errors import InputError

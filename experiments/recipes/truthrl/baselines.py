@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from centralized.language.chat import Row
 from centralized.truthrl.answering import Reply
 from centralized.truthrl.judges import Label
 from centralized.truthrl.short_answers import voted_answer
+from fedlab.models.chat import Row
 
 Probe = Sequence[Sequence[Reply]]  # the start's replies to each training question
 

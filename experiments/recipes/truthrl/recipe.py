@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from centralized.language import Server
-from centralized.language.chat import Row
 from centralized.training import Policy, trainers
 from centralized.training.settings import Settings
 from centralized.training.weights import save_model
@@ -33,6 +32,7 @@ from fedlab.config.schema import BelowOne, Count, Positive, Section, Whole
 from fedlab.core.randomness import Stream
 from fedlab.jobs.recipes.recipe import Outcome
 from fedlab.jobs.recipes.work import Work
+from fedlab.models.chat import Row
 from fedlab.models.hub import Source
 from fedlab.runs.result import Predictions
 from fedlab.support.errors import InputError

@@ -188,6 +188,8 @@ class Splitter:
         own = np.arange(sum(len(each.y) for each in self._parts))
         if self.protocol == 1 or not self.may_have_copies:
             return own
+        if self.dataset.copies is not None:
+            return self.dataset.copies
         copies = self._exact_copies(own)
         groups = self._joined("group")
         if not self.finds_groups or (groups is not None and repeat(groups)):

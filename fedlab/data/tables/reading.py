@@ -50,16 +50,10 @@ def load_tables(
     named = [name for name in grids[0].columns if name not in roles.no_inputs]
     labels = [roles.label, *roles.further_labels]
     table = Pooled(grids, options.decimal, [*(public.columns if public else named), *labels])
-    _check_keys(table, options, roles, list(train.values()), problems, notes)
+    check_keys(table, options, roles, list(train.values()), problems, notes)
     is_test = table.files >= len(train)
 
-    owners = np.array([*train, *test], object)[table.files]
-    with problems.caught():
-        if roles.client:
-            are_named = np.array([roles.client in grid.columns for grid in grids])[table.files]
-            with_clients = Pooled([g for g in grids if roles.client in g.columns], "auto", ())
-            owners[:] = ""
-            owners[are_named] = with_clients.names_in(roles.client, protocol > 1)
+    owners = owners_of(table, [*train, *test], roles, problems, protocol)
     grouping = Grouping(table, roles, numbered(owners)[1], problems, is_on=protocol > 1)
     if public:
         named = public.inputs(roles.label, roles.no_inputs)
@@ -76,13 +70,13 @@ def load_tables(
             values = np.stack(list(targets.values()), 1)
         else:
             check_codes = options.missing_codes != []
-            classes, y, values = _labels(table, roles.label, task, protocol, check_codes)
+            classes, y, values = read_labels(table, roles.label, task, protocol, check_codes)
             targets = {} if values is None else {roles.label: values}
         if inputs:
             grouping.look_at_labels(encode(inputs)[0], inputs, targets.get(roles.label, y))
     with problems.caught():
         if roles.time in table.names:
-            times = _times(table, roles.time)
+            times = read_time(table, roles.time)
     if protocol > 1 and options.missing_codes != []:
         measured = inputs | targets
         for name in (n for n, v in measured.items() if v.dtype != object and n not in roles.keep):
@@ -95,21 +89,13 @@ def load_tables(
 
     x, described = encode(inputs)
     samples = Samples(x, y, None, values, grouping.groups(), times)
-    clients = None
-    if (are_named := owners != "")[~is_test].all():
-        clients, places = numbered(owners[are_named])
-        owned = np.full(len(owners), -1)
-        owned[are_named] = places
-        samples = replace(samples, client=owned)
-        notes += _unit_notes(clients, owned, x, described)
-    if protocol > 1 and (clients or not options.path):
+    if protocol > 1 and ((owners != "")[~is_test].all() or not options.path):
         others = (name for name in table.names if name != roles.client)
         content = table.hashes([n for n in others if not identifiers.is_named_as_one(n)])
         samples = replace(samples, content=content)
-    held = samples[is_test] if test else None
-    if held and not are_named[is_test].all():
-        held = replace(held, client=None)
-    dataset = Dataset(samples[~is_test] if test else samples, held, classes, clients)
+    dataset = by_client(samples, owners, is_test, classes)
+    if dataset.clients:
+        notes += _unit_notes(dataset.clients, owners, x, described)
     return replace(
         dataset,
         columns=described,
@@ -117,6 +103,33 @@ def load_tables(
         had_identifiers=bool(grouping.barred),
         layout=SampleLayout(target=Field(shape=(len(labels),)), names=labels) if is_raw else None,
     ), notes
+
+
+def owners_of(
+    table: Pooled, files: list[str], roles: Roles, problems: Problems, protocol: int = 2
+) -> Values:
+    """Return the name of each row's client, or "" if neither its file nor a column names one."""
+    owners = np.array(files, object)[table.files]
+    with problems.caught():
+        if roles.client:
+            named = [grid for grid in table.grids if roles.client in grid.columns]
+            are_named = np.array([roles.client in g.columns for g in table.grids])[table.files]
+            owners[:] = ""
+            owners[are_named] = Pooled(named, "auto", ()).names_in(roles.client, protocol > 1)
+    return owners
+
+
+def by_client(samples: Samples, owners: Values, is_test: Values, classes: list[str]) -> Dataset:
+    clients = None
+    if (are_named := owners != "")[~is_test].all():
+        clients, places = numbered(owners[are_named])
+        owned = np.full(len(owners), -1)
+        owned[are_named] = places
+        samples = replace(samples, client=owned)
+    if not is_test.any():
+        return Dataset(samples, None, classes, clients)
+    held = samples[is_test] if are_named[is_test].all() else replace(samples[is_test], client=None)
+    return Dataset(samples[~is_test], held, classes, clients)
 
 
 def encode(inputs: dict[str, Values]) -> tuple[Values, list[Column]]:
@@ -185,7 +198,7 @@ def _no_label(path: Path, options: FileData) -> InputError:
     )
 
 
-def _check_keys(
+def check_keys(
     table: Pooled,
     options: FileData,
     roles: Roles,
@@ -240,7 +253,7 @@ def _read_inputs(
     return inputs
 
 
-def _labels(
+def read_labels(
     table: Pooled, label: str, task: str, protocol: int, check_codes: bool
 ) -> tuple[list[str], Indices, Values | None]:
     if task == "regression" or (task == "auto" and table.kind(label) == "number"):
@@ -269,17 +282,15 @@ def _target(table: Pooled, name: str) -> Values:
     return table.numbers(name)
 
 
-def _times(table: Pooled, column: str) -> Values:
+def read_time(table: Pooled, column: str) -> Values:
     if (values := table.numbers_if_any(column)) is None or np.isnan(values).any():
         return read_times(table.grids, column)
     return values
 
 
 def _unit_notes(
-    clients: list[str], owned: Indices, x: Values, described: list[Column]
+    clients: list[str], owners: Values, x: Values, described: list[Column]
 ) -> list[str]:
     if not 1 < len(clients) <= _MOST_COMPARED:
         return []
-    return unit_notes(
-        {c: Profile.of(described, x[owned == n], None) for n, c in enumerate(clients)}
-    )
+    return unit_notes({c: Profile.of(described, x[owners == c], None) for c in clients})

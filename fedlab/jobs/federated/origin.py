@@ -53,6 +53,11 @@ def require_same_origin(checkpoint: Checkpoint, federation: Federation) -> None:
 def require_same_model(then: list[float], setup: Setup) -> None:
     now, sketch = setup.signature, setup.frozen_sketch
     if sketch and not frozen.are_alike(then[-len(sketch) :], sketch):
+        if backbone := setup.architectures[0].backbone:
+            raise InputError(
+                f"{backbone.source} is no longer the model with which the run began, whose digest "
+                "is in summary.json. Put the same files there again."
+            )
         raise InputError(
             "The model's frozen weights are not those with which the run began. Build or load the "
             "same ones as then."

@@ -101,6 +101,7 @@ def summarise(
         "data_checksum": getattr(federation.census, "checksum", ""),
         "architectures": [
             {"name": architecture.label, "weights": architecture.size, "path": path}
+            | ({"source": b.source, "digest": b.digest} if (b := architecture.backbone) else {})
             for architecture, path in zip(setup.architectures, federation.engine.paths)
         ],
         "versions": versions(),
@@ -124,18 +125,26 @@ def write_outputs(folder: Path, federation: Federation, server_round: int) -> Fi
     about = {"format": RUN_FORMAT, "round": server_round, "classes": federation.setup.classes}
 
     def write(name: str, content: str | bytes | Tensors, client: int | None = None) -> None:
-        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, dict):
             content = serialise(content, about | {"client": client})
         # A personal model is in the checkpoint too.
         atomic.write(folder / name, content, durable=client is None)
 
+    def export(name: str, weights: Tensors, client: int | None = None) -> None:
+        for file, content in backbone.files(weights).items() if backbone else ():
+            write(f"{name}/{file}", content, client)
+
+    backbone = federation.setup.architectures[0].backbone
     write(INPUTS, stored_json.text(Inputs.of(federation.setup, federation.census).as_dict()))
     if federation.strategy.model:
         write("model.safetensors", model := federation.strategy.saved_model())
         handed_out.remember(model, folder)
+        if backbone and not federation.personalised:
+            export(backbone.folder, model)
     for client, state_dict in federation.personal_models():
         write(f"personal/client-{client}.safetensors", state_dict, client)
+        export(f"personal/client-{client}", state_dict, client)
     for name, content in findings.files.items() if findings else ():
         write(name, content)
     federation.keep_personal_models(server_round)

@@ -31,6 +31,8 @@ _TITLES = {
     "macro_f1": "Macro F1",
     "iou": "IoU",
     "r2": "R²",
+    "rouge_1": "ROUGE-1",
+    "rouge_l": "ROUGE-L",
     "c_index": "C-index",
 }
 

@@ -41,6 +41,7 @@ from fedlab.stacking.general import PlainNetwork
 from fedlab.support.errors import InputError, describe, listing, suggest
 from fedlab.support.user_code import giving
 from fedlab.tasks.lookup import make_task, models_task
+from fedlab.tasks.texts import new_texts
 from fedlab.training.cohort import Cohort
 
 log = logging.getLogger(__name__)
@@ -60,8 +61,8 @@ def predict(
 ) -> Predictions:
     """Predict with the global model, that of `client`, or that of the client each row names.
 
-    `file` is a path, a Dataset or an array. `weights` is a personal model that a deployed run left
-    on its node. `model` is needed again if the run was given one.
+    `file` is a path, a Dataset, an array or a list of texts. `weights` is a personal model that a
+    deployed run left on its node. `model` is needed again if the run was given one.
     """
     path = Path(file).expanduser() if isinstance(file, str | os.PathLike) else None
     with Display(quiet=True).showing_log(), repeatable_arithmetic(), torch.no_grad():
@@ -78,7 +79,9 @@ def predict(
         ):
             run = _Run(run_folder, config)
         inputs, setup = run.inputs, run.setup
-        if path:
+        if getattr(config.data, "is_text", False):
+            new = new_texts(path or file, config)
+        elif path:
             new = read_new(path, config, inputs.shape, inputs.from_images, inputs.profile)
         elif inputs.profile:
             raise InputError("This run learnt from a table, so name a file with its columns.")
@@ -168,7 +171,7 @@ class _Run:
         else:
             model = client.predictor(cohort, *self._from_the_checkpoint(index, saved))
         try:
-            yield from (batch.view_of(model)(batch.x)[0] for batch in cohort.batches("test"))
+            yield from (setup.task.predicted(b.view_of(model), b.x) for b in cohort.batches("test"))
         except InputError:
             raise
         except (ValueError, RuntimeError) as error:  # as from a model that needs several rows
@@ -186,8 +189,11 @@ class _Run:
         try:
             with safetensors.safe_open(path, "pt") as file:
                 about = json.loads(file.metadata()["fedlab"])
-                templates = self.setup.architecture_of(index).weights.items()
+                templates = (architecture := self.setup.architecture_of(index)).weights.items()
                 found = {name: file.get_tensor(name).to(w).view(w.shape) for name, w in templates}
+                for a, _, name in architecture.backbone.layers if architecture.backbone else ():
+                    if name in file.keys():  # noqa: SIM118
+                        found[name] = file.get_tensor(name).to(found[a])
         except (
             safetensors.SafetensorError,
             OSError,

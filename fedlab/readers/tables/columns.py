@@ -84,7 +84,8 @@ def read_categories(grid: Grid, column: str, declared: bool) -> Values:
         keep = "" if distinct > MOST_CATEGORIES else ", or keep it with data.categorical"
         raise InputError(
             f"{grid.path}: the column {column} has {distinct} different texts in {present} rows, "
-            f"as names or identifiers do. {way_out}{keep}."
+            f"as names or identifiers do. {way_out}{keep}. If it is prose, learn from it with "
+            f"'data.text={column}' and model=pretrained."
         )
     return np.array([words[cell] for cell in cells], object)
 

@@ -112,7 +112,9 @@ class Program:
                     if kind != "steps" and tensor.ndim > len(parameter.shape):
                         row[column + len(SLOTS)] = tensor.stride(0)
 
-        def serve(part: int, parts: int) -> None:
+        parts = max(1, self.threads(shape))
+
+        def serve(part: int) -> None:
             program = _Program(
                 *(ctypes.addressof(own_layers), address(table), len(layout.layers), len(table)),
                 *(self.dropouts, self.inputs, self.outputs, layout.size, layout.scratch),
@@ -120,7 +122,7 @@ class Program:
             )
             self.library.call(function, program, *arguments)
 
-        cores.in_parts(serve, self.threads(shape))
+        cores.each(serve, range(parts))
 
     def threads(self, shape: Sequence[int]) -> int:
         return min(cores.at_hand(), shape[0], math.prod(shape) * self.products // _WORTH_A_THREAD)

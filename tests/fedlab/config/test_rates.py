@@ -28,8 +28,14 @@ class NoDefault(torch.optim.SGD):
         ("train.optimizer=Adadelta", 1.0),
         (f"{EXPERTS} model=transformer", 0.005),
         (f"{EXPERTS} model=transformer train.optimizer=sgd", 0.1),
-        (f"{EXPERTS} model=pretrained model.source=any train.optimizer=AdamW", 5e-5),
-        (f"{EXPERTS} model=pretrained model.source=any train.optimizer=RMSprop", 1.7e-5),
+        (
+            f"{EXPERTS} model=pretrained model.source=any model.lora=null train.optimizer=AdamW",
+            5e-5,
+        ),
+        (
+            f"{EXPERTS} model=pretrained model.source=any model.lora=null train.optimizer=RMSprop",
+            1.7e-5,
+        ),
     ],
 )
 def test_an_unset_rate_follows_the_optimizer(keys, rate):
@@ -45,7 +51,7 @@ def test_an_unset_rate_follows_the_optimizer(keys, rate):
         ("train.optimizer=adam train.lr=0.1", "rounds=2", 0.1),
         ("train.optimizer=adam train.lr=0.1", "model=cnn", 0.1),
         ("rounds=1", "train.optimizer=adam train.lr=0.1", 0.1),
-        (f"{EXPERTS} model=transformer", "model=pretrained model.source=any", 5e-5),
+        (f"{EXPERTS} model=transformer", "model=pretrained model.source=any model.lora=null", 5e-5),
     ],
 )
 def test_a_saved_config_passes_on_only_a_rate_that_was_chosen(earlier, keys, rate):

@@ -330,7 +330,7 @@ def test_idle_cores_join_a_stack_and_change_no_bit(keys, monkeypatch):
     threads, call = set(), Library.call
 
     def watched(*arguments):
-        threads.add(threading.current_thread().name.partition("-")[0])
+        threads.add(threading.current_thread().name.partition("_")[0])
         call(*arguments)
 
     monkeypatch.setattr(Library, "call", watched)
@@ -339,7 +339,7 @@ def test_idle_cores_join_a_stack_and_change_no_bit(keys, monkeypatch):
     alone = trained(*keys, "workers=1", rounds=2).snapshot()
     assert threads == {"MainThread"}
     assert gap(trained(*keys, "workers=12", rounds=2).snapshot(), alone) == 0
-    assert "ThreadPoolExecutor" in threads
+    assert "helper" in threads
 
 
 @pytest.mark.parametrize("optimizer", ["train.optimizer=sgd", "train.optimizer=adam"])

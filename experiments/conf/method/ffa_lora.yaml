@@ -1,0 +1,9 @@
+# @package _global_
+defaults:
+  - override /model: pretrained
+
+method:
+  about: "LoRA that trains and averages the factor B alone"
+  name: ffa_lora
+  strategy: strategies.ffa_lora:FfaLora
+  client: clients.ffa_lora:FfaLoraClient

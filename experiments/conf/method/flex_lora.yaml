@@ -1,0 +1,9 @@
+# @package _global_
+defaults:
+  - override /model: pretrained
+
+method:
+  about: "LoRA with a rank for each client, averaged as products"
+  name: flex_lora
+  strategy: strategies.flex_lora:FlexLora
+  client: clients.fedavg:FedAvgClient

@@ -1,0 +1,1 @@
+class: fedlab.tasks.language:Instructions
