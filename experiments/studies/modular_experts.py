@@ -186,10 +186,10 @@ def plot(families: dict[str, dict[str, np.ndarray]]) -> Figure:
     for axes, (name, losses) in zip(
         figure.subplots(1, len(families), squeeze=False)[0], families.items()
     ):
-        for model in ("learnt gate", "uniform gate", _ONE, _TOTAL):
+        for model in (m for m in ("learnt gate", "uniform gate", _ONE, _TOTAL) if m in losses):
             axes.plot(path @ losses[model], "--" if "uniform" in model else "-", label=model)
         axes.set_xticks(range(0, len(path), 10), ["de", "even", "en", "even", "es", "even", "it"])
-        axes.set(xlabel="test mixture", ylabel="nats per byte", title=name)
+        axes.set(xlabel="test mixture", ylabel="nats per token", title=name)
         axes.legend(fontsize=8)
     return figure
 

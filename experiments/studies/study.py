@@ -45,11 +45,13 @@ class Study:
     tuning_window: int = 1  # the last evaluations that are averaged, against SGD's noise
     also_paired_with: tuple[str, ...] = ()
     seeds: range = SEEDS
+    tuning_keys: str = ""  # further keys of the tuning runs alone
 
     def execute(self) -> dict[str, list[fedlab.Result]]:
         """Prints the tuning scores and the final table, and returns each arm's final runs."""
         config = compose(self.keys.split())
-        if not isinstance(config.data, PublicData) and config.partition.seed is None:
+        has_own_test = isinstance(config.data, PublicData) or "data.test_file=" in self.keys
+        if not has_own_test and config.partition.seed is None:
             raise fedlab.InputError(
                 "A tuning seed's validation rows would be the other seeds' test rows. Fix "
                 "partition.seed, or take a data set with a test set of its own."
@@ -72,9 +74,8 @@ class Study:
         tuned = {name: arm for name, arm in self.arms.items() if not arm.tuned_as}
         settings = [(name, each) for name, arm in tuned.items() for each in arm.candidates()]
         # Tuning reads val_* alone, so it need not spend time on test samples.
-        jobs = [
-            (*each, seed, "data.max_test=200") for each in settings for seed in self.tuning_seeds
-        ]
+        extra = f"data.max_test=200 {self.tuning_keys}"
+        jobs = [(*each, seed, extra) for each in settings for seed in self.tuning_seeds]
         results = self._run_all(pool, "tuning", jobs)
         # A setting that diverges on any seed cannot be chosen.
         scores = [self._validation_score(result) if result else -np.inf for result in results]

@@ -95,6 +95,9 @@ def keys():
     for group in catalog.GROUPS[1:]:
         schemas = catalog.classes_of(group)
         yield from (f"{group}={name}: {leaves(each)}" for name, each in schemas.items())
+    for name in catalog.names("model"):
+        for task in catalog.entry("model", name).get("for_tasks", ()):
+            yield f"model={name}, for {task}: {leaves(catalog.class_of('model', name, task))}"
     for name in catalog.names("method"):
         if catalog.is_single_node(name):
             own = leaves(recipe_for(name).Keys)

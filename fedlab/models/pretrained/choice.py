@@ -80,6 +80,8 @@ class Pretrained(PretrainedKeys):
         base.require_room_for(loader, self.source, dtype, device, bool(self.lora))
 
         def adapted(model: Any, task: str | None, head: list[str]) -> Any:
+            if is_bfloat16 and not like.is_cuda:  # where torch's fused backward pass is slow
+                model.set_attn_implementation("eager")
             return (
                 adapters.with_adapter(model, self, task, head, like.dtype) if self.lora else model
             )
