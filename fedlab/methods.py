@@ -1,6 +1,6 @@
 """What a method is written with. docs/own-method.md explains each name."""
 
-from fedlab.config.schema import BelowOne, Count, NonNegative, Positive, Share, Widths
+from fedlab.config.schema import BelowOne, Count, NonNegative, Positive, Share, Whole, Widths
 from fedlab.config.schema import Section as Options
 from fedlab.core.findings import Findings, Table
 from fedlab.core.metrics import Metrics
@@ -10,16 +10,19 @@ from fedlab.core.payload import (
     Ragged,
     Replies,
     Tensors,
+    first_rows,
     per_client,
     prefixed,
     under,
 )
+from fedlab.core.randomness import Stream
 from fedlab.core.screening import require_layout
-from fedlab.method import prototypes
+from fedlab.method import heads, low_rank, prototypes
 from fedlab.method.auxiliary import AuxiliaryModel
 from fedlab.method.client import Client, PersonalClient, Update, backpropagate
 from fedlab.method.lookup import Method
 from fedlab.method.lora import adapter_of
+from fedlab.method.server_training import descend
 from fedlab.method.strategy import Inspect, Strategy, sums_ahead
 from fedlab.models.architecture import Architecture
 from fedlab.pieces.server_optimizers import (
@@ -36,7 +39,7 @@ from fedlab.stacking.rescored import fill_unknown, rescored
 from fedlab.support.errors import InputError
 from fedlab.training.cohort import Batch, Cohort
 from fedlab.training.feature_term import FeatureTerm
-from fedlab.training.gradients import Gradients
+from fedlab.training.gradients import Gradients, as_gradients
 from fedlab.training.losses import cross_entropy
 from fedlab.training.objective import Objective
 
@@ -74,15 +77,22 @@ __all__ = [
     "Setup",
     "Share",
     "Strategy",
+    "Stream",
     "Table",
     "Tensors",
     "Update",
+    "Whole",
     "Widths",
     "Yogi",
     "adapter_of",
+    "as_gradients",
     "backpropagate",
     "cross_entropy",
+    "descend",
     "fill_unknown",
+    "first_rows",
+    "heads",
+    "low_rank",
     "per_client",
     "prefixed",
     "prototypes",

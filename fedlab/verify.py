@@ -3,12 +3,27 @@
 import sys
 
 from fedlab.checking.claims import Curves, Evidence, claim
+from fedlab.checking.planted import Planted, logistic, quadratic
 from fedlab.checking.runner import verify
 from fedlab.checking.selection import claims_of
 from fedlab.checking.stability import Stability, coupled_runs
+from fedlab.checking.trajectories import Trajectory, trajectory
 from fedlab.cli import commands
 
-__all__ = ["Curves", "Evidence", "Stability", "claim", "coupled_runs", "main", "verify"]
+__all__ = [
+    "Curves",
+    "Evidence",
+    "Planted",
+    "Stability",
+    "Trajectory",
+    "claim",
+    "coupled_runs",
+    "logistic",
+    "main",
+    "quadratic",
+    "trajectory",
+    "verify",
+]
 
 
 def main(file: str) -> None:

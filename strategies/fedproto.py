@@ -27,9 +27,12 @@ class FedProto(Strategy):
         super().__init__(setup)
         classes = len(setup.classes)
         self.state = {
-            "prototypes": setup.like.new_zeros(classes, prototypes.feature_width(setup)),
+            "prototypes": setup.like.new_zeros(classes, self.width()),
             "holds": setup.like.new_zeros(len(setup.clients), classes, dtype=torch.bool),
         }
+
+    def width(self) -> int:
+        return prototypes.feature_width(self.setup)
 
     def broadcast(self, clients: Clients) -> Broadcast:
         copies = self.state["prototypes"].expand(len(clients), -1, -1)

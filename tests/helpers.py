@@ -44,6 +44,36 @@ VARIANTS = {
     name: [f"method={name}"] for name in ("fedprox", "fedavgm", "fedadam", "fedyogi", "pooled")
 }
 
+# The further baselines, which tests/baselines holds to their papers.
+BASELINES = {
+    name: [f"method={name}"]
+    for name in (
+        *(
+            "fednova",
+            "feddyn",
+            "moon",
+            "qfedavg",
+            "ifca",
+            "fedper",
+            "lg_fedavg",
+            "fedbn",
+            "fedbabu",
+        ),
+        *(
+            "finetune",
+            "ditto",
+            "pfedme",
+            "per_fedavg",
+            "apfl",
+            "fedala",
+            "fedgh",
+            "feddistill",
+            "fedkd",
+        ),
+    )
+}
+BASELINES["fedtgp"] = ["method=fedtgp", "method.server_epochs=3"]
+
 # The methods that train no classifier, and need every client in every round.
 OTHER_METHODS = {
     "multitask": [

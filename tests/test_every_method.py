@@ -8,6 +8,7 @@ import fedlab
 from fedlab.config import catalog
 from tests.helpers import (
     ATTACK_VARIANTS,
+    BASELINES,
     LORA_METHODS,
     METHODS,
     OTHER_METHODS,
@@ -26,7 +27,7 @@ from tests.helpers import (
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 every_method = pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
-ALL = METHODS | VARIANTS | OTHER_METHODS
+ALL = METHODS | VARIANTS | BASELINES | OTHER_METHODS
 UNEQUAL = (23, 3, 9, 40, 1, 16, 17, 8, 30, 5, 12, 33)
 
 

@@ -311,3 +311,7 @@ class SmallMaps(nn.Module):
         x = self.twice(self.halve(x).relu_())
         x = self.twice(self.normalised(self.frozen(x) + x).tanh())
         return self.last(x.relu_()).flatten(1)
+
+
+def slope_alone(input_shape, num_classes):
+    return nn.Linear(1, 1, bias=False)

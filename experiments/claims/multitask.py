@@ -95,23 +95,19 @@ def local_least_squares(
     n: Count = 200,
     noise: Positive = 0.5,
 ) -> Evidence:
-    """A task that is fitted alone has expected error sigma^2 d / (N - d - 1), however many other
-    tasks there are. The shared representation, as the control, does not pay that price."""
+    """With a rank that leaves the tasks nothing to share, the method ends at each task's own least
+    squares, whose expected error is sigma^2 d / (N - d - 1). At the true rank it does not."""
     if n < d + 4:
         raise ValueError(f"n must be at least {d + 4}, or the error has no variance")
-    keys, errors = _keys(d, 4, tasks, n, noise), []
-    for config in (configure(keys, each) for each in seeds(seed, repeats)):
-        shards = load_data(config).splits["train"]
-        alone = torch.linalg.lstsq(shards.x.view(tasks, n, d), shards.y.view(tasks, n, 1)).solution
-        errors.append(np.square(alone[..., 0].numpy() - planted_coefficients(config)).sum(1))
-    law = noise**2 * d / (n - d - 1)
+    keys, law = _keys(d, 4, tasks, n, noise), noise**2 * d / (n - d - 1)
+    unshared = f"{keys} model.rank={min(d, tasks)} method.start_scale=0.3 rounds=600"
     return Evidence(
         f"mean error over the law's {law:.3f}",
-        np.mean(errors) / law,
+        _mean_error(unshared, seed, repeats) / law,
         low=0.9,
         high=1.1,
         control=_mean_error(keys, seed, repeats) / law,
-        control_name="the shared representation",
+        control_name="the true rank",
     )
 
 

@@ -92,7 +92,11 @@ def _add_study_commands(commands: Any) -> None:
     compare.add_argument(
         "--baseline", metavar="WORDS", help="of a row's label; default: fedavg, or local"
     )
-    compare.add_argument("--out", metavar="DIR", help="for compare.html, .md, .tex and .csv")
+    compare.add_argument(
+        "--columns", default="", metavar="NAMES", help="such as score,worst,traffic, or any metric"
+    )
+    compare.add_argument("--across", metavar="KEY", help="a column for each value of this key")
+    compare.add_argument("--out", metavar="DIR", help="for the table and the figures")
     predict = commands.add_parser(
         "predict", help="apply a run's model to new rows", allow_abbrev=False
     )

@@ -23,7 +23,7 @@ RESERVED_METRICS = SCORES | {
     *("failed_clients", "unscored_clients", "dropped_clients", "unattacked_samples"),
     *("skipped_rounds", "worst_loss"),
 }
-_PREFIXES = re.compile(r"(partial_)?(seen_|unseen_)?(val_)?")
+_PREFIXES = re.compile(r"(partial_)?(seen_|unseen_|global_)?(val_)?")
 
 
 def split_name(name: str) -> tuple[str, str]:

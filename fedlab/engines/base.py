@@ -10,6 +10,7 @@ from fedlab.core.payload import Clients, Replies, Tensors
 from fedlab.core.workers import Workers, cores_for
 from fedlab.data.federated import FederatedData
 from fedlab.engines.states import StateTable
+from fedlab.method.answering import first_state
 from fedlab.method.client import Client
 from fedlab.wire.exchange import Request, RoundStats
 
@@ -46,7 +47,7 @@ class Simulator(Engine):
         self.cores = cores_for(config.workers, config.device)
         self.workers = Workers(min(self.cores, len(self.setup.clients)))
         initial = [
-            {name: value.to(config.device) for name, value in client.initial_state(each).items()}
+            {name: value.to(config.device) for name, value in first_state(client, each).items()}
             for each in self.setup.architectures
         ]
         counts = [len(self.setup.clients_of(number)) for number in range(len(initial))]

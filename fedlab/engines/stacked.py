@@ -71,7 +71,7 @@ class StackEngine(Simulator):
 
     def _cut(self, request: Request) -> list[Clients]:
         training = request.kind == "train"
-        sizes = self.data.splits["train" if training else "test"].sizes
+        sizes = self.data.splits["train" if training or self.client.adapts else "test"].sizes
         numbers = self.setup.architecture_ids(request.clients)
         groups, on_cpu = [], self.setup.like.is_cpu
         for number, network in enumerate(self.runner.networks):

@@ -4,11 +4,38 @@ from dataclasses import replace
 
 import torch
 
-from fedlab.core.payload import Broadcast, Tensors
+from fedlab.core.payload import Broadcast, Tensors, prefixed, under
 from fedlab.method.client import Client, Update
-from fedlab.pieces.chosen import uploads_for
+from fedlab.models.architecture import Architecture
+from fedlab.pieces.chosen import has_error_feedback, uploads_for
 from fedlab.scoring.measuring import PERSONAL, measured
 from fedlab.training.cohort import Cohort
+
+GLOBAL = "fedlab/global"  # an empty tensor in a broadcast, which asks for the global model's scores
+_UNSENT = "unsent"  # in a state: what compression has left out so far
+
+
+def first_state(client: Client, architecture: Architecture) -> Tensors:
+    """Return all that one client keeps at first, for its method and for the run's pieces."""
+    kept = client.averaged.parameters if has_error_feedback(client.setup.config) else {}
+    zeros = {name: torch.zeros_like(weight) for name, weight in kept.items()}
+    return client.initial_state(architecture) | prefixed(_UNSENT, zeros)
+
+
+def is_personalised(client: Client, state: Tensors) -> bool:
+    return client.adapts or client.personal_weights(methods_own(state)) is not None
+
+
+def methods_own(state: Tensors) -> Tensors:
+    return {name: value for name, value in state.items() if not name.startswith(f"{_UNSENT}/")}
+
+
+@torch.no_grad()
+def personal_weights(
+    client: Client, cohort: Cohort, received: Broadcast, state: Tensors
+) -> Tensors:
+    """Return the stacked weights of a method that adapts, as they are scored."""
+    return client.adapted(cohort.without_test(), received, methods_own(state))
 
 
 @torch.no_grad()
@@ -16,6 +43,9 @@ def answer(
     client: Client, kind: str, cohort: Cohort, received: Broadcast, state: Tensors
 ) -> Update:
     """Return the reply as it is sent. `kind` is "train", "evaluate", "inspect" or "picture"."""
+    unsent = Tensors()
+    if has_error_feedback(client.setup.config):
+        unsent, state = under(_UNSENT, state), methods_own(state)
     if kind == "inspect":
         return client.inspect(cohort, received, state)
     task = client.setup.task
@@ -26,8 +56,12 @@ def answer(
         )
         return Update({"num-examples": cohort.sizes("test")}, ragged=rows)
     if kind == "evaluate":
-        update = client.evaluate(cohort, received, state)
-        personal = client.personal_weights(state) is not None
+        if GLOBAL in received.shared:
+            weights = {n: received.shared.get(n, w) for n, w in client.averaged.weights.items()}
+            update, personal = client._scored(cohort, cohort.shared_model(weights)), False
+        else:
+            update = client.evaluate(cohort, received, state)
+            personal = is_personalised(client, state)
         scalars, arrays = task.baseline_sums(cohort, personal=personal)
         if personal and task.measures:
             scalars[PERSONAL] = torch.ones(len(cohort))
@@ -37,5 +71,5 @@ def answer(
     cohort.network.architecture.require_frozen_unchanged()
     arrays = update.arrays
     for transform in uploads_for(client.setup, client.averaged, received.shared):
-        arrays = transform.encode(arrays, cohort.clients, cohort.rng)
-    return replace(update, arrays=arrays)
+        arrays = transform.encode_with_feedback(arrays, cohort.clients, cohort.rng, unsent)
+    return replace(update, arrays=arrays, state=update.state | prefixed(_UNSENT, unsent))

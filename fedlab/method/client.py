@@ -1,7 +1,8 @@
 """The client half of a method: one update, written for a stack of clients."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -77,6 +78,7 @@ class Client(ABC):
     needs_classes: ClassVar[bool] = False
     backpropagates: ClassVar[bool] = True
     alternates: ClassVar[bool] = True  # False if its gradient may not be taken twice on one batch
+    scores_global_model: ClassVar[bool] = False  # beside the personal ones, as global_*
     disclosure = Disclosure()  # a real node replaces it by its owner's
 
     def __init__(self, setup: Setup) -> None:
@@ -96,8 +98,22 @@ class Client(ABC):
         self._training = LocalTraining(setup)
         if self.task:
             self.refuse_own_training()
-        elif self.needs_classes and setup.config.train.update:
-            raise InputError(_OWN_LOSS_TERMS.format(setup.config.method.name))
+        elif self.needs_classes:
+            self.refuse_own_loop()
+
+    def refuse_own_loop(self) -> None:
+        """Raise if the run has a user's training loop, which could not take the method's steps."""
+        if self.setup.config.train.update:
+            raise InputError(_OWN_LOSS_TERMS.format(self.setup.config.method.name))
+
+    def require_sgd(self) -> None:
+        """Raise unless the clients train by SGD, at one rate above 0."""
+        train = self.setup.config.train
+        if train.optimizer != "sgd" or not train.lr or train.update or train.has_two_time_scales:
+            raise InputError(
+                f"method={self.setup.config.method.name} has formulas that hold for SGD alone. It "
+                "needs train.optimizer=sgd at one rate above 0, and no training loop of your own."
+            )
 
     def refuse_own_training(self, *, but_for_batches: bool = False) -> None:
         """Raise if the run has keys that apply only through `task_loss`, or through `fit`."""
@@ -157,6 +173,7 @@ class Client(ABC):
         memory: Tensors | None = None,
         *,
         epochs: int | None = None,
+        lr: float | None = None,
     ) -> Tensors:
         """Run the local epochs on `model` in place, and return the scalars of the reply.
 
@@ -164,6 +181,7 @@ class Client(ABC):
             oracle: What is descended. The default is `backpropagate(self.loss)`.
             memory: The optimizer's state, if it should outlast the round.
             epochs: Replaces train.epochs.
+            lr: Replaces this round's rate.
         """
         train, gradient = self.setup.config.train, oracle or backpropagate(self.loss)
         epochs, self._training.awaiting_fit = train.epochs if epochs is None else epochs, []
@@ -171,12 +189,28 @@ class Client(ABC):
             if not (isinstance(gradient, Objective) and _is_the_runs_loss(gradient.loss)):
                 raise RunError(_OWN_LOSS_TERMS.format(self.setup.config.method.name))
             return self._training.in_own_loop(cohort, model, gradient, epochs)
-        update = LocalUpdate(gradient, self.local_optimizer(cohort, model, memory))
+        optimizer = self.local_optimizer(cohort, model, memory)
+        if lr is not None:
+            optimizer = replace(optimizer, options=optimizer.options.model_copy(update={"lr": lr}))
+        update = LocalUpdate(gradient, optimizer)
         if compiled := CompiledFit.of(cohort, model, gradient, update.optimizer):
             return self._training.in_kernels(compiled, range(epochs))
         if train.has_two_time_scales:
             update = TwoTimeScales(gradient, update.optimizer, model.network.architecture.head)
         return fit(cohort, model, update, self._training.batches(cohort, range(epochs)))
+
+    def batches(self, cohort: Cohort, turn: int = 0) -> Iterator[Batch]:
+        """Return the batches that `fit` takes. Each further `turn` draws as many anew."""
+        epochs = self.setup.config.train.epochs
+        return self._training.batches(cohort, range(turn * epochs, (turn + 1) * epochs))
+
+    def mean_loss(self, cohort: Cohort, model: Model) -> Tensor:
+        """Return each client's mean `loss` over all its training samples, in evaluation mode."""
+        sums = self.setup.like.new_zeros(len(cohort))
+        for batch in self._training.weighted(cohort, cohort.batches("train")):
+            losses = self.loss(batch.view_of(model), batch) * batch.counts
+            sums[: len(batch)] += losses.where(batch.counts > 0, 0)
+        return sums / on_device(cohort.sizes().numpy(), sums.device).clamp(min=1)
 
     def local_optimizer(
         self, cohort: Cohort, model: Model, state: Tensors | None = None
@@ -203,14 +237,29 @@ class Client(ABC):
         """Return the weights with which clients predict, or None if they use the global model."""
         return self.private_weights(state) or None
 
+    def adapted(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Tensors:
+        """Return personal weights that each client makes anew from what it is sent for scoring.
+
+        If a method has this hook, those weights are scored and saved. It must not change `state`.
+        """
+        return {}
+
+    @property
+    def adapts(self) -> bool:
+        return type(self).adapted is not Client.adapted
+
     def predictor(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Model:
         """Return the model that is scored: the global weights, replaced by any personal ones."""
+        if self.adapts:
+            return cohort.model(self.adapted(cohort, received, state))
         shared = cohort.shared_model(received.shared).weights
         return cohort.model(shared | (self.personal_weights(state) or {}))
 
     def evaluate(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
         """Return the sums from which the strategy's `assess` makes the scores."""
-        model = self.predictor(cohort.without_test(), received, state)
+        return self._scored(cohort, self.predictor(cohort.without_test(), received, state))
+
+    def _scored(self, cohort: Cohort, model: Model) -> Update:
         task, rows = self.setup.task, dict[str, Ragged]()
         scalars, arrays = task.sums(cohort, model)
         for split in held_out_splits(cohort):

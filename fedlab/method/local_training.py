@@ -44,6 +44,9 @@ class LocalTraining:
         batches = training_batches(cohort, self._options, epochs)
         if self._augmentation:
             batches = map(self._augmentation, batches)
+        return self.weighted(cohort, batches)
+
+    def weighted(self, cohort: Cohort, batches: Iterator[Batch]) -> Iterator[Batch]:
         if self._options.class_weights:
             assert isinstance(self._task, LabelTask)
             weights = self._task.class_weights(cohort)

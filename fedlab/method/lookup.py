@@ -47,14 +47,18 @@ class Method:
                 "method=flex_lora."
             )
         client = self.client(setup)
+        strategy = self.strategy(replace(setup, is_private=client.is_private))
         is_warm = any(member.has_own_start for member in members_of(config.model))
-        state = client.initial_state(setup.architectures[0]) if is_warm else {}
-        if config.engine == "deploy" and is_warm and client.personal_weights(state):
-            raise InputError(
-                "On real nodes, model.weights reaches only the weights that the server sends, and "
-                "this method has personal ones. Load them in the function that builds the model."
-            )
-        return self.strategy(replace(setup, is_private=client.is_private)), client
+        if config.engine == "deploy" and is_warm:
+            first = setup.architectures[0]
+            is_partly_sent = client.adapts and not strategy.model.keys() >= first.weights.keys()
+            if is_partly_sent or client.personal_weights(client.initial_state(first)):
+                raise InputError(
+                    "On real nodes, model.weights reaches only the weights that the server sends, "
+                    "and this method has personal ones. Load them in the function that builds the "
+                    "model."
+                )
+        return strategy, client
 
     def schema(self, is_custom: bool) -> type[Choice]:
         """The `method.*` keys: those that either half declares in its `Options`."""

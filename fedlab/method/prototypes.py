@@ -1,5 +1,8 @@
 """Class prototypes: the mean features of each class that a client holds."""
 
+from collections.abc import Iterable
+from typing import Literal
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,7 +15,7 @@ from fedlab.stacking.model import Model
 from fedlab.support.errors import InputError, listing
 from fedlab.training.cohort import Cohort
 
-__all__ = ["feature_width", "gather", "pack", "prototypes_of", "screen", "unpack"]
+__all__ = ["feature_width", "gather", "labelled", "pack", "prototypes_of", "screen", "unpack"]
 
 
 def one_hot(labels: Tensor, classes: int, like: Tensor) -> Tensor:
@@ -20,15 +23,23 @@ def one_hot(labels: Tensor, classes: int, like: Tensor) -> Tensor:
     return F.one_hot(labels + 1, classes + 1)[..., 1:].to(like.dtype)
 
 
-def prototypes_of(cohort: Cohort, model: Model, min_rows: int = 1) -> dict[str, Ragged]:
+def prototypes_of(
+    cohort: Cohort,
+    model: Model,
+    min_rows: int = 1,
+    of: Literal["features", "activated", "logits"] = "features",
+) -> dict[str, Ragged]:
     """A class with fewer than `min_rows` samples gets none."""
     like, classes = cohort.data.splits["train"].like, len(cohort.data.classes)
-    sums = like.new_zeros(len(cohort), classes, model.network.architecture.feature_width or 0)
-    counts = like.new_zeros(len(cohort), classes)
+    width = classes if of == "logits" else model.network.architecture.feature_width or 0
+    sums, counts = like.new_zeros(len(cohort), classes, width), like.new_zeros(len(cohort), classes)
     for batch in cohort.batches("train"):
-        _, features = batch.view_of(model).with_features(batch.x)
+        view, x = batch.view_of(model), batch.x
+        values = (
+            view(x) if of == "logits" else view.with_features(x, activated=of == "activated")[1]
+        )
         members = one_hot(torch.where(batch.mask, batch.y, -1), classes, like)
-        sums[: len(batch)] += members.mT @ features
+        sums[: len(batch)] += members.mT @ values
         counts[: len(batch)] += members.sum(1)
     return pack(counts >= min_rows, sums / counts.clamp(min=1)[..., None])
 
@@ -70,6 +81,12 @@ def gather(replies: list[Replies], classes: int) -> tuple[Clients, Tensor, Tenso
     )
     order = np.argsort(clients)
     return clients[order], held[order], prototypes[order]
+
+
+def labelled(replies: Iterable[Replies], classes: int) -> tuple[Tensor, Tensor]:
+    """Return all of a round's prototypes in client order, and their classes."""
+    _, held, prototypes = gather(list(replies), classes)
+    return prototypes[held], held.nonzero()[:, 1]
 
 
 def feature_width(setup: Setup) -> int:

@@ -30,6 +30,9 @@ class Driver(Protocol):
 
     def total(self, scalar: str) -> float: ...
 
+    @property
+    def round(self) -> int: ...
+
 
 def sums_ahead(function: Function) -> Function:
     """Mark an `aggregate` that passes the replies unread to `self.average(replies, self.model)`.
@@ -105,6 +108,11 @@ class Strategy(FlowerInterface):
     def total(self, scalar: str) -> float:
         """Return the sum of a scalar, such as "num-examples", over the replies read so far."""
         return self._driver.total(scalar)
+
+    @property
+    def rng(self) -> Stream:
+        """The server's random numbers for the round that `aggregate` concludes."""
+        return Stream.of(self.setup.config.seed, self._driver.round).child("server")
 
     def for_evaluation(self, clients: Clients) -> Broadcast:
         """Return what a stack of clients is sent for scoring."""

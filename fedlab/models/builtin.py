@@ -52,6 +52,22 @@ class MlpModel(GeneralModel):
         return _dense_sizes(math.prod(input_shape), *self.hidden, outputs)
 
 
+class BatchNormMlpModel(MlpModel):
+    hidden: Annotated[Widths, Field(min_length=1)] = [64]  # noqa: RUF012
+
+    @property
+    def label(self) -> str:
+        return f"mlp_bn {self.hidden}"
+
+    def build(self, input_shape: Shape, outputs: int) -> nn.Module:
+        layers, widths = list[nn.Module](), iter(self.hidden)
+        for layer in mlp(input_shape, outputs, self.hidden, self.dropout):
+            layers += (
+                [nn.BatchNorm1d(next(widths)), layer] if isinstance(layer, nn.ReLU) else [layer]
+            )
+        return nn.Sequential(*layers)
+
+
 class CnnModel(GeneralModel):
     """Convolutions that keep the size, each pooled by two. Flat inputs are convolved in 1-D."""
 

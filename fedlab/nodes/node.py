@@ -24,13 +24,13 @@ from fedlab.config.schema import Choice, Config
 from fedlab.core import cores
 from fedlab.core.devices import check_device
 from fedlab.core.disclosure import Disclosure, Refusal
-from fedlab.core.payload import Broadcast, Replies, Tensors
+from fedlab.core.payload import Replies, Tensors
 from fedlab.core.tensor_files import serialise
 from fedlab.core.workers import cores_for
 from fedlab.data.census import Description
 from fedlab.data.federated import FederatedData
 from fedlab.data.preprocessing import Profile
-from fedlab.method.answering import answer
+from fedlab.method.answering import answer, first_state, methods_own, personal_weights
 from fedlab.method.client import Client
 from fedlab.method.lookup import method_of
 from fedlab.models import frozen
@@ -141,14 +141,18 @@ class Node:
             state = states.read(header["accepted"][0], device) if header["accepted"][0] else {}
         else:
             state = states.read(ticket, device) if states.holds(ticket) else {}
-        state = state or self.client.initial_state(network.architecture)
-        if kind == "keep":
-            assert isinstance(states, DiskStates)
-            return self._keep_model(states.folder, index, header["server-round"], received, state)
-
+        state = state or first_state(self.client, network.architecture)
         ids = np.array([index])
         cohort = Cohort(ids, header["server-round"], self.config.seed, self.agreed_data, network)
         stacked = {name: value[None].to(device, copy=True) for name, value in state.items()}
+        if kind == "keep":
+            assert isinstance(states, DiskStates)
+            own = self.client.personal_weights(methods_own(state)) or {}
+            if self.client.adapts:
+                adapted = personal_weights(self.client, cohort, received, stacked)
+                own = {name: value[0] for name, value in adapted.items()}
+            return self._keep_model(states.folder, index, cohort.round, received.shared | own)
+
         with cores.lent(1 if simulated else cores_for(self.config.workers, device)):
             update = answer(self.client, kind, cohort, received, stacked)
         if self.owner and kind != "train":
@@ -225,10 +229,9 @@ class Node:
         }
 
     def _keep_model(
-        self, folder: Path, index: int, server_round: int, received: Broadcast, state: Tensors
+        self, folder: Path, index: int, server_round: int, weights: Tensors
     ) -> RecordDict:
         setup = self.client.setup
-        weights = received.shared | (self.client.personal_weights(state) or {})
         about = {
             "format": RUN_FORMAT,
             "round": server_round,

@@ -23,6 +23,12 @@ class UploadTransform:
         """On the clients: return what travels in place of their stacked `arrays`."""
         return arrays
 
+    def encode_with_feedback(
+        self, arrays: Tensors, clients: Clients, rng: Stream, unsent: Tensors
+    ) -> Tensors:
+        """The same. A lossy transform first adds `unsent`, and leaves in it what it has lost."""
+        return self.encode(arrays, clients, rng)
+
     def screened(self, replies: Replies) -> Replies:
         """On the server: raise Refused, or return replies of the layout that `decode` gives."""
         return replies

@@ -16,6 +16,10 @@ def pieces_of(config: Config) -> list[Piece]:
     return [getattr(config, group) for group in PIECES]
 
 
+def has_error_feedback(config: Config) -> bool:
+    return getattr(config.compression, "error_feedback", False)
+
+
 def check_pieces(setup: Setup, *, averages: bool, needs_everyone: bool) -> list[str]:
     """Refuse pieces that do not go with the method, and return notes for the user."""
     config, method = setup.config, f"method={setup.config.method.name}"

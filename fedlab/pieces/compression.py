@@ -42,6 +42,18 @@ class Compressor(UploadTransform, ABC):
         packed = self._encode(updates(arrays, self._start), rng.child("rounding"))
         return rest | prefixed(_PACKED, packed)
 
+    def encode_with_feedback(
+        self, arrays: Tensors, clients: Clients, rng: Stream, unsent: Tensors
+    ) -> Tensors:
+        """p = update + e; send C(p); e <- p - C(p) (Karimireddy et al., 2019)."""
+        if not unsent:
+            return self.encode(arrays, clients, rng)
+        wanted = {name: arrays[name] + unsent[name] for name in self._start}
+        encoded = self.encode(arrays | wanted, clients, rng)
+        arrived = moved(self._start, self._decode(under(_PACKED, encoded)))
+        unsent |= {name: wanted[name] - arrived[name] for name in wanted}
+        return encoded
+
     def decode(self, replies: Replies) -> Replies:
         return self._with(replies, moved(self._start, self._decode(under(_PACKED, replies.arrays))))
 
@@ -122,6 +134,7 @@ class Quantised(Compressor):
 
 class TopKKeys(Piece):
     share: Share
+    error_feedback: bool
 
     def upload(self, start: Tensors) -> UploadTransform:
         return TopK(start, self.share)
@@ -129,6 +142,7 @@ class TopKKeys(Piece):
 
 class QuantisedKeys(Piece):
     bits: Annotated[Count, Field(le=16)]
+    error_feedback: bool
 
     def upload(self, start: Tensors) -> UploadTransform:
         return Quantised(start, self.bits)

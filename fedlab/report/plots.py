@@ -20,9 +20,10 @@ from fedlab.readers.dataset import Indices
 P = ParamSpec("P")
 MOST_NAMES = 24  # on an axis; beyond that it shows positions
 _MOST_COLUMNS = 400
-_SVG_METADATA = ("Creator", "Date", "Format", "Type")
+_METADATA = {"svg": ("Creator", "Date", "Format", "Type"), "pdf": ("Creator", "CreationDate")}
 _STYLE: Any = {
     "svg.fonttype": "none",  # the browser draws the text, in whatever script it is
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "svg.hashsalt": "fedlab",
     "text.parse_math": False,  # a $ in a user's label is a dollar sign
     "text.usetex": False,
@@ -36,20 +37,29 @@ _STYLE: Any = {
 def as_svg(draw: Callable[P, Axes]) -> Callable[P, str]:
     @wraps(draw)
     def render(*args: P.args, **kwargs: P.kwargs) -> str:
-        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")
-            axes = draw(*args, **kwargs)
-            for axis in (axes.xaxis, axes.yaxis):
-                if axis.get_scale() != "linear":  # whose own labels are maths, which is off
-                    axis.set_major_formatter("{x:g}")
-                    axis.set_minor_formatter(NullFormatter())
-            figure = axes.get_figure(root=True)
-            assert figure is not None
-            svg = io.StringIO()
-            figure.savefig(svg, format="svg", metadata=dict.fromkeys(_SVG_METADATA))
-        return svg.getvalue()
+        return _saved(lambda: draw(*args, **kwargs), ["svg"])["svg"].decode()
 
     return render
+
+
+def as_files(draw: Callable[P, Axes], *args: P.args, **kwargs: P.kwargs) -> dict[str, bytes]:
+    """Return a chart as PDF and as SVG, by ending."""
+    return _saved(lambda: draw(*args, **kwargs), list(_METADATA))
+
+
+def _saved(draw: Callable[[], Axes], endings: list[str]) -> dict[str, bytes]:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        axes, files = draw(), {ending: io.BytesIO() for ending in endings}
+        for axis in (axes.xaxis, axes.yaxis):
+            if axis.get_scale() != "linear":  # whose own labels are maths, which is off
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter(NullFormatter())
+        figure = axes.get_figure(root=True)
+        assert figure is not None
+        for ending, file in files.items():
+            figure.savefig(file, format=ending, metadata=dict.fromkeys(_METADATA[ending]))
+    return {ending: file.getvalue() for ending, file in files.items()}
 
 
 def new_axes(xlabel: str, ylabel: str = "", whole_numbers: bool = True) -> Axes:

@@ -61,6 +61,10 @@ def explanations(summary: Mapping[str, Any]) -> list[str]:
         sentences.append(
             "An unseen_ score is of the clients that never trained, and a seen_ one of the rest."
         )
+    if summary.get("personalised") and any("global_" in split_name(n)[0] for n in metrics):
+        sentences.append(
+            "A global_ score is of the server's model, before a client makes it its own."
+        )
     if any(name.startswith("partial_") for name in metrics):
         sentences.append("A partial_ score lacks the samples that some clients did not report on.")
     if any(name.endswith("baseline_accuracy_low") for name in metrics):

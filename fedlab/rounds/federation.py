@@ -17,6 +17,7 @@ from fedlab.core.payload import Broadcast, Clients, Replies, Tensors, prefixed, 
 from fedlab.data.census import Census
 from fedlab.data.federated import FederatedData
 from fedlab.engines.base import Engine
+from fedlab.method.answering import is_personalised, methods_own, personal_weights
 from fedlab.method.client import Client
 from fedlab.method.lookup import Method, method_of
 from fedlab.method.strategy import Strategy
@@ -24,11 +25,13 @@ from fedlab.pieces.privacy import PrivateMean
 from fedlab.rounds.server import Server
 from fedlab.rounds.verdict import scale_of_inputs
 from fedlab.setup import Setup, check_setup, make_setup
+from fedlab.stacking.choose import choose_network
 from fedlab.support.errors import InputError, describe, listing
 from fedlab.tasks.lookup import load_data
 from fedlab.tasks.pooling import scores_by_client
 from fedlab.training.attacks import Attack
-from fedlab.wire.exchange import Diverged, Request
+from fedlab.training.cohort import Cohort
+from fedlab.wire.exchange import Diverged, Request, RoundStats
 
 _ABSENT_AT_THE_END = {
     "inspect": "The method's own results lack these clients, which did not answer: {}.",
@@ -97,10 +100,21 @@ class Federation:
 
     def evaluate(self, server_round: int) -> tuple[Metrics, list[float | None]]:
         """The pooled metrics, and each client's own score."""
-        replies, stats = self.engine.exchange(self.server.evaluation_request(server_round))
-        with self._explaining_divergence():
-            list(replies)
-        return self.server.assess(stats)
+
+        def answered(request: Request) -> RoundStats:
+            replies, stats = self.engine.exchange(request)
+            with self._explaining_divergence():
+                list(replies)
+            return stats
+
+        metrics, by_client = self.server.assess(
+            answered(self.server.evaluation_request(server_round))
+        )
+        if self.client.scores_global_model:
+            stats = answered(self.server.global_evaluation_request(server_round))
+            metrics |= self.server.global_scores(stats)
+            metrics["eval_bytes_down"] += stats.bytes_down
+        return metrics, by_client
 
     def scores_by_client(self, scores: list[float | None]) -> dict[str, dict[int, float]]:
         """Return all that the latest evaluation says of single clients, given their `scores`."""
@@ -124,25 +138,36 @@ class Federation:
 
     @property
     def personalised(self) -> bool:
-        state = self.client.initial_state(self.setup.architectures[0])
-        return self.client.personal_weights(state) is not None
+        return is_personalised(self.client, self.client.initial_state(self.setup.architectures[0]))
 
-    def personal_models(self) -> Iterator[tuple[int, Tensors]]:
-        """Each client's state_dict, if simulated clients have models of their own."""
-        for index, table in enumerate(self.engine.states):
+    def personal_models(self, server_round: int = 0) -> Iterator[tuple[int, Tensors]]:
+        """Each client's state_dict, if simulated clients have models of their own.
+
+        A method that adapts makes them as it did for the evaluation of `server_round`.
+        """
+        for index, table in enumerate(self.engine.states if self.personalised else ()):
             architecture, clients = self.setup.architectures[index], self.setup.clients_of(index)
-            for rows in table.blocks(np.arange(table.count)):
-                if not (stacked := self.client.personal_weights(table.read(rows))):
-                    break
-                for place, row in enumerate(rows):
+            network = choose_network(architecture) if self.client.adapts else None
+            for rows in (
+                np.arange(table.count)[:, None] if network else table.blocks(np.arange(table.count))
+            ):
+                state, ids = table.read(rows), clients.start + clients.step * rows
+                if network:
+                    cohort = Cohort(ids, server_round, self.setup.config.seed, self.data, network)
+                    sent = self.strategy.for_evaluation(ids)
+                    stacked = personal_weights(self.client, cohort, sent, state)
+                else:
+                    stacked = self.client.personal_weights(methods_own(state)) or {}
+                for place, client in enumerate(ids.tolist()):
                     weights = {name: values[place] for name, values in stacked.items()}
-                    yield clients[row], architecture.state_dict(self.strategy.model | weights)
+                    yield client, architecture.state_dict(self.strategy.model | weights)
 
     def keep_personal_models(self, server_round: int) -> None:
         """Has each real node save its own model, on its own disk."""
         if self.personalised and self.engine.is_remote:
-            content = Broadcast(self.strategy.model)
-            list(self._ask_everyone("keep", server_round, lambda _: content, lambda _: None))
+            model = Broadcast(self.strategy.model)
+            content = self.strategy.for_evaluation if self.client.adapts else lambda _: model
+            list(self._ask_everyone("keep", server_round, content, lambda _: None))
 
     def snapshot(self) -> Tensors:
         """Everything that a round changes, with all clients' states in memory."""

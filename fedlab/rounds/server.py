@@ -3,12 +3,14 @@
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from fedlab.core.metrics import PARTIAL, Metrics, with_prefix
-from fedlab.core.payload import Replies, Tensors
+from fedlab.core.payload import Broadcast, Replies, Tensors
+from fedlab.method.answering import GLOBAL
 from fedlab.method.strategy import Strategy, is_marked
 from fedlab.pieces.averaging import WeightedMean
 from fedlab.pieces.base import UploadTransform, Weigh
@@ -44,6 +46,15 @@ class _ReadOnce(Iterator[Replies]):
         except StopIteration:
             self._is_read = True
             raise
+
+
+def _renamed(prefix: str, scores: Metrics) -> Metrics:
+    """Return the test scores under a prefix, without those of single classes."""
+    return {
+        with_prefix(prefix, name): value
+        for name, value in scores.items()
+        if "/" not in name and not name.removeprefix(PARTIAL).startswith("val_")
+    }
 
 
 class Server:
@@ -101,14 +112,21 @@ class Server:
             "evaluate", server_round, everyone, self.strategy.for_evaluation, self.quorum
         )
 
+    def global_evaluation_request(self, server_round: int) -> Request:
+        content = Broadcast(self.strategy.model | {GLOBAL: self.setup.like})
+        return replace(self.evaluation_request(server_round), content=lambda _: content)
+
+    def global_scores(self, stats: RoundStats) -> Metrics:
+        scores = evaluation_metrics(self.strategy.assess(stats.totals)[0], stats).items()
+        return _renamed("global_", {name: v for name, v in scores if self.setup.is_score(name)})
+
     @torch.no_grad()
     def conclude(self, replies: Iterator[Replies], stats: RoundStats) -> Metrics:
         """Have the strategy aggregate a round of training, and return the round's metrics."""
         self._round, self._totals, self._averages = stats.request.round, stats.totals, []
         metrics = Metrics()
         if len(stats.request.clients) or self.aggregator.hides_absence:
-            for transform in self._uploads:
-                replies = map(transform.decode, replies)
+            replies = map(self.decoded, replies)
             with suppress(_NothingToAverage):
                 metrics = method_metrics(self.strategy.aggregate(_ReadOnce(replies)))
             self._require_one_average()
@@ -125,13 +143,17 @@ class Server:
                 raise Diverged(f"Round {self._round}: the run diverged; {name} is not finite.")
         return training_metrics(stats) | metrics
 
+    def decoded(self, replies: Replies) -> Replies:
+        """Return a stack's training replies as the strategy reads them."""
+        for transform in self._uploads:
+            replies = transform.decode(replies)
+        return replies
+
     def assess(self, stats: RoundStats) -> tuple[Metrics, list[float | None]]:
         """Return an evaluation's metrics and each client's score, once its replies are read."""
         scores, by_client = self.strategy.assess(stats.totals)
         for prefix, (_, part) in stats.totals.parts.items():
-            for name, value in self.strategy.assess(part)[0].items():
-                if "/" not in name and not name.removeprefix(PARTIAL).startswith("val_"):
-                    scores[with_prefix(prefix, name)] = value
+            scores |= _renamed(prefix, self.strategy.assess(part)[0])
         self.evaluated = stats.totals
         return evaluation_metrics(scores, stats), by_client
 
@@ -146,6 +168,10 @@ class Server:
         if mean is None and self.setup.config.protocol > 1:
             raise _NothingToAverage
         return current if mean is None else mean
+
+    @property
+    def round(self) -> int:
+        return self._round
 
     def total(self, scalar: str) -> float:
         return float(self._totals.scalar(scalar).sum())

@@ -98,9 +98,13 @@ class Model:
         """Logits [clients, samples, classes] for inputs [clients, samples, ...]."""
         return self.network.forward(self, x).logits
 
-    def outputs(self, x: Tensor) -> Outputs:
+    def outputs(self, x: Tensor, *, activated: bool = False) -> Outputs:
         """Return the logits and the features, with all that the run's loss may need."""
-        found, architecture = self.network.forward(self, x), self.network.architecture
+        model, architecture = (
+            replace(self, activated=True) if activated else self,
+            self.network.architecture,
+        )
+        found = self.network.forward(model, x)
         if found.returned is None:
             are_probabilities = architecture.probabilities[self.training]
             returned = architecture.form.from_class_logits(found.logits, are_probabilities)
@@ -140,6 +144,11 @@ class Model:
             return self.weights
         count = len(next(iter(self.weights.values())))
         return {name: w.expand(count, *w.shape) for name, w in frozen.items()} | self.weights
+
+    def shifted(self, direction: Tensors, length: float) -> Model:
+        """Return this model with new weights w + length * direction, and the same buffers."""
+        moved = {name: self.weights[name].add(d, alpha=length) for name, d in direction.items()}
+        return replace(self, weights=self.weights | moved)
 
     def frozen(self) -> Model:
         """Return this model in evaluation mode, with no gradient to its weights."""

@@ -21,7 +21,8 @@ from fedlab.support import atomic
 from fedlab.support.errors import InputError, listing, suggest
 from fedlab.sweeps import grouping, pairing, selection, tables
 from fedlab.sweeps.grouping import Group
-from fedlab.sweeps.labels import label
+from fedlab.sweeps.labels import label, words_of
+from fedlab.sweeps.layout import Layout
 
 log = logging.getLogger(__name__)
 
@@ -43,13 +44,18 @@ def compare(
     baseline: str | None = None,
     out: str | os.PathLike[str] | None = None,
     direction: str | None = None,
+    columns: str | Sequence[str] = (),
+    across: str | None = None,
 ) -> Comparison:
-    """Writes compare.html, .md, .tex and .csv for all runs in the folders, at any depth."""
-    from fedlab.sweeps.page import render_comparison
+    """Writes a table and figures for all runs in the folders, at any depth."""
+    from fedlab.sweeps.page import figures, render_comparison
 
     if (tune or direction) and not select:
         flag = "--tune" if tune else "--direction"
         raise InputError(f"{flag} needs --select, such as --select val_accuracy.")
+    if columns and across:
+        raise InputError("--across makes the columns, so leave out --columns.")
+    columns = [n.strip() for n in columns.split(",") if n] if isinstance(columns, str) else columns
     if not folders or not all(isinstance(each, str | os.PathLike) for each in folders):
         raise InputError('Give each folder as an argument, as in compare("first", "second").')
     tune = [tune] if tune and isinstance(tune, str) else tune
@@ -62,19 +68,25 @@ def compare(
     bases = pairing.baselines(groups, names, metric, baseline, notes)
     rows = [_row(group, name, metric, base) for group, name, base in zip(groups, names, bases)]
     notes += _warnings(groups, names)
-    table = tables.Table.of(rows, metric, notes)
-    files = {
-        "html": render_comparison(table, dict(zip(names, groups)), metric),
-        "md": table.markdown(),
-        "tex": table.latex(),
-        "csv": tables.as_csv(rows),
+    words, tuned = (
+        [words_of(g, everyone) for g in groups],
+        (tune or grouping.TUNED) if select else (),
+    )
+    layout = Layout(groups, rows, words, tuned, metric, notes)
+    table = layout.across(across) if across else layout.by_setting(columns)
+    files: dict[str, str | bytes] = {
+        "compare.html": render_comparison(table, dict(zip(names, groups)), metric),
+        "compare.md": table.markdown(),
+        "compare.tex": table.latex(),
+        "compare.csv": tables.as_csv(rows),
+        **figures(list(zip(layout.titles(), groups)), metric),
     }
     folder = make_folder(None if out is None else str(out), "compare")
-    for ending, text in files.items():
-        atomic.write(folder / f"compare.{ending}", text)
+    for name, content in files.items():
+        atomic.write(folder / name, content)
     with Display(quiet=False).showing_log():
         log.info("Page: %s", (folder / "compare.html").absolute())
-    return Comparison(folder.absolute(), metric, rows, notes, files["md"])
+    return Comparison(folder.absolute(), metric, rows, notes, table.markdown())
 
 
 def _metric(groups: list[Group], wanted: str | None) -> str:

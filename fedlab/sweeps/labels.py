@@ -8,6 +8,18 @@ _FILES = (".factory", ".path", ".test_file", ".schema", ".weights", ".loss", ".u
 
 def label(group: Group, everyone: list[Group]) -> str:
     """The method, and whatever differs among the runs that have that key for the same reason."""
+    return " ".join(words_of(group, everyone))
+
+
+def title(words: list[str]) -> str:
+    """The same with the method's proper name, as in FedAvg (clients=10)."""
+    method, *keys = words
+    if method in catalog.names("method"):
+        method = catalog.entry("method", method).get("title", method)
+    return f"{method} ({', '.join(keys)})" if keys else method
+
+
+def words_of(group: Group, everyone: list[Group]) -> list[str]:
     words = [group.settings["method.name"]]
     for key, value in by_importance(group.settings):
         if key.endswith(_FILES) and "@" in str(value):
@@ -18,7 +30,7 @@ def label(group: Group, everyone: list[Group]) -> str:
         elif key != "method.name" and _varies(key, group, everyone):
             text = value if isinstance(value, str) else identity(value)
             words.append(f"{key.removesuffix('.name')}={text}")
-    return " ".join(words)
+    return words
 
 
 def _varies(key: str, group: Group, everyone: list[Group]) -> bool:

@@ -1,11 +1,11 @@
-"""compare.html: the table, and each row's score against rounds, bytes and time."""
+"""compare.html and the figures: each row's score against rounds, bytes and time."""
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
 from fedlab.core.intervals import half_width
-from fedlab.report.plots import as_svg, new_axes
+from fedlab.report.plots import as_files, as_svg, new_axes, short
 from fedlab.report.templates import render
 from fedlab.sweeps.grouping import Group
 from fedlab.sweeps.tables import Table
@@ -23,12 +23,15 @@ def render_comparison(table: Table, groups: dict[str, Group], metric: str) -> st
         for key, value in drawn[0].settings.items()
         if all(group.settings.get(key, ...) == value for group in groups.values())
     }
-    has_curves = any(metric in run.history[-1] for group in drawn for run in group.runs.values())
     return render(
         "comparison.html.jinja",
         table=table,
         metric=metric,
-        charts={axis: _curves(drawn, metric, axis) for axis in _SPENT if has_curves},
+        charts={
+            axis: as_svg(_curves)(drawn, metric, axis)
+            for axis in _SPENT
+            if _has_curves(drawn, metric)
+        },
         legend=[(name, colour, _DASHES[dash]) for name, (colour, dash) in zip(groups, _STYLES)],
         shared=shared,
         folders={
@@ -37,7 +40,29 @@ def render_comparison(table: Table, groups: dict[str, Group], metric: str) -> st
     )
 
 
-@as_svg
+def figures(rows: list[tuple[str, Group]], metric: str) -> dict[str, bytes]:
+    """Return the page's charts with a legend, as files for a paper."""
+    titles, groups = zip(*rows[: len(_STYLES)])
+
+    def with_legend(axis: str) -> Axes:
+        axes, names = _curves(list(groups), metric, axis), [short(each, 48) for each in titles]
+        columns = max(1, 64 // (max(map(len, names)) + 7))
+        axes.figure.set_size_inches(5.4, 3.2 + 0.17 * (len(names) // columns))  # type: ignore[union-attr]
+        place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": columns}
+        axes.legend(axes.lines, names, fontsize=8, **place)
+        return axes
+
+    return {
+        f"compare-{axis.split()[0].removesuffix('s')}s.{ending}": content
+        for axis in (_SPENT if _has_curves(list(groups), metric) else ())
+        for ending, content in as_files(with_legend, axis).items()
+    }
+
+
+def _has_curves(groups: list[Group], metric: str) -> bool:
+    return any(metric in run.history[-1] for group in groups for run in group.runs.values())
+
+
 def _curves(groups: list[Group], metric: str, axis: str) -> Axes:
     axes = new_axes(axis, metric, whole_numbers=axis == "round")
     for group, (colour, dash) in zip(groups, _STYLES):

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fedlab.config import catalog
+from fedlab.core.metrics import HIGHER_IS_BETTER, bare_name
 from fedlab.support.errors import InputError, listing
 from fedlab.sweeps.grouping import Group, identity
 
@@ -42,6 +43,21 @@ def baselines(
             f"difference is taken with them: {listing(failing)}."
         )
     return [found[0] if found else None for found in nearest]
+
+
+def best(groups: list[Group], metric: str) -> list[bool]:
+    """Return whether each row has the best mean of two or more that were scored in the same way."""
+    declared = groups[0].first.summary.get("higher_is_better", {})
+    higher = HIGHER_IS_BETTER.get(name := bare_name(metric), declared.get(name))
+    entrants = [g for g in groups if g.has(metric) and not g.failed and higher is not None]
+    means = {id(g): g.scores(metric).mean() * (1 if higher else -1) for g in entrants}
+
+    def leads(group: Group) -> bool:
+        alike = (g for g in entrants if g.samples == group.samples and pairs(group, g, metric))
+        rivals = [means[id(each)] for each in alike]
+        return bool(rivals and means[id(group)] >= max(rivals))
+
+    return [id(group) in means and leads(group) for group in groups]
 
 
 def _with_words(rows: list[Named], words: str) -> list[Named]:

@@ -1,7 +1,7 @@
 """`compare --select`: the choice among settings, on validation scores."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -47,7 +47,21 @@ def select(
         f"Settings were chosen by the {'highest' if sign > 0 else 'lowest'} {metric}, each seed's "
         f"without seeing its test rows. The numbers of settings tried were {counts}."
     )
+    if edges := [e for each, chosen in zip(rivals.values(), choices) for e in _edges(each, chosen)]:
+        notes.append(
+            "These chosen values lie at the edge of their grids, so a better one may lie beyond: "
+            f"{listing(dict.fromkeys(edges), 100)}."
+        )
     return [_merged(chosen, groups, notes) for chosen in choices]
+
+
+def _edges(rivals: list[Group], chosen: dict[int, Group]) -> Iterator[str]:
+    """Yield the chosen numbers that are the least or the most of those tried. 0 is no edge."""
+    for winner in chosen.values():
+        for key, value in winner.settings.items():
+            tried = {v for g in rivals if type(v := g.settings.get(key)) in (int, float)}
+            if value and len(tried) > 1 and value in (min(tried), max(tried)):
+                yield f"{_method_of(winner)} {key}={value}"
 
 
 def _require_metric(group: Group, metric: str) -> None:

@@ -1,11 +1,9 @@
 """A comparison as cells of text, and those as Markdown and LaTeX. Names stay text in each."""
 
-import math
 import re
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
-from fedlab.support import units
 from fedlab.support.spreadsheets import csv_text
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
@@ -29,68 +27,8 @@ class Table:
     cells: list[list[str]]
     caption: str
     notes: list[str]
-
-    @classmethod
-    def of(cls, rows: list[dict[str, Any]], metric: str, notes: list[str]) -> Self:
-        percent = metric.endswith("accuracy")
-        baselines = {row["baseline"] for row in rows if row["pairs"]}
-
-        def estimate(row: dict[str, Any], name: str, sign: str = "") -> str:
-            scale, form = (100, ".2f") if percent else (1, "#.4g")
-            value, interval = row[name], row.get(f"{name}_interval")
-            if value is None:
-                return ""
-            spread = "" if interval is None else f" ± {scale * interval:{form}}"
-            return f"{scale * value:{sign}{form}}{spread}"
-
-        def difference(row: dict[str, Any]) -> str:
-            fewer = f" ({row['pairs']} pairs)" if 0 < row["pairs"] < row["seeds"] else ""
-            is_base = row["setting"] in baselines and not row["pairs"]
-            named = f" (from {row['baseline']})" * (len(baselines) > 1 and row["pairs"] > 0)
-            return "baseline" if is_base else estimate(row, "difference", "+") + fewer + named
-
-        def count(row: dict[str, Any], name: str) -> str:
-            started = row["seeds"] + row["failed"] + row["unfinished"]
-            return f"{row[name]} of {started}" if row[name] else ""
-
-        def privacy(row: dict[str, Any]) -> str:
-            epsilon = row["epsilon"]  # rounded up, so that it still holds
-            return "" if epsilon is None else f"{math.ceil(100 * epsilon) / 100}, {row['delta']:g}"
-
-        def worst(row: dict[str, Any]) -> str:
-            name = row["most_often_worst"]
-            return "" if name is None else f"{estimate(row, 'worst_client')} ({name})"
-
-        columns = {
-            "Setting": [row["setting"] + " †" * row["personalised"] for row in rows],
-            "Seeds": [str(row["seeds"]) for row in rows],
-            "Failed": [count(row, "failed") for row in rows],
-            "Unfinished": [count(row, "unfinished") for row in rows],
-            metric + ", %" * percent: [estimate(row, "mean") for row in rows],
-            "Trivial": [estimate(row, "trivial") for row in rows],
-            "Balanced": [estimate(row, "balanced_accuracy") for row in rows],
-            "Paired difference": [difference(row) * (len(rows) > 1) for row in rows],
-            "Worst client": [worst(row) for row in rows],
-            "epsilon, delta": [privacy(row) for row in rows],
-            "Traffic": [units.size(row["bytes"]) * any(r["bytes"] for r in rows) for row in rows],
-            "Seconds": [f"{row['seconds']:.1f}" for row in rows],
-        }
-        columns = {name: cells for name, cells in columns.items() if any(cells)}
-        caption = (
-            "Last round's scores: means over seeds, with 95% Student intervals. Any difference is "
-            "taken seed by seed, on the same samples. The worst client is each run's own; the one "
-            "that is worst most often is named."
-        )
-        if "Trivial" in columns:
-            caption += " Trivial is the score of a predictor that ignores its input."
-        if "Balanced" in columns:
-            caption += " Balanced is the mean of the classes' accuracies."
-        if any(row["personalised"] for row in rows):
-            caption += (
-                " † Each client's own model on its own test samples, which does not compare with "
-                "a global model's score."
-            )
-        return cls(list(columns), [list(row) for row in zip(*columns.values())], caption, notes)
+    titles: list[str]  # the first column for a paper, with the methods' proper names
+    best: set[tuple[int, int]]  # the rows and columns of the cells in bold
 
     def markdown(self) -> str:
         header, *rows = ([_markdown(cell) for cell in row] for row in (self.header, *self.cells))
@@ -102,15 +40,23 @@ class Table:
         return "\n\n".join(["\n".join(lines), *map(_markdown, (self.caption, *self.notes))]) + "\n"
 
     def latex(self) -> str:
-        header, *rows = (
-            " & ".join(map(_latex, row)) + r" \\" for row in (self.header, *self.cells)
+        def cell(text: str, is_best: bool) -> str:
+            return rf"\textbf{{\boldmath {_latex(text)}}}" if is_best else _latex(text)
+
+        rows = [
+            [_latex(name), *(cell(text, (n, m) in self.best) for m, text in enumerate(row[1:], 1))]
+            for n, (name, row) in enumerate(zip(self.titles, self.cells))
+        ]
+        header, *body = (" & ".join(row) + r" \\" for row in (map(_latex, self.header), *rows))
+        bold = " Bold is the best mean of those that compare, however small its lead." * bool(
+            self.best
         )
         lines = [
-            *(r"\begin{table}", r"\centering"),
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%  needs graphicx",
+            *(r"% Needs \usepackage{booktabs,graphicx}", r"\begin{table}", r"\centering"),
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}",
-            *(r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}}"),
-            rf"\caption{{{_latex(' '.join([self.caption, *self.notes]))}}}",
+            *(r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}}"),
+            rf"\caption{{{_latex(' '.join([self.caption + bold, *self.notes]))}}}",
             r"\end{table}",
         ]
         return "\n".join(lines) + "\n"

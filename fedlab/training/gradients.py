@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
+from fedlab.core.payload import Tensors
 from fedlab.stacking.model import LinearCall, Model, Tape, at_tap
 from fedlab.training.cohort import Batch
 
@@ -48,6 +49,11 @@ class Gradient:
 Gradients = dict[str, Gradient]
 Loss = Callable[[Model, Batch], Tensor]  # one value per client
 GradientFn = Callable[[Model, Batch], tuple[Tensor, Gradients]]  # the losses and their gradients
+
+
+def as_gradients(tensors: Tensors) -> Gradients:
+    """Return stacked tensors in the form in which an optimizer takes gradients."""
+    return {name: Gradient([value]) for name, value in tensors.items()}
 
 
 def gradients_of(loss: Loss, model: Model, batch: Batch) -> tuple[Tensor, Gradients]:

@@ -13,7 +13,7 @@ from fedlab.training.accumulation import WeightOf, accumulated_gradients
 from fedlab.training.cohort import Batch
 from fedlab.training.compiled_steps import compiled_gradients
 from fedlab.training.feature_term import FeatureTerm
-from fedlab.training.gradients import Gradient, Gradients, Loss, gradients_of
+from fedlab.training.gradients import Gradient, Gradients, Loss, as_gradients, gradients_of
 
 GradientTransform = Callable[[Gradients, Model], Gradients]
 
@@ -44,6 +44,11 @@ class Objective:
         for transform in self.transforms:
             gradients = transform(gradients, model)
         return losses, gradients
+
+    def dense(self, model: Model, batch: Batch) -> tuple[Tensor, Tensors]:
+        """Return the losses, and the gradients as stacked tensors. An unused weight has none."""
+        losses, gradients = self(model, batch)
+        return losses, {name: each.dense(model.weights[name]) for name, each in gradients.items()}
 
     def with_feature_term(self, term: FeatureTerm, whole: Loss) -> Objective:
         """Add `term` to the task's loss. `whole` is that sum in torch, for all other paths."""
@@ -122,7 +127,7 @@ class Transformed:
 
     def __call__(self, gradients: Gradients, model: Model) -> Gradients:
         dense = {name: gradient.dense(model.weights[name]) for name, gradient in gradients.items()}
-        return {name: Gradient([value]) for name, value in self.function(dense).items()}
+        return as_gradients(self.function(dense))
 
 
 def _rows_for(weight: Tensor, values: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ defaults:
 method:
   about: "cfl across sites, each an environment that sends only its moments"
   name: cfl_federated
+  title: Federated CFL
   strategy: strategies.cfl_federated:FederatedCFL
   client: clients.cfl_federated:CFLClient
 

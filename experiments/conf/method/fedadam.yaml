@@ -2,5 +2,6 @@
 method:
   about: "FedAvg with Adam on the server"
   name: fedadam
+  title: FedAdam
   strategy: strategies.fedadam:FedAdam
   client: clients.fedavg:FedAvgClient

@@ -2,5 +2,6 @@
 method:
   about: "FedAvg with momentum on the server"
   name: fedavgm
+  title: FedAvgM
   strategy: strategies.fedavgm:FedAvgM
   client: clients.fedavg:FedAvgClient

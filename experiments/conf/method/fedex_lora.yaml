@@ -5,5 +5,6 @@ defaults:
 method:
   about: "LoRA whose average is made exact by a residual"
   name: fedex_lora
+  title: FedEx-LoRA
   strategy: strategies.fedex_lora:FedExLora
   client: clients.fedex_lora:FedExLoraClient

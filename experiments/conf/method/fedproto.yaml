@@ -5,5 +5,6 @@ defaults:
 method:
   about: "clients of different architectures share class prototypes"
   name: fedproto
+  title: FedProto
   strategy: strategies.fedproto:FedProto
   client: clients.fedproto:FedProtoClient

@@ -2,5 +2,6 @@
 method:
   about: "FedAvg with a pull towards the global weights"
   name: fedprox
+  title: FedProx
   strategy: strategies.fedavg:FedAvg
   client: clients.fedprox:FedProxClient

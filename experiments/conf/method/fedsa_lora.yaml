@@ -5,5 +5,6 @@ defaults:
 method:
   about: "LoRA that shares the factor A, and keeps B and the head personal"
   name: fedsa_lora
+  title: FedSA-LoRA
   strategy: strategies.fedavg:FedAvg
   client: clients.fedsa_lora:FedSaLoraClient

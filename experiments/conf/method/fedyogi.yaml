@@ -2,5 +2,6 @@
 method:
   about: "FedAvg with Yogi on the server"
   name: fedyogi
+  title: FedYogi
   strategy: strategies.fedyogi:FedYogi
   client: clients.fedavg:FedAvgClient

@@ -5,5 +5,6 @@ defaults:
 method:
   about: "LoRA that trains and averages the factor B alone"
   name: ffa_lora
+  title: FFA-LoRA
   strategy: strategies.ffa_lora:FfaLora
   client: clients.ffa_lora:FfaLoraClient

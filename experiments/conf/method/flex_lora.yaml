@@ -5,5 +5,6 @@ defaults:
 method:
   about: "LoRA with a rank for each client, averaged as products"
   name: flex_lora
+  title: FlexLoRA
   strategy: strategies.flex_lora:FlexLora
   client: clients.fedavg:FedAvgClient

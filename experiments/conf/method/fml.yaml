@@ -5,5 +5,6 @@ defaults:
 method:
   about: "mutual learning between each private model and a shared proxy"
   name: fml
+  title: FML
   strategy: strategies.fml:FML
   client: clients.fml:FMLClient

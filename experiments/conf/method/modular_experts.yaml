@@ -6,6 +6,7 @@ defaults:
 method:
   about: "each client trains a generative expert; the server learns a robust gate"
   name: modular_experts
+  title: Modular experts
   strategy: strategies.modular_experts:ModularExperts
   client: clients.modular_experts:ModularExpertsClient
   claims: experiments.claims.modular_experts

@@ -6,6 +6,7 @@ defaults:
 method:
   about: "each client is a task; all share a linear representation"
   name: multitask
+  title: Multi-task
   strategy: strategies.multitask:Multitask
   client: clients.multitask:MultitaskClient
   claims: experiments.claims.multitask

@@ -2,6 +2,7 @@
 method:
   about: "ordinary training on all clients' samples together, scored on the same test set"
   name: pooled
+  title: Pooled
   pools: true
   strategy: strategies.pooled:Pooled
   client: clients.pooled:PooledClient

@@ -5,6 +5,7 @@ defaults:
 method:
   about: "rule-based learning: clients of different architectures share class rules"
   name: rfl
+  title: RFL
   strategy: strategies.rfl:RFL
   client: clients.rfl:RFLClient
   claims: experiments.claims.rfl

@@ -142,7 +142,7 @@ def write_outputs(folder: Path, federation: Federation, server_round: int) -> Fi
         handed_out.remember(model, folder)
         if backbone and not federation.personalised:
             export(backbone.folder, model)
-    for client, state_dict in federation.personal_models():
+    for client, state_dict in federation.personal_models(server_round):
         write(f"personal/client-{client}.safetensors", state_dict, client)
         export(f"personal/client-{client}", state_dict, client)
     for name, content in findings.files.items() if findings else ():

@@ -27,6 +27,7 @@ from fedlab.engines.row_file import DamagedRows
 from fedlab.engines.states import StateTable
 from fedlab.jobs.federated.best import read_best
 from fedlab.jobs.federated.origin import require_same_model
+from fedlab.method.answering import first_state, methods_own
 from fedlab.method.client import Client
 from fedlab.method.lookup import method_of
 from fedlab.models.build import build_architectures, starting_as
@@ -228,7 +229,7 @@ class _Run:
         strategy = self._method.halves(setup)[0]
         strategy.model, strategy.state = under("model", tensors), under("server", tensors)
         row, number = divmod(index, len(setup.architectures))
-        initial = self._client.initial_state(setup.architecture_of(index))
+        initial = first_state(self._client, setup.architecture_of(index))
         state = {name: value[None].clone() for name, value in initial.items()}
         if is_earlier:
             state = {n: v[row, None] for n, v in under(f"clients/{number}", tensors).items()}
@@ -241,6 +242,7 @@ class _Run:
                 raise InputError(
                     f"This method predicts with its checkpoint: {error}. {self._new_checkpoint()}"
                 ) from None
+        state = methods_own(state)
         for name, weight in (self._client.personal_weights(state) or {}).items():
             weight.copy_(saved[name])
         return strategy.for_evaluation(np.array([index])), state

@@ -91,7 +91,9 @@ def test_names_stay_text_in_every_format(study):
     assert sum(NAME in child.content for child in inline) == 4
     rows = [line for line in (out / "compare.tex").read_text().splitlines() if "script" in line]
     for row in rows:
-        bare = re.sub(r"\$(\\pm|\\dagger|-)\$|\\text[a-z]+\{\}|\\[&%$#_{}]", "", row)
+        bare = re.sub(
+            r"\\textbf\{\\boldmath |\$(\\pm|\\dagger|-)\$|\\text[a-z]+\{\}|\\[&%$#_{}]", "", row
+        )
         assert re.sub(r"[^\\&%$#_^~]", "", bare) == "&" * 7 + "\\\\"
     assert len(rows) == 4
 
@@ -170,3 +172,56 @@ def test_one_key_to_tune_may_be_a_string_and_folders_are_no_list(study):
     assert len(fedlab.compare(study[0], select="val_loss", tune="train.lr").rows) == 2
     with pytest.raises(fedlab.InputError, match="each folder as an argument"):
         fedlab.compare([study[0]])
+
+
+def test_the_latex_has_proper_names_and_the_best_of_each_kind_in_bold(study):
+    folder, runs = study
+    out = fedlab.compare(folder, columns="score, loss,traffic").folder
+    text = (out / "compare.tex").read_text()
+    header, *rows = (line.split(" & ") for line in text.splitlines() if " & " in line)
+    assert header == ["Setting", r"accuracy, \%", "loss", r"Traffic \\"]
+    assert [row[0] for row in rows][1:3] == [
+        "FedAvg (train.lr=0.5)",
+        r"Local (train.lr=0.02) $\dagger$",
+    ]
+    for column, metric, sign in ((1, "accuracy", 1), (2, "loss", -1)):
+        means = sign * np.array([scores(own, metric).mean() for own in runs.values()]).reshape(2, 2)
+        wanted = (means == means.max(1, keepdims=True)).ravel().tolist()
+        assert ["textbf" in row[column] for row in rows] == wanted
+    assert r"\toprule" in text
+    assert (out / "compare-bytes.pdf").read_bytes().startswith(b"%PDF")
+    assert "FedAvg (train.lr=0.5)" in (out / "compare-rounds.svg").read_text()
+
+
+def test_methods_against_the_values_of_a_key(study):
+    folder, runs = study
+    lines = fedlab.compare(folder, across="train.lr").markdown.splitlines()
+    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines[:4])
+    assert header == ["Method", "train.lr=0.02", "train.lr=0.5"]
+    assert [row[0] for row in rows] == ["fedavg", "local †"]
+    means = [f"{100 * scores(own).mean():.2f}" for own in runs.values()]
+    assert [cell.split()[0] for row in rows for cell in row[1:]] == means
+
+
+def test_a_choice_at_the_edge_of_its_grid_is_named():
+    keys = ("model=linear", "rounds=3", "data.validation=0.3", "data.max_train=300")
+    for out, rates, is_edge in (("low", "0.001,0.01,1", True), ("wide", "0.001,1,1000", False)):
+        fedlab.sweep(*keys, f"train.lr={rates}", f"out={out}")
+        found = fedlab.compare(out, select="val_loss", columns=["chosen"])
+        assert ("edge of their grids" in found.markdown) == is_edge
+        assert "| train.lr=1.0 |\n" in found.markdown
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"columns": "wurst"}, "no column or metric wurst. Did you mean worst"),
+        ({"across": "train.rl"}, "no key of these runs"),
+        ({"across": "train.lr", "select": "val_loss"}, "neither the method nor tuned"),
+        ({"across": "train.lr", "columns": "score"}, "leave out --columns"),
+    ],
+)
+def test_a_layout_that_cannot_be_is_refused_before_anything_is_written(study, options, message):
+    with pytest.raises(fedlab.InputError, match=message):
+        fedlab.compare(study[0], out="out", **options)
+    assert not Path("out").exists()

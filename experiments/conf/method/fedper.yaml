@@ -1,0 +1,7 @@
+# @package _global_
+method:
+  about: "a shared body and a private head, trained together"
+  name: fedper
+  title: FedPer
+  strategy: strategies.fedrep:FedRep
+  client: clients.fedper:FedPerClient

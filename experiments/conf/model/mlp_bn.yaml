@@ -1,0 +1,3 @@
+about: "mlp with BatchNorm before each ReLU"
+name: mlp_bn
+class: fedlab.models.builtin:BatchNormMlpModel
