@@ -65,7 +65,8 @@ class FedAlaClient(Client):
             for name, gap in gaps.items():
                 model.weights[name].copy_(received.shared[name] - (1 - mix[name]) * gap)
 
-        budget, learning, passes = (keys.share * self.local_steps(cohort)).ceil(), rounds > 0, []
+        budget, learning = (keys.share * self.local_steps(cohort)).ceil(), rounds > 0
+        passes: list[torch.Tensor] = []
         while learning.any() and len(passes) < _MOST_PASSES:
             passes.append(torch.zeros_like(budget))
             for step, batch in enumerate(self.batches(cohort, 1)):

@@ -21,7 +21,7 @@ def _fixed_point(planted: Planted, steps: int) -> float:
 
 @claim("theorem")
 def floor_has_a_closed_form(seed: Seed = 0, steps: Count = 5) -> Evidence:
-    """With K local steps, FedAvg ends at (sum Q_i)^-1 sum Q_i c_i, for Q_i = I - (I - eta H_i)^K."""
+    """With K steps, FedAvg ends at (sum Q_i)^-1 sum Q_i c_i, for Q_i = I - (I - eta H_i)^K."""
     planted = quadratic(seed=seed)
     law = _fixed_point(planted, steps)
     ours, control = (floor(planted, f"train.epochs={k}") / law for k in (steps, steps + 1))
@@ -73,7 +73,7 @@ def floor_grows_with_local_steps(seed: Seed = 0, steps: Sizes = (2, 4, 8)) -> Ev
 
 @claim("empirical")
 def noise_falls_with_the_cohort(seed: Seed = 0, cohorts: Sizes = (1, 2, 4, 8)) -> Evidence:
-    """With m of many clients in a round, the mean squared distance from the optimum falls as 1/m."""
+    """With m of many clients in a round, the mean squared distance to the optimum falls as 1/m."""
 
     def noise(cohort: int, clients: int) -> float:
         keys = f"fraction={cohort / clients} seed={seed}"

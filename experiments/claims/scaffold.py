@@ -7,8 +7,8 @@ from fedlab.verify import Evidence, claim, logistic, main, quadratic
 
 @claim("theorem")
 def has_no_floor(seed: Seed = 0, steps: Count = 8) -> Evidence:
-    """With several local steps on unlike clients, half of them in a round, SCAFFOLD still ends at the
-    optimum."""
+    """With several local steps on unlike clients, half of them in a round, SCAFFOLD still ends at
+    the optimum."""
     planted, keys = [quadratic(seed=seed), logistic(seed=seed)], f"train.epochs={steps} seed={seed}"
     return Evidence(
         "squared distance from the optimum",

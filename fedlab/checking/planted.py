@@ -76,7 +76,9 @@ def quadratic(
         *(float(curvatures.max()), max(0.0, float(curvatures.min())), optimum),
         float(np.square(np.concatenate(errors)).mean()),
         *_dispersions([2 * each[:, None] * own for each, own in zip(errors, padded)]),
-        *(x, y, ("data=file", "data.task=regression", "model=linear")),
+        x=x,
+        y=y,
+        keys=("data=file", "data.task=regression", "model=linear"),
     )
 
 
@@ -112,15 +114,13 @@ def logistic(
         *(largest / 2 + decay, decay, np.r_[-d[:-1], d[:-1], -d[-1], d[-1]] / 2),
         float(np.logaddexp(0, (1 - 2 * labels) * (inputs @ d)).mean() + decay / 4 * d @ d),
         *_dispersions([np.hstack([-each, each]) for each in halves]),
-        *(
-            x,
-            y,
-            (
-                "data=file",
-                "data.task=classification",
-                "model=linear",
-                f"train.weight_decay={decay}",
-            ),
+        x=x,
+        y=y,
+        keys=(
+            "data=file",
+            "data.task=classification",
+            "model=linear",
+            f"train.weight_decay={decay}",
         ),
     )
 

@@ -204,7 +204,8 @@ def _gather(split: Selection, clients: int, dataset: Dataset, config: Config) ->
     assert split.owners is not None
     assert isinstance(config.data, SampleData)
     rows = split.rows[np.argsort(split.owners, kind="stable")]
-    dtype = "float64" if dataset.columns else config.dtype  # a table is standardised first
+    # A table is standardised first.
+    dtype = config.dtype if dataset.columns is None else "float64"
     source, sizes = split.source, np.bincount(split.owners, minlength=clients)
     y = torch.from_numpy(source.y[rows])
     if source.values is not None:

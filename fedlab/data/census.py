@@ -121,8 +121,8 @@ class Census:
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        shape = self.nodes[0].input_shape
-        return (*shape[:-1], len(self.profile.inputs)) if self.profile else shape
+        shape, profile = self.nodes[0].input_shape, self.profile
+        return (*shape[:-1], len(profile.inputs)) if profile and profile.features else shape
 
     @property
     def from_images(self) -> bool:
@@ -199,7 +199,7 @@ def _require_alike(nodes: list[Description]) -> None:
 
 
 def _profile_notes(profile: Profile, min_rows: int) -> list[str]:
-    if min_rows == 1:
+    if min_rows == 1 or not profile.features:
         return profile.notes()
     unused = listing(feature.name for feature in profile.features if not feature.inputs)
     lack = f"no node has {min_rows} training rows with a number, or with one category"

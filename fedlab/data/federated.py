@@ -127,7 +127,7 @@ class FederatedData:
     def identities(self, split: str) -> list[Hashes]:
         """Return each kind of hash by which other data may show that it has a sample too."""
         shards, hashes = self.splits[split], self.read_hashes.get(split, [])
-        if shards.is_in_memory and self.profile is None and len(shards.y):
+        if shards.is_in_memory and not (self.profile and self.profile.features) and len(shards.y):
             return [*hashes, hashing.of_rows(shards.x.cpu().numpy())]
         return hashes
 

@@ -28,7 +28,8 @@ class OwnFiles(FileData):
         if own:
             path, test = own.path, own.test_file
             keys = self.model_copy(update={"encoding": own.encoding or self.encoding})
-        dataset, notes = load_own_files(path, test, keys, task, public, config.protocol)
+        side = getattr(config.model, "image_side", lambda: None)
+        dataset, notes = load_own_files(path, test, keys, task, public, config.protocol, side)
         if real_targets and dataset.layout:
             raise InputError("This method predicts one number for each sample.")
         dataset = as_one_client(dataset, own) if own else dataset
@@ -38,7 +39,7 @@ class OwnFiles(FileData):
 
     def _require_public_shapes(self, dataset: Dataset, public: PublicSchema | None) -> None:
         """Under privacy, nothing that a single site's data could change may shape the model."""
-        if not public and (dataset.columns or dataset.has_classes):
+        if not public and (dataset.columns is not None or dataset.has_classes):
             raise InputError(HELP)
         if dataset.scale != 1 and not self.channels:
             raise InputError(

@@ -139,8 +139,8 @@ class FileData(ImageKeys, TaskKeys):
         if self.prompt and (self.text or self.label):
             raise ValueError("data.prompt goes with neither data.text nor data.label")
         targets = {plain(name) for name in (*self.labels, self.completion or "")}
-        if self.is_text and (
-            len(self.labels) > 1 or targets & {*map(plain, self.text + self.prompt)}
-        ):
-            raise ValueError("texts take one column to predict, which is not among the inputs")
+        if self.is_text and len(self.labels) > 1:
+            raise ValueError("with data.text, data.label names one column")
+        if both := targets & {*map(plain, self.text + self.prompt)}:
+            raise ValueError(f"the column {min(both)} cannot be both an input and what to predict")
         return self

@@ -1,6 +1,7 @@
 """`data=file`: finds out what a path holds, and hands it to the reader for that."""
 
 import unicodedata
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -70,6 +71,7 @@ def load_own_files(
     task: str,
     public: PublicSchema | None,
     protocol: int,
+    model_side: Callable[[], int | None],
 ) -> tuple[Dataset, list[str]]:
     kind, files = find_files(path, bool(options.label) or options.is_text, protocol)
     if options.is_text and kind != "table":
@@ -103,10 +105,12 @@ def load_own_files(
         if kind == "npy":
             return load_image_folder(root, own, SampleFiles, group, True)
         size = (options.image_size, options.image_size) if options.image_size else None
+        if trained and not size and model_side():  # which resizes them all in the end
+            size = trained.shape[1], trained.shape[2]
         channels = trained.shape[0] if trained else options.channels
         # A run of release 0.1.0 knows its data by the checksum of all pixels.
         on_demand = bool(trained.reader) if trained else None if protocol > 1 else False
-        images = partial(Images, size=size, channels=channels)
+        images = partial(Images, size=size, channels=channels, usual_side=model_side)
         return load_image_folder(root, own, images, group, on_demand)
 
     if kind == "table":

@@ -68,7 +68,7 @@ class Feature(Section):
 
 
 class Profile(Section):
-    features: list[Feature]
+    features: list[Feature]  # none if the inputs are texts
     target: Moments | None  # if it is a number that the model predicts in standard units
     targets: list[Moments] = []  # in its place, if there are several  # noqa: RUF012
 
@@ -138,7 +138,7 @@ class Profile(Section):
         return self.model_copy(update={"features": features})
 
     def notes(self) -> list[str]:
-        if not self.inputs:
+        if self.features and not self.inputs:
             raise InputError("No column has a value in any training row.")
         empty = [feature.name for feature in self.features if not feature.inputs]
         note = f"These columns are empty in training, or almost, and unused: {listing(empty)}."
@@ -146,6 +146,8 @@ class Profile(Section):
 
     def transform(self, columns: list[Column], x: NDArray[Any], dtype: str) -> NDArray[Any]:
         """Numbers are standardised, and 0 where missing. An unknown category is all zeros."""
+        if not self.features:
+            return x.astype(dtype)
         _require_room(len(x), len(self.inputs))
         places = {column.name: place for place, column in enumerate(columns)}
         out, at = np.zeros((len(x), len(self.inputs)), dtype), 0

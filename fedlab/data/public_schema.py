@@ -75,11 +75,15 @@ class PublicSchema(Section):
         return schema
 
     def inputs(self, label: str, others: Collection[str | None]) -> list[str]:
-        if not self.classes and not (label in self.columns and self.columns[label].range):
-            raise InputError(f"data.schema needs the classes, or a range for the column {label}.")
+        if not self.classes:
+            self._require_range(label)
         if not (names := [name for name in self.columns if name not in others]):
             raise InputError(f"data.schema should list the table's inputs under columns. {HELP}")
         return names
+
+    def _require_range(self, label: str) -> None:
+        if not (label in self.columns and self.columns[label].range):
+            raise InputError(f"data.schema needs the classes, or a range for the column {label}.")
 
     def conformed(self, dataset: Dataset) -> Dataset:
         """Return the data set with the schema's classes. Refuse values that the schema lacks."""
@@ -105,6 +109,8 @@ class PublicSchema(Section):
         return replace(dataset, train=train, test=test, classes=self.classes)
 
     def profile(self, inputs: list[str], target: str | None) -> Profile:
+        if target:
+            self._require_range(target)
         features = [
             Feature(
                 name=name,

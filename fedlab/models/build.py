@@ -46,6 +46,10 @@ class ModelChoice(Choice):
         """Return the default of train.lr under these keys, given the one in the model's file."""
         return rate
 
+    def image_side(self) -> int | None:
+        """Return the size to which it resizes every image, if it does."""
+        return None
+
     def parts(self) -> Sequence["ModelChoice"]:
         """Return the models that are dealt to the clients in turn."""
         return [self]

@@ -27,6 +27,8 @@ def import_transformers() -> Any:
 def from_hub(loader: str, source: str, **options: Any) -> Any:
     """`transformers.<loader>.from_pretrained(source)`, with its failures as bad input."""
     load = getattr(import_transformers(), loader).from_pretrained
+    if source.startswith((".", "/", "~")) and not Path(source).expanduser().is_dir():
+        raise InputError(f"Cannot load the model {source}: there is no such folder.")
     try:
         with bars_on_a_terminal_only():
             return load(_absolute_if_a_folder(source), trust_remote_code=False, **options)

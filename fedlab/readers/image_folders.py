@@ -117,10 +117,17 @@ def _place(root: Path, file: Path) -> tuple[str, str, str]:
 
 
 class Images(Reader):
-    """[images, channels, height, width] from 0 to 255. Sources are paths or open files."""
+    """[images, channels, height, width] from 0 to 255. Sources are paths or open files.
+
+    Without a `size`, `usual_side` is asked for one if the images differ.
+    """
 
     def __init__(
-        self, sources: Sequence[Any], size: tuple[int, int] | None, channels: int | None
+        self,
+        sources: Sequence[Any],
+        size: tuple[int, int] | None,
+        channels: int | None,
+        usual_side: Callable[[], int | None] = lambda: None,
     ) -> None:
         modes, sizes = set[str](), dict[tuple[int, int], Any]()
         for source in sources:  # only the headers, so that too much is refused at once
@@ -128,6 +135,8 @@ class Images(Reader):
                 is_turned = image.getexif().get(ExifTags.Base.Orientation, 1) > 4
                 modes.add(image.mode)
                 sizes.setdefault(image.size if is_turned else image.size[::-1], source)
+        if not size and len(sizes) > 1 and (side := usual_side()):
+            size = side, side
         if not size and len(sizes) > 1:
             shown = listing((f"{name} is {w}x{h}" for (h, w), name in sizes.items()), 2)
             raise InputError(

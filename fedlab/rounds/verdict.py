@@ -16,6 +16,7 @@ _ERRORS = 2  # a lead is clear if it exceeds this many standard errors
 # do in at most one of as many runs (Markov's inequality).
 _LIKELIER = 40
 _RANKED, _LEAST_LEAD = ("auroc", "c_index", "client_c_index", "dice"), 0.01  # for one with no error
+_FEWEST = 10  # test samples, to trust a lead in a loss that has no standard error
 _BLOWN_UP = 3  # times the loss of a blind guess
 _LARGE_INPUT, _SMALL_SPREAD = 100, 0.01  # of the size or the range, beyond which scaling matters
 
@@ -108,6 +109,8 @@ def _compare(
         return ahead, "" if ahead else beside(name)
     if "accuracy" not in scores and "baseline_loss" in scores:
         ahead = scores["loss"] < 0.99 * scores["baseline_loss"]
+        if ahead and count < _FEWEST:
+            return None, ""
         return ahead, "" if ahead else beside("loss")
     high = scores.get("baseline_accuracy", scores.get("baseline_accuracy_high"))
     if high is None:

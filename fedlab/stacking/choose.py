@@ -30,10 +30,8 @@ _REAL = 3  # samples in the trial batch, besides its padding
 
 def choose_network(architecture: Architecture, *, backpropagates: bool = True) -> Network:
     """Return the fastest network that equals the module, also in gradients if `backpropagates`."""
-    if architecture.takes_tokens:
-        return PlainNetwork(architecture, "it is a language model")
-    if architecture.runs_alone:
-        return PlainNetwork(architecture, architecture.runs_alone)
+    if architecture.runs_alone or architecture.takes_tokens:
+        return PlainNetwork(architecture, architecture.runs_alone or "it is a language model")
     if chain := ChainNetwork.recognise(architecture):
         return chain
     layers = list(architecture.module.modules())

@@ -48,8 +48,14 @@ def figures(rows: list[tuple[str, Group]], metric: str) -> dict[str, bytes]:
         axes, names = _curves(list(groups), metric, axis), [short(each, 48) for each in titles]
         columns = max(1, 64 // (max(map(len, names)) + 7))
         axes.figure.set_size_inches(5.4, 3.2 + 0.17 * (len(names) // columns))  # type: ignore[union-attr]
-        place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": columns}
-        axes.legend(axes.lines, names, fontsize=8, **place)
+        axes.legend(
+            axes.lines,
+            names,
+            loc="lower center",
+            bbox_to_anchor=(0.5, 1),
+            ncols=columns,
+            fontsize=8,
+        )
         return axes
 
     return {

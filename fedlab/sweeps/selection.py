@@ -59,7 +59,7 @@ def _edges(rivals: list[Group], chosen: dict[int, Group]) -> Iterator[str]:
     """Yield the chosen numbers that are the least or the most of those tried. 0 is no edge."""
     for winner in chosen.values():
         for key, value in winner.settings.items():
-            tried = {v for g in rivals if type(v := g.settings.get(key)) in (int, float)}
+            tried = {g.settings[key] for g in rivals if type(g.settings.get(key)) in (int, float)}
             if value and len(tried) > 1 and value in (min(tried), max(tried)):
                 yield f"{_method_of(winner)} {key}={value}"
 

@@ -50,7 +50,6 @@ def tokenized(config: Config, dataset: Dataset) -> Dataset:
                 [t[:1] for t in texts],
                 [[*t[1:], tokenizer.endings[-1]] for t in texts],
             )
-            _require_room(tokenizer, given, places, "none of its text would be left")
         x = tokenizer.rows(given, counted)
         cut = sum(len(one) + len(other) > tokenizer.length for one, other in zip(given, counted))
     notes += _truncation_note(cut, len(inputs), tokenizer)
@@ -75,10 +74,12 @@ def new_texts(source: Path | Any, config: Config) -> NewSamples:
         texts = [text for grid in grids for text in inputs_in(grid, options)]
         rows: Any = [f"{g.path.name}:{n}" if source.is_dir() else n for g in grids for n in g.rows]
         clients = clients_in(Pooled(grids, "auto", ()), source, config)
-    elif isinstance(source, list | tuple) and source and all(isinstance(t, str) for t in source):
+    elif _is_a_series(source) and len(source) and all(isinstance(t, str) for t in source):
         texts, rows = [text.strip() for text in source], list(range(len(source)))
     else:
-        raise InputError("This run learnt from texts, so name a file of them or give a list.")
+        raise InputError(
+            "This run learnt from texts, so name a file of them, or give a list of at least one."
+        )
     places = [f"{source}, row {row}" if isinstance(source, Path) else f"Text {row}" for row in rows]
     if "" in texts:
         raise InputError(f"{places[texts.index('')]} has no text.")
@@ -94,13 +95,17 @@ def new_texts(source: Path | Any, config: Config) -> NewSamples:
     return NewSamples(x.astype(np.float32), rows, clients, notes)
 
 
+def _is_a_series(source: Any) -> bool:
+    return isinstance(source, list | tuple) or getattr(source, "ndim", 0) == 1
+
+
 def _require_room(
     tokenizer: Tokenizer, given: Sequence[Tokens], places: Sequence[str], outcome: str
 ) -> None:
     if long := [row for row, tokens in enumerate(given) if len(tokens) >= tokenizer.length]:
         more = f" So it is for {len(long) - 1:,} more rows." * (len(long) > 1)
         raise InputError(
-            f"{places[long[0]]}: the prompt has {len(given[long[0]]):,} tokens, so under "
+            f"{places[long[0]]}: the input has {len(given[long[0]]):,} tokens, so under "
             f"model.length={tokenizer.length} {outcome}.{more} The longest has "
             f"{max(map(len, given)):,}. Raise model.length, or shorten those rows."
         )

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import fedlab
 from fedlab import InputError
@@ -108,11 +109,14 @@ def test_cut_texts_and_rows_without_one_are_counted_in_the_report():
         ({}, ("data.text=txet",), r"no column txet \(data.text\). Did you mean text"),
         ({}, ("data.prompt=text", "data.completion=answer"), r"no column answer \(data.completion"),
         ({}, ("data.prompt=text",), "data.prompt and data.completion go together"),
-        ({}, ("data.text=text", "data.label=text"), "not among the inputs"),
+        ({}, ("data.text=text", "data.label=text"), "text cannot be both an input and what"),
         ({}, ("data.label=topic",), "If it is prose, learn from it with 'data.text=text'"),
         ({"pad": None}, tiny.LABELLED, "no padding token.*'model.pad_token=</s>'"),
         ({"template": None}, tiny.PROMPTED, "no chat template.*model.template=plain"),
         ({}, (*tiny.PROMPTED, "model.length=20"), r"train.csv, row \d+: .* none of its answer"),
+        ({}, (*tiny.UNLABELLED, "model.length=1"), "model.length must be above 1"),
+        ({"architecture": "vit"}, tiny.LABELLED, "is a vit model, which reads no text"),
+        ({}, ("data.text=topic", "data.label=text"), "row 2: the label text looks like a text"),
         ({}, (*tiny.LABELLED, "model.length=5000"), "reads 1,024 tokens"),
         ({}, (*tiny.LABELLED, "model.targets=[query]"), "has no layer query. It has q_proj"),
         ({}, (*tiny.LABELLED, "model.lora=[2,4]"), "A list of them is for method=flex_lora"),
@@ -127,6 +131,45 @@ def test_bad_input_is_refused_before_any_work(model, keys, message):
     with pytest.raises(InputError, match=message):
         fedlab.run(*tiny.model(**model), *tiny.table(), *keys, "out=run")
     assert not Path("run").exists()
+
+
+def test_a_text_that_slipped_into_the_label_is_neither_a_class_nor_shown():
+    records = tiny.rows(30)
+    records[4]["topic"] = "Mrs Doe has a tumour"
+    with pytest.raises(InputError, match="row 6: the label topic looks like a text") as refusal:
+        load(tiny.write("t.csv", records), *tiny.model(), *tiny.LABELLED)
+    assert "doe" not in str(refusal.value).lower()
+    assert (
+        len(load("t.csv", *tiny.model(), *tiny.LABELLED, "data.task=classification").classes) == 3
+    )
+
+
+def test_a_regression_on_texts_does_not_depend_on_the_labels_unit():
+    def run(scale, shift):
+        records = [
+            each | {"topic": shift + scale * ((each["topic"] == "low") + n / 997)}
+            for n, each in enumerate(tiny.rows(40))
+        ]
+        keys = ("data=file", f"data.path={tiny.write('t.csv', records)}", "clients=2", "rounds=3")
+        result = fedlab.run(*tiny.model(), *keys, *tiny.LABELLED, "train.lr=0.02", quiet=True)
+        said = fedlab.predict(result.folder, pd.Series(["abcd eabc", "vwxy zvwx"])).values
+        return result.metrics, (np.asarray(said, float) - shift) / scale
+
+    (small, said), (large, same) = run(1, 0), run(50_000, 300_000)
+    assert small["rmse"] < small["baseline_rmse"] / 2
+    assert large["rmse"] == pytest.approx(50_000 * small["rmse"], rel=1e-3)
+    assert same == pytest.approx(said, abs=1e-3)
+
+
+def test_photos_of_several_sizes_take_the_models():
+    rng = np.random.default_rng(0)
+    for n in range(24):
+        (folder := Path("test" if n > 19 else "train", "ab"[n % 2])).mkdir(
+            parents=True, exist_ok=True
+        )
+        side = 30 if n > 19 else 20 + n
+        Image.fromarray(rng.integers(256, size=(side, 25, 3), dtype="u1")).save(folder / f"{n}.png")
+    assert load("train", "data.test_file=test", *tiny.model("vit")).input_shape == (3, 16, 16)
 
 
 def test_texts_need_a_pretrained_model():

@@ -233,3 +233,17 @@ def test_real_nodes_load_the_base_themselves_and_equal_a_simulation(method, task
         kept = network.model_of(1).parent / "adapter" / "adapter_model.safetensors"
         simulated = local.folder / "personal" / "client-1" / kept.name
         assert gap(load_file(kept), load_file(simulated)) < 1e-8
+
+
+def test_real_nodes_standardise_a_texts_label_as_a_simulation_does(monkeypatch):
+    monkeypatch.setattr(roster, "POLL_SECONDS", 0.001)
+    keys = (*tiny.model(), "data=file", *tiny.LABELLED, "rounds=1", "dtype=float64")
+    keys += ("model.length=90", "data.test=0.4")
+    Path("data").mkdir()
+    network = Network(*keys)
+    for seed, name in enumerate(NAMES):
+        records = [r | {"topic": 900.5 * (n + seed)} for n, r in enumerate(tiny.rows(16, seed))]
+        network.configs[name]["data-path"] = tiny.write(f"data/{name}.csv", records)
+    deployed, local = network.run_on_server(), fedlab.run(*keys, "data.path=data", quiet=True)
+    assert deployed.metrics == pytest.approx(local.metrics, rel=1e-8)
+    assert local.metrics["train_loss"] < 10

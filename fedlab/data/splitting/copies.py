@@ -16,6 +16,7 @@ from fedlab.readers.dataset import Hashes, Indices
 _MOST_PARTS = 48  # into which a sample is cut to see how coarse it is
 _EXCESS = 3  # times the equal pairs that chance explains
 _FEW = 32  # different samples of whole numbers, which are then one category each
+_OFTEN = 5  # rows for each different one, from which a few samples with fractions may be traits
 
 
 def find_copies(x: NDArray[Any], labels: NDArray[Any], hashes: Hashes) -> Indices:
@@ -43,7 +44,7 @@ def _are_natural(x: NDArray[Any], labels: NDArray[Any], hashes: Hashes) -> bool:
     is_whole = not (np.nan_to_num(x[distinct[:1000]]) % 1).any()
     if len(distinct) == 1 or (is_whole and (len(distinct) <= _FEW or x.shape[1] == 1)):
         return True
-    if is_whole or len(distinct) <= _FEW:
+    if is_whole or (len(distinct) <= _FEW and len(x) >= _OFTEN * len(distinct)):
         # Copies share their label. Different people with the same few traits often do not.
         named = hashing.of_named("label", hashing.of_numbers(labels.astype(float)))
         if (1 - _equal_pairs(hashes + named) / equal) * 4 > 1 - _equal_pairs(named) / everyone:

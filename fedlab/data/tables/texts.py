@@ -1,5 +1,6 @@
 """Tables whose inputs are free text, as a data set. A task turns the texts into tokens."""
 
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from fedlab.readers.tables import rows
 from fedlab.readers.tables.grids import Grid, plain
 from fedlab.readers.tables.problems import Problems
 from fedlab.support.errors import InputError, listing
+
+_PROSE_WORDS = 3
 
 
 def load_texts(
@@ -42,6 +45,8 @@ def load_texts(
     classes, y, values, times = [""], np.zeros(len(owners), np.int64), None, None
     with problems.caught():
         if roles.label:
+            if task == "auto":
+                _refuse_prose_labels(table, roles.label)
             check_codes = options.missing_codes != []
             classes, y, values = reading.read_labels(table, roles.label, task, 2, check_codes)
         times = reading.read_time(table, roles.time) if roles.time else None
@@ -60,10 +65,29 @@ def load_texts(
     places = [f"{grid.path}, row {row}" for grid in grids for row in grid.rows]
     return replace(
         dataset,
+        columns=None if values is None else [],  # so that the label is standardised as a table's
         texts=Texts(inputs, answers, places),
         copies=find_text_copies(inputs, answers, near=options.group != "none"),
         grouped_by=grouping.name,
     ), notes
+
+
+def _refuse_prose_labels(table: Pooled, label: str) -> None:
+    """Classes are named in the report, so a text in the label's column would be shown there."""
+    if table.kind(label) == "number":
+        return
+    words = table.words(label)
+    counts = Counter(words)
+    lone = [index for index, word in enumerate(words) if counts[word] == 1]
+    if 2 * len(lone) <= len(words):
+        lone = [index for index in lone if len(words[index].split()) >= _PROSE_WORDS]
+    if lone:
+        grid, row = [(grid, row) for grid in table.grids for row in grid.rows][lone[0]]
+        raise InputError(
+            f"{grid.path}, row {row}: the label {label} looks like a text, since no other row has "
+            "it. Check that its cell has not slipped. To learn to write such texts, use "
+            "data.prompt and data.completion. If it is a class, set data.task=classification."
+        )
 
 
 def read_texts(files: dict[str, Path], options: FileData, notes: list[str]) -> dict[str, Grid]:
@@ -90,7 +114,10 @@ def _joined(grid: Grid, names: list[str], key: str) -> list[str]:
     columns = {plain(name): grid.require(plain(name), key) for name in names}
     for name, cells in columns.items():
         if () in cells:  # see `hashable`
-            raise InputError(f"{grid.at(list(cells).index(()), name)} holds a list, and no text.")
+            raise InputError(
+                f"{grid.at(list(cells).index(()), name)} holds a list, and no text. If it is a "
+                "conversation, put its question and its answer into a column each."
+            )
     texts = [[text_of_cell(cell).strip() for cell in cells] for cells in columns.values()]
     return ["\n".join(filter(None, row)) for row in zip(*texts)] or [""] * len(grid.rows)
 

@@ -189,7 +189,8 @@ class FederatedJob(Job):
             *(config.method.name, config.data.name, config.clients, config.partition.name),
             *(setup.cohort_size, config.rounds, folder.path),
         )
-        if setup.task.layout.task:  # it was posed by the user's own targets
+        if setup.task.layout.task and not getattr(config.data, "is_text", False):
+            # It was posed by the user's own targets.
             log.info(
                 "The task is %s, with %s.",
                 setup.task.name,

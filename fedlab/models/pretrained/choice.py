@@ -66,6 +66,9 @@ class Pretrained(PretrainedKeys):
             backbone=backbone,
         )
 
+    def image_side(self) -> int:
+        return modules.side_of(_image_processor(self.source))
+
     def _module(self, like: Tensor, layout: SampleLayout, is_text: bool) -> modules.Wrapped:
         device, gains = str(like.device), like.is_cuda and like.dtype == torch.float32
         is_bfloat16 = self.precision == "bfloat16" or (
@@ -141,4 +144,7 @@ def _require_causal(source: str, model: Any) -> None:
     ids = torch.tensor([[5, 5, 5, 5], [5, 6, 7, 8]], device=model.device)
     one, other = model(input_ids=ids, attention_mask=torch.ones_like(ids)).logits[:, 0].float()
     if not one.allclose(other, rtol=2 * torch.finfo(model.dtype).eps, atol=1e-4):
-        raise InputError(f"{source} reads later tokens, and this task needs a causal model.")
+        raise InputError(
+            f"{source} reads later tokens, as an encoder does. Writing text needs a causal model, "
+            "such as GPT-2. To classify texts, set data.label."
+        )

@@ -75,6 +75,11 @@ class TextClassifier(Wrapped):
         return self.model(input_ids=ids, attention_mask=real.long()).logits
 
 
+def side_of(processor: dict[str, Any]) -> int:
+    size = processor.get("crop_size") or processor["size"]
+    return size if isinstance(size, int) else size.get("height") or size["shortest_edge"]
+
+
 class ImageClassifier(Wrapped):
     """Takes pixels from 0 to 1, and resizes and normalises them as the model was trained."""
 
@@ -82,9 +87,7 @@ class ImageClassifier(Wrapped):
         self, model: Any, pass_tokens: int, is_bfloat16: bool, processor: dict[str, Any]
     ) -> None:
         super().__init__(model, pass_tokens, is_bfloat16)
-        size = processor.get("crop_size") or processor["size"]
-        self._side = size if isinstance(size, int) else size.get("height") or size["shortest_edge"]
-        self._moments = [[0.0], [1.0]]
+        self._side, self._moments = side_of(processor), [[0.0], [1.0]]
         if processor.get("do_normalize", True):
             self._moments = [processor["image_mean"], processor["image_std"]]
 

@@ -24,6 +24,8 @@ class Tokenizer:
 
     def __init__(self, keys: PretrainedKeys) -> None:
         self._keys, config = keys, from_hub("AutoConfig", keys.source).get_text_config()
+        if not hasattr(config, "vocab_size"):
+            raise InputError(f"{keys.source} is a {config.model_type} model, which reads no text.")
         self.inner: Any = from_hub("AutoTokenizer", keys.source)
         if not self._plain(["a b"])[0]:
             raise InputError(f"{keys.source} has no tokenizer's files.")
@@ -36,6 +38,8 @@ class Tokenizer:
                 f"model.length={keys.length}, but {keys.label} reads {context:,} tokens."
             )
         self.length = keys.length or int(min(context, _USUAL_LENGTH))
+        if self.length <= (marks := max(1, self.inner.num_special_tokens_to_add())):
+            raise InputError(f"model.length must be above {marks}, or no token of a text is left.")
         if keys.template == "plain":
             self.inner.chat_template = None
 
@@ -80,7 +84,8 @@ class Tokenizer:
         if not (self.inner.chat_template or self._keys.template == "plain"):
             raise InputError(
                 f"{self._keys.source} has no chat template. Choose a model that has one, or set "
-                "model.template=plain for lines of Q: and A:."
+                "model.template=plain for lines of Q: and A:. An encoder such as BERT cannot "
+                "write answers at all."
             )
         tokens = self._marked([self._format.prompt(question) for question in questions])
         before, after = self._marked(self._format.prompt(_MARK).rsplit(_MARK, 1))

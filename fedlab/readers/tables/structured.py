@@ -53,13 +53,13 @@ def _records(path: Path, text: str) -> dict[int, Any]:
         whole = json.loads(text)
     except json.JSONDecodeError as error:
         if text.strip() and error.msg != "Extra data":
-            raise InputError(f"{path}, line {error.lineno} is not JSON: {error.msg}.") from None
+            raise InputError(_not_json(path, error.lineno, error)) from None
         # Not splitlines, which would also cut at the separators that JSON allows inside a text.
         for number, line in enumerate(text.split("\n"), 1):
             try:
                 records |= {number: json.loads(line)} if line.strip() else {}
             except json.JSONDecodeError as error:
-                raise InputError(f"{path}, line {number} is not JSON: {error.msg}.") from None
+                raise InputError(_not_json(path, number, error)) from None
         return records
     except RecursionError:
         raise InputError(f"{path} nests its JSON too deeply for a table.") from None
@@ -68,3 +68,8 @@ def _records(path: Path, text: str) -> dict[int, Any]:
         grids.require_shape(path, len(index), len(whole))
         whole = [{name: cells.get(row) for name, cells in whole.items()} for row in index]
     return dict(enumerate(whole if isinstance(whole, list) else [whole], 1))
+
+
+def _not_json(path: Path, line: int, error: json.JSONDecodeError) -> str:
+    cause = error.msg.removesuffix(" at").removesuffix(" starting")
+    return f"{path}, line {line} is not JSON: {cause} at column {error.colno}."

@@ -39,7 +39,9 @@ def test_planted_constants_are_autograds_and_descent_meets_them(planted):
     assert planted.least_loss == pytest.approx(shares @ [float(loss(w)) for loss in losses])
     assert planted.variance == pytest.approx(shares @ [g.var(0).sum() for g in by_sample])
     spectra = [torch.linalg.eigvalsh(torch.autograd.functional.hessian(f, 0 * w)) for f in losses]
-    assert (planted.convexity, planted.smoothness) == pytest.approx(torch.cat(spectra).aminmax())
+    assert (planted.convexity, planted.smoothness) == pytest.approx(
+        torch.stack(torch.cat(spectra).aminmax()).tolist()
+    )
 
     keys = ("train.batch_size=null", f"train.lr={1 / planted.smoothness}", "rounds=150")
     run = trajectory(*keys, planted=planted, probes=1)

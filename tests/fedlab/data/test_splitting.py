@@ -97,6 +97,14 @@ def test_rounded_numbers_and_rows_of_nothing_are_equal_by_nature():
     assert find_copies(twice, np.zeros(800), hashing.of_rows(twice)).tolist() == [*range(400)] * 2
 
 
+@pytest.mark.parametrize("rows", [6, 12, 30])
+def test_a_few_copies_of_measurements_stay_copies_when_some_labels_were_changed(rows):
+    rng = np.random.default_rng(0)
+    x, y = np.tile(rng.normal(size=(rows, 5)), (2, 1)), np.tile(rng.integers(2, size=rows), 2)
+    y[: rows // 3] ^= 1
+    assert find_copies(x, y, hashing.of_rows(x)).tolist() == [*range(rows)] * 2
+
+
 def test_a_blank_sample_that_is_common_does_not_hide_copies():
     x = np.vstack([np.zeros((300, 5)), *[np.random.default_rng(0).normal(size=(200, 5))] * 2])
     first = find_copies(x, np.zeros(700), hashing.of_rows(x))
