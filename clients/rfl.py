@@ -53,7 +53,10 @@ class RFLClient(PersonalClient):
     def idle_keys(self) -> dict[str, str]:
         reason = "your samples are shown only under report.samples=true, and a real node's never"
         hidden = {} if self.setup.may_show_samples else {"method.examples": reason}
-        return super().idle_keys() | hidden
+        others = [
+            f"method.{n}" for n in ("length", "candidates", "kept", "min_rows", "share", "ridge")
+        ]
+        return super().idle_keys() | hidden | dict.fromkeys(others, "it is for rules on columns")
 
     def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
         rules = self._rules(received)

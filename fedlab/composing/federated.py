@@ -25,7 +25,18 @@ from fedlab.tasks.lookup import task_class
 from fedlab.training.rates import default_rate
 
 # In a group's file, but not the user's to set.
-_NOT_KEYS = {"method": ("about", "title", "strategy", "client", "claims", "baseline_for", "pools")}
+_NOT_KEYS = {
+    "method": (
+        "about",
+        "title",
+        "strategy",
+        "client",
+        "on_tables",
+        "claims",
+        "baseline_for",
+        "pools",
+    )
+}
 _NEVER_MEANT_FOR_ANOTHER = ("name", "path", "members")  # they are what a choice consists of
 _PATH_KEYS = ("path", "test_file", "schema", "weights", "federation")
 _SHARED_BY_CHOICES = {

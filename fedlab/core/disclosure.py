@@ -33,3 +33,16 @@ def reportable(counts: Tensor, min_rows: int) -> Tensor:
     smaller = ordered.cumsum(-1) - ordered
     withheld = (ordered > 0) & ((ordered < min_rows) | ((smaller > 0) & (smaller < min_rows)))
     return ~withheld.gather(-1, order.argsort(-1))
+
+
+def as_range(counts: Tensor, totals: Tensor, min_rows: int) -> tuple[Tensor, Tensor]:
+    """Return the lowest and the highest value of the range that stands for each count.
+
+    The values from 0 to its total are cut into equal ranges of at least `min_rows` values. A total
+    that is too small for two of those is halved, so that its range only names the majority.
+    """
+    values = totals + 1
+    parts = (values // min_rows).clamp(min=2).where(totals >= min_rows, 1)
+    part = (2 * counts + 1) * parts // (2 * values)
+    low, beyond = ((2 * values * each + parts - 1) // (2 * parts) for each in (part, part + 1))
+    return low, beyond - 1

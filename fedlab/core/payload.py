@@ -30,6 +30,11 @@ class Ragged:
         """The rows of `values` [clients, slots, ...] for which `present` [clients, slots] holds."""
         return cls(values[present], present.sum(1))
 
+    @classmethod
+    def of(cls, rows: list[Tensor]) -> Ragged:
+        """From a list with each client's own rows."""
+        return cls(torch.cat(rows), torch.tensor(list(map(len, rows)), device=rows[0].device))
+
     def owners(self) -> Tensor:
         """Return the position in the stack of each row's client."""
         return torch.repeat_interleave(self.counts)

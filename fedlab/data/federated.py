@@ -180,7 +180,9 @@ class FederatedData:
         """Changes if any sample, label or owner does. Without `floats`, it leaves those out."""
         checksum = zlib.crc32(repr((self.classes, self.raw_columns)).encode())
         for shards in self.splits.values():
-            for array in (shards.x.cpu().numpy(), shards.y.cpu().numpy(), shards.sizes):
+            # Release 0.1.0 had 0.0 for a table's empty cell, and -0.0 + 0 is that.
+            x = shards.x + 0 if self.profile and shards.x.ndim == 2 else shards.x
+            for array in (x.cpu().numpy(), shards.y.cpu().numpy(), shards.sizes):
                 counted = array if floats or array.dtype.kind != "f" else np.array(array.shape)
                 checksum = zlib.crc32(np.ascontiguousarray(counted).data, checksum)
         return f"{checksum:08x}"

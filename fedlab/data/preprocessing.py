@@ -145,7 +145,10 @@ class Profile(Section):
         return [note] * bool(empty)
 
     def transform(self, columns: list[Column], x: NDArray[Any], dtype: str) -> NDArray[Any]:
-        """Numbers are standardised, and 0 where missing. An unknown category is all zeros."""
+        """Numbers are standardised, and an unknown category is all zeros.
+
+        An empty cell gives -0.0, which a model takes for 0, and by which a rule knows it.
+        """
         if not self.features:
             return x.astype(dtype)
         _require_room(len(x), len(self.inputs))
@@ -157,12 +160,13 @@ class Profile(Section):
             if own is None:
                 gaps = np.isnan(values)
                 standard = (values - feature.moments.mean) / feature.moments.spread
-                block[:, 0] = np.where(gaps, 0, standard) if feature.moments.count else 0
+                block[:, 0] = standard if feature.moments.count else 0
             else:
                 known = {name: place for place, name in enumerate(feature.categories)}
                 hot = np.array([known.get(name, -1) for name in own])[values.astype(int)]
                 gaps = np.array([not name for name in own])[values.astype(int)]
                 block[hot >= 0, hot[hot >= 0]] = 1
+            block[gaps] = -0.0
             if feature.has_gaps:
                 block[:, -1] = gaps
         return out

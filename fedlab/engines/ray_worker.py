@@ -15,7 +15,7 @@ from fedlab.core.screening import Refused, require_layout
 from fedlab.core.workers import keep_freed_memory, repeatable_arithmetic
 from fedlab.engines.pairwise import PairwiseSum
 from fedlab.engines.runner import Answer, Outcome, StackRunner
-from fedlab.method.lookup import method_of
+from fedlab.method.lookup import client_of
 from fedlab.nodes.app_folder import read_settings
 from fedlab.pieces.averaging import summed_changes
 from fedlab.setup import make_setup
@@ -68,7 +68,7 @@ class Worker:
             config = compose(["engine=local"], read_settings(Path()))
             check_device(config.device)
             setup = make_setup(config, data := load_data(config))
-            self._runner = StackRunner(method_of(config.method).client(setup), data)
+            self._runner = StackRunner(client_of(setup), data)
             self._device, self._shared = config.device, Tensors()
             exact = data.fingerprint(floats=False)
             return pack([VERSION, exact, data.sketch(), setup.frozen_sketch])

@@ -12,6 +12,7 @@ from fedlab.scoring.measuring import PERSONAL, measured
 from fedlab.training.cohort import Cohort
 
 GLOBAL = "fedlab/global"  # an empty tensor in a broadcast, which asks for the global model's scores
+PREDICTOR = "predictor.safetensors"  # on a real node, beside its model
 _UNSENT = "unsent"  # in a state: what compression has left out so far
 
 
@@ -28,6 +29,16 @@ def is_personalised(client: Client, state: Tensors) -> bool:
 
 def methods_own(state: Tensors) -> Tensors:
     return {name: value for name, value in state.items() if not name.startswith(f"{_UNSENT}/")}
+
+
+def predictors_state(client: Client, state: Tensors) -> Tensors:
+    """Return what a method's own `predictor` may read besides the personal weights."""
+    if type(client).predictor is Client.predictor or client.setup.config.protocol == 1:
+        return {}
+    weights = set(map(id, (client.personal_weights(state := methods_own(state)) or {}).values()))
+    return {
+        n: v for n, v in state.items() if id(v) not in weights and not n.startswith("optimizer/")
+    }
 
 
 @torch.no_grad()

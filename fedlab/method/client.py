@@ -255,6 +255,13 @@ class Client(ABC):
         shared = cohort.shared_model(received.shared).weights
         return cohort.model(shared | (self.personal_weights(state) or {}))
 
+    def explain(self, state: Tensors, x: Tensor, logits: Tensor) -> dict[str, list[str]]:
+        """Return further columns of `fedlab predict`, for a method that has its own `predictor`.
+
+        `state` is a stack of one client. `x` and `logits` have a row for each sample.
+        """
+        return {}
+
     def evaluate(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
         """Return the sums from which the strategy's `assess` makes the scores."""
         return self._scored(cohort, self.predictor(cohort.without_test(), received, state))

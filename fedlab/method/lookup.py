@@ -29,7 +29,13 @@ class Method:
     strategy: type[Strategy]
     client: type[Client]
 
+    def for_run(self, setup: Setup) -> "Method":
+        """Return the form of the method that suits the run's data."""
+        return self
+
     def halves(self, setup: Setup) -> tuple[Strategy, Client]:
+        if (form := self.for_run(setup)) is not self:
+            return form.halves(setup)
         config = setup.config
         if self.client.needs_classes and not setup.classes:
             raise InputError(
@@ -64,7 +70,7 @@ class Method:
         """The `method.*` keys: those that either half declares in its `Options`."""
         fields: dict[str, Any] = {
             name: (field.annotation, field)
-            for options in (self.strategy.Options, self.client.Options)
+            for options in self._options()
             for name, field in options.model_fields.items()
         }
         if taken := sorted(fields.keys() & {"name", "factory"}):
@@ -72,11 +78,30 @@ class Method:
         fields |= {"factory": (str, ...)} if is_custom else {}
         return create_model("MethodOptions", __base__=Choice, **fields)
 
+    def _options(self) -> list[type[Section]]:
+        return [self.strategy.Options, self.client.Options]
+
+
+@dataclass(frozen=True)
+class _TwoForms(Method):
+    on_tables: Method  # whose client has `serves(setup)`
+
+    def for_run(self, setup: Setup) -> Method:
+        return self.on_tables if getattr(self.on_tables.client, "serves")(setup) else self  # noqa: B009
+
+    def _options(self) -> list[type[Section]]:
+        return [*self.on_tables._options(), *super()._options()]
+
 
 def find_method(name: str, factory: str | None = None) -> Method:
     if name != "custom":
         entry = catalog.entry("method", name)
-        return Method(load_class(entry["strategy"]), load_class(entry["client"]))
+        halves = load_class(entry["strategy"]), load_class(entry["client"])
+        if other := entry.get("on_tables"):
+            return _TwoForms(
+                *halves, Method(*(load_class(other[n]) for n in ("strategy", "client")))
+            )
+        return Method(*halves)
     if not isinstance(factory, str):
         raise InputError("method=custom needs method.factory=my_file.py:build.")
     for package in ("clients", "strategies"):  # before the file's own folder joins the path
@@ -88,8 +113,8 @@ def find_method(name: str, factory: str | None = None) -> Method:
         raise InputError(
             f"method.factory: {Path(factory).name}() raised {describe(error)}"
         ) from error
-    halves = (method.strategy, method.client) if isinstance(method, Method) else (None, None)
-    for half, base in zip(halves, (Strategy, Client)):
+    built = (method.strategy, method.client) if isinstance(method, Method) else (None, None)
+    for half, base in zip(built, (Strategy, Client)):
         if not (isinstance(half, type) and issubclass(half, base)):
             raise InputError(
                 f"method.factory: {Path(factory).name}() should return fedlab.methods.Method("
@@ -104,3 +129,7 @@ def find_method(name: str, factory: str | None = None) -> Method:
 
 def method_of(options: Choice) -> Method:
     return find_method(options.name, getattr(options, "factory", None))
+
+
+def client_of(setup: Setup) -> Client:
+    return method_of(setup.config.method).for_run(setup).client(setup)

@@ -24,11 +24,11 @@ def descend(
     weights, (x, y) = {n: w.clone().requires_grad_() for n, w in weights.items()}, samples
     total = x.new_zeros(())
     for epoch in range(epochs if len(x) else 0):
-        total.zero_()
         for rows in rng.child(epoch).uniform([len(x)], x)[0].argsort(stable=True).split(batch_size):
             value = loss(weights, x[rows], y[rows])
             gradients = torch.autograd.grad(value, list(weights.values()))
-            total += value.detach() * len(rows) / len(x)
+            if epoch == epochs - 1:
+                total += value.detach() * len(rows) / len(x)
             for weight, gradient in zip(weights.values(), gradients):
                 weight.data.sub_(gradient, alpha=lr)
     return {name: weight.detach() for name, weight in weights.items()}, float(total)

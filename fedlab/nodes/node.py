@@ -30,9 +30,16 @@ from fedlab.core.workers import cores_for
 from fedlab.data.census import Description
 from fedlab.data.federated import FederatedData
 from fedlab.data.preprocessing import Profile
-from fedlab.method.answering import answer, first_state, methods_own, personal_weights
+from fedlab.method.answering import (
+    PREDICTOR,
+    answer,
+    first_state,
+    methods_own,
+    personal_weights,
+    predictors_state,
+)
 from fedlab.method.client import Client
-from fedlab.method.lookup import method_of
+from fedlab.method.lookup import client_of
 from fedlab.models import frozen
 from fedlab.nodes import withholding
 from fedlab.nodes.agreement import under_terms
@@ -104,7 +111,7 @@ class Node:
             clip = json.loads(self.terms)["clip"]
             attack = config.attack.model_copy(update={"clip": clip and tuple(clip)})
             config = config.model_copy(update={"attack": attack})
-        client: Client = method_of(config.method).client(make_setup(config, self.agreed_data))
+        client = client_of(make_setup(config, self.agreed_data))
         if self.owner:
             client.disclosure = Disclosure(self.owner.min_rows, self.owner.share_expert)
         return client
@@ -151,7 +158,8 @@ class Node:
             if self.client.adapts:
                 adapted = personal_weights(self.client, cohort, received, stacked)
                 own = {name: value[0] for name, value in adapted.items()}
-            return self._keep_model(states.folder, index, cohort.round, received.shared | own)
+            more = predictors_state(self.client, state)
+            return self._keep_model(states.folder, index, cohort.round, received.shared | own, more)
 
         with cores.lent(1 if simulated else cores_for(self.config.workers, device)):
             update = answer(self.client, kind, cohort, received, stacked)
@@ -229,7 +237,7 @@ class Node:
         }
 
     def _keep_model(
-        self, folder: Path, index: int, server_round: int, weights: Tensors
+        self, folder: Path, index: int, server_round: int, weights: Tensors, more: Tensors
     ) -> RecordDict:
         setup = self.client.setup
         about = {
@@ -240,6 +248,8 @@ class Node:
         }
         state_dict = setup.architecture_of(index).state_dict(weights)
         atomic.write(folder / "model.safetensors", serialise(state_dict, about))
+        if more:
+            atomic.write(folder / PREDICTOR, serialise(more, about))
         if backbone := setup.architecture_of(index).backbone:
             (folder / backbone.folder).mkdir(exist_ok=True)
             for name, content in backbone.files(state_dict).items():

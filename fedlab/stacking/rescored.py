@@ -1,4 +1,4 @@
-"""A model whose logits are changed in the light of its features, as rules or prototypes do."""
+"""A model whose logits are changed by its features or its inputs, as rules or prototypes do."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,6 +11,11 @@ from fedlab.stacking.model import Model, Network, Outputs
 def rescored(model: Model, rescore: Callable[[Tensor, Tensor], Tensor]) -> Model:
     """`rescore(logits, features)` gets the first few clients of the stack, or all of them."""
     return replace(model, network=_Rescored(model.network, rescore))
+
+
+def rescored_by_inputs(model: Model, rescore: Callable[[Tensor, Tensor], Tensor]) -> Model:
+    """The same with `rescore(logits, x)`, for a model that need have no features."""
+    return replace(model, network=_RescoredByInputs(model.network, rescore))
 
 
 def fill_unknown(scores: Tensor, known: Tensor) -> Tensor:
@@ -27,3 +32,8 @@ class _Rescored(Network):
     def forward(self, model: Model, x: Tensor) -> Outputs:
         logits, features = replace(model, network=self._inner, activated=False).with_features(x)
         return Outputs(self._rescore(logits, features), features)
+
+
+class _RescoredByInputs(_Rescored):
+    def forward(self, model: Model, x: Tensor) -> Outputs:
+        return Outputs(self._rescore(replace(model, network=self._inner)(x), x))

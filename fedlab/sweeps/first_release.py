@@ -11,6 +11,7 @@ from fedlab.config.overrides import flatten
 from fedlab.config.schema import Config
 from fedlab.jobs.federated.origin import require_same_model
 from fedlab.jobs.federated.private import erase_secrets_below
+from fedlab.method.lookup import method_of
 from fedlab.rounds.federation import Federation
 from fedlab.runs.checkpoints import Checkpoints
 from fedlab.runs.folder import RunFolder
@@ -118,6 +119,8 @@ def _require_same_scoring(folder: RunFolder, config: Config, federation: Federat
         raise _Outdated(
             "a model that ends in probabilities or has hooks is trained otherwise today"
         )
+    if (method := method_of(config.method)).for_run(setup) is not method:
+        raise _Outdated("the method has another form on tables today")
     if any(each.frozen for each in setup.architectures):
         raise _Outdated("frozen weights are no longer sent")
     if reason := setup.task.changed_since_first_release():

@@ -8,4 +8,7 @@ method:
   title: RFL
   strategy: strategies.rfl:RFL
   client: clients.rfl:RFLClient
+  on_tables:
+    strategy: strategies.rfl_columns:ColumnRules
+    client: clients.rfl_columns:ColumnRulesClient
   claims: experiments.claims.rfl

@@ -27,7 +27,7 @@ from fedlab.engines.row_file import DamagedRows
 from fedlab.engines.states import StateTable
 from fedlab.jobs.federated.best import read_best
 from fedlab.jobs.federated.origin import require_same_model
-from fedlab.method.answering import first_state, methods_own
+from fedlab.method.answering import PREDICTOR, first_state, methods_own, predictors_state
 from fedlab.method.client import Client
 from fedlab.method.lookup import method_of
 from fedlab.models.build import build_architectures, starting_as
@@ -104,24 +104,26 @@ def _predictions(
     run: "_Run", new: NewSamples, names: list[str], weights: Path | None, path: Path | None
 ) -> Predictions:
     task, store, owners = run.setup.task, new.stored(run.setup.like), np.array(names)
-    order, parts = list[int](), list[tuple[Any, Any]]()
+    order, parts, details = list[int](), list[tuple[Any, Any]](), dict[str, list[str]]()
     for name in dict.fromkeys(names):
         order += (rows := np.flatnonzero(owners == name)).tolist()
-        for outputs in run.outputs(name, store, rows, weights):
+        for outputs, explained in run.outputs(name, store, rows, weights):
             if not (finite := outputs.isfinite().all(1)).all():
                 row = new.places[order[sum(len(v) for v, _ in parts) + int(finite.int().argmin())]]
                 raise InputError(
                     f"{path or 'The data'}, row {row}: the model gives no finite result."
                 )
             parts.append(task.decode(outputs.cpu().double()))
+            for column, cells in explained.items():
+                details.setdefault(column, []).extend(cells)
     values, probabilities = (
         None if own[0] is None else np.concatenate(own)[np.argsort(order)] for own in zip(*parts)
     )
     assert values is not None
     has_columns = task.layout.kind != "classes" and values.shape[1:] == (task.layout.outputs,)
-    return Predictions(
-        new.places, values, task.output_names if has_columns else task.classes, probabilities
-    )
+    classes = task.output_names if has_columns else task.classes
+    details = {name: [cells[n] for n in np.argsort(order)] for name, cells in details.items()}
+    return Predictions(new.places, values, classes, probabilities, details)
 
 
 class _Run:
@@ -147,12 +149,13 @@ class _Run:
         self.setup = Setup(config, task, names, architectures, sizes)
         require_same_model(self.inputs.signature, self.setup)
         self._round = self.summary.get("best_round") or self.summary["rounds"]
-        self._method = method_of(config.method)
+        self._method = method_of(config.method).for_run(self.setup)
         self._client: Client = self._method.client(self.setup)
 
     def outputs(
         self, name: str, store: Shards, rows: Indices, weights: Path | None
-    ) -> Iterator[Tensor]:
+    ) -> Iterator[tuple[Tensor, dict[str, list[str]]]]:
+        """Yield each batch's outputs, and the method's further columns."""
         setup, client = self.setup, self._client
         if name not in setup.clients:
             raise InputError(
@@ -166,13 +169,18 @@ class _Run:
         )
         network = PlainNetwork(setup.architecture_of(index), "")
         cohort = Cohort(np.array([index]), self._round, setup.config.seed, data, network)
-        saved = self._weights(index, weights)
+        saved, state = self._weights(index, weights), None
         if type(client).predictor is Client.predictor:
             model = cohort.shared_model(saved)
         else:
-            model = client.predictor(cohort, *self._from_the_checkpoint(index, saved))
+            received, state = self._from_the_checkpoint(index, saved)
+            if weights and setup.config.engine == "deploy":
+                state |= self._from_the_node(weights, index, predictors_state(client, state))
+            model = client.predictor(cohort, received, state)
         try:
-            yield from (setup.task.predicted(b.view_of(model), b.x) for b in cohort.batches("test"))
+            for batch in cohort.batches("test"):
+                outputs = setup.task.predicted(batch.view_of(model), batch.x)
+                yield outputs, {} if state is None else client.explain(state, batch.x[0], outputs)
         except InputError:
             raise
         except (ValueError, RuntimeError) as error:  # as from a model that needs several rows
@@ -187,11 +195,19 @@ class _Run:
         )
         if personal and not given and self.setup.config.engine == "deploy":
             raise InputError("A personal model stays on its node. Name its file with --weights.")
+        return self._read(path, index, self.setup.architecture_of(index).weights)
+
+    def _from_the_node(self, model: Path, index: int, templates: Tensors) -> Tensors:
+        if templates and not (model.parent / PREDICTOR).exists():
+            raise InputError(f"This method also needs its node's {PREDICTOR}, beside {model}.")
+        return templates and self._read(model.parent / PREDICTOR, index, templates)
+
+    def _read(self, path: Path, index: int, templates: Tensors) -> Tensors:
+        architecture = self.setup.architecture_of(index)
         try:
             with safetensors.safe_open(path, "pt") as file:
                 about = json.loads(file.metadata()["fedlab"])
-                templates = (architecture := self.setup.architecture_of(index)).weights.items()
-                found = {name: file.get_tensor(name).to(w).view(w.shape) for name, w in templates}
+                found = {n: file.get_tensor(n).to(w).view(w.shape) for n, w in templates.items()}
                 for a, _, name in architecture.backbone.layers if architecture.backbone else ():
                     if name in file.keys():  # noqa: SIM118
                         found[name] = file.get_tensor(name).to(found[a])
