@@ -25,6 +25,9 @@ from fedlab.methods import (
     Tensors,
     Update,
 )
+from fedlab.stacking.chain import ChainNetwork
+from fedlab.stacking.model import LinearCall
+from fedlab.stacking.steps import read_chain
 from fedlab.training.attacks import Ascent, Attack
 
 __all__ = ["FALZerothOrderClient"]
@@ -35,8 +38,9 @@ class FALZerothOrderClient(Client):
 
     class Options(methods.Options):
         directions: Count = 50  # q, per training step
+        perturb: Literal["activations", "weights"] = "activations"
         radius: Positive = 1e-3  # mu
-        attack_estimator: Literal["jacobian", "random"] = "jacobian"
+        attack_estimator: Literal["activations", "jacobian", "random"] = "activations"
         attack_directions: Count = 10  # per sample and attack step, for the random estimator
 
     def __init__(self, setup: Setup) -> None:
@@ -44,6 +48,9 @@ class FALZerothOrderClient(Client):
         self.attack = Attack.for_training(setup.config)
         self.refuse_own_training(but_for_batches=True)
         self.weight_copies = self.options.directions
+        # Only in a chain is it known what each dense layer reads.
+        chain = read_chain(self.averaged)
+        self._chain = chain and ChainNetwork(self.averaged, chain)
 
     def idle_keys(self) -> dict[str, str]:
         idle = Attack.idle_keys(self.setup.config)
@@ -62,10 +69,16 @@ class FALZerothOrderClient(Client):
                     batch, x=self.attack.perturb(batch.x, ascent, batch.rng.child("attack"))
                 )
                 queries[: len(batch)] += attack_queries
-            gradients = estimators.weight_gradient(model, batch, options.directions, options.radius)
+            losses, layers = None, list[LinearCall]()
+            if self._chain and options.perturb == "activations":
+                chain = replace(model, network=self._chain)
+                losses, layers = estimators.dense_layers(self.loss, chain, batch)
+            gradients, directions = estimators.weight_gradient(
+                model, batch, options.directions, options.radius, layers
+            )
             # One more pass gives the loss, and is the only one to update batch statistics.
-            queries[: len(batch)] += (2 * options.directions + 1) * batch.counts
-            return self.loss(model, batch), gradients
+            queries[: len(batch)] += (2 * directions + 1) * batch.counts
+            return self.loss(model, batch) if losses is None else losses, gradients
 
         scalars = self.fit(cohort, model, estimate)
         return Update(scalars | {"total/queries": queries}, model.weights)
@@ -78,5 +91,9 @@ class FALZerothOrderClient(Client):
                 model, batch.y, options.attack_directions, options.radius
             )
             return ascent, 2 * options.attack_directions * sample_steps
+        if options.attack_estimator == "activations" and self._chain and self._chain.first_layer:
+            layer, chain = self._chain.first_layer, replace(model, network=self._chain)
+            ascent = estimators.activation_ascent(chain, batch.y, layer, options.radius)
+            return ascent, (model.all_weights[layer.weight].shape[1] + 1) * sample_steps
         ascent = estimators.jacobian_ascent(model, batch, options.radius)
         return ascent, 2 * math.prod(batch.x.shape[2:]) + sample_steps

@@ -1,9 +1,13 @@
 """Gradients estimated from forward passes alone, for the weights and for the inputs."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from fedlab.core.randomness import Stream
 from fedlab.methods import (
@@ -12,22 +16,36 @@ from fedlab.methods import (
     Model,
     cross_entropy,
 )
+from fedlab.stacking.model import LinearCall, Tape
+from fedlab.stacking.steps import Linear
 from fedlab.training.attacks import Ascent
-from fedlab.training.gradients import Gradient, through_hooks
+from fedlab.training.gradients import Gradient, Loss, through_hooks
 from fedlab.training.losses import wrong_log_odds
 
 # Queries run in blocks of about this many numbers per client, which bounds their memory.
 _BLOCK = 1 << 19
 
 
-def weight_gradient(model: Model, batch: Batch, directions: int, radius: float) -> Gradients:
-    """g = d / (2 mu q) * sum_j [H(w + mu v_j) - H(w - mu v_j)] v_j, with v_j on the unit sphere.
+def weight_gradient(
+    model: Model, batch: Batch, directions: int, radius: float, layers: Sequence[LinearCall] = ()
+) -> tuple[Gradients, int]:
+    """Return g, and the number q of directions that it took.
 
-    All queries share the batch and its dropout masks.
+    g = d / (2 mu q) * sum_j [H(w + mu v_j) - H(w - mu v_j)] v_j, with v_j on the unit sphere.
+
+    The matrices of the dense `layers` are no part of v. Moving a layer's bias moves its outputs, so
+    the same estimate for each sample gives delta, the gradient of those outputs. The matrix's is
+    then the sum of delta times the sample's input. What is left of v is short, so with `layers` the
+    v_j are different axes, of which d give the exact gradient.
+
+    All queries share the batch's dropout masks.
     """
-    parameters = model.parameters
+    left_out = {layer.weight for layer in layers}
+    parameters = {name: w for name, w in model.parameters.items() if name not in left_out}
     flat = torch.cat([value.reshape(len(batch), -1) for value in parameters.values()], dim=1)
     size, rng = flat.shape[1], batch.rng.child("directions")
+    axes = rng.uniform([size], flat).argsort(stable=True)[:, :directions] if layers else None
+    directions = directions if axes is None else axes.shape[1]
 
     def named(vectors: Tensor) -> dict[str, Tensor]:
         parts = vectors.split([value[0].numel() for value in parameters.values()], dim=-1)
@@ -36,16 +54,36 @@ def weight_gradient(model: Model, batch: Batch, directions: int, radius: float) 
             for (name, value), part in zip(parameters.items(), parts)
         }
 
-    estimate = torch.zeros_like(flat)
-    for first, count in _blocks(directions, size):
-        v = _sphere(rng.normal((count, size), flat, skip=first * size))
+    estimate, scale = torch.zeros_like(flat), size / (2 * radius * directions)
+    deltas = [
+        flat.new_zeros(*batch.y.shape, model.weights[each.weight].shape[1]) for each in layers
+    ]
+    for first, count in _blocks(directions, sum(w[0].numel() for w in model.parameters.values())):
+        if axes is None:
+            v = _sphere(rng.normal((count, size), flat, skip=first * size))
+        else:
+            v = flat.new_zeros(len(flat), count, size)
+            v.scatter_(2, axes[:, first : first + count, None], 1)
         above, below = (
-            batch.mean(cross_entropy(model.variants(named(moved), batch.x), batch.y[:, None]))
+            cross_entropy(model.variants(named(moved), batch.x), batch.y[:, None])
             for moved in (torch.add(flat[:, None], v, alpha=step) for step in (radius, -radius))
         )
-        estimate += ((above - below)[:, None] @ v)[:, 0]
-    estimate *= size / (2 * radius * directions)
-    return through_hooks(model, {name: Gradient([part]) for name, part in named(estimate).items()})
+        estimate += ((batch.mean(above) - batch.mean(below))[:, None] @ v)[:, 0]
+        for layer, delta in zip(layers, deltas):
+            delta.baddbmm_((above - below).mT, named(v)[str(layer.bias)])
+    gradients = {name: Gradient([part]) for name, part in named(estimate * scale).items()}
+    for layer, delta in zip(layers, deltas):
+        gradients[layer.weight] = Gradient([], [(delta * scale * batch.shares[..., None], layer)])
+    return through_hooks(model, gradients), directions
+
+
+@torch.no_grad()
+def dense_layers(loss: Loss, model: Model, batch: Batch) -> tuple[Tensor, list[LinearCall]]:
+    """Return a chain's losses, and the layers whose matrices `weight_gradient` can leave out."""
+    losses = loss(replace(model, tape=(tape := Tape())), batch)
+    uses = Counter(name for call in tape.calls for name in (call.weight, call.bias))
+    own = {name for name in model.parameters if uses[name] == 1}
+    return losses, [call for call in tape.calls if {call.weight, call.bias} <= own]
 
 
 def random_ascent(model: Model, y: Tensor, directions: int, radius: float) -> Ascent:
@@ -61,6 +99,25 @@ def random_ascent(model: Model, y: Tensor, directions: int, radius: float) -> As
             above, below = (wrong_log_odds(side, y[..., None]) for side in logits)
             estimate += ((above - below)[..., None] * v).sum(2)
         return estimate.view_as(point)
+
+    return ascent
+
+
+def activation_ascent(model: Model, y: Tensor, layer: Linear, radius: float) -> Ascent:
+    """Measures how each sample's log-odds respond to each output of the first layer.
+
+    The inputs act through those outputs alone, and linearly, by the layer's known weights.
+    """
+    frozen, normalised = model.frozen(), model.network.architecture.normalised
+    matrix, bias = (frozen.all_weights[str(name)] for name in (layer.weight, layer.bias))
+    moves = radius * F.pad(torch.eye(bias.shape[1]), (0, 0, 1, 0)).to(bias)  # the first is none
+
+    def ascent(point: Tensor, _: Stream) -> Tensor:
+        blocks = moves.split(max(1, _BLOCK // (64 * len(moves))))
+        logits = (frozen.variants({str(layer.bias): bias[:, None] + b}, point) for b in blocks)
+        odds = torch.cat([wrong_log_odds(each, y[:, None]) for each in logits], 1)
+        scaling = normalised(torch.ones_like(point)) - normalised(torch.zeros_like(point))
+        return ((odds[:, 1:] - odds[:, :1]).mT @ matrix).view_as(point) * scaling.view_as(point)
 
     return ascent
 

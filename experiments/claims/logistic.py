@@ -24,10 +24,11 @@ CLIENTS, INPUTS, ROUNDS, LOCAL_STEPS, TEST = 4, 49, 20, 10, 500
 STEP, RHO = 0.1, 1.0  # equal budgets: the steps of FAL add up to the Moreau method's alpha / rho
 _COMMON = f"model=linear attack.kind=fgsm attack.clip=null eval.attack.steps=1 rounds={ROUNDS}"
 _LOCAL = f"train.batch_size=null train.epochs={LOCAL_STEPS} train.lr={STEP} train.shuffle=false"
+_PAPERS = "method.perturb=weights method.attack_estimator=jacobian"
 METHODS = {
     "fal": f"method=fal {_LOCAL}",
     "moreau": f"method=fal_moreau method.solver=accurate method.rho={RHO}",
-    "zo": f"method=fal_zo method.directions=20 {_LOCAL}",
+    "zo": f"method=fal_zo {_PAPERS} method.directions=20 {_LOCAL}",
 }
 
 

@@ -19,6 +19,7 @@ _SETTING = (
     "data=fashion_mnist data.max_train=8000 data.validation=0.25 clients=10 "
     "train.batch_size=100 attack.eps=0.1 attack.steps=3"
 )
+_BY_WEIGHTS = "method=fal_zo method.perturb=weights method.attack_estimator=jacobian"
 _RATES = {"train.lr": (0.05, 0.1, 0.2, 0.4, 0.6, 0.9)}
 
 STUDIES = {
@@ -35,7 +36,11 @@ STUDIES = {
                 "method=fal_moreau method.solver=accurate method.inner_steps=30 rounds=12",
                 {"train.lr": (0.1, 0.2), "method.rho": (0.05, 0.225)},
             ),
-            "fal_zo": Arm("method=fal_zo method.directions=20", {"train.lr": (0.01, 0.03, 0.06)}),
+            "fal_zo": Arm("method=fal_zo", {"train.lr": (0.1, 0.2, 0.4)}),
+            "fal_zo, weights": Arm(
+                f"{_BY_WEIGHTS} method.directions=20",
+                {"train.lr": (0.01, 0.03, 0.06)},
+            ),
         },
         "robust_accuracy",
         ("accuracy", "total_queries"),
@@ -46,7 +51,7 @@ STUDIES = {
         f"{_SETTING} model=linear data.pool=2 rounds=60",
         {
             "fal": Arm("method=fal", _RATES),
-            "fal_zo": Arm("method=fal_zo method.directions=1000", {"train.lr": (0.15, 0.2, 0.3)}),
+            "fal_zo": Arm(f"{_BY_WEIGHTS} method.directions=1000", {"train.lr": (0.15, 0.2, 0.3)}),
         },
         "robust_accuracy",
         ("accuracy", "total_queries"),

@@ -18,4 +18,6 @@ def migrated(config: dict[str, Any], summary: Callable[[], dict[str, Any]]) -> d
         config = config | {"data": data | {"encoding": encoding}}
     if isinstance(model := config.get("model"), dict) and model.get("name") == "pretrained":
         config = config | {"model": model | {"lora": None}}  # it trained all weights
+    if isinstance(method := config.get("method"), dict) and method.get("name") == "fal_zo":
+        config = config | {"method": method | {"perturb": "weights"}}
     return config | {"protocol": 1}

@@ -76,6 +76,12 @@ class ChainNetwork(Network):
         as_it_is = self.architecture.scaling is None and not self.architecture.form.is_lone
         return as_it_is and not rest and names == self.architecture.trainable
 
+    @property
+    def first_layer(self) -> steps.Linear | None:
+        """The dense layer that reads the inputs, if it has a bias."""
+        first = next(step for step in self._steps if step != steps.Features())
+        return first if self._is_dense and isinstance(first, steps.Linear) and first.bias else None
+
     def forward(self, model: Model, x: Tensor) -> Outputs:
         hidden, done = self.architecture.normalised(x), 0
         if self._is_dense:

@@ -143,8 +143,9 @@ def _merged(chosen: dict[int, Group], everyone: list[Group], notes: list[str]) -
         texts = (each if isinstance(each, str) else text for text, each in values.items())
         settings[key] = ",".join(texts) if len(values) > 1 else winners[0].settings.get(key)
     if len(winners) > 1:
-        each = (f"seed {seed}: {label(group, everyone)}" for seed, group in chosen.items())
-        notes.append(f"These seeds chose different settings: {listing(each, 30)}.")
+        seeds = (listing((str(s) for s, g in chosen.items() if g is own), 30) for own in winners)
+        each = (f"{label(own, everyone)} by seed {named}" for own, named in zip(winners, seeds))
+        notes.append(f"The seeds chose different settings: {'; '.join(each)}.")
     runs = {seed: group.runs[seed] for seed, group in chosen.items()}
     return Group(settings, runs, {seed: group.held_out[seed] for seed, group in chosen.items()})
 

@@ -21,6 +21,7 @@ from fedlab.core.screening import Refused
 from fedlab.data.preprocessing import Profile
 from fedlab.readers.dataset import Column
 from fedlab.wire import codec, roster
+from fedlab.wire.folding import unfold
 from tests.helpers import assemble, rows_of, trained
 from tests.nodes import NAMES, Network, is_training
 
@@ -205,7 +206,7 @@ def test_a_nodes_minimum_holds_whatever_the_run_asks_for(monkeypatch):
 
     def listen(name, message, content):
         if name == "basel" and is_training(message, 2):
-            told.append(codec.read_reply(0, content, "cpu").ragged["sizes"].rows)
+            told.append(codec.read_reply(0, unfold(content), "cpu").ragged["sizes"].rows)
         return content
 
     network.on_reply = listen

@@ -35,7 +35,9 @@ def flat(gradients, model):
 def test_the_estimate_is_unbiased_with_variance_d_minus_one_over_q(directions):
     federation, model, batch = identical_clients(4000)
     true = flat(backpropagate(federation.client.loss)(model, batch)[1], model)[0]
-    errors = flat(fal_zo_estimators.weight_gradient(model, batch, directions, 1e-4), model) - true
+    errors = (
+        flat(fal_zo_estimators.weight_gradient(model, batch, directions, 1e-4)[0], model) - true
+    )
     expected = (len(true) - 1) / directions * true.square().sum()
     assert errors.square().sum(1).mean() == pytest.approx(float(expected), rel=0.08)
     assert errors.mean(0).square().sum() < 3 * expected / 4000
@@ -43,10 +45,10 @@ def test_the_estimate_is_unbiased_with_variance_d_minus_one_over_q(directions):
 
 def test_blocks_do_not_change_the_estimate(monkeypatch):
     _, model, batch = identical_clients(3)
-    whole = flat(fal_zo_estimators.weight_gradient(model, batch, 7, 1e-3), model)
+    whole = flat(fal_zo_estimators.weight_gradient(model, batch, 7, 1e-3)[0], model)
     monkeypatch.setattr(fal_zo_estimators, "_BLOCK", 70)  # three directions of 21 numbers at a time
     assert torch.allclose(
-        flat(fal_zo_estimators.weight_gradient(model, batch, 7, 1e-3), model), whole
+        flat(fal_zo_estimators.weight_gradient(model, batch, 7, 1e-3)[0], model), whole
     )
 
 
