@@ -31,6 +31,12 @@ _MODELS = {
     "own": "Own expert",
 }
 
+_MOST_MASS = 1.2
+_OVERFITTED = (
+    " That mass is far above 1, so the gate has probably learnt its pool of samples by heart. "
+    "Raise method.pool, or lower method.hidden and method.gate_lr."
+)
+
 
 def distil_and_describe(
     setup: Setup,
@@ -68,7 +74,9 @@ def distil_and_describe(
     return Findings(
         "Experts",
         f"Losses are test nats per {tokenizer.unit}; the learnt gate's is divided by its total "
-        f"mass of {mass:.4f}. A domain's own expert is an oracle: it is told the domain.",
+        f"mass of {mass:.4f}. A domain's own expert is an oracle: it is told the domain."
+        + _OVERFITTED
+        * (mass > _MOST_MASS),
         tables,
         {
             "domains.json": stored_json.text(record),

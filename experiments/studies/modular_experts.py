@@ -67,7 +67,8 @@ FAMILIES = {
     ),
     "adapters": Family(
         "model=pretrained model.source=distilbert/distilgpt2 model.lora=4 data.length=16 "
-        "data.max_sequences=400 method.pool=50 method.distil_sequences=20",
+        "data.max_sequences=400 method.pool=50 method.distil_sequences=20 "
+        "method.hidden=2 method.gate_lr=0.002",  # a larger gate learns so small a pool by heart
         range(3),
         {_TOTAL: ["model.lora=16"]},
     ),
