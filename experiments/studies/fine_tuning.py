@@ -9,7 +9,10 @@ The folder holds FedDPA's local_training_N.json and test.jsonl. A study that was
 import sys
 from pathlib import Path
 
-from experiments.studies.study import FOLDER, Arm, Study, run_or_resume
+import numpy as np
+
+import fedlab
+from experiments.studies.study import FOLDER, Arm, Study, interval, run_or_resume
 
 _NEWS = (
     "data=file data.columns=[topic,title,lead] data.text=[title,lead] data.label=topic "
@@ -33,7 +36,7 @@ def news(path: str) -> None:
     (folder / "test.csv").write_bytes(b"".join(rows[_NEWS_ROWS:]))
     steps = {"fedavg": _NEWS_STEPS, "pooled": 10 * _NEWS_STEPS, "local": _NEWS_STEPS}
     rates = {"train.lr": (0.001, 0.003)}
-    Study(
+    finals = Study(
         "news",
         f"{_NEWS} data.path={folder / 'train.csv'} data.test_file={folder / 'test.csv'}",
         {name: Arm(f"method={name} train.steps={n}", rates) for name, n in steps.items()},
@@ -43,6 +46,19 @@ def news(path: str) -> None:
         tuning_keys="data.validation=0.1 model.length=16",
         seeds=range(3),
     ).execute()
+    # A run scores a local model on its client's own mix of topics, which is an easier test.
+    topics = [row.decode().split(",")[0].strip('"') for row in rows[_NEWS_ROWS:]]
+    everyones = [
+        float(np.mean([_accuracy(run, c["name"], topics) for c in run.summary["clients"]]))
+        for run in finals["local"]
+    ]
+    gaps = [own - run.metrics["accuracy"] for own, run in zip(everyones, finals["fedavg"])]
+    print(f"local on all test rows: {interval(everyones)}, or {interval(gaps, '+')} from fedavg")
+
+
+def _accuracy(run: fedlab.Result, client: str, topics: list[str]) -> float:
+    said = fedlab.predict(run.folder, FOLDER / "news" / "test.csv", client=client)
+    return float((said.values == topics).mean())
 
 
 def flan(folder: str) -> None:
