@@ -110,7 +110,7 @@ def activation_ascent(model: Model, y: Tensor, layer: Linear, radius: float) -> 
     """
     frozen, normalised = model.frozen(), model.network.architecture.normalised
     matrix, bias = (frozen.all_weights[str(name)] for name in (layer.weight, layer.bias))
-    moves = radius * F.pad(torch.eye(bias.shape[1]), (0, 0, 1, 0)).to(bias)  # the first is none
+    moves = F.pad(bias.new_full(bias.shape[1:], radius).diag(), (0, 0, 1, 0))  # the first is none
 
     def ascent(point: Tensor, _: Stream) -> Tensor:
         blocks = moves.split(max(1, _BLOCK // (64 * len(moves))))

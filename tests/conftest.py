@@ -64,4 +64,4 @@ def no_charts(monkeypatch):
 @pytest.fixture
 def no_drawing(monkeypatch):
     """A recipe's charts are still set up, and not rendered."""
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, to, **__: to.write("<svg/>"))
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, to, **__: to.write(b"<svg/>"))

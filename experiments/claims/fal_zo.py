@@ -30,7 +30,8 @@ def _estimates(method: str, seed: int, draws: int, keys: str = "") -> torch.Tens
         logistic.config(method, 0, seed, f"train.epochs=1 {keys}"), data=data
     )
     start = federation.strategy.model
-    replies, _ = federation.engine.exchange(federation.server.training_request(1))
+    unsummed = replace(federation.server.training_request(1), averaged=None)
+    replies, _ = federation.engine.exchange(unsummed)
     steps = [
         torch.cat([(w - r.arrays[name]).flatten(1) for name, w in start.items()], 1)
         for r in replies

@@ -247,5 +247,5 @@ def archive(target):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    with patch("matplotlib.figure.Figure.savefig", lambda _, to, **__: to.write("<svg/>")):
+    with patch("matplotlib.figure.Figure.savefig", lambda _, to, **__: to.write(b"<svg/>")):
         archive(ARCHIVES.absolute() / f"{fedlab.__version__}.tar.xz")

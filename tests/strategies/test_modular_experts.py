@@ -142,6 +142,8 @@ def test_clients_fine_tune_a_hugging_face_model(architecture):
         "model.source=base",
         "rounds=3",
         "dtype=float32",
+        # An adapter cannot enlarge the tiny logits of this random Llama.
+        *["model.lora=null"] * (architecture == "llama"),
     )
     result = fedlab.run(*keys, "train.lr=0.03", "train.epochs=3", "out=run")
     assert result.metrics["worst_loss"] < math.log(10) - 0.2

@@ -131,7 +131,7 @@ def test_it_works_inside_the_callers_own_hydra_app(tmp_path):
 def test_every_listed_choice_names_a_class_that_declares_its_keys():
     for group in set(catalog.GROUPS) - {"method"}:
         for name, declared in catalog.classes_of(group).items():
-            assert catalog.entry(group, name).keys() - {"about", "class"} <= {
+            assert catalog.entry(group, name).keys() - {"about", "class", "for_tasks"} <= {
                 *declared.model_fields
             }
 

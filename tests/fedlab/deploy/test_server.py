@@ -21,7 +21,8 @@ COMMON = ("data=file", "dtype=float64", "rounds=4", "train.batch_size=8")
 RFL = (*COMMON, "method=rfl", "model=mixed_mlp")
 CASES = {
     **{
-        name: ("classes", *keys, *COMMON, "model=mlp", "data.validation=0.2", "fraction=0.7")
+        # At a lower share, the smallest node would by chance have no validation score.
+        name: ("classes", *keys, *COMMON, "model=mlp", "data.validation=0.4", "fraction=0.7")
         for name, keys in METHODS.items()
     },
     "multitask": ("values", "method=multitask", "model.rank=2", *COMMON[:3]),

@@ -28,7 +28,7 @@ def held_out(keys):
         for r in patients()
         if (r[1], round((r[2] - income.mean) / income.spread, 6) if r[2] else 0) in found
     ]
-    assert len(rows) == 18
+    assert len(rows) == data.sizes["test"].sum() > 10
     Path("new.csv").write_text(as_csv([row[::-1] for row in rows], HEADER[::-1], delimiter=";"))
     return rows
 
@@ -39,7 +39,7 @@ def test_the_test_rows_get_the_logged_scores_without_the_training_file(method):
     result, rows = fedlab.run(*keys, "out=run"), held_out(keys)
     Path("all.csv").unlink()
     found, truth = fedlab.predict("run", "new.csv"), [row[-1] for row in rows]
-    assert found.rows == list(range(2, 20))
+    assert found.rows == list(range(2, 2 + len(rows)))
     assert np.mean(found.values == truth) == result.metrics["accuracy"]
     loss = metrics.log_loss(truth, found.probabilities, labels=found.classes)
     assert loss == pytest.approx(result.metrics["loss"])

@@ -108,7 +108,7 @@ def test_workers_give_the_same_records():
     ("words", "message"),
     [
         ("multitsak", "Did you mean multitask"),
-        ("fedavg", "no claims for 'fedavg'"),
+        ("fedprox", "no claims for 'fedprox'"),
         ("rfl:selcetion", "Did you mean selection"),
         ("mine.py sise=3", "Did you mean size"),
         ("mine.py size=big", "Bad value for size of good"),
