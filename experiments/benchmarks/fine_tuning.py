@@ -86,9 +86,18 @@ def measure(bench: Bench) -> None:
         cells = map(rounded, (seconds, seconds / seconds_per_round(ours), cost.megabytes))
         print_row(name, *cells, f"{gap:.0e}")
     sent, size = rows_of(ours)[0]["bytes_up"] / _CLIENTS, _adapter(ours).nbytes
-    print(f"\nA client sends {sent:,.0f} bytes, and the adapter has {size:,}: {sent / size:.4f}.")
-    one, many = (bench.fedlab(str(n), n, "rounds=1")[1].megabytes for n in (1, 50))
-    print(f"Peak MB with 1 and 50 clients: {one:.0f} and {many:.0f}, or {many / one:.2f} times.")
+    file = (ours / "adapter" / "adapter_model.safetensors").stat().st_size
+    print(
+        f"\nA client sends {sent:,.0f} bytes: {sent / size:.4f} times the adapter's numbers, and "
+        f"{sent / file:.4f} times its file."
+    )
+    many = bench.fedlab("many", 50, "rounds=1")[1].megabytes
+    for rows, count, keys in (("all their", 50, ("partition=iid", "clients=1")), ("one's", 1, ())):
+        one = bench.fedlab(f"one-{count}", count, "rounds=1", *keys)[1].megabytes
+        print(
+            f"Peak MB: {many:.0f} with 50 clients, and {one:.0f} with one client that has {rows} "
+            f"rows, or {many / one:.2f} times."
+        )
 
 
 if __name__ == "__main__":
