@@ -64,7 +64,8 @@ class RFL(Strategy):
         rules = self.options.rules
         # Its weights with Adam's slots, and the comparison of each rule with each other.
         require_memory(
-            rules * width * (8 * like.element_size() + 2 * rules), f"method.rules={rules}"
+            rules * (8 * width * like.element_size() + (12 + 2 * classes) * rules),
+            f"method.rules={rules}",
         )
         rng = Stream.of(setup.config.seed).child("rules")
         self._blank = RuleNetwork.create(
@@ -208,8 +209,9 @@ def select_rules(
     score = score * ((coverage >= min_coverage) & ~constant)
 
     # Of rules that say the same thing, only the best can be chosen.
-    meaning = torch.cat([rules.members, (rules.is_or & (lengths > 1))[None]])
-    twins = (meaning[:, :, None] == meaning[:, None, :]).all(0)
+    meaning = torch.cat([rules.members, (rules.is_or & (lengths > 1))[None]]).float()
+    unshared = meaning.T @ (1 - meaning)
+    twins = unshared + unshared.T == 0
     rank = _ranks(score)
     score = score * ~(twins & (rank[:, None, :] < rank[:, :, None])).any(2)
     return (score > 0) & (_ranks(score) < per_class)

@@ -13,6 +13,9 @@ from centralized.rfl.rules import Rules, hard_literals, margins, soft_literals
 from fedlab.core.randomness import Stream
 
 _LOGIT_SCALE = 3.0
+_LIFTED = (
+    12.8  # predicates that start near a rule, so that its first length is under 2 at any width
+)
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,8 @@ class RuleNetwork:
         calibration = like.new_tensor([[1.0], [0.0]]).expand(architectures, 2, width)
         # Sparse at the start: an AND of many literals never fires, and an OR always does.
         base, lift = rng.child("membership").uniform((2, 2 * width, rule_count), like)[0]
-        membership = 0.3 * base + 0.22 * (lift < 0.2).to(like)
+        lifted = min(0.2, _LIFTED / width)
+        membership = 0.3 * base + 0.22 * (lift < lifted).to(like)
         head = (2 * rng.child("head").uniform((classes, rule_count), like) - 1) / rule_count**0.5
         vector = torch.cat([part.flatten() for part in (calibration, membership, head)])
         return cls(vector, architectures, width, rule_count, classes)

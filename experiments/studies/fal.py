@@ -1,18 +1,25 @@
 """The figures in docs/methods/fal.md.
 
 python -m experiments.studies.fal [network] [linear]
+python -m experiments.studies.fal radii MNIST.npz
 """
 
+import multiprocessing
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from copy import deepcopy
+from functools import partial
+from pathlib import Path
 
+import torch
 from safetensors.torch import load_file
 
 import fedlab
 from experiments.studies.outside_attack import foolbox_accuracy
-from experiments.studies.study import Arm, Study, interval
+from experiments.studies.study import FOLDER, Arm, Study, interval, run_or_resume
 from fedlab.composing.federated import compose
 from fedlab.config.files import read_config
+from fedlab.core.workers import available_cores
 from fedlab.rounds.federation import Federation
 
 _SETTING = (
@@ -60,17 +67,56 @@ STUDIES = {
 }
 
 
-def by_foolbox(run: fedlab.Result) -> float:
-    """The saved model's robust accuracy on the same test samples."""
+# The authors' setting, with a tenth of their clients. Nothing is tuned.
+_AUTHORS = (
+    "data=file partition=iid clients=10 data.max_train=6000 data.max_test=3000 fraction=0.5 "
+    f"model=custom model.factory={Path(__file__).with_name('paper_models.py')}:small rounds=20 "
+    "train.epochs=5 train.batch_size=10 train.lr=0.01 train.momentum=0.5 attack.steps=10 "
+    "eval.attack=null"
+)
+_ACROSS_RADII = {
+    "fal": ("", (0, 0.1, 0.2, 0.3)),
+    "fal_moreau": ("", (0, 0.1, 0.2, 0.3)),
+    "fal_zo": ("method.attack_estimator=random method.directions=10 train.epochs=1", (0, 0.1, 0.3)),
+}
+
+
+def across_radii(mnist: Path) -> None:
+    jobs = [(method, eps) for method, (_, radii) in _ACROSS_RADII.items() for eps in radii][::-1]
+    with ProcessPoolExecutor(available_cores(), multiprocessing.get_context("spawn")) as pool:
+        rows = list(pool.map(partial(_gaps, mnist.absolute()), *zip(*jobs)))
+    print("| Method | Radius | Clean | Robust | Gap, like for like | Gap, the authors' way |")
+    print("|---" * 6 + "|", *rows[::-1], sep="\n")
+
+
+def _gaps(mnist: Path, method: str, eps: float) -> str:
+    torch.set_num_threads(1)
+    own = f"method={method} attack.eps={eps} {_ACROSS_RADII[method][0]}"
+    keys = [*_AUTHORS.split(), *own.split(), f"data.path={mnist}"]
+    if not (run := run_or_resume(keys, FOLDER / "fal-radii" / f"{method} {eps}")):
+        return f"| `{method}` | {eps} | diverged | | | |"
+    clean, robust = by_foolbox(run, "train", 0), by_foolbox(run, "train")
+    tested = by_foolbox(run)
+    cells = run.metrics["accuracy"], tested, robust - tested, clean - tested
+    return f"| `{method}` | {eps} | " + " | ".join(f"{100 * cell:.1f}" for cell in cells) + " |"
+
+
+def by_foolbox(run: fedlab.Result, split: str = "test", eps: float | None = None) -> float:
+    """The saved model's accuracy under an attack, by default at the radius of its training."""
     federation = Federation.assemble(compose([], read_config(run.folder / "config.yaml")))
     module = deepcopy(federation.setup.architectures[0].module)
     module.load_state_dict(load_file(run.folder / "model.safetensors"))
-    test, attack = federation.data.splits["test"], federation.setup.config.attack
+    shards, attack = federation.data.splits[split], federation.setup.config.attack
     assert isinstance(attack.eps, float)
-    return foolbox_accuracy(module, test.x, test.y, attack.norm, attack.eps)
+    if not (eps := attack.eps if eps is None else eps):
+        return float((module.eval()(shards.x).argmax(1) == shards.y).double().mean())
+    return foolbox_accuracy(module, shards.x, shards.y, attack.norm, eps)
 
 
 def main(names: list[str]) -> None:
+    if len(names) == 2 and names[0] == "radii":
+        across_radii(Path(names[1]))
+        return
     if unknown := set(names) - set(STUDIES):
         sys.exit(f"There is no study {unknown.pop()}. The studies are {', '.join(STUDIES)}.")
     for name in names or STUDIES:

@@ -1,10 +1,11 @@
 """The figures in docs/methods/rfl.md.
 
-python -m experiments.studies.rfl [classes] [dirichlet] [duel-classes] [duel-dirichlet]
+python -m experiments.studies.rfl [classes] [dirichlet] [duel-classes] [duel-dirichlet] [cnns]
 """
 
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -62,6 +63,33 @@ DUELS = {
     )
     for skew, study in STUDIES.items()
 }
+_EIGHT = ",".join(
+    f'{{name:custom,factory:"{Path(__file__).with_name("paper_models.py")}:cnn{number}"}}'
+    for number in range(1, 9)
+)
+_SLOWER = {"train.lr": (0.04, 0.08)}
+CNNS = Study(
+    "rfl-cnns",
+    "data=fashion_mnist data.max_train=5000 data.validation=0.6 clients=20 partition=dirichlet "
+    f"partition.alpha=0.1 partition.min_size=50 model=mixed model.members=[{_EIGHT}] "
+    "train.batch_size=10 rounds=30",
+    {
+        "local": Arm("method=local", {"train.lr": (0.02, 0.04, 0.08, 0.12)}),
+        "fedgh": Arm("method=fedgh", _SLOWER | {"method.server_lr": (0.01, 0.1)}),
+        "fedproto": Arm(
+            "method=fedproto method.predict=both", _SLOWER | {"method.weight": (1, 10)}
+        ),
+        "fedtgp": Arm("method=fedtgp method.predict=both", _SLOWER | {"method.weight": (1, 10)}),
+        "fml": Arm("method=fml", _SLOWER | {"method.alpha": (0.5, 0.8)}),
+        "rfl": Arm(
+            "method=rfl method.rules=512 method.per_class=32", _SLOWER | {"method.weight": (0.5, 1)}
+        ),
+    },
+    "accuracy",
+    ("bytes_up", "bytes_down"),
+    tuning_seeds=(100,),
+    also_paired_with=("rfl",),
+)
 
 
 def plot(finals: dict[str, dict[str, list[fedlab.Result]]]) -> Figure:
@@ -91,7 +119,7 @@ def plot(finals: dict[str, dict[str, list[fedlab.Result]]]) -> Figure:
 
 
 def main(names: list[str]) -> None:
-    known = STUDIES | DUELS
+    known = STUDIES | DUELS | {"cnns": CNNS}
     if unknown := set(names) - set(known):
         sys.exit(f"There is no study {unknown.pop()}. The studies are {', '.join(known)}.")
     finals = {name: known[name].execute() for name in names or STUDIES}

@@ -110,6 +110,7 @@ class FederatedData:
     checksum: str = ""  # of a user's Datasets, which no file's checksum covers
     # For each split, hashes of what `x` does not show: the samples as read, and their groups.
     read_hashes: dict[str, list[Any]] = field(default_factory=dict, repr=False)
+    unpooled_sizes: list[int] | None = None  # each client's training samples before `pooled`
 
     @property
     def task(self) -> str:
@@ -139,7 +140,13 @@ class FederatedData:
         """Return the data with all training samples at the first client."""
         train = self.splits["train"]
         sizes = len(train.y) * (np.arange(len(self.clients)) == 0)
-        return replace(self, splits=self.splits | {"train": replace(train, sizes=sizes)})
+        splits = self.splits | {"train": replace(train, sizes=sizes)}
+        return replace(self, splits=splits, unpooled_sizes=train.sizes.tolist())
+
+    def own_inputs(self, client: int) -> Tensor:
+        """Return the training inputs that were dealt to a client, even if they are now pooled."""
+        train, sizes = self.splits["train"], self.unpooled_sizes
+        return (replace(train, sizes=np.array(sizes)) if sizes else train).inputs_of(client)
 
     def with_classes(self, classes: list[str]) -> "FederatedData":
         """Labels as positions in `classes`, which holds this data's own and perhaps more."""

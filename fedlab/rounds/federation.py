@@ -8,6 +8,7 @@ from importlib import import_module
 import numpy as np
 
 from fedlab.composing.federated import changed_keys
+from fedlab.config import catalog
 from fedlab.config.schema import Config
 from fedlab.core.devices import check_device
 from fedlab.core.findings import Findings
@@ -96,7 +97,10 @@ class Federation:
     def train(self, server_round: int) -> Metrics:
         request = self.server.training_request(server_round)
         with self._explaining_divergence():
-            return self.server.conclude(*self.engine.exchange(request))
+            metrics = self.server.conclude(*self.engine.exchange(request))
+        if catalog.pools(self.setup.config.method.name):  # one machine holds everything
+            metrics |= {"bytes_up": 0, "bytes_down": 0}
+        return metrics
 
     def evaluate(self, server_round: int) -> tuple[Metrics, list[float | None]]:
         """The pooled metrics, and each client's own score."""

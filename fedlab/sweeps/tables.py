@@ -56,8 +56,9 @@ class Table:
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}",
             *(r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}}"),
-            rf"\caption{{{_latex(' '.join([self.caption + bold, *self.notes]))}}}",
+            rf"\caption{{{_latex(self.caption + bold)}}}",
             r"\end{table}",
+            *(f"% {_latex(note)}" for note in self.notes),  # for the author, not for the caption
         ]
         return "\n".join(lines) + "\n"
 

@@ -92,15 +92,15 @@ class Instructions(LanguageModelling):
         return [Perplexity(), Answers()]
 
     def _sums(self, cohort: Cohort, model: Model, split: str) -> list[Tensor]:
-        train, sums = cohort.data.splits["train"], np.zeros(Answers.columns)
-        own = train.inputs_of(int(cohort.clients[0]))
-        known = Counter(map(tuple, _answers_in(own if len(own) else train.x)))
+        # The client's own, under any method: to find the commonest of all, answers would travel.
+        own, sums = cohort.data.own_inputs(int(cohort.clients[0])), np.zeros(Answers.columns)
+        known = Counter(map(tuple, _answers_in(own)))
         commonest = list(max(known, key=known.__getitem__, default=()))
         for batch in cohort.batches(split):
             generated = self.predicted(batch.view_of(model), batch.x).long().tolist()
             for answer, reference in zip(generated, _answers_in(batch.x[0])):
                 sums += [1, *self._scores(answer, reference), *self._scores(commonest, reference)]
-        return [*super()._sums(cohort, model, split), torch.from_numpy(sums).to(train.x.device)]
+        return [*super()._sums(cohort, model, split), torch.from_numpy(sums).to(own.device)]
 
     def _scores(self, answer: Tokens, reference: Tokens) -> list[float]:
         are_whole = self.tokenizer.has_ended(answer) and self.tokenizer.has_ended(reference)

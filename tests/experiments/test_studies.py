@@ -8,8 +8,9 @@ import pytest
 from scipy import stats
 
 import fedlab
-from experiments.studies import fal, study
+from experiments.studies import fal, leaderboard, published, study
 from experiments.studies.study import Arm, Study
+from tests.helpers import BASELINES, METHODS, VARIANTS
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 KEYS = "model=linear data.max_train=200 data.validation=0.25 clients=2 rounds=2 dtype=float64"
@@ -64,6 +65,26 @@ def test_a_study_reuses_its_finished_runs_and_none_from_other_settings():
 def test_a_study_whose_tuning_would_see_test_rows_is_refused():
     with pytest.raises(fedlab.InputError, match="the other seeds' test rows"):
         replace(SMALL, keys=KEYS.replace("partition.seed=0", "")).execute()
+
+
+def test_pfllibs_partition_deals_each_row_once_and_fills_no_client_that_is_full():
+    labels = np.random.default_rng(0).integers(10, size=8000)
+    parts = published.pfllib_partition(labels)
+    held = [np.concatenate(part) for part in parts]
+    assert sorted(np.concatenate(held)) == list(range(8000))
+    for (train, _), rows in zip(parts, held):
+        assert len(train) == int(0.75 * len(rows)) >= 30
+        counts = np.bincount(labels[rows])  # a class's last row may fall to the last client
+        assert counts[: np.flatnonzero(counts > 1)[-1]].sum() < 400
+
+
+def test_the_leaderboard_has_every_general_method_with_the_same_effort():
+    arms = {name: arm for each in leaderboard.STUDIES for name, arm in each.arms.items()}
+    general = {
+        keys[0].removeprefix("method=") for keys in (METHODS | VARIANTS | BASELINES).values()
+    }
+    assert set(arms) == general - {"fal", "fal_moreau", "fal_zo"}  # which have another aim
+    assert {len(arm.candidates()) for arm in arms.values()} == {6}
 
 
 def test_foolbox_scores_the_saved_model_on_the_runs_own_test_samples():

@@ -166,6 +166,16 @@ def test_the_other_methods_and_the_pieces_learn_on_adapters(keys):
     assert federation.evaluate(5)[0]["loss"] < losses[0] - 0.05
 
 
+def test_the_trivial_answer_is_each_clients_own_under_pooled_training_too():
+    topics = {"s0": "low", "s1": "high up", "s2": "other"}
+    for name, seed, count in (("train.csv", 0, 12), ("test.csv", 1, 6)):
+        tiny.write(name, [row | {"topic": topics[row["site"]]} for row in tiny.rows(count, seed)])
+    data = ("data=file", "data.path=train.csv", "data.test_file=test.csv", "data.client=site")
+    keys = (*tiny.model(), *data, *tiny.PROMPTED, "model.new_tokens=10")
+    for method in ("fedavg", "pooled"):
+        assert assemble(*keys, f"method={method}").evaluate(1)[0]["baseline_exact_match"] == 1
+
+
 def test_the_base_model_is_in_no_message_or_file_and_exists_once():
     keys = (*tiny.model(), *tiny.table(), *tiny.UNLABELLED, "rounds=1", "out=run")
     row, adapter = fedlab.run(*keys, quiet=True).history[0], "run/adapter/adapter_model.safetensors"
