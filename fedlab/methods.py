@@ -18,6 +18,7 @@ from fedlab.core.payload import (
 from fedlab.core.randomness import Stream
 from fedlab.core.screening import require_layout
 from fedlab.method import heads, low_rank, prototypes
+from fedlab.method.asynchronous import AsynchronousStrategy
 from fedlab.method.auxiliary import AuxiliaryModel
 from fedlab.method.client import Client, PersonalClient, Update, backpropagate
 from fedlab.method.lookup import Method
@@ -46,6 +47,7 @@ from fedlab.training.objective import Objective
 __all__ = [
     "Adam",
     "Architecture",
+    "AsynchronousStrategy",
     "AuxiliaryModel",
     "Batch",
     "BelowOne",

@@ -170,6 +170,12 @@ def check_setup(setup: Setup, data: FederatedData | Census) -> None:
             f"round.quorum={config.round.quorum} is more than the {setup.cohort_size} clients "
             "sampled in a round."
         )
+    is_lazy = isinstance(data, FederatedData) and not data.splits["train"].is_in_memory
+    if config.faults.poisons and is_lazy:
+        raise InputError(
+            f"faults.kind={config.faults.kind} changes samples in memory, and this data is read as "
+            "it is needed. Give it as an .npz or as tensors."
+        )
     if config.train.optimizer not in optimizers.OUR_OWN:
         for each in (each for each in architectures if each.trainable):
             torch_optimizers.check(config.train, each.parameters)

@@ -74,6 +74,8 @@ BASELINES = {
 }
 BASELINES["fedtgp"] = ["method=fedtgp", "method.server_epochs=3"]
 
+ASYNCHRONOUS = {name: [f"method={name}"] for name in ("fedasync", "fedbuff")}
+
 # The methods that train no classifier, and need every client in every round.
 OTHER_METHODS = {
     "multitask": [

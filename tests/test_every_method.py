@@ -7,6 +7,7 @@ import torch
 import fedlab
 from fedlab.config import catalog
 from tests.helpers import (
+    ASYNCHRONOUS,
     ATTACK_VARIANTS,
     BASELINES,
     LORA_METHODS,
@@ -27,7 +28,7 @@ from tests.helpers import (
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 every_method = pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
-ALL = METHODS | VARIANTS | BASELINES | OTHER_METHODS
+ALL = METHODS | VARIANTS | BASELINES | ASYNCHRONOUS | OTHER_METHODS
 UNEQUAL = (23, 3, 9, 40, 1, 16, 17, 8, 30, 5, 12, 33)
 
 
@@ -48,7 +49,7 @@ def test_keeps_the_contracts_that_we_ship(method):
 )
 def test_learns_digits_with_no_other_key(name):
     federation = assemble(f"method={name}")
-    for server_round in range(1, 21):
+    for server_round in range(1, 1 + 2 * federation.setup.config.rounds // 3):
         federation.train(server_round)
     assert federation.evaluate(20)[0]["accuracy"] > 0.6
 

@@ -1,7 +1,11 @@
-"""Claims about where FedAvg ends, on quadratic losses F_i with Hessians H_i and optima c_i."""
+"""Claims about FedAvg: where it ends on quadratic losses F_i with Hessians H_i and optima c_i, and
+how far attackers move it.
+"""
 
 import numpy as np
+import torch
 
+from experiments.claims import defences
 from experiments.claims.convergence import distances, floor
 from experiments.claims.shared import Sizes, slope
 from fedlab.config.schema import Count, Seed
@@ -90,6 +94,74 @@ def noise_falls_with_the_cohort(seed: Seed = 0, cohorts: Sizes = (1, 2, 4, 8)) -
         curves=Curves(
             "m", cohorts, "mean squared distance", {"measured": ours, "control": control}
         ),
+    )
+
+
+@claim("theorem")
+def attacks_shift_the_mean(seed: Seed = 0) -> Evidence:
+    """If f of n equal clients attack, ALIE moves the mean to mu + (f / n) z sigma, and IPM to
+    mu (n - f - epsilon f) / n."""
+
+    def misses(more: str) -> list[float]:
+        (alie, honest), (ipm, _) = (
+            defences.first_round(f"faults.kind={kind} {more}", seed) for kind in ("alie", "ipm")
+        )
+        share, mean = defences.FAULTY / defences.CLIENTS, honest.mean(0)
+        laws = mean + share * 1.5 * honest.std(0), mean * (1 - share - 2 * share)
+        return [float((step - law).norm() / law.norm()) for step, law in zip((alie, ipm), laws)]
+
+    return Evidence(
+        "relative distance of the server's step from the law",
+        misses(""),
+        high=1e-9,
+        control=misses("aggregator=median"),
+        control_name="the median",
+        at=["ALIE", "IPM"],
+    )
+
+
+@claim("theorem")
+def defences_keep_their_bounds(seed: Seed = 0) -> Evidence:
+    """Whatever f colluders send, a robust rule's squared distance from the honest mean is at most
+    its kappa times the honest updates' variance."""
+    trials, kappas = list(defences.attacks(seed)), defences.bounds()
+    worst = [
+        max(defences.error(rule.defended(rows, 0 * rows[0]), honest) for honest, rows in trials)
+        for rule in map(defences.rule_of, kappas)
+    ]
+    plain = max(defences.error(rows.mean(0), honest) for honest, rows in trials)
+    return Evidence(
+        "largest squared distance over the variance",
+        worst,
+        high=list(kappas.values()),
+        control=[plain] * len(kappas),
+        control_name="the mean",
+        at=list(kappas),
+    )
+
+
+@claim("theorem")
+def clipping_bounds_a_replys_reach(seed: Seed = 0) -> Evidence:
+    """In one step of centered clipping at the radius tau, f of n replies move the result by at most
+    2 tau f / n."""
+
+    def reach(radius: float) -> float:
+        rule = defences.rule_of(f"centered_clipping aggregator.steps=1 aggregator.radius={radius}")
+        pairs = (
+            (
+                rule.defended(each, honest[0])
+                for each in (rows, torch.cat([honest[-defences.FAULTY :], honest]))
+            )
+            for honest, rows in defences.attacks(seed)
+        )
+        return max(float((attacked - clean).norm()) for attacked, clean in pairs)
+
+    return Evidence(
+        "largest move at tau = 1",
+        reach(1),
+        high=2 * defences.FAULTY / defences.CLIENTS,
+        control=reach(3),
+        control_name="tau = 3",
     )
 
 

@@ -7,6 +7,7 @@ defaults:
   - aggregator: mean
   - privacy: none
   - compression: none
+  - clock: none
   - method: fedavg
 
 clients: null
@@ -24,6 +25,7 @@ train:
   epochs: 1
   batch_size: 16
   momentum: 0.0
+  client_momentum: 0.0
   weight_decay: 0.0
   shuffle: true
   head_ratio: 1.0
@@ -68,10 +70,16 @@ faults:
   clients: 0
   kind: flip
   scale: 10.0
+  z: 1.5
+  epsilon: 2.0
+  target: 0
+  poisoned: 0.5
+  boost: null
 
 round:
   deadline: null
   quorum: null
+  invite: 1.0
 
 report:
   samples: false

@@ -53,7 +53,7 @@ _MAIN_KEYS: dict[str, dict[str, dict[str, tuple[float, float]]]] = {
 
 
 def _arm(method: str, main: dict[str, tuple[float, float]]) -> Arm:
-    grid = {"train.lr": _THREE_RATES if main else _SIX_RATES}
+    grid: dict[str, tuple[float, ...]] = {"train.lr": _THREE_RATES if main else _SIX_RATES}
     grid |= {f"method.{key}": values for key, values in main.items()}
     return Arm(f"method={method}" + " model=mlp_bn" * (method == "fedbn"), grid)
 

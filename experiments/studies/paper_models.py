@@ -28,6 +28,10 @@ def small(shape: tuple[int, ...], classes: int) -> nn.Module:
     return network((10, 20), (50,), shape, classes)
 
 
+def byzfl(shape: tuple[int, ...], classes: int) -> nn.Module:
+    return network((20, 50), (500,), shape, classes)
+
+
 # FedTGP's eight (Zhang et al., 2024), which all end in 512 features.
 cnn1, cnn2, cnn3, cnn4, cnn5, cnn6, cnn7, cnn8 = (
     partial(network, channels, (*hidden, 512))

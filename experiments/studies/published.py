@@ -27,21 +27,22 @@ _SETTINGS = {
         "eval.every=1"
     ),
     "pfllib": (
-        f"data=file data.path={_PARTITION} rounds=30 model=custom "
+        f"data=file data.path={_PARTITION} model=custom "
         f"model.factory={_HERE / 'paper_models.py'}:pfllib train.batch_size=10 train.lr=0.005 "
         "eval.every=5"
     ),
 }
 _METHODS = {
     "niid-bench": {"fedavg": "", "fedprox": "", "scaffold": "", "fednova": ""},
-    "pfllib": {
-        "fedper": "",
-        "fedrep": "method.head_epochs=1",
-        "ditto": "",
-        "fedproto": "",
-        "fedala": "",
-        "fedbabu": "eval.every=0",  # each scoring trains for ten epochs
-        "local": "",
+    "pfllib": {  # each for about ten core-minutes
+        "fedper": "rounds=90",
+        "fedrep": "rounds=60 method.head_epochs=1",
+        "ditto": "rounds=60",
+        "fedproto": "rounds=60",
+        "fedala": "rounds=30",
+        "fedbabu": "rounds=80 eval.every=0",  # each scoring trains for ten epochs
+        "feddistill": "rounds=30",
+        "local": "rounds=30",
     },
 }
 

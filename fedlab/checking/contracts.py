@@ -72,12 +72,12 @@ class _Trial:
 
 def _train(federation: Federation, server_round: int) -> Metrics:
     """Run one round, in which no client may fail."""
-    replies, stats = federation.engine.exchange(federation.server.training_request(server_round))
+    replies, stats = federation.scheduler.exchange(server_round)
     metrics = federation.server.conclude(replies, stats)
     for client, reason in stats.failures.items():
         size = federation.setup.sizes["train"][client]
         raise RunError(f"a client with {size} samples failed: {reason}")
-    return metrics
+    return metrics | federation.scheduler.metrics()
 
 
 def _learning(trial: _Trial) -> None:

@@ -9,7 +9,7 @@ import torch
 from fedlab.core.payload import Broadcast, Tensors
 from fedlab.core.randomness import Stream
 from fedlab.method.client import Update
-from fedlab.rounds.federation import Federation
+from fedlab.rounds.federation import SCHEDULER, Federation
 from fedlab.stacking.general import PlainNetwork
 from fedlab.stacking.model import Model
 from fedlab.support.errors import RunError, listing
@@ -70,7 +70,7 @@ def _watch_states(federation: Federation) -> set[str]:
 
 
 def _unchanged(federation: Federation, before: Tensors) -> str | None:
-    after = federation.snapshot()
+    after = {n: v for n, v in federation.snapshot().items() if not n.startswith(f"{SCHEDULER}/")}
     changed = [name for name, value in after.items() if not torch.equal(value, before[name])]
     if not changed:
         return "nothing changed"

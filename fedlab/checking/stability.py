@@ -59,8 +59,11 @@ def coupled_runs(*overrides: str, pairs: int = 3) -> Stability:
             )
         metrics, _ = original.evaluate(config.rounds)
         original.engine.close()
-    requests = (original.server.training_request(r + 1) for r in range(config.rounds))
-    sampled = np.concatenate([request.clients for request in requests])
+    if timeline := original.scheduler.timeline:
+        sampled = np.flatnonzero(timeline.counts[:, 1])
+    else:
+        requests = (original.server.training_request(r + 1) for r in range(config.rounds))
+        sampled = np.concatenate([request.clients for request in requests])
     moved = float((weights_of(original) - start).norm())
     return Stability(np.array(distances), moved, metrics, int((~np.isin(changed, sampled)).sum()))
 

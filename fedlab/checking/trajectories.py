@@ -13,6 +13,7 @@ from fedlab.composing.federated import compose
 from fedlab.core.payload import Replies, Tensors
 from fedlab.core.workers import repeatable_arithmetic
 from fedlab.engines.stacks import CPU_STACK
+from fedlab.method.asynchronous import STALENESS
 from fedlab.pieces.vectors import moved, updates
 from fedlab.rounds.federation import Federation
 from fedlab.stacking.choose import choose_network
@@ -70,15 +71,13 @@ def _play(run: Federation, server_round: int) -> float:
     def watched(replies: Iterable[Replies]) -> Iterator[Replies]:
         for stack in replies:
             seen = run.server.decoded(stack)
-            if seen.arrays.keys() >= start.keys():
+            if seen.arrays.keys() >= start.keys() and STALENESS not in seen.scalars:
                 squares.append(updates(seen.arrays, start).square().sum(1).cpu())
                 counts.append(seen.examples.double())
             yield stack
 
-    # Without `averaged`, since an engine would then return sums and not the clients' own weights.
-    replies, stats = run.engine.exchange(
-        replace(run.server.training_request(server_round), averaged=None)
-    )
+    run.server.sums_ahead = False  # an engine would return sums, and not the clients' own weights
+    replies, stats = run.scheduler.exchange(server_round)
     if "failed_clients" in run.server.conclude(watched(replies), stats):
         raise RunError(f"Clients failed in round {server_round}.")
     return (

@@ -96,6 +96,12 @@ def _add_study_commands(commands: Any) -> None:
         "--columns", default="", metavar="NAMES", help="such as score,worst,traffic, or any metric"
     )
     compare.add_argument("--across", metavar="KEY", help="a column for each value of this key")
+    compare.add_argument(
+        "--target", type=float, metavar="SCORE", help="what it costs to reach it, such as 0.8"
+    )
+    compare.add_argument(
+        "--attacks", action="store_true", help="each defence's worst case over the attacks"
+    )
     compare.add_argument("--out", metavar="DIR", help="for the table and the figures")
     predict = commands.add_parser(
         "predict", help="apply a run's model to new rows", allow_abbrev=False

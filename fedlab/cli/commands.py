@@ -80,7 +80,7 @@ def _resume(options: Options) -> None:
 
 def _compare(options: Options) -> None:
     flags = ("select", "tune", "direction", "metric", "baseline", "columns", "across", "out")
-    given = {name: getattr(options, name) for name in flags}
+    given = {name: getattr(options, name) for name in (*flags, "target", "attacks")}
     print(fedlab.compare(*options.folders, **given).markdown, end="")
 
 

@@ -82,6 +82,7 @@ def compose(arguments: Iterable[str], saved: Mapping[str, Any] | None = None) ->
     _refuse_idle_attack_keys(config, defaults)
     _refuse_splitting_own_files(config)
     _refuse_sending_objects(config)
+    _refuse_simulating_on_real_nodes(config)
     if getattr(config.data, "is_text", False) and config.model.name != "pretrained":
         raise InputError(
             "Texts need a model with a tokenizer. Add model=pretrained and its name, as in "
@@ -225,7 +226,7 @@ def _under_the_model(train: dict[str, Any], model: dict[str, Any]) -> dict[str, 
 def _anchor_paths(tree: dict[str, Any]) -> None:
     """Makes paths absolute, so that the saved config works from any folder."""
     members, places = tree["model"].get("members"), file_places(tree)
-    sections = [tree[name] for name in ("data", "model", "deploy")]
+    sections = [tree[name] for name in ("data", "model", "clock", "deploy")]
     for section in [*sections, *(members if isinstance(members, list) else [])]:
         if isinstance(section, dict):
             places += [(section, key) for key in _PATH_KEYS if isinstance(section.get(key), str)]
@@ -308,6 +309,17 @@ def _refuse_splitting_own_files(config: Config) -> None:
     keys += ["eval.unseen_clients"] * bool(config.eval.unseen_clients)
     if keys:
         raise InputError(f"Each node reads its own file, whole. Leave out {listing(keys)}.")
+
+
+def _refuse_simulating_on_real_nodes(config: Config) -> None:
+    keys = [f"clock={config.clock.name}"] * (config.clock.name != "none")
+    if config.round.invite > 1 and not keys:
+        raise InputError(
+            "round.invite keeps the fastest clients, so it needs a clock=phones or the like."
+        )
+    keys += [f"faults.kind={config.faults.kind}"] * config.faults.is_attack
+    if keys and config.engine == "deploy":
+        raise InputError(f"{keys[0]} exists in a simulation only, and not on real nodes.")
 
 
 def _refuse_sending_objects(config: Config) -> None:

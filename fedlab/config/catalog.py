@@ -16,7 +16,7 @@ from fedlab.support.errors import InputError
 INSTALL_ROOT = Path(__file__).resolve().parents[2]
 CONFIG_DIR = INSTALL_ROOT / "experiments" / "conf"
 PIECES = ("aggregator", "privacy", "compression")
-GROUPS = ("method", "data", "partition", "model", *PIECES)
+GROUPS = ("method", "data", "partition", "model", *PIECES, "clock")
 
 
 def names(group: str) -> list[str]:

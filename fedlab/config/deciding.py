@@ -13,7 +13,7 @@ RESUMABLE_KEYS = (
     *("rounds", "workers", "eval.every", "checkpoint.every", "round.deadline", "round.quorum"),
     *("data.path", "model.factory", "method.factory", "states.memory_mb", "ray.address"),
     *("data.test_file", "data.schema", "data.encoding", "report.samples", "report.alone"),
-    *("data.factory", "model.weights"),
+    *("data.factory", "model.weights", "clock.path"),
     *("deploy.federation", "deploy.connection", "deploy.wait"),
 )
 MOVABLE_KEYS = ("train.loss", "train.update", "eval.metrics")  # their files' folders may change

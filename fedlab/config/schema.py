@@ -99,6 +99,7 @@ class Train(Section):
     epochs: Count
     batch_size: Count | None
     momentum: BelowOne
+    client_momentum: BelowOne
     weight_decay: NonNegative
     shuffle: bool
     head_ratio: Positive
@@ -146,8 +147,24 @@ class Train(Section):
 class Faults(Section):
     dropout: BelowOne
     clients: Whole
-    kind: Literal["flip", "noise"]
+    kind: Literal[
+        "flip", "noise", "alie", "ipm", "adaptive_alie", "adaptive_ipm", "labels", "backdoor"
+    ]
     scale: NonNegative
+    z: Annotated[float, NoBoolean]
+    epsilon: Annotated[float, NoBoolean]
+    target: Whole
+    poisoned: Share
+    boost: Positive | None
+
+    @property
+    def is_attack(self) -> bool:
+        """Whether the faulty clients are attackers, who exist in a simulation only."""
+        return self.kind not in ("flip", "noise")
+
+    @property
+    def poisons(self) -> bool:
+        return self.kind in ("labels", "backdoor")
 
 
 class Attack(Section):
@@ -212,6 +229,7 @@ class Augment(Section):
 class Round(Section):
     deadline: Positive | None
     quorum: Count | None
+    invite: Annotated[float, Field(ge=1), NoBoolean]
 
 
 class Report(Section):
@@ -247,6 +265,7 @@ class Config(Section):
     aggregator: Choice
     privacy: Choice
     compression: Choice
+    clock: Choice
     faults: Faults
     clients: Count | None
     fraction: Share
@@ -292,7 +311,14 @@ class Config(Section):
     def pieces(self) -> list[str]:
         """Those that change how updates travel or are averaged, as keys."""
         chosen = {g: getattr(self, g).name for g in PIECES}
-        return [f"{group}={name}" for group, name in chosen.items() if name not in ("mean", "none")]
+        keys = [f"{group}={name}" for group, name in chosen.items() if name not in ("mean", "none")]
+        beta = self.train.client_momentum
+        return keys + [f"train.client_momentum={beta:g}"] * bool(beta)
+
+    @property
+    def real_deadline(self) -> float | None:
+        """Under a simulated clock, round.deadline is in its seconds."""
+        return self.round.deadline if self.clock.name == "none" else None
 
     def evaluates_after(self, round: int) -> bool:
         return self._is_due(round, self.eval.every)

@@ -74,3 +74,11 @@ def percentiles(values: ArrayLike) -> Estimate:
 
 def with_interval(values: ArrayLike, form: str = ".3f") -> str:
     return format(percentiles(values), form)
+
+
+def named_estimate(name: str, values: Any) -> dict[str, float | None]:
+    """Return the mean under `name`, and its interval's half-width under `name_interval`."""
+    return {
+        name: float(np.mean(values)) if len(values) else None,
+        f"{name}_interval": float(half_width(values)) if len(values) > 1 else None,
+    }

@@ -10,6 +10,7 @@ HIGHER_IS_BETTER = {
     "loss": False,
     "rmse": False,
     "mae": False,
+    "backdoor_success": False,
 }
 _SCORES = (
     *(*HIGHER_IS_BETTER, "balanced_accuracy_se", "baseline_balanced_accuracy", "baseline_rmse"),
@@ -21,7 +22,7 @@ SCORES = frozenset(a + b + score for a in ("", PARTIAL) for b in ("", "val_") fo
 RESERVED_METRICS = SCORES | {
     *("round", "seconds", "bytes_up", "bytes_down", "eval_bytes_down", "train_loss"),
     *("failed_clients", "unscored_clients", "dropped_clients", "unattacked_samples"),
-    *("skipped_rounds", "worst_loss"),
+    *("skipped_rounds", "worst_loss", "simulated_seconds", "late_clients"),
 }
 _PREFIXES = re.compile(r"(partial_)?(seen_|unseen_|global_)?(val_)?")
 

@@ -125,6 +125,18 @@ def wire_bytes(stacked: Stacked) -> int:
     return total
 
 
+def bytes_of_each(clients: int, stacked: Stacked) -> Clients:
+    """The same for each of so many clients."""
+    sizes = np.zeros(clients, np.int64)
+    for name, value in stacked.items():
+        if isinstance(value, Ragged):
+            shapes = ((length, *value.rows.shape[1:]) for length in value.counts.tolist())
+            sizes += [len(name) + _npy_bytes(shape, value.rows.dtype) for shape in shapes]
+        else:
+            sizes += len(name) + _npy_bytes(tuple(value.shape[1:]), value.dtype)
+    return sizes
+
+
 @cache
 def _npy_bytes(shape: tuple[int, ...], dtype: torch.dtype) -> int:
     header = io.BytesIO()

@@ -36,7 +36,7 @@ class LocalEngine(StackEngine):
             with cores.lent(math.ceil(self.cores / len(sent))):
                 return self.runner.attempt(request, self._states_of, clients, received)
 
-        request, deadline = replace(stats.request, screen=screen), self.setup.config.round.deadline
+        request, deadline = replace(stats.request, screen=screen), self.setup.config.real_deadline
         outcomes = self.workers.run([partial(run, *each) for each in sent], deadline)
         for (clients, _), outcome in zip(sent, outcomes, strict=True):
             yield from self._accept(clients, outcome, stats)

@@ -48,7 +48,7 @@ class MessageEngine(Simulator):
             )
             node = nodes[turn % len(nodes)]
             messages.append(Message(content, node, kind, group_id=str(request.round)))
-        received = self.grid.send_and_receive(messages, timeout=self.setup.config.round.deadline)
+        received = self.grid.send_and_receive(messages, timeout=self.setup.config.real_deadline)
         replies = {reply.metadata.reply_to_message_id: reply for reply in received}
         answers = {
             client: courier.answer_in(reply)

@@ -73,7 +73,7 @@ class RayEngine(StackEngine):
     ) -> Iterator[tuple[int, Outcome | None, bool]]:
         """Yield each stack's place and screened outcome, and whether `sums` already holds it."""
         start = stats.request.averaged if self._workers_sum else None
-        deadline, device = self.setup.config.round.deadline, self.setup.config.device
+        deadline, device = self.setup.config.real_deadline, self.setup.config.device
         errands = self._errands(sent, stats, together=bool(start) and deadline is None)
         tasks = [partial(self._send, sent, stats, places, start) for places in errands]
         for places, result in zip(errands, self.workers.run(tasks, deadline), strict=True):

@@ -64,7 +64,7 @@ class StackRunner:
     @property
     def groups_loops(self) -> bool:
         """A user's loop runs for several clients in one call, unless each has its own deadline."""
-        return bool(self._setup.config.train.update) and self._setup.config.round.deadline is None
+        return bool(self._setup.config.train.update) and self._setup.config.real_deadline is None
 
     def expects_to_sum(self, network: Network) -> bool:
         loss = backpropagate(self._client.loss).shortcut if self._is_plain else None

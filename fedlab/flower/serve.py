@@ -17,6 +17,7 @@ from fedlab.engines.messages import MessageEngine
 from fedlab.flower.bridge import Bridge
 from fedlab.jobs import launcher
 from fedlab.jobs.federated.job import FederatedJob
+from fedlab.method.asynchronous import AsynchronousStrategy
 from fedlab.method.lookup import method_of
 from fedlab.method.strategy import Strategy
 from fedlab.nodes.app_folder import keys_in, read_settings
@@ -25,6 +26,7 @@ from fedlab.rounds.federation import Federation
 from fedlab.rounds.server import Server
 from fedlab.runs.result import result_text
 from fedlab.setup import check_setup, make_setup
+from fedlab.support.errors import InputError
 from fedlab.tasks.lookup import load_data
 from fedlab.wire import private, ray_guard
 from fedlab.wire.post import require_agreement
@@ -59,6 +61,15 @@ def strategy_for(grid: Grid, overrides: Sequence[str]) -> Strategy:
     setup = make_setup(config, census)
     check_setup(setup, census)
     server = Server(method_of(config.method).halves(setup)[0])
+    if (
+        config.clock.name != "none"
+        or config.faults.is_attack
+        or isinstance(server.strategy, AsynchronousStrategy)
+    ):
+        raise InputError(
+            "Flower's own round loop has no clock, no attackers and no asynchronous rounds. Use "
+            "fedlab run, or an app from fedlab app."
+        )
     require_agreement(setup, roster)
     Bridge(server, roster)
     return server.strategy

@@ -8,19 +8,27 @@ from fedlab.core.payload import Broadcast, Tensors, prefixed, under
 from fedlab.method.client import Client, Update
 from fedlab.models.architecture import Architecture
 from fedlab.pieces.chosen import has_error_feedback, uploads_for
+from fedlab.pieces.faults import faulty_clients
+from fedlab.pieces.momentum import with_momentum
+from fedlab.pieces.vectors import trained_part
 from fedlab.scoring.measuring import PERSONAL, measured
 from fedlab.training.cohort import Cohort
+from fedlab.training.poisoning import poisoned
 
 GLOBAL = "fedlab/global"  # an empty tensor in a broadcast, which asks for the global model's scores
 PREDICTOR = "predictor.safetensors"  # on a real node, beside its model
 _UNSENT = "unsent"  # in a state: what compression has left out so far
+_MOMENTUM = "client-momentum"
 
 
 def first_state(client: Client, architecture: Architecture) -> Tensors:
     """Return all that one client keeps at first, for its method and for the run's pieces."""
-    kept = client.averaged.parameters if has_error_feedback(client.setup.config) else {}
-    zeros = {name: torch.zeros_like(weight) for name, weight in kept.items()}
-    return client.initial_state(architecture) | prefixed(_UNSENT, zeros)
+    config, state = client.setup.config, client.initial_state(architecture)
+    wanted = {_UNSENT: has_error_feedback(config), _MOMENTUM: config.train.client_momentum}
+    for part in (part for part, is_wanted in wanted.items() if is_wanted):
+        zeros = {name: torch.zeros_like(w) for name, w in client.averaged.parameters.items()}
+        state = state | prefixed(part, zeros)
+    return state
 
 
 def is_personalised(client: Client, state: Tensors) -> bool:
@@ -28,7 +36,8 @@ def is_personalised(client: Client, state: Tensors) -> bool:
 
 
 def methods_own(state: Tensors) -> Tensors:
-    return {name: value for name, value in state.items() if not name.startswith(f"{_UNSENT}/")}
+    ours = f"{_UNSENT}/", f"{_MOMENTUM}/"
+    return {name: value for name, value in state.items() if not name.startswith(ours)}
 
 
 def predictors_state(client: Client, state: Tensors) -> Tensors:
@@ -54,8 +63,8 @@ def answer(
     client: Client, kind: str, cohort: Cohort, received: Broadcast, state: Tensors
 ) -> Update:
     """Return the reply as it is sent. `kind` is "train", "evaluate", "inspect" or "picture"."""
-    unsent = Tensors()
-    if has_error_feedback(client.setup.config):
+    config, unsent, momenta = client.setup.config, Tensors(), under(_MOMENTUM, state)
+    if has_error_feedback(config) or momenta:
         unsent, state = under(_UNSENT, state), methods_own(state)
     if kind == "inspect":
         return client.inspect(cohort, received, state)
@@ -77,10 +86,21 @@ def answer(
         if personal and task.measures:
             scalars[PERSONAL] = torch.ones(len(cohort))
         return replace(update, scalars=scalars | update.scalars, arrays=arrays | update.arrays)
+    if config.faults.clients and config.faults.poisons:
+        cohort = replace(
+            cohort, data=poisoned(cohort.data, config.faults, faulty_clients(client.setup))
+        )
     update = client.train(client._for_training(cohort), received, state)
     client._require_keys_honoured(cohort)
     cohort.network.architecture.require_frozen_unchanged()
     arrays = update.arrays
+    if momenta:
+        start = trained_part(received.shared, client.averaged)
+        arrays = with_momentum(arrays, start, momenta, config.train.client_momentum)
     for transform in uploads_for(client.setup, client.averaged, received.shared):
         arrays = transform.encode_with_feedback(arrays, cohort.clients, cohort.rng, unsent)
-    return replace(update, arrays=arrays, state=update.state | prefixed(_UNSENT, unsent))
+    return replace(
+        update,
+        arrays=arrays,
+        state=update.state | prefixed(_UNSENT, unsent) | prefixed(_MOMENTUM, momenta),
+    )

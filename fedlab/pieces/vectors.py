@@ -1,9 +1,12 @@
 """A stack of clients' updates, as one row of numbers each."""
 
+from collections.abc import Iterable
+
+import numpy as np
 import torch
 from torch import Tensor
 
-from fedlab.core.payload import Tensors
+from fedlab.core.payload import Replies, Tensors
 from fedlab.models.architecture import Architecture
 
 
@@ -23,3 +26,12 @@ def moved(start: Tensors, steps: Tensor) -> Tensors:
         name: weight + part.reshape((*steps.shape[:-1], *weight.shape)).to(weight.dtype)
         for (name, weight), part in zip(start.items(), parts)
     }
+
+
+def joined(stacks: list[Replies], names: Iterable[str]) -> Replies:
+    """Return one stack in the order of the clients, with the arrays of these names."""
+    clients = np.concatenate([stack.clients for stack in stacks])
+    order = np.argsort(clients)
+    arrays = {name: torch.cat([stack.arrays[name] for stack in stacks])[order] for name in names}
+    examples = torch.cat([stack.examples for stack in stacks])[order]
+    return Replies(clients[order], arrays, scalars={"num-examples": examples})

@@ -19,11 +19,17 @@ from fedlab.data.census import Census
 from fedlab.data.federated import FederatedData
 from fedlab.engines.base import Engine
 from fedlab.method.answering import is_personalised, methods_own, personal_weights
+from fedlab.method.asynchronous import AsynchronousStrategy
 from fedlab.method.client import Client
 from fedlab.method.lookup import Method, method_of
 from fedlab.method.strategy import Strategy
+from fedlab.pieces import faults
 from fedlab.pieces.privacy import PrivateMean
+from fedlab.rounds.events import EventScheduler
+from fedlab.rounds.live import LiveScheduler
+from fedlab.rounds.scheduler import Scheduler
 from fedlab.rounds.server import Server
+from fedlab.rounds.timed import TimedScheduler
 from fedlab.rounds.verdict import scale_of_inputs
 from fedlab.setup import Setup, check_setup, make_setup
 from fedlab.stacking.choose import choose_network
@@ -38,6 +44,7 @@ _ABSENT_AT_THE_END = {
     "inspect": "The method's own results lack these clients, which did not answer: {}.",
     "keep": "These nodes did not save their final model: {}. One more round would do that.",
 }
+SCHEDULER = "scheduler"  # the prefix of its part of a checkpoint
 _SIMULATORS = {"local": "LocalEngine", "messages": "MessageEngine", "ray": "RayEngine"}
 
 
@@ -48,6 +55,7 @@ class Federation:
     server: Server
     client: Client
     engine: Engine
+    scheduler: Scheduler
     notes: list[str]  # for the log and the report; they grow as the run goes
 
     @classmethod
@@ -77,8 +85,13 @@ class Federation:
             check_setup(setup, census)
             strategy, client = _halves(method or method_of(config.method), setup)
             server = Server(strategy)
-            notes = [*setup.notes, *server.notes, *_idle_notes(config, client, census)]
-            return cls(setup, census, server, client, engine_for(client), notes)
+            notes = [*setup.notes, *server.notes, *_idle_notes(config, strategy, client, census)]
+            engine = engine_for(client)
+            try:
+                return cls(setup, census, server, client, engine, _scheduler(server, engine), notes)
+            except InputError:
+                engine.close()
+                raise
 
     @property
     def strategy(self) -> Strategy:
@@ -95,12 +108,17 @@ class Federation:
         return self.census
 
     def train(self, server_round: int) -> Metrics:
-        request = self.server.training_request(server_round)
         with self._explaining_divergence():
-            metrics = self.server.conclude(*self.engine.exchange(request))
+            metrics = self.server.conclude(*self.scheduler.exchange(server_round))
         if catalog.pools(self.setup.config.method.name):  # one machine holds everything
             metrics |= {"bytes_up": 0, "bytes_down": 0}
-        return metrics
+        return metrics | self.scheduler.metrics()
+
+    def evaluates_after(self, server_round: int) -> bool:
+        config = self.setup.config
+        if isinstance(self.scheduler, LiveScheduler):  # a node takes one message at a time
+            return server_round == config.rounds
+        return config.evaluates_after(server_round)
 
     def evaluate(self, server_round: int) -> tuple[Metrics, list[float | None]]:
         """The pooled metrics, and each client's own score."""
@@ -209,16 +227,18 @@ class Federation:
 
     def _server_side(self) -> Tensors:
         tensors = prefixed("model", self.strategy.model) | prefixed("server", self.strategy.state)
-        return (
-            tensors | prefixed("aggregator", self.server.aggregator.state) | self.engine.snapshot()
-        )
+        tensors |= prefixed("aggregator", self.server.aggregator.state)
+        return tensors | prefixed(SCHEDULER, self.scheduler.snapshot()) | self.engine.snapshot()
 
     def _restore_server_side(self, saved: Tensors) -> None:
         # In the order of a fresh run, on which the order of sums may depend.
-        tensors = {name: saved[name].to(self.setup.config.device) for name in self._server_side()}
+        names = [name for name in self._server_side() if not name.startswith(f"{SCHEDULER}/")]
+        names += [name for name in saved if name.startswith(f"{SCHEDULER}/")]
+        tensors = {name: saved[name].to(self.setup.config.device) for name in names}
         self.strategy.model, self.strategy.state = under("model", tensors), under("server", tensors)
         self.server.aggregator.state = under("aggregator", tensors)
         self.engine.restore(tensors)
+        self.scheduler.restore(under(SCHEDULER, tensors))
 
     def _ask_everyone(
         self,
@@ -237,6 +257,14 @@ class Federation:
         return sorted(stats.failures)
 
 
+def _scheduler(server: Server, engine: Engine) -> Scheduler:
+    if isinstance(server.strategy, AsynchronousStrategy):
+        return (LiveScheduler if engine.is_remote else EventScheduler)(server, engine)
+    return (Scheduler if server.setup.config.clock.name == "none" else TimedScheduler)(
+        server, engine
+    )
+
+
 def _halves(method: Method, setup: Setup) -> tuple[Strategy, Client]:
     try:
         return method.halves(setup)
@@ -246,9 +274,13 @@ def _halves(method: Method, setup: Setup) -> tuple[Strategy, Client]:
         raise InputError(f"Setting up your method raised {describe(error)}") from error
 
 
-def _idle_notes(config: Config, client: Client, census: FederatedData | Census) -> list[str]:
+def _idle_notes(
+    config: Config, strategy: Strategy, client: Client, census: FederatedData | Census
+) -> list[str]:
     """Return a note for each key that the user set, and that changes nothing in this run."""
     idle = client.idle_keys() | census.idle_keys | _idle_keys(config)
+    if isinstance(strategy, AsynchronousStrategy):
+        idle |= strategy.idle_keys()
     if config.attack.eps is None and not Attack.for_scoring(client.setup.config):
         idle["attack.norm"] = "there is no radius in attack.eps"
     notes = [f"{k} has no effect: {idle[k]}." for k in sorted(changed_keys(config) & idle.keys())]
@@ -271,6 +303,4 @@ def _idle_keys(config: Config) -> dict[str, str]:
     if config.train.update:
         keys = ("optimizer", "lr", "momentum", "weight_decay", "schedule", "warmup")
         idle |= {f"train.{key}": "your training loop has its own optimizer" for key in keys}
-    if not config.faults.clients:
-        idle |= dict.fromkeys(("faults.kind", "faults.scale"), "faults.clients is 0")
-    return idle
+    return idle | faults.idle_keys(config.faults)

@@ -9,13 +9,17 @@ import numpy as np
 import torch
 
 from fedlab.core.metrics import PARTIAL, Metrics, with_prefix
-from fedlab.core.payload import Broadcast, Replies, Tensors
+from fedlab.core.payload import Broadcast, Clients, Replies, Tensors
 from fedlab.method.answering import GLOBAL
+from fedlab.method.asynchronous import AsynchronousStrategy
 from fedlab.method.strategy import Strategy, is_marked
+from fedlab.pieces.attackers import forged
 from fedlab.pieces.averaging import WeightedMean
 from fedlab.pieces.base import UploadTransform, Weigh
 from fedlab.pieces.chosen import aggregator_for, check_pieces, uploads_for
-from fedlab.pieces.faults import staying
+from fedlab.pieces.faults import faulty_clients, staying
+from fedlab.pieces.robust import RobustMean
+from fedlab.pieces.vectors import trained_part
 from fedlab.rounds.metrics import evaluation_metrics, method_metrics, training_metrics
 from fedlab.support.errors import RunError
 from fedlab.tasks.totals import Totals
@@ -69,10 +73,21 @@ class Server:
         )
         self.aggregator = aggregator_for(self.setup, strategy.averaged)
         self._is_plain_mean = isinstance(self.aggregator, WeightedMean)
-        self._sums_ahead = (
+        self.replies_per_round = (
+            strategy.buffer
+            if isinstance(strategy, AsynchronousStrategy)
+            else self.setup.cohort_size
+        )
+        if isinstance(self.aggregator, RobustMean):
+            self.aggregator.rule.require(self.replies_per_round)
+        faults = self.setup.config.faults
+        self._forges = bool(faults.clients and faults.is_attack) and (
+            not faults.poisons or bool(faults.kind == "backdoor" and faults.boost)
+        )
+        self.sums_ahead = (
             is_marked(type(strategy).aggregate)
             and type(strategy).average is Strategy.average
-            and not self.setup.config.pieces
+            and not (self.setup.config.pieces or self._forges)
         )
         # These describe the round under way.
         self._uploads: list[UploadTransform] = []
@@ -88,22 +103,32 @@ class Server:
             return everyone
         return self.setup.config.round.quorum or everyone // 2 + 1
 
-    def training_request(self, server_round: int) -> Request:
-        strategy, sampled = self.strategy, self.aggregator.sample(server_round)
-        if sampled is None:
-            sampled = strategy.sample(server_round)
-        else:
-            may_train = self.setup.participants
-            places = np.searchsorted(may_train, sampled).clip(max=len(may_train) - 1)
-            sampled = sampled[may_train[places] == sampled]
+    def training_request(self, server_round: int, sampled: Clients | None = None) -> Request:
+        strategy, sampled = (
+            self.strategy,
+            self._sample(server_round) if sampled is None else sampled,
+        )
         clients = staying(self.setup, server_round, sampled)
         if self.setup.config.pieces and len(clients):
-            sent = strategy.broadcast(clients[:1]).shared
-            self._uploads = uploads_for(self.setup, strategy.averaged, sent)[::-1]
+            self.expect_uploads(strategy.broadcast(clients[:1]).shared)
         quorum, dropped = self._training_quorum(len(clients)), len(sampled) - len(clients)
-        content, averaged = strategy.broadcast, strategy.model if self._sums_ahead else None
+        content, averaged = strategy.broadcast, strategy.model if self.sums_ahead else None
         return Request(
-            "train", server_round, clients, content, quorum, self._screen, dropped, averaged
+            "train", server_round, clients, content, quorum, self.screen, dropped, averaged
+        )
+
+    def _sample(self, server_round: int) -> Clients:
+        if (sampled := self.aggregator.sample(server_round)) is None:
+            return self.strategy.sample(server_round)
+        may_train = self.setup.participants
+        places = np.searchsorted(may_train, sampled).clip(max=len(may_train) - 1)
+        return sampled[may_train[places] == sampled]
+
+    def expect_uploads(self, sent: Tensors | None) -> None:
+        """Get ready to screen and decode the replies to `sent`. None stands for plain replies."""
+        is_packed = sent is not None and self.setup.config.pieces
+        self._uploads = (
+            uploads_for(self.setup, self.strategy.averaged, sent or {})[::-1] if is_packed else []
         )
 
     def evaluation_request(self, server_round: int) -> Request:
@@ -163,6 +188,10 @@ class Server:
                 f"With {self.setup.config.pieces[0]} every client counts the same, and this method "
                 "gives them weights of its own."
             )
+        if self._forges:
+            faults, faulty = self.setup.config.faults, faulty_clients(self.setup)
+            trained = trained_part(current, self.strategy.averaged)
+            replies = forged(replies, current, trained, faults, faulty, self.aggregator)
         mean = self.aggregator.combine(replies, current, weigh, self._round)
         self._averages.append(mean is not None)
         if mean is None and self.setup.config.protocol > 1:
@@ -176,7 +205,7 @@ class Server:
     def total(self, scalar: str) -> float:
         return float(self._totals.scalar(scalar).sum())
 
-    def _screen(self, replies: Replies) -> None:
+    def screen(self, replies: Replies) -> None:
         for transform in self._uploads:
             replies = transform.screened(replies)
         self.strategy.screen(replies)

@@ -26,16 +26,18 @@ def checksums(config: Config | RecipeConfig) -> dict[str, str]:
     """Return each file's name and checksum by key. Comments and layout of code do not count."""
     if isinstance(config, RecipeConfig):
         return {
-            key: _of_code([Path(name)]) if key.endswith(".factory") else _of_data(Path(name))
+            key: _of_code([Path(name)]) if key.endswith(".factory") else of_data(Path(name))
             for key, name in config.own_files().items()
         }
     found = {}
     for key in ("path", "test_file", "schema") if config.data.is_own_files else ():
         if name := vars(config.data).get(key):
-            found[f"data.{key}"] = _of_data(Path(name))
+            found[f"data.{key}"] = of_data(Path(name))
+    if table := getattr(config.clock, "path", None):
+        found["clock.path"] = of_data(Path(table))
     if weights := getattr(config.model, "weights", None):
         with suppress(InputError):  # a resume needs the file no more
-            found["model.weights"] = _of_data(Path(weights))
+            found["model.weights"] = of_data(Path(weights))
     references = code_references(settings := config.as_dict())
     for key in dict(references):
         own = [reference for other, reference in references if other == key]
@@ -64,7 +66,7 @@ def _described(thing: Any) -> str:
     return re.sub(r"0x[0-9a-f]+", "", " ".join(parts))
 
 
-def _of_data(path: Path) -> str:
+def of_data(path: Path) -> str:
     require_path(path)
     files = visible_files(path) if path.is_dir() else [path]
     parts = (

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fedlab.config import catalog
-from fedlab.core.intervals import half_width
+from fedlab.core.intervals import named_estimate
 from fedlab.core.metrics import HIGHER_IS_BETTER, split_name
 from fedlab.report.display import Display
 from fedlab.report.scores import headline
@@ -19,7 +19,8 @@ from fedlab.runs.folder import make_folder
 from fedlab.runs.result import Result
 from fedlab.support import atomic
 from fedlab.support.errors import InputError, listing, suggest
-from fedlab.sweeps import grouping, pairing, selection, tables
+from fedlab.sweeps import grouping, pairing, selection, tables, targets
+from fedlab.sweeps.attacks import against_attacks
 from fedlab.sweeps.grouping import Group
 from fedlab.sweeps.labels import label, words_of
 from fedlab.sweeps.layout import Layout
@@ -46,6 +47,8 @@ def compare(
     direction: str | None = None,
     columns: str | Sequence[str] = (),
     across: str | None = None,
+    target: float | None = None,
+    attacks: bool = False,
 ) -> Comparison:
     """Writes a table and figures for all runs in the folders, at any depth."""
     from fedlab.sweeps.page import figures, render_comparison
@@ -55,6 +58,15 @@ def compare(
         raise InputError(f"{flag} needs --select, such as --select val_accuracy.")
     if columns and across:
         raise InputError("--across makes the columns, so leave out --columns.")
+    if (across or attacks) and target is not None:
+        raise InputError(
+            "--target adds columns to the usual table. Leave out --across and --attacks."
+        )
+    if attacks and (columns or across or select):
+        raise InputError(
+            "--attacks makes the columns, and a setting that is chosen for each attack would "
+            "flatter a defence. Leave out --columns, --across and --select."
+        )
     columns = [n.strip() for n in columns.split(",") if n] if isinstance(columns, str) else columns
     if not folders or not all(isinstance(each, str | os.PathLike) for each in folders):
         raise InputError('Give each folder as an argument, as in compare("first", "second").')
@@ -67,6 +79,9 @@ def compare(
     names, metric = [label(group, everyone) for group in groups], _metric(groups, metric)
     bases = pairing.baselines(groups, names, metric, baseline, notes)
     rows = [_row(group, name, metric, base) for group, name, base in zip(groups, names, bases)]
+    if target is not None:
+        targets.require_comparable(groups, metric, target)
+        rows = [row | targets.costs(group, metric, target) for row, group in zip(rows, groups)]
     notes += _warnings(groups, names)
     words, tuned = (
         [words_of(g, everyone) for g in groups],
@@ -74,6 +89,7 @@ def compare(
     )
     layout = Layout(groups, rows, words, tuned, metric, notes)
     table = layout.across(across) if across else layout.by_setting(columns)
+    table = against_attacks(layout) if attacks else table
     files: dict[str, str | bytes] = {
         "compare.html": render_comparison(table, dict(zip(names, groups)), metric),
         "compare.md": table.markdown(),
@@ -112,15 +128,15 @@ def _row(group: Group, name: str, metric: str, base: pairing.Named | None) -> di
         "personalised": runs[0].summary["personalised"],
         "seeds": len(runs),
     }
-    row |= {"metric": metric} | _estimate("mean", group.scores(metric))
+    row |= {"metric": metric} | named_estimate("mean", group.scores(metric))
     seeds = pairing.pairs(group, base[1], metric) if base else []
     differences = group.scores(metric, seeds) - base[1].scores(metric, seeds) if base else []
-    row |= {"baseline": base and base[0], "pairs": len(seeds)} | _estimate(
+    row |= {"baseline": base and base[0], "pairs": len(seeds)} | named_estimate(
         "difference", differences
     )
     worst = [found for run in runs if (found := _worst_client(run, metric))]
     worst = worst if len(worst) == len(runs) else []
-    row |= _estimate("worst_client", [score for score, _ in worst])
+    row |= named_estimate("worst_client", [score for score, _ in worst])
     row["most_often_worst"] = (
         Counter(client for _, client in worst).most_common(1)[0][0] if worst else None
     )
@@ -135,6 +151,7 @@ def _row(group: Group, name: str, metric: str, base: pairing.Named | None) -> di
         "delta": group.settings.get("privacy.delta"),
         "failed": len(group.failed),
         "unfinished": len(group.unfinished),
+        "simulated_seconds": _mean(group, "simulated_seconds"),
         "trivial": _mean(group, trivial, f"{trivial}_high"),
         "balanced_accuracy": _mean(group, balanced) if balanced != metric else None,
     }
@@ -143,13 +160,6 @@ def _row(group: Group, name: str, metric: str, base: pairing.Named | None) -> di
 def _mean(group: Group, *names: str) -> float | None:
     """Return the mean of the first of these metrics that every run has."""
     return next((float(group.scores(name).mean()) for name in names if group.has(name)), None)
-
-
-def _estimate(name: str, values: Any) -> dict[str, float | None]:
-    return {
-        name: float(np.mean(values)) if len(values) else None,
-        f"{name}_interval": float(half_width(values)) if len(values) > 1 else None,
-    }
 
 
 def _worst_client(run: Result, metric: str) -> tuple[float, str] | None:

@@ -16,12 +16,17 @@ from fedlab.sweeps.tables import Table
 Row = dict[str, Any]
 _USUAL = (
     *("seeds", "failed", "unfinished", "score", "trivial", "balanced", "difference", "worst"),
-    *("privacy", "traffic", "seconds"),
+    *("privacy", "traffic", "seconds", "simulated", "reached", "rounds_to_target"),
+    *("traffic_to_target", "time_to_target"),
 )
 _EXPLAINED = {
     "difference": "A difference is taken seed by seed, on the same samples.",
     "worst": "The worst client is each run's own; the one that is worst most often is named.",
     "trivial": "Trivial is the score of a predictor that ignores its input.",
+    "reached": (
+        "A cost to the target is that up to the first scored round that reaches it, and is given "
+        "only if every seed does."
+    ),
     "balanced": "Balanced is the mean of the classes' accuracies.",
 }
 
@@ -36,7 +41,7 @@ class Layout:
     notes: list[str]
 
     def titles(self) -> list[str]:
-        return [title(self._without(n, self.tuned)) + self._mark(n) for n in range(len(self.rows))]
+        return [title(self.without(n, self.tuned)) + self.mark(n) for n in range(len(self.rows))]
 
     def by_setting(self, wanted: Sequence[str]) -> Table:
         """A column of failed or unfinished runs is never left out."""
@@ -54,10 +59,10 @@ class Layout:
             )
             if leads
         }
-        labels = [row["setting"] + self._mark(n) for n, row in enumerate(self.rows)]
+        labels = [row["setting"] + self.mark(n) for n, row in enumerate(self.rows)]
         cells = [list(row) for row in zip(labels, *(own for _, own in shown.values()))]
         header = ["Setting", *(heading for heading, _ in shown.values())]
-        return Table(header, cells, self._caption(list(shown)), self.notes, self.titles(), best)
+        return Table(header, cells, self.caption(list(shown)), self.notes, self.titles(), best)
 
     def across(self, key: str) -> Table:
         settings = {name: None for group in self.groups for name in group.settings}
@@ -74,8 +79,8 @@ class Layout:
         columns = list(dict.fromkeys(sorted(texts, key=float) if is_ordered else texts))
         lines, best = dict[tuple[str, str], list[str]](), set[tuple[int, int]]()
         for n, leads in enumerate(pairing.best(self.groups, self.metric)):
-            words, row = self._without(n, [*self.tuned, short]), self.rows[n]
-            name = " ".join(words) + self._mark(n), title(words) + self._mark(n)
+            words, row = self.without(n, [*self.tuned, short]), self.rows[n]
+            name = " ".join(words) + self.mark(n), title(words) + self.mark(n)
             line, column = lines.setdefault(name, [""] * len(columns)), columns.index(texts[n])
             if line[column]:
                 raise InputError(f"Several rows are {name[0]} with {short}={texts[n]}.")
@@ -86,18 +91,18 @@ class Layout:
             best |= {(list(lines).index(name), column + 1)} if leads else set()
         header = ["Method", *(f"{short}={text}" if text else f"no {short}" for text in columns)]
         seeds = listing(map(str, sorted({row["seeds"] for row in self.rows})))
-        caption = f"{_heading(self.metric)}. Seeds: {seeds}. {self._caption([])}"
+        caption = f"{heading_of(self.metric)}. Seeds: {seeds}. {self.caption([])}"
         cells = [[name, *line] for (name, _), line in lines.items()]
         return Table(header, cells, caption, self.notes, [each for _, each in lines], best)
 
-    def _without(self, row: int, keys: Sequence[str]) -> list[str]:
+    def without(self, row: int, keys: Sequence[str]) -> list[str]:
         method, *others = self.words[row]
         return [method, *(word for word in others if not matches(word.partition("=")[0], keys))]
 
-    def _mark(self, row: int) -> str:
+    def mark(self, row: int) -> str:
         return " †" * self.rows[row]["personalised"]
 
-    def _caption(self, shown: list[str]) -> str:
+    def caption(self, shown: list[str]) -> str:
         sentences = ["Last round's scores: means over seeds, with 95% Student intervals."]
         sentences += [text for name, text in _EXPLAINED.items() if name in shown]
         if any(row["personalised"] for row in self.rows):
@@ -115,8 +120,10 @@ class Layout:
                 f"The columns are {listing(others, 20)}."
             )
         found = (group.scores(name) if group.has(name) else None for group in self.groups)
-        return _heading(name), [
-            "" if v is None else _text(name, v.mean(), float(half_width(v)) if len(v) > 1 else None)
+        return heading_of(name), [
+            ""
+            if v is None
+            else score_text(name, v.mean(), float(half_width(v)) if len(v) > 1 else None)
             for v in found
         ]
 
@@ -125,7 +132,7 @@ class Layout:
         baselines = {row["baseline"] for row in rows if row["pairs"]}
 
         def estimate(row: Row, name: str, sign: str = "") -> str:
-            return _text(self.metric, row[name], row.get(f"{name}_interval"), sign)
+            return score_text(self.metric, row[name], row.get(f"{name}_interval"), sign)
 
         def difference(row: Row) -> str:
             fewer = f" ({row['pairs']} pairs)" if 0 < row["pairs"] < row["seeds"] else ""
@@ -145,11 +152,22 @@ class Layout:
             name = row["most_often_worst"]
             return "" if name is None else f"{estimate(row, 'worst_client')} ({name})"
 
+        def cost(row: Row, name: str, written: Callable[[float], str]) -> str:
+            if row.get(name) is None:
+                return ""
+            spread = row.get(f"{name}_interval")
+            return written(row[name]) + ("" if spread is None else f" ± {written(spread)}")
+
+        def reached(row: Row) -> str:
+            started = row["seeds"] + row["failed"] + row["unfinished"]
+            return f"{row['reached']} of {started}" if "reached" in row else ""
+
+        plain = "{:,.1f}".format
         cells: dict[str, tuple[str, Callable[[Row], str]]] = {
             "seeds": ("Seeds", lambda row: str(row["seeds"])),
             "failed": ("Failed", lambda row: count(row, "failed")),
             "unfinished": ("Unfinished", lambda row: count(row, "unfinished")),
-            "score": (_heading(self.metric), lambda row: estimate(row, "mean")),
+            "score": (heading_of(self.metric), lambda row: estimate(row, "mean")),
             "trivial": ("Trivial", lambda row: estimate(row, "trivial")),
             "balanced": ("Balanced", lambda row: estimate(row, "balanced_accuracy")),
             "difference": ("Paired difference", lambda row: difference(row) * (len(rows) > 1)),
@@ -160,9 +178,20 @@ class Layout:
                 lambda row: units.size(row["bytes"]) * any(r["bytes"] for r in rows),
             ),
             "seconds": ("Seconds", lambda row: f"{row['seconds']:.1f}"),
+            "simulated": ("Simulated seconds", lambda row: cost(row, "simulated_seconds", plain)),
+            "reached": ("Seeds that reach the target", reached),
+            "rounds_to_target": ("Rounds to it", lambda row: cost(row, "rounds_to_target", plain)),
+            "traffic_to_target": (
+                "Traffic to it",
+                lambda row: cost(row, "bytes_to_target", units.size),
+            ),
+            "time_to_target": (
+                "Simulated seconds to it",
+                lambda row: cost(row, "simulated_seconds_to_target", plain),
+            ),
         }
         chosen = [
-            " ".join(word for word in words if word not in self._without(n, self.tuned))
+            " ".join(word for word in words if word not in self.without(n, self.tuned))
             for n, words in enumerate(self.words)
         ]
         columns = {
@@ -171,11 +200,11 @@ class Layout:
         return columns | {"chosen": ("Chosen", chosen)}
 
 
-def _heading(metric: str) -> str:
+def heading_of(metric: str) -> str:
     return metric + ", %" * metric.endswith("accuracy")
 
 
-def _text(metric: str, value: float | None, interval: float | None, sign: str = "") -> str:
+def score_text(metric: str, value: float | None, interval: float | None, sign: str = "") -> str:
     scale, form = (100, ".2f") if metric.endswith("accuracy") else (1, "#.4g")
     spread = "" if interval is None else f" ± {scale * interval:{form}}"
     return "" if value is None else f"{scale * value:{sign}{form}}{spread}"

@@ -1,5 +1,7 @@
 """compare.html and the figures: each row's score against rounds, bytes and time."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
@@ -14,6 +16,8 @@ _COLOURS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#
 _DASHES = {"-": "solid", "--": "dashed", ":": "dotted"}
 _STYLES = [(colour, dash) for dash in _DASHES for colour in _COLOURS]
 _SPENT = {"round": (), "bytes sent, both ways": ("bytes_up", "bytes_down"), "seconds": ("seconds",)}
+_SIMULATED = "simulated seconds"
+_FILES = {"round": "rounds"}
 
 
 def render_comparison(table: Table, groups: dict[str, Group], metric: str) -> str:
@@ -27,11 +31,7 @@ def render_comparison(table: Table, groups: dict[str, Group], metric: str) -> st
         "comparison.html.jinja",
         table=table,
         metric=metric,
-        charts={
-            axis: as_svg(_curves)(drawn, metric, axis)
-            for axis in _SPENT
-            if _has_curves(drawn, metric)
-        },
+        charts={axis: as_svg(_curves)(drawn, metric, axis) for axis in _axes(drawn, metric)},
         legend=[(name, colour, _DASHES[dash]) for name, (colour, dash) in zip(groups, _STYLES)],
         shared=shared,
         folders={
@@ -59,14 +59,22 @@ def figures(rows: list[tuple[str, Group]], metric: str) -> dict[str, bytes]:
         return axes
 
     return {
-        f"compare-{axis.split()[0].removesuffix('s')}s.{ending}": content
-        for axis in (_SPENT if _has_curves(list(groups), metric) else ())
+        f"compare-{_FILES.get(axis, axis.split()[0])}.{ending}": content
+        for axis in _axes(list(groups), metric)
         for ending, content in as_files(with_legend, axis).items()
     }
 
 
-def _has_curves(groups: list[Group], metric: str) -> bool:
-    return any(metric in run.history[-1] for group in groups for run in group.runs.values())
+def _axes(groups: list[Group], metric: str) -> list[str]:
+    if not any(metric in run.history[-1] for group in groups for run in group.runs.values()):
+        return []
+    return [*_SPENT, *[_SIMULATED] * all(group.has("simulated_seconds") for group in groups)]
+
+
+def _spent(rows: list[dict[str, Any]], axis: str) -> Any:
+    if axis == _SIMULATED:
+        return [row.get("simulated_seconds", np.nan) for row in rows]
+    return np.cumsum([sum(row[key] for key in _SPENT[axis]) if _SPENT[axis] else 1 for row in rows])
 
 
 def _curves(groups: list[Group], metric: str, axis: str) -> Axes:
@@ -79,11 +87,7 @@ def _curves(groups: list[Group], metric: str, axis: str) -> Axes:
             for index, rows in enumerate(zip(*histories))
             if all(metric in row for row in rows)
         ]
-        costs = [
-            [sum(row[key] for key in _SPENT[axis]) if _SPENT[axis] else 1 for row in rows]
-            for rows in histories
-        ]
-        x = np.cumsum(costs, 1).mean(0)[scored]
+        x = np.mean([_spent(rows, axis) for rows in histories], 0)[scored]
         scores = np.array([[rows[index][metric] for index in scored] for rows in histories])
         y, spread = scores.mean(0), half_width(scores)
         if len(x) and not x[-1]:  # it sends nothing

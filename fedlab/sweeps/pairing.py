@@ -45,10 +45,14 @@ def baselines(
     return [found[0] if found else None for found in nearest]
 
 
+def higher_is_better(groups: list[Group], metric: str) -> bool | None:
+    declared = groups[0].first.summary.get("higher_is_better", {})
+    return HIGHER_IS_BETTER.get(name := bare_name(metric), declared.get(name))
+
+
 def best(groups: list[Group], metric: str) -> list[bool]:
     """Return whether each row has the best mean of two or more that were scored in the same way."""
-    declared = groups[0].first.summary.get("higher_is_better", {})
-    higher = HIGHER_IS_BETTER.get(name := bare_name(metric), declared.get(name))
+    higher = higher_is_better(groups, metric)
     entrants = [g for g in groups if g.has(metric) and not g.failed and higher is not None]
     means = {id(g): g.scores(metric).mean() * (1 if higher else -1) for g in entrants}
 

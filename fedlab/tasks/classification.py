@@ -30,6 +30,7 @@ from fedlab.tasks.totals import Totals
 from fedlab.training.attacks import Attack
 from fedlab.training.cohort import Batch, Cohort
 from fedlab.training.losses import cross_entropy
+from fedlab.training.poisoning import triggered
 
 _MOST_CONFUSED = 100  # classes in a confusion matrix
 
@@ -111,15 +112,18 @@ class Classification(LabelTask):
     def sums(self, cohort: Cohort, model: Model) -> Sums:
         attack = Attack.for_scoring(self.config)
         names = ["loss", "correct", *(["robust", "blind"] if attack else [])]
+        names += ["triggered", "backdoored"] * (self.config.faults.kind == "backdoor")
         scalars, arrays = Tensors(), Tensors()
         for split in held_out_splits(cohort):
             hits = cohort.data.splits[split].y.new_zeros(len(cohort), len(self.classes))
-            scalars |= sum_terms(cohort, split, names, partial(self._terms, model, attack, hits))
+            scalars |= sum_terms(
+                cohort, split, names, partial(self._terms, cohort, model, attack, hits)
+            )
             arrays[f"{split}/hits"] = hits
         return scalars, arrays
 
     def _terms(
-        self, model: Model, attack: Attack | None, hits: Tensor, batch: Batch
+        self, cohort: Cohort, model: Model, attack: Attack | None, hits: Tensor, batch: Batch
     ) -> list[Tensor]:
         """Also add the right answers in each class to `hits`."""
         active = batch.view_of(model)
@@ -130,6 +134,9 @@ class Classification(LabelTask):
         if attack and (keys := self.config.eval.attack):
             robust, blind = attack_outcomes(active, batch, correct, attack, keys.restarts)
             terms += [robust | blind if self.config.protocol == 1 else robust, blind]
+        if (faults := self.config.faults).kind == "backdoor":
+            others, answers = batch.y != faults.target, active(triggered(batch.x, cohort.data))
+            terms += [others, others & (answers.argmax(-1) == faults.target)]
         return terms
 
     def baseline_sums(self, cohort: Cohort, *, personal: bool) -> Sums:
@@ -162,6 +169,8 @@ class Classification(LabelTask):
             scores = accuracies(totals, split, beside)
         if "robust" in means:
             scores["robust_accuracy"] = means["robust"]
+        if means.get("triggered"):
+            scores["backdoor_success"] = means["backdoored"] / means["triggered"]
         return scores | super().scores(totals, split)
 
     def scores_by_client(self, totals: Totals) -> dict[str, dict[int, float]]:

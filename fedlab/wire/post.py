@@ -25,7 +25,7 @@ DEFAULT_DEADLINE_SECONDS = 3600.0
 PING_AFTER_SECONDS = 30.0
 ROLL_CALL_SECONDS = 1.0
 _MOST_SENDS = 5
-_OFFLINE = "offline"
+OFFLINE = "offline"
 
 
 def require_agreement(setup: Setup, nodes: Roster) -> None:
@@ -39,7 +39,7 @@ def require_agreement(setup: Setup, nodes: Roster) -> None:
     )
     answers = Delivery(nodes, request, courier.write(request, {})[0]).complete(None, wait)
     if failed := [(setup.clients[c], a) for c, a in answers.items() if isinstance(a, str)]:
-        is_absence = all(reason in (LATE, _OFFLINE) for _, reason in failed)
+        is_absence = all(reason in (LATE, OFFLINE) for _, reason in failed)
         raise (RunError if is_absence else InputError)(
             f"{len(failed)} of {len(everyone)} nodes cannot take part. {by_reason(failed)}"
         )
@@ -78,8 +78,14 @@ class Delivery:
                 break
             if len(self._answers) < len(self._contents):
                 time.sleep(roster.POLL_SECONDS)
-        absent = {client: LATE if client in online else _OFFLINE for client in self._contents}
+        absent = {client: LATE if client in online else OFFLINE for client in self._contents}
         return absent | self._answers
+
+    def advance(self, online: set[int], seconds_left: float) -> dict[int, Answer]:
+        """Send what is due, take what has come, and return the answers so far. It never waits."""
+        self._send(sorted((self._contents.keys() - self._answers.keys()) & online), seconds_left)
+        self._receive()
+        return self._answers
 
     def _shortfall(self, waiting: int) -> bool:
         """Whether the quorum is not met, and still could be."""

@@ -3,6 +3,7 @@
 Every fault strikes in the middle of a round, and the run must end as if nothing had happened.
 """
 
+import json
 import shutil
 from contextlib import ExitStack
 from pathlib import Path
@@ -128,3 +129,30 @@ def test_the_survivors_go_on_and_a_stranger_cannot_take_the_empty_place(lab):
     assert process.wait(300) == 0
     assert "left out client geneva: offline" in process.log.read_text()
     assert rows_of(lab.out)[-1]["failed_clients"] == 1
+
+
+def test_under_fedbuff_nobody_waits_for_a_slow_node_and_no_update_is_lost(lab):
+    def reach(process, server_round):
+        wait_for(lambda: f"round {server_round}/18" in process.log.read_text(), 300)
+
+    keys = ("method=fedbuff", "data=file", "train.batch_size=8", "train.client_momentum=0.5")
+    deploy = ("engine=deploy", "deploy.federation=operator", "out=run", "rounds=18")
+    Path("disks/geneva/geneva/pause").touch()
+    reach(process := lab.operator.start("fedlab", "run", *deploy, *keys, *custom("Pausing")), 10)
+    assert Path("disks/geneva/geneva/paused").exists()  # still in its first task
+    lab.machines["server"].cut_power()
+    assert process.wait(120) == 1
+    finished = rows_of(lab.out, drop=())
+    lab.up("server")
+    reach(process := lab.operator.start("fedlab", "resume", "run"), len(finished) + 2)
+    lab.machines["basel"].cut_power()
+    lab.unpause()
+    lab.up("basel")
+    assert process.wait(400) == 0, process.log.read_text()
+    rows = rows_of(lab.out, drop=())
+    assert rows[: len(finished)] == finished
+    assert {row["staleness"] for row in finished} == {0}
+    assert max(row["staleness"] for row in rows) >= 5  # geneva's first task, with a fresh one
+    assert not any("failed_clients" in row for row in rows)
+    clients = json.loads((lab.out / "summary.json").read_text())["clients"]
+    assert sum(client["updates"] for client in clients) == 2 * 18

@@ -3,3 +3,5 @@ name: krum
 class: fedlab.pieces.robust:Krum
 faulty: 1
 keep: 1
+nnm: 0
+clip: null

@@ -45,7 +45,8 @@ def _config_for(config: Config) -> Config:
     entries = {name: catalog.entry("method", name) for name in catalog.names("method")}
     name = next(n for n, each in entries.items() if each.get("baseline_for") == "personal models")
     plain = compose([f"method={name}"])
-    taken = ("method", *catalog.PIECES, "faults", "fraction", "round", "engine")
+    taken = ("method", *catalog.PIECES, "clock", "faults", "fraction", "round", "engine")
     every = config.eval.every if config.stop.watched else 0
     scoring = config.eval.model_copy(update={"every": every, "attack": None})
-    return config.model_copy(update={key: getattr(plain, key) for key in taken} | {"eval": scoring})
+    own = {"eval": scoring, "train": config.train.model_copy(update={"client_momentum": 0.0})}
+    return config.model_copy(update={key: getattr(plain, key) for key in taken} | own)

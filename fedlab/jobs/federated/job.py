@@ -187,7 +187,7 @@ class FederatedJob(Job):
         log.info(
             "%s on %s: %d clients (%s), %d per round, %d rounds, into %s",
             *(config.method.name, config.data.name, config.clients, config.partition.name),
-            *(setup.cohort_size, config.rounds, folder.path),
+            *(self._federation.server.replies_per_round, config.rounds, folder.path),
         )
         if setup.task.layout.task and not getattr(config.data, "is_text", False):
             # It was posed by the user's own targets.

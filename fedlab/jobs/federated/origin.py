@@ -1,5 +1,6 @@
 """What a run started from, so that a resume cannot quietly become a different experiment."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,9 @@ from fedlab.config.deciding import deciding_settings
 from fedlab.core.payload import Tensors
 from fedlab.data.federated import FederatedData, differ_by_rounding
 from fedlab.models import frozen
-from fedlab.rounds.federation import Federation
+from fedlab.rounds.federation import SCHEDULER, Federation
 from fedlab.runs.checkpoints import Checkpoint
-from fedlab.runs.sources import checksums
+from fedlab.runs.sources import checksums, of_data
 from fedlab.setup import Setup
 from fedlab.support.errors import InputError, listing
 
@@ -19,6 +20,8 @@ _FROM_ELSEWHERE = "Resume it with the same files, Python and libraries as then."
 
 def origin_of(federation: Federation) -> dict[str, Any]:
     settings = deciding_settings(federation.setup.config)
+    if table := getattr(federation.setup.config.clock, "path", None):
+        settings["clock.path"] = of_data(Path(table))  # its content, wherever it lies
     signature = federation.setup.signature
     data = {"data": federation.census.fingerprint(), "sketch": _sketch(federation)}
     return data | {"models": signature, "settings": settings}
@@ -89,5 +92,9 @@ def _differ_by_rounding(then: dict[str, Any] | None, now: dict[str, Any] | None)
 
 
 def _layout(tensors: Tensors) -> dict[str, object]:
-    """Names and shapes. The server's own state may have grown."""
-    return {name: name.startswith("server/") or value.shape for name, value in tensors.items()}
+    """Names and shapes. The server's own state may have grown, and a queue holds what it must."""
+    return {
+        name: name.startswith(("server/", "aggregator/")) or value.shape
+        for name, value in tensors.items()
+        if not name.startswith(f"{SCHEDULER}/")
+    }

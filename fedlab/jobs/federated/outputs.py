@@ -48,6 +48,9 @@ def summarise(
     scores = progress.client_scores
     by_client = federation.scores_by_client(scores)
     by_client |= {f"alone_{name}": own for name, own in progress.alone.items()}
+    if timeline := federation.scheduler.timeline:
+        lost, used = timeline.counts.T.tolist()
+        by_client |= {"updates": dict(enumerate(used)), "lost_tasks": dict(enumerate(lost))}
     reported, totals = rows[: progress.best_round], federation.server.evaluated
     sizes = {split: counts.tolist() for split, counts in setup.sizes.items()}
     clients = [

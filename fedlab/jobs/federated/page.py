@@ -12,7 +12,7 @@ from fedlab.core.metrics import Metrics, bare_name
 from fedlab.core.pictures import Picture
 from fedlab.data.federated import FederatedData
 from fedlab.pieces.chosen import pieces_of
-from fedlab.report import drawing, plots
+from fedlab.report import drawing, plots, timing
 from fedlab.report.samples import sample_png
 from fedlab.report.scores import explanations, headline, score_lines
 from fedlab.report.templates import data_uri, render
@@ -121,6 +121,12 @@ def _charts(
         charts["Partition"] = plots.by_client(sizes, data.clients, "training samples")
     if rows:
         charts["Training traffic"] = plots.traffic(rows)
+    if rows and (timeline := federation.scheduler.timeline):
+        charts["Participation"] = timing.participation(timeline.counts, data.clients)
+        if "simulated_seconds" in rows[-1]:
+            charts["Timeline"] = timing.timeline(timeline.tasks, data.clients)
+            if score := headline(rows[-1]):
+                charts[f"{_title(score)} in simulated time"] = timing.progress(rows, score)
     return charts
 
 

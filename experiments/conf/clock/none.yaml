@@ -1,0 +1,3 @@
+about: "no simulated time"
+name: none
+class: fedlab.config.schema:Choice
