@@ -88,7 +88,7 @@ class ColumnRulesClient(PersonalClient):
         scalars = self.fit_own(cohort, state)
         if not received.personal:
             return Update(scalars, state=state)
-        sent = {name: r.rows.split(r.counts.tolist()) for name, r in received.personal.items()}
+        sent = {name: rows.split() for name, rows in received.personal.items()}
         seeds, replies = cohort.rng.child("proposals").bits(1), []
         for place in range(len(cohort)):
             own, (x, y) = {name: sent[name][place] for name in sent}, _rows(cohort, "train", place)
@@ -111,6 +111,8 @@ class ColumnRulesClient(PersonalClient):
         return rescored_by_inputs(model, with_votes) if share else model
 
     def explain(self, state: Tensors, x: Tensor, logits: Tensor) -> dict[str, list[str]]:
+        if not self.options.share:
+            return {}
         rules, classes, names = state["vote/rules"][0], state["vote/classes"][0], self.setup.classes
         texts = [
             f"IF {self._conditions.text(rule)} THEN {names[label]}"

@@ -76,7 +76,7 @@ class ColumnRules(Strategy):
     def broadcast(self, clients: Clients) -> Broadcast:
         state, pool = self.state, self.candidates
         is_behind = state["received"] < state["version"]
-        if not (is_behind | (state["counted"] < len(pool)))[self.setup.participants].any():
+        if self._is_settled():
             return Broadcast()
         counted, wanted = state["counted"][clients].tolist(), pool.new_tensor([self._wanted()])
         sent = {
@@ -88,7 +88,7 @@ class ColumnRules(Strategy):
         return Broadcast(personal={name: Ragged.of(rows) for name, rows in sent.items()})
 
     def screen(self, replies: Replies) -> None:
-        if not self.broadcast(replies.clients[:1]).personal:
+        if self._is_settled():
             require_layout(replies.ragged, {})
             return
         rule, classes = self.state["candidates"][0], len(self.setup.classes)
@@ -138,6 +138,12 @@ class ColumnRules(Strategy):
         voters = (self.state["received"] > 0).tolist()
         return describe_rules(self.setup, texts, classes.tolist(), counts, voters)
 
+    def _is_settled(self) -> bool:
+        """Return whether every client has counted all candidates, and has the latest rules."""
+        state = self.state
+        is_due = (state["received"] < state["version"]) | (state["counted"] < len(self.candidates))
+        return not is_due[self.setup.participants].any()
+
     def _wanted(self) -> int:
         share = max(_FEWEST_PROPOSALS, self.options.candidates // len(self.setup.participants))
         return min(share, self.options.candidates - len(self.candidates))
@@ -181,7 +187,7 @@ def _by_client(stacks: list[Replies]) -> list[tuple[int, Tensors]]:
     """Return each client's own rows, in the order of the clients."""
     found = []
     for stack in (stack for stack in stacks if stack.ragged):
-        parts = {name: r.rows.split(r.counts.tolist()) for name, r in stack.ragged.items()}
+        parts = {name: rows.split() for name, rows in stack.ragged.items()}
         for place, client in enumerate(stack.clients.tolist()):
             found.append((client, {name: rows[place] for name, rows in parts.items()}))
     return sorted(found, key=lambda entry: entry[0])

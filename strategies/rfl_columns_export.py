@@ -16,9 +16,9 @@ from fedlab.support.versions import JSON_FORMAT
 Range = tuple[float, float] | None
 _MOST_CLASSES_SHOWN, _MOST_RULES_SHOWN = 50, 8
 _MEANING = (
-    "A rule covers the share of its class's test rows that fire it, and is right in the share of "
-    "all test rows that fire it which are of its class. Rules are chosen and ordered on training "
-    "rows alone. Real nodes tell ranges in place of counts."
+    'A row fires a rule if it meets all conditions. "Covers" is the share of the test rows of its '
+    'class that fire it. "Right in" is, of the test rows that fire it, the share of that class. '
+    "Rules are chosen and ordered on training rows alone. Real nodes tell ranges, not counts."
 )
 
 
@@ -34,6 +34,8 @@ def describe_rules(
         low, high, fewest, most, size, most_of_those = row
         covers = (fewest / size, most_of_those / size) if size >= least else None
         right = (fewest / high, min(1, most / low)) if low >= least else None
+        if 0 < most < least:  # either figure would count those few
+            covers = right = None
         rows[label].append([f"IF {text} THEN {setup.classes[label]}", _text(covers), _text(right)])
         records.append(
             {"class": setup.classes[label], "rule": text, "test_coverage": covers}
@@ -46,15 +48,22 @@ def describe_rules(
         title = f"Class {name}" if own else f"Class {name}: no rule was selected"
         columns = ["Rule", "Covers", "Right in"] * bool(own)
         tables.append(Table(title, columns, own[:_MOST_RULES_SHOWN]))
-    text = f"{_MEANING} rules.txt lists all rules."
-    if without := listing(compress(setup.clients, (not each for each in voters))):
-        text += (
-            " A client gets its first rules in the third round or later. These have none, and "
+    text, notes = f"{_MEANING} rules.txt lists all rules.", []
+    if not texts:
+        notes.append(
+            f"No rule was found, so each client predicts alone. Rules take two rounds, and clients "
+            f"with method.min_rows={least} rows of a class."
+        )
+    elif without := listing(compress(setup.clients, (not each for each in voters))):
+        notes.append(
+            "A client gets its first rules in the third round or later. These have none, and "
             f"predict with their own models alone: {without}."
         )
+    if getattr(setup.config.method, "ablation", None) == "permuted":
+        notes.append("Under method.ablation=permuted, the listed rules vote for other classes.")
     data = {"form": "columns", "rules": records, "voters": list(compress(setup.clients, voters))}
     files = {"rules.txt": "\n".join(lines) + "\n", "rules.json": stored_json.text(data)}
-    return Findings("Rules", text, tables[:_MOST_CLASSES_SHOWN], dict(files))
+    return Findings("Rules", text, tables[:_MOST_CLASSES_SHOWN], dict(files), notes=notes)
 
 
 def _text(share: Range) -> str:

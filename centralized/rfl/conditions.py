@@ -65,9 +65,12 @@ class Conditions:
             kinds = own.clamp(min=0) // _CUTS
             values = x.take_along_dim(kinds // 2, -1)
             holds = (values > self._cuts[kinds // 2, own % _CUTS]) != (kinds % 2 == 1)
-            is_empty = (values == 0) & values.signbit()  # see Profile.transform
-            fires &= (holds & ~is_empty) | (own == ALWAYS)
+            fires &= (holds & ~_is_empty(values)) | (own == ALWAYS)
         return fires
+
+    def apply_to(self, x: Tensor, conditions: NDArray[np.int64]) -> Tensor:
+        """Return [rows, conditions]: whether the row has a value in the condition's column."""
+        return ~_is_empty(x[:, kind_of(conditions) // 2])
 
     def text(self, rule: list[int]) -> str:
         return " AND ".join(self._text(condition) for condition in rule if condition != ALWAYS)
@@ -87,6 +90,10 @@ class Conditions:
 def kind_of(conditions: Any) -> Any:
     """Conditions of one kind differ only in their thresholds."""
     return conditions // _CUTS
+
+
+def _is_empty(values: Tensor) -> Tensor:
+    return (values == 0) & values.signbit()  # see Profile.transform
 
 
 def _grid(moments: Moments) -> NDArray[Any]:

@@ -2,7 +2,7 @@
 
 With p rows of the class and n others under a rule, a further condition is chosen by FOIL's gain,
 p' (log(p' / (p' + n')) - log(p / (p + n))). It must keep `least` rows of the class, and rule out
-as many rows, so that neither side of a threshold is a few people's.
+as many rows by their values, so that neither side of a condition is a few people's.
 """
 
 import math
@@ -42,7 +42,8 @@ def propose(
             ids = conditions.on(rng.choice(x.shape[1], count, replace=False))
             holds = conditions.fire(x, torch.from_numpy(ids[:, None]).to(x.device)).cpu().numpy()
             gains = _gains(covered & is_own, covered & ~is_own, holds, least)
-            gains *= ~conditions.clash(rules, ids)
+            fails = conditions.apply_to(x, ids).cpu().numpy() & ~holds
+            gains *= ~conditions.clash(rules, ids) & (covered.astype(float) @ fails >= least)
             for index in np.flatnonzero(gains.max(1) > 0):
                 best = gains[index].argmax()
                 rules[index, place], covered[index] = ids[best], covered[index] & holds[:, best]
@@ -58,4 +59,4 @@ def _gains(
     p, n = (rows.astype(float) @ holds.astype(float) for rows in (own, others))
     before_p, before_n = own.sum(1, keepdims=True), others.sum(1, keepdims=True)
     lift = np.log((p + 0.5) / (p + n + 1)) - np.log((before_p + 0.5) / (before_p + before_n + 1))
-    return p * lift * ((p >= least) & (before_p + before_n - p - n >= least))
+    return p * lift * (p >= least)

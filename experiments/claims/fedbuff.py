@@ -15,7 +15,7 @@ from fedlab.verify import Evidence, claim, main, quadratic, trajectory
 @claim("theorem")
 def mean_staleness(seed: Seed = 0, concurrency: Count = 20, buffers: Sizes = (2, 5)) -> Evidence:
     """With M clients at work and a buffer of K, the mean staleness is (M - 1) / K, whatever the
-    devices' speeds."""
+    devices' speeds, if another client is always ready to start."""
     planted = quadratic(2 * (concurrency + max(buffers)), seed=seed)
 
     def staleness(buffer: int, busy: int) -> float:

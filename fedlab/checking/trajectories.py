@@ -22,6 +22,7 @@ from fedlab.support.errors import InputError, RunError
 from fedlab.training.cohort import READ_BATCH, Batch, Cohort
 from fedlab.training.objective import Objective
 
+_PLANTED_KEYS = ("data=", "model=", "clients=", "partition=")
 _DELTA = 1e-6  # of the finite differences; short, so that they seldom cross a ReLU's kink
 
 
@@ -51,6 +52,10 @@ def trajectory(*overrides: str, planted: Planted | None = None, probes: int = 3)
         probes: Steps of power iteration for `smoothness`, which go on from round to round. Each
             costs one pass over the training samples. With 0, it is NaN.
     """
+    if planted and (idle := [key for key in overrides if key.startswith(_PLANTED_KEYS)]):
+        raise InputError(
+            f"A planted federation has its own data, clients and model. Leave out {idle[0]}."
+        )
     fixed = (*(planted.keys if planted else ()), "dtype=float64")
     config = compose([*overrides, *fixed, *["data.path=planted.npz"] * bool(planted)])
     with repeatable_arithmetic(), torch.no_grad():

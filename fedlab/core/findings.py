@@ -24,3 +24,4 @@ class Findings:
     tables: list[Table] = field(default_factory=list)
     files: dict[str, str | bytes | Tensors] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)  # join the summary's
+    notes: list[str] = field(default_factory=list)  # warnings for the run's user

@@ -22,7 +22,7 @@ SCORES = frozenset(a + b + score for a in ("", PARTIAL) for b in ("", "val_") fo
 RESERVED_METRICS = SCORES | {
     *("round", "seconds", "bytes_up", "bytes_down", "eval_bytes_down", "train_loss"),
     *("failed_clients", "unscored_clients", "dropped_clients", "unattacked_samples"),
-    *("skipped_rounds", "worst_loss", "simulated_seconds", "late_clients"),
+    *("skipped_rounds", "worst_loss", "simulated_seconds", "late_clients", "mean_staleness"),
 }
 _PREFIXES = re.compile(r"(partial_)?(seen_|unseen_|global_)?(val_)?")
 

@@ -35,6 +35,10 @@ class Ragged:
         """From a list with each client's own rows."""
         return cls(torch.cat(rows), torch.tensor(list(map(len, rows)), device=rows[0].device))
 
+    def split(self) -> tuple[Tensor, ...]:
+        """The inverse of `of`."""
+        return self.rows.split(self.counts.tolist())
+
     def owners(self) -> Tensor:
         """Return the position in the stack of each row's client."""
         return torch.repeat_interleave(self.counts)

@@ -137,7 +137,8 @@ def load_arrays(
     else:
         profile = Profile.of(dataset.columns, x, y if has_target else None)
         if config.protocol > 1 and not own and len(x) >= _ORDINARY_TABLE:
-            profile = profile.without_rare_numbers()
+            profile = profile.without_rare_numbers(x)
+            notes += profile.outlier_notes(x)
     data = replace(data, profile=profile, raw_columns=dataset.columns)
     if own:  # the server has yet to add up all nodes' profiles
         return data

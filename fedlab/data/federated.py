@@ -139,6 +139,8 @@ class FederatedData:
     def pooled(self) -> "FederatedData":
         """Return the data with all training samples at the first client."""
         train = self.splits["train"]
+        if not train.sizes[1:].any():
+            return self
         sizes = len(train.y) * (np.arange(len(self.clients)) == 0)
         splits = self.splits | {"train": replace(train, sizes=sizes)}
         return replace(self, splits=splits, unpooled_sizes=train.sizes.tolist())

@@ -19,6 +19,7 @@ from fedlab.support.errors import InputError, listing
 
 MOST_NUMBERS = 500_000_000  # rows times inputs
 _SUSPECT_RATIO, _FEWEST = 15, 5
+_DOMINANT = 0.9  # of a column's squares, in one row
 _LEAST_SPREAD = 1e-9  # of the mean: below it a column is constant, but for rounding
 
 
@@ -129,19 +130,35 @@ class Profile(Section):
         targets = [self.target] if self.target else self.targets
         return [(each.mean, each.spread) for each in targets]
 
-    def without_rare_numbers(self) -> "Profile":
-        """The mean of a column that hardly any row fills would show those rows' values."""
+    def without_rare_numbers(self, x: NDArray[Any]) -> "Profile":
+        """Leave out the columns whose mean would show the values of a few rows of `x`."""
         features = [
-            Feature(name=each.name, has_gaps=True) if 0 < each.moments.count < _FEWEST else each
-            for each in self.features
+            Feature(name=each.name, has_gaps=True) if each.moments.count and _is_rare(own) else each
+            for each, own in zip(self.features, x.T)
         ]
         return self.model_copy(update={"features": features})
+
+    def outlier_notes(self, x: NDArray[Any]) -> list[str]:
+        ruled = [
+            each.name
+            for each, own in zip(self.features, x.T)
+            if each.moments.count >= _FEWEST**2
+            and not each.moments.is_constant
+            and np.nanmax(own) - np.nanmin(own) != 1
+            and np.nanmax(np.square(own - each.moments.mean)) > _DOMINANT * each.moments.squares
+        ]
+        note = (
+            f"In these columns one value lies so far out that the others look alike after "
+            f"scaling. Check it, or take the logarithm: {listing(ruled)}."
+        )
+        return [note] * bool(ruled)
 
     def notes(self) -> list[str]:
         if self.features and not self.inputs:
             raise InputError("No column has a value in any training row.")
         empty = [feature.name for feature in self.features if not feature.inputs]
-        note = f"These columns are empty in training, or almost, and unused: {listing(empty)}."
+        note = "These columns are empty or constant in training, or almost, and unused: "
+        note += f"{listing(empty)}."
         return [note] * bool(empty)
 
     def transform(self, columns: list[Column], x: NDArray[Any], dtype: str) -> NDArray[Any]:
@@ -170,6 +187,15 @@ class Profile(Section):
             if feature.has_gaps:
                 block[:, -1] = gaps
         return out
+
+
+def _is_rare(values: NDArray[Any]) -> bool:
+    """Return whether few rows have a value, or all but a few have the same. A flag shows none."""
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    is_flag = set(distinct) <= {0, 1}
+    return bool(
+        counts.sum() < _FEWEST or (0 < counts.sum() - counts.max() < _FEWEST and not is_flag)
+    )
 
 
 def require_room(columns: list[Column], rows: int) -> None:

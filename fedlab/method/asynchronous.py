@@ -39,6 +39,8 @@ class AsynchronousStrategy(Strategy):
 
     def idle_keys(self) -> dict[str, str]:
         idle = {"fraction": "method.concurrency replaces it"} if self.options.concurrency else {}
+        if self.concurrency > (count := len(self.setup.participants)):
+            idle["method.concurrency"] = f"only {count} clients train, and all of them are at work"
         if self.options.staleness != "polynomial":
             idle["method.power"] = "it is for method.staleness=polynomial"
         if self.setup.config.engine == "deploy":

@@ -96,18 +96,24 @@ class TopK(Compressor):
 
 
 class Quantised(Compressor):
-    """2^bits even levels over each tensor's range. Rounding at random keeps it unbiased."""
+    """2^bits even levels over each tensor's range. Rounding at random keeps it unbiased.
 
-    def __init__(self, start: Tensors, bits: int) -> None:
+    That can err by more than the update, and error feedback would then grow without bound. So under
+    feedback it rounds to the nearest level, and levels are at most two mean deviations apart. With
+    one bit, that is the scaled sign of Karimireddy et al. (2019).
+    """
+
+    def __init__(self, start: Tensors, bits: int, has_feedback: bool = False) -> None:
         super().__init__(start)
+        self._has_feedback = has_feedback
         self._shifts, self._top = np.arange(bits, dtype=np.uint16), 2**bits - 1
 
     def _encode(self, steps: Tensor, rng: Stream) -> Tensors:
-        ends = [torch.stack(part.aminmax(dim=1), 1) for part in steps.split(self._sizes, 1)]
-        ranges = torch.stack(ends, 1)
+        ranges = torch.stack([self._range(part) for part in steps.split(self._sizes, 1)], 1)
         low, spacing = self._grid(ranges)
         exact = ((steps - low) / spacing).nan_to_num(0, 0, 0).double()
-        levels = (exact + rng.uniform(steps.shape[1:], exact)).floor().clamp(0, self._top)
+        offsets = 0.5 if self._has_feedback else rng.uniform(steps.shape[1:], exact)
+        levels = (exact + offsets).floor().clamp(0, self._top)
         bits = levels.cpu().numpy().astype(np.uint16)[..., None] >> self._shifts & 1
         codes = np.packbits(bits.astype(bool).reshape(len(steps), -1), axis=1)
         return {"codes": torch.from_numpy(codes).to(steps.device), "ranges": ranges}
@@ -125,6 +131,14 @@ class Quantised(Compressor):
         require_layout(packed, {"codes": codes, "ranges": ranges})
         if not packed["ranges"].diff().isfinite().all():
             raise Refused("a range is infinitely wide")
+
+    def _range(self, part: Tensor) -> Tensor:
+        ends = torch.stack(part.aminmax(dim=1), 1)
+        if not self._has_feedback:
+            return ends
+        mean = part.mean(1, keepdim=True)
+        reach = self._top * (part - mean).abs().mean(1, keepdim=True)
+        return ends.clamp(mean - reach, mean + reach)
 
     def _grid(self, ranges: Tensor) -> tuple[Tensor, Tensor]:
         sizes = ranges.new_tensor(self._sizes, dtype=torch.int64)
@@ -145,4 +159,4 @@ class QuantisedKeys(Piece):
     error_feedback: bool
 
     def upload(self, start: Tensors) -> UploadTransform:
-        return Quantised(start, self.bits)
+        return Quantised(start, self.bits, self.error_feedback)

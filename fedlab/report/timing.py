@@ -22,7 +22,7 @@ def timeline(tasks: Sequence[tuple[float, ...]], clients: Sequence[str]) -> Axes
     for row in () if has_names else rows:
         row[0] = next((n for n, end in enumerate(ends) if end <= row[1]), len(ends))
         ends[int(row[0]) : int(row[0]) + 1] = [row[2]]
-    for outcome, (label, colour) in _OUTCOMES.items():
+    for outcome, (label, colour) in (_OUTCOMES | {2: ("not finished", "silver")}).items():
         lane, start, end, _ = rows[rows[:, 3] == outcome].T
         if len(lane):
             axes.barh(lane, end - start, 0.8, start, color=colour, ec="white", lw=0.4, label=label)
@@ -59,5 +59,5 @@ def progress(rows: Sequence[Metrics], score: str) -> Axes:
 
 def _with_legend(axes: Axes) -> Axes:
     if axes.patches:
-        axes.legend(fontsize=8, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+        axes.legend(fontsize=8, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
     return axes

@@ -31,7 +31,7 @@ class DeviceTable(ClockChoice):
         try:
             return self._read(setup.clients)
         except InputError as error:  # the readers name the keys of the data
-            text = str(error)
+            text = str(error).replace(", or leave it empty", "")
             for key in ("decimal", "sheet", "encoding"):
                 text = text.replace(f"data.{key}", f"clock.{key}")
             raise InputError(text) from None
@@ -53,13 +53,15 @@ class DeviceTable(ClockChoice):
 def _rows_of(grid: Grid, clients: list[str]) -> list[int]:
     spelt = plain if len(set(map(plain, clients))) == len(clients) else str
     names = [spelt(word(cell)) for cell in grid.columns["client"]]
+    if "" in names:
+        raise InputError(f"{grid.at(names.index(''), 'client')} is empty. Name the client.")
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{grid.path} has several rows for the client {listing(twice)}.")
     rows = {name: row for row, name in enumerate(names)}
     if missing := [name for name in clients if spelt(name) not in rows]:
         raise InputError(
             f"{grid.path} has no row for the client {listing(missing)}. Its clients are "
-            f"{listing(names)}."
+            f"{listing(map(word, grid.columns['client']))}."
         )
     return [rows[spelt(name)] for name in clients]
 
@@ -67,7 +69,8 @@ def _rows_of(grid: Grid, clients: list[str]) -> list[int]:
 def _column(grid: Grid, name: str, numbers: Numbers) -> Floats:
     if name in _OPTIONAL and name not in grid.columns:
         return np.full(len(grid.rows), _OPTIONAL[name])
-    grid.require(name, "clock.path")
+    if name not in grid.columns:
+        raise InputError(f"{grid.path} needs a column {name}. It has {listing(grid.columns)}.")
     values = read_numbers(grid, name, numbers)
     fits, wanted = values > 0, "above 0"
     if name == "latency":

@@ -18,6 +18,7 @@ from fedlab.engines.base import Engine
 from fedlab.rounds.buffering import BufferingScheduler, Held, stacked
 from fedlab.rounds.devices import Devices
 from fedlab.rounds.server import Server
+from fedlab.rounds.timeline import OPEN
 from fedlab.support.errors import RunError
 from fedlab.wire.exchange import RoundStats
 
@@ -60,7 +61,7 @@ class EventScheduler(BufferingScheduler):
         """Run until the buffer is full. Return its tasks, and the clients that must train."""
         config, rng = self.setup.config, Stream.of(self.setup.config.seed, number)
         generator, arrived, begun = rng.child("tasks").generator(), list[Task](), list[int]()
-        self._late = 0
+        self._late, deadline = 0, (not config.real_deadline and config.round.deadline) or np.inf
         while len(arrived) < self.strategy.buffer:
             while (
                 len(self._queue) < self.strategy.concurrency
@@ -69,7 +70,7 @@ class EventScheduler(BufferingScheduler):
                 seconds = float(self._devices.seconds(client, bytes_down, self._reply_bytes))
                 limit = min(
                     float(self._devices.online_for(client, self._now)),
-                    config.round.deadline or np.inf,
+                    deadline,
                 )
                 is_lost = seconds > limit or generator.random() < config.faults.dropout
                 heapq.heappush(
@@ -89,7 +90,8 @@ class EventScheduler(BufferingScheduler):
             if self._late > _MOST_LOST * self.strategy.buffer + 10 * self.strategy.concurrency:
                 raise RunError(
                     f"Round {number}: {self._late:,} tasks were lost, and the buffer is not full. "
-                    "Too few clients finish before round.deadline, or before they go offline."
+                    "Too few clients finish before round.deadline, or before they go offline. "
+                    "Allow them more time, or lower method.buffer."
                 )
         return arrived, begun
 
@@ -139,6 +141,9 @@ class EventScheduler(BufferingScheduler):
         self.put_states(before)
         stats.failures |= own.failures
         self._failures = (self._failures + len(clients)) * (len(own.failures) == len(clients))
+
+    def open_tasks(self) -> list[tuple[float, ...]]:
+        return [(client, start, self._now, OPEN) for _, client, start, *_ in self._queue]
 
     def metrics(self) -> Metrics:
         has_clock = self.setup.config.clock.name != "none"

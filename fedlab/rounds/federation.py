@@ -69,6 +69,7 @@ class Federation:
         module = import_module(f"fedlab.engines.{config.engine}")
         with explaining_failed_allocations(config):
             data = data or load_data(config)
+        data = data.pooled() if catalog.pools(config.method.name) else data
         simulator = getattr(module, _SIMULATORS[config.engine])
         return cls.around(config, data, lambda client: simulator(client, data), method)
 
@@ -221,6 +222,8 @@ class Federation:
         try:
             yield
         except Diverged as error:
+            if attackers := self.setup.config.faults.clients:
+                raise Diverged(f"{error} The cause may be faults.clients={attackers}.") from error
             if cause := scale_of_inputs(self.setup, self.census):
                 raise Diverged(f"{error} {cause}") from error
             raise
@@ -300,6 +303,8 @@ def _idle_keys(config: Config) -> dict[str, str]:
         idle["states.memory_mb"] = "each node keeps its own state"
     if config.train.schedule == "constant":
         idle |= dict.fromkeys(("train.horizon", "train.final"), "train.schedule is constant")
+    if getattr(config.clock, "availability", None) == 1:
+        idle["clock.period"] = "clock.availability is 1"
     if config.train.update:
         keys = ("optimizer", "lr", "momentum", "weight_decay", "schedule", "warmup")
         idle |= {f"train.{key}": "your training loop has its own optimizer" for key in keys}

@@ -26,6 +26,10 @@ class Scheduler:
         """Return what it has to say of the round that has just been concluded."""
         return {}
 
+    def open_tasks(self) -> list[tuple[float, ...]]:
+        """Return the tasks that are under way, as a `Timeline` would hold them."""
+        return []
+
     def snapshot(self) -> Tensors:
         """Return what a checkpoint must hold of it. The names and shapes may change."""
         return {}

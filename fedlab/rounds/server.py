@@ -21,9 +21,11 @@ from fedlab.pieces.faults import faulty_clients, staying
 from fedlab.pieces.robust import RobustMean
 from fedlab.pieces.vectors import trained_part
 from fedlab.rounds.metrics import evaluation_metrics, method_metrics, training_metrics
-from fedlab.support.errors import RunError
+from fedlab.support.errors import InputError, RunError
 from fedlab.tasks.totals import Totals
 from fedlab.wire.exchange import Diverged, Request, RoundStats
+
+_CROWD = 3
 
 
 class _NothingToAverage(Exception):
@@ -84,6 +86,7 @@ class Server:
         self._forges = bool(faults.clients and faults.is_attack) and (
             not faults.poisons or bool(faults.kind == "backdoor" and faults.boost)
         )
+        self._require_a_crowd()
         self.sums_ahead = (
             is_marked(type(strategy).aggregate)
             and type(strategy).average is Strategy.average
@@ -94,6 +97,20 @@ class Server:
         self._round, self._totals, self._averages = 0, Totals(), list[bool]()
         self.evaluated: Totals | None = None  # the latest evaluation
         strategy._driver = self
+
+    def _require_a_crowd(self) -> None:
+        """Among fewer replies no attacker can hide, and a table would show that as robustness."""
+        config, count = self.setup.config, self.replies_per_round
+        keys = [f"faults.kind={config.faults.kind}"] * (self._forges and not config.faults.poisons)
+        if isinstance(self.strategy, AsynchronousStrategy) and isinstance(
+            self.aggregator, RobustMean
+        ):
+            keys.append(f"aggregator={config.aggregator.name}")
+        if keys and count < _CROWD:
+            raise InputError(
+                f"{keys[0]} works on the replies of one round, and needs {_CROWD} of them. Here a "
+                f"round has {count}."
+            )
 
     @property
     def quorum(self) -> int:

@@ -115,6 +115,7 @@ class TimedScheduler(Scheduler):
         if self._keys.invite > 1 and used.sum() >= self.setup.cohort_size:
             used &= used.cumsum() <= self.setup.cohort_size
             ends = ends.clip(max=seconds[used][-1])
+        used &= used.sum() >= (self._keys.quorum or 0)
         for client, end, is_used in zip(clients.tolist(), ends.tolist(), used.tolist()):
             self.timeline.add(client, self._now, self._now + end, is_used)
         self._now += float(ends.max(initial=0))

@@ -5,7 +5,8 @@ import torch
 
 from fedlab.core.payload import Tensors
 
-_MOST_TASKS = 400
+OPEN = 2  # in place of whether a task was used
+_FIRST_TASKS, _MOST_TASKS = 400, 2000
 
 
 class Timeline:
@@ -15,8 +16,20 @@ class Timeline:
 
     def add(self, client: int, start: float, end: float, is_used: bool) -> None:
         self.counts[client, int(is_used)] += 1
-        if len(self.tasks) < _MOST_TASKS:
+        if start < self._horizon and len(self.tasks) < _MOST_TASKS:
             self.tasks.append((client, start, end, is_used))
+
+    @property
+    def _horizon(self) -> float:
+        """When the first few tasks have ended. Slow ones that have begun by then are kept too."""
+        return self.tasks[_FIRST_TASKS - 1][2] if len(self.tasks) >= _FIRST_TASKS else np.inf
+
+    def shown(self, open_tasks: list[tuple[float, ...]]) -> list[tuple[float, ...]]:
+        """Return the run's beginning, without a gap where a task was under way."""
+        tasks, horizon = [*self.tasks, *open_tasks[:_MOST_TASKS]], self._horizon
+        return [
+            (c, start, min(end, horizon), how) for c, start, end, how in tasks if start < horizon
+        ]
 
     def snapshot(self) -> Tensors:
         tasks = torch.tensor(self.tasks, dtype=torch.float64).view(-1, 4)

@@ -35,27 +35,38 @@ def against_attacks(layout: Layout) -> Table:
     for words, own in defences.items():
         rows = {name: layout.rows[row] for name, row in own.items()}
         texts = {name: _text(metric, row) for name, row in rows.items()}
-        worst = "unknown"  # an attack that ends a run may be the worst of all
-        if all(
-            name in rows and not rows[name]["failed"] + rows[name]["unfinished"] for name in attacks
-        ):
-            name = (min if higher else max)(attacks, key=lambda each: rows[each]["mean"])
-            worst, worst_means[len(cells)] = f"{texts[name]} ({name})", rows[name]["mean"]
+        heard = [name for name in attacks if name in own and not _is_unheard(groups[own[name]])]
+        texts |= dict.fromkeys(set(attacks) & own.keys() - set(heard), "no attacker took part")
+        worst = "unknown"
+        if name := (min if higher else max)(heard, key=lambda each: rows[each]["mean"], default=""):
+            worst = f"{texts[name]} ({name})"
+            if heard == attacks and not any(
+                rows[n]["failed"] + rows[n]["unfinished"] for n in heard
+            ):
+                worst_means[len(cells)] = rows[name]["mean"]
+            else:  # an attack that ends a run may be the worst of all
+                worst += " or worse"
         cost = _cost(groups[own[_CLEAN]], clean, metric) if _CLEAN in own else ""
         scores = (texts.get(name, "no score") for name in attacks)
         cells.append([" ".join(words), texts.get(_CLEAN, ""), cost, *scores, worst])
     header = ["Defence", _CLEAN, "Minus the plain mean", *attacks, "Worst case"]
     caption = (
-        f"{heading_of(metric)}. {layout.caption([])} The third column is what a defence costs with "
-        "no attacker, seed by seed. The worst case is over these attacks alone, and is unknown if "
-        "one of them lacks a seed."
+        f"The score is {heading_of(metric)}. {layout.caption([])} The difference from the plain "
+        "mean is with no attacker, seed by seed. The worst case is over these attacks alone."
+    )
+    notes = layout.notes + ["Add runs with faults.clients=0 to see each defence's cost."] * (
+        not clean
     )
     top = (max if higher else min)(worst_means.values(), default=None)
     is_one_task = len({group.samples for group in groups}) == 1 and len(worst_means) > 1
     best = {
         (row, len(header) - 1) for row, mean in worst_means.items() if mean == top and is_one_task
     }
-    return Table(header, cells, caption, layout.notes, [title(list(w)) for w in defences], best)
+    return Table(header, cells, caption, notes, [title(list(w)) for w in defences], best)
+
+
+def _is_unheard(group: Group) -> bool:
+    return any(run.summary.get("attackers_unheard") for run in group.runs.values())
 
 
 def _attack_on(group: Group, everyone: list[Group]) -> str:
@@ -70,7 +81,15 @@ def _attack_on(group: Group, everyone: list[Group]) -> str:
     varied = (
         k for k, own in peers.items() if len({identity(s.get(f"faults.{k}")) for s in own}) > 1
     )
-    return " ".join([kind, *(f"{key}={identity(settings.get(f'faults.{key}'))}" for key in varied)])
+    return " ".join(
+        [
+            kind,
+            *(
+                f"{key.replace('clients', 'attackers')}={identity(settings.get(f'faults.{key}'))}"
+                for key in varied
+            ),
+        ]
+    )
 
 
 def _text(metric: str, row: dict[str, float]) -> str:

@@ -91,12 +91,13 @@ def compare(
     table = layout.across(across) if across else layout.by_setting(columns)
     table = against_attacks(layout) if attacks else table
     files: dict[str, str | bytes] = {
-        "compare.html": render_comparison(table, dict(zip(names, groups)), metric),
+        "compare.html": render_comparison(table, dict(zip(names, groups)), metric, not attacks),
         "compare.md": table.markdown(),
         "compare.tex": table.latex(),
         "compare.csv": tables.as_csv(rows),
-        **figures(list(zip(layout.titles(), groups)), metric),
     }
+    if not attacks:  # a curve for each defence and attack could not be read
+        files |= figures(list(zip(layout.titles(), groups)), metric)
     folder = make_folder(None if out is None else str(out), "compare")
     for name, content in files.items():
         atomic.write(folder / name, content)

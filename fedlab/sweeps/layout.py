@@ -19,6 +19,7 @@ _USUAL = (
     *("privacy", "traffic", "seconds", "simulated", "reached", "rounds_to_target"),
     *("traffic_to_target", "time_to_target"),
 )
+_PERCENT = ("accuracy", "backdoor_success")
 _EXPLAINED = {
     "difference": "A difference is taken seed by seed, on the same samples.",
     "worst": "The worst client is each run's own; the one that is worst most often is named.",
@@ -51,6 +52,8 @@ class Layout:
         }
         names = dict.fromkeys([*wanted, "failed", "unfinished"] if wanted else _USUAL)
         shown = {name: known[name] for name in names if any(known[name][1])}
+        empty = listing(name for name in wanted if name not in {*shown, "failed", "unfinished"})
+        notes = self.notes + [f"No row has a value in these columns: {empty}."] * bool(empty)
         best = {
             (row, column)
             for column, name in enumerate(shown, 1)
@@ -62,7 +65,7 @@ class Layout:
         labels = [row["setting"] + self.mark(n) for n, row in enumerate(self.rows)]
         cells = [list(row) for row in zip(labels, *(own for _, own in shown.values()))]
         header = ["Setting", *(heading for heading, _ in shown.values())]
-        return Table(header, cells, self.caption(list(shown)), self.notes, self.titles(), best)
+        return Table(header, cells, self.caption(list(shown)), notes, self.titles(), best)
 
     def across(self, key: str) -> Table:
         settings = {name: None for group in self.groups for name in group.settings}
@@ -90,8 +93,7 @@ class Layout:
             )
             best |= {(list(lines).index(name), column + 1)} if leads else set()
         header = ["Method", *(f"{short}={text}" if text else f"no {short}" for text in columns)]
-        seeds = listing(map(str, sorted({row["seeds"] for row in self.rows})))
-        caption = f"{heading_of(self.metric)}. Seeds: {seeds}. {self.caption([])}"
+        caption = f"The score is {heading_of(self.metric)}. {self.caption([])}"
         cells = [[name, *line] for (name, _), line in lines.items()]
         return Table(header, cells, caption, self.notes, [each for _, each in lines], best)
 
@@ -103,7 +105,10 @@ class Layout:
         return " †" * self.rows[row]["personalised"]
 
     def caption(self, shown: list[str]) -> str:
-        sentences = ["Last round's scores: means over seeds, with 95% Student intervals."]
+        counts = " or ".join(map(str, sorted({row["seeds"] for row in self.rows})))
+        seeds = "seeds" if "seeds" in shown else f"{counts} seed{'s' * (counts != '1')}"
+        sentences = [f"Last round's scores: means over {seeds}, with 95% Student intervals."]
+        sentences += ["Settings were chosen on validation data."] * bool(self.tuned)
         sentences += [text for name, text in _EXPLAINED.items() if name in shown]
         if any(row["personalised"] for row in self.rows):
             sentences.append(
@@ -150,7 +155,11 @@ class Layout:
 
         def worst(row: Row) -> str:
             name = row["most_often_worst"]
-            return "" if name is None else f"{estimate(row, 'worst_client')} ({name})"
+            return (
+                ""
+                if name is None
+                else f"{estimate(row, 'worst_client')} ({'client ' * name.isdigit()}{name})"
+            )
 
         def cost(row: Row, name: str, written: Callable[[float], str]) -> str:
             if row.get(name) is None:
@@ -179,7 +188,7 @@ class Layout:
             ),
             "seconds": ("Seconds", lambda row: f"{row['seconds']:.1f}"),
             "simulated": ("Simulated seconds", lambda row: cost(row, "simulated_seconds", plain)),
-            "reached": ("Seeds that reach the target", reached),
+            "reached": (f"Seeds that reach {rows[0].get('target')}", reached),
             "rounds_to_target": ("Rounds to it", lambda row: cost(row, "rounds_to_target", plain)),
             "traffic_to_target": (
                 "Traffic to it",
@@ -201,10 +210,10 @@ class Layout:
 
 
 def heading_of(metric: str) -> str:
-    return metric + ", %" * metric.endswith("accuracy")
+    return metric + ", %" * metric.endswith(_PERCENT)
 
 
 def score_text(metric: str, value: float | None, interval: float | None, sign: str = "") -> str:
-    scale, form = (100, ".2f") if metric.endswith("accuracy") else (1, "#.4g")
+    scale, form = (100, ".2f") if metric.endswith(_PERCENT) else (1, "#.4g")
     spread = "" if interval is None else f" ± {scale * interval:{form}}"
     return "" if value is None else f"{scale * value:{sign}{form}}{spread}"

@@ -20,7 +20,7 @@ _SIMULATED = "simulated seconds"
 _FILES = {"round": "rounds"}
 
 
-def render_comparison(table: Table, groups: dict[str, Group], metric: str) -> str:
+def render_comparison(table: Table, groups: dict[str, Group], metric: str, has_charts: bool) -> str:
     drawn = list(groups.values())[: len(_STYLES)]
     shared = {
         key: value
@@ -31,7 +31,9 @@ def render_comparison(table: Table, groups: dict[str, Group], metric: str) -> st
         "comparison.html.jinja",
         table=table,
         metric=metric,
-        charts={axis: as_svg(_curves)(drawn, metric, axis) for axis in _axes(drawn, metric)},
+        charts={
+            axis: as_svg(_curves)(drawn, metric, axis) for axis in _axes(drawn, metric) * has_charts
+        },
         legend=[(name, colour, _DASHES[dash]) for name, (colour, dash) in zip(groups, _STYLES)],
         shared=shared,
         folders={

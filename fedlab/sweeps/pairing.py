@@ -35,7 +35,8 @@ def baselines(
     if alone := [name for name, found in zip(names, nearest) if not found]:
         notes.append(
             "These rows have no paired difference, since no baseline was scored in the same way "
-            f"(global or personal models, seeds, test samples and attack): {listing(alone)}."
+            "(global or personal models, kind of round, seeds, test samples and attack): "
+            f"{listing(alone)}."
         )
     if len(rows) > 1 and (failing := [name for name, group in rows if group.failed]):
         notes.append(
@@ -107,6 +108,7 @@ def _way(group: Group, seed: int, metric: str) -> str:
     """Return all that a score depends on, besides the model and the test samples."""
     summary, settings = group.runs[seed].summary, group.settings
     way: list[Any] = [summary["personalised"], summary.get("classes")]
+    way.append(summary.get("buffer"))  # an asynchronous round holds only that many replies
     if catalog.is_single_node(settings["method.name"]):  # each has its own measures
         way.append(settings["method.name"])
     by_client = summary["personalised"] or any(word in metric for word in ("client", "worst"))

@@ -16,7 +16,7 @@ def require_comparable(groups: list[Group], metric: str, target: float) -> None:
     if not all(metric in run.history[-1] for group in groups for run in group.runs.values()):
         raise InputError(f"--target needs a score of each round, which {metric} is not.")
     if not math.isfinite(target) or (metric.endswith("accuracy") and not 0 < target <= 1):
-        raise InputError(f"--target {target:g} is no {metric}. Write 80% as 0.8.")
+        raise InputError(f"--target {target:g} is no {metric}. Give a share, such as 0.8 for 80%.")
 
 
 def costs(group: Group, metric: str, target: float) -> dict[str, Any]:
@@ -28,7 +28,7 @@ def costs(group: Group, metric: str, target: float) -> dict[str, Any]:
     sent = [sum(row["bytes_up"] + row["bytes_down"] for row in rows) for rows in counted]
     times = [rows[-1]["simulated_seconds"] for rows in counted if "simulated_seconds" in rows[-1]]
     return (
-        {"reached": len(reached)}
+        {"target": target, "reached": len(reached)}
         | named_estimate("rounds_to_target", list(map(len, counted)))
         | named_estimate("bytes_to_target", sent)
         | named_estimate("simulated_seconds_to_target", times)

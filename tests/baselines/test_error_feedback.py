@@ -13,7 +13,7 @@ from tests.baselines.plain import (
     rounds,
     start,
 )
-from tests.helpers import blobs, gap, saved
+from tests.helpers import blobs, gap, saved, trained
 
 FEEDBACK = "compression.error_feedback=true"
 
@@ -48,3 +48,8 @@ def test_it_keeps_a_sparse_run_nearer_to_the_uncompressed_one():
 )
 def test_it_keeps_the_contracts_beside_a_methods_own_state(keys):
     assert set(fedlab.check(*keys.split(), FEEDBACK, *saved(blobs(SIZES))).values()) == {None}
+
+
+def test_one_bit_with_feedback_learns():
+    keys = ("compression=quantise", "compression.bits=1", FEEDBACK, "clients=4")
+    assert trained(*keys, rounds=15).evaluate(15)[0]["accuracy"] > 0.85

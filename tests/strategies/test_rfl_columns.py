@@ -247,3 +247,44 @@ def test_the_form_follows_the_data_unless_it_is_named():
     assert "method.vote has no effect" in " ".join(assemble(*table(), "method.vote=0").notes)
     with pytest.raises(InputError, match="needs a table"):
         assemble("method=rfl", "method.form=columns")
+
+
+def test_empty_cells_do_not_hide_how_few_rows_a_condition_is_about():
+    frames = [patients(400, seed) for seed in (0, 1)]
+    for frame in frames:
+        frame["unit"], frame["drug"], is_ill = "ward", 0.0, frame.state == "ill"
+        frame.loc[is_ill & (frame.index % 4 > 0), ["unit", "drug"]] = np.nan
+        first, second = frame.index[is_ill & (frame.site == "basel")][:2]
+        frame.loc[[first, second], "unit"], frame.loc[first, "drug"] = "leprosy", 731.5
+    run = fedlab.run(*table(*frames), "rounds=3", "data.missing_codes=[]", quiet=True)
+    text = (run.folder / "rules.txt").read_text()
+    assert "unit = ward" not in text
+    assert "unit is" in text
+    assert "leprosy" not in text + (run.folder / "report.html").read_text()
+    features = json.loads((run.folder / "inputs.json").read_text())
+    assert not re.search(r'"drug", "moments": \{"count": [1-9]', json.dumps(features))
+    assert "drug" not in text
+
+
+def test_a_figure_that_would_count_a_few_test_rows_is_withheld():
+    run, test = fedlab.run(*table(test=patients(30, 1)), "rounds=3", quiet=True), patients(30, 1)
+    counts = [
+        ((fires(rule, test) & (test.state == label)).sum(), covers)
+        for rule, label, covers, _ in printed(run.folder)
+    ]
+    assert {covers for count, covers in counts if 0 < count < 5} == {"too few rows to say"}
+    assert all(covers.endswith("%") for count, covers in counts if count >= 5)
+
+
+@pytest.mark.parametrize(
+    ("keys", "note"),
+    [("method.min_rows=500 rounds=3", "No rule was found"), ("rounds=2", "basel, geneva, zurich")],
+)
+def test_a_run_whose_rules_have_no_say_tells_its_user(keys, note):
+    assert note in " ".join(fedlab.run(*table(), *keys.split(), quiet=True).summary["notes"])
+
+
+def test_one_value_that_flattens_its_column_is_pointed_out():
+    (frame := patients(240)).loc[7, "age"] = 90_000
+    assert any(n.endswith("logarithm: age.") for n in assemble(*table(frame)).notes)
+    assert not any("logarithm" in n for n in assemble(*table()).notes)

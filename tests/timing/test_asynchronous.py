@@ -176,6 +176,8 @@ def test_a_client_that_fails_is_left_out_and_a_run_that_diverges_stops(data, mon
         ("method.buffer=11", InputError, "there are 10"),
         ("round.quorum=2", InputError, "waits for no cohort"),
         ("aggregator=bulyan", InputError, "needs 7 clients in a round, and there are 5"),
+        ("method.buffer=1 aggregator=median", InputError, "needs 3 of them"),
+        ("method.buffer=2 faults.kind=ipm faults.clients=2", InputError, "needs 3 of them"),
         ("model=mixed", InputError, "one architecture"),
         ("clock=phones round.deadline=0.001", RunError, "Too few clients finish"),
     ],
@@ -188,3 +190,15 @@ def test_what_does_not_fit_is_refused(keys, error, message):
 def test_a_client_that_sends_no_weights_is_refused_with_the_reason():
     with pytest.raises(RunError, match=r"refused.*weight"):
         trained(*own("local", "LocalClient"), rounds=1)
+
+
+def test_the_summary_is_of_the_whole_run_even_if_an_earlier_round_is_kept(data):
+    keys = ("method=fedbuff", *clock(), "data.validation=0.3", "stop.patience=2", "eval.every=1")
+    result = fedlab.run(*data, *keys, "train.lr=3")
+    rows, summary = result.history, result.summary
+    assert summary["best_round"] < len(rows)
+    assert result.metrics["simulated_seconds"] == rows[-1]["simulated_seconds"]
+    assert result.metrics["mean_staleness"] == pytest.approx(
+        sum(r["staleness"] for r in rows) / len(rows)
+    )
+    assert sum(client["updates"] for client in summary["clients"]) == 3 * len(rows)

@@ -11,7 +11,6 @@ import fedlab
 from fedlab import InputError
 from tests.helpers import assemble, blobs, contents, gap, rows_of, saved, trained
 
-pytestmark = pytest.mark.usefixtures("no_charts")
 SIZES, SPEEDS = (20, 10, 30, 10, 20, 10), (0.1, 0.5, 0.01, 0.4, 0.3, 0.15)  # 2, 5, .3, 4, 6, 1.5 s
 HEADER = "client,seconds_per_sample,down_mbits,up_mbits"
 
@@ -83,6 +82,20 @@ def test_a_deadline_that_nobody_meets_changes_nothing_and_never_reads_the_real_c
     assert gap({name: run.snapshot()[name] for name in before}, before) == 0
 
 
+def test_a_round_with_fewer_replies_in_time_than_its_quorum_is_skipped(data):
+    rows = [
+        assemble(*data, *clock(), "round.deadline=3", f"round.quorum={n}").train(1) for n in (3, 4)
+    ]
+    assert [row.get("skipped_rounds") for row in rows] == [None, 1]
+
+
+def test_the_report_draws_the_time_and_names_the_clients_that_never_counted(data):
+    result = fedlab.run(*data, *clock(), "round.deadline=3", "rounds=2")
+    page = (result.folder / "report.html").read_text()
+    assert "No update was used from 3 of the 6 clients: 1, 3, 4." in page
+    assert all(title in page for title in ("Timeline", "Participation", "in simulated time"))
+
+
 @settings(max_examples=8)
 @given(st.floats(0.05, 0.9), st.integers(0, 99), st.sampled_from(["fedavg", "fedbuff"]))
 def test_a_task_that_counts_lies_within_its_devices_time_online(share, seed, method):
@@ -104,7 +117,7 @@ def test_the_presets_have_their_medians_and_spreads():
     assert np.log(own.up_mbits / 2.2).std() == pytest.approx(0.8, rel=0.05)
 
 
-def test_a_resume_gives_the_same_bits_and_refuses_other_devices(data):
+def test_a_resume_gives_the_same_bits_and_refuses_other_devices(data, no_charts):
     keys = (
         *data,
         *clock(availability=[0.5] * 6),

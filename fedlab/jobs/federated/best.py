@@ -41,4 +41,6 @@ def return_to_best(folder: Path, federation: Federation, server_round: int) -> N
             f"{best_file(folder, server_round)} is missing or damaged. To get that model again, "
             f"start a new run from config.yaml with rounds={server_round}."
         )
+    spent = federation.scheduler.snapshot()  # time and tasks are totals, as the bytes are
     federation.restore(snapshot | federation.engine.snapshot())  # real nodes cannot go back
+    federation.scheduler.restore(spent)

@@ -109,6 +109,7 @@ class FederatedJob(Job):
             return_to_best(folder.path, federation, reported)
             progress.client_scores = federation.evaluate(reported)[1]
         findings = write_outputs(folder.path, federation, reported)
+        federation.notes.extend(findings.notes if findings else ())
         is_shown = bool(progress.client_scores) and not federation.privacy
         pictures = pictures_of(federation, reported) if is_shown else {}
         if self.config.report.alone and has_ended:

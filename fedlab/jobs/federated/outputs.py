@@ -9,21 +9,33 @@ from fedlab.core.findings import Findings
 from fedlab.core.metrics import Metrics
 from fedlab.core.payload import Tensors
 from fedlab.core.tensor_files import serialise
+from fedlab.method.asynchronous import AsynchronousStrategy
+from fedlab.pieces.faults import faulty_clients
 from fedlab.rounds.federation import Federation
 from fedlab.rounds.verdict import judge
 from fedlab.runs import handed_out
 from fedlab.runs.inputs import INPUTS, Inputs
 from fedlab.runs.result import versions
 from fedlab.support import atomic, stored_json
+from fedlab.support.errors import listing
 from fedlab.support.versions import RUN_FORMAT
 from fedlab.tasks.pooling import explanations
 from fedlab.training.attacks import Attack
 
-_BOOKKEEPING = ("round", "seconds", "bytes_up", "bytes_down", "eval_bytes_down")
+_BOOKKEEPING = (
+    "round",
+    "seconds",
+    "bytes_up",
+    "bytes_down",
+    "eval_bytes_down",
+    "late_clients",
+    "staleness",
+)
 _TOTALLED_WARNINGS = {
     "failed_clients": "{} replies were refused or missing; run.log names the clients.",
     "unscored_clients": "{} evaluations failed or were late: scores without them are partial_*.",
     "skipped_rounds": "{} rounds had too few replies to average, and changed nothing.",
+    "late_clients": "{} tasks were lost or cut off, as by round.deadline or by going offline.",
     "skipped_samples": "{} batches of one sample were skipped: the model needs batch statistics.",
 }
 
@@ -80,6 +92,7 @@ def summarise(
     has_baseline = any(setup.is_score(name) and "baseline_" in name for name in last)
     counts = {name: sum(row.get(name, 0) for row in rows) for name in _TOTALLED_WARNINGS}
     notes += [_TOTALLED_WARNINGS[name].format(count) for name, count in counts.items() if count]
+    notes += _participation_notes(federation) if rows else []
     return {
         "method": setup.config.method.name,
         "status": status,
@@ -88,7 +101,12 @@ def summarise(
         "best_round": progress.best_round,
         "stopped_early": progress.stopped_early,
         "personalised": personalised,
-        "metrics": {name: value for name, value in last.items() if name not in _BOOKKEEPING},
+        "metrics": {name: value for name, value in last.items() if name not in _BOOKKEEPING}
+        | _over_the_run(rows),
+        "buffer": federation.strategy.buffer
+        if isinstance(federation.strategy, AsynchronousStrategy)
+        else None,
+        "attackers_unheard": _are_attackers_unheard(federation),
         "baseline": setup.task.baseline_in_words(personal=personalised) if has_baseline else None,
         "explanations": pooling + (explanations(setup.task, totals) if totals else []),
         "learnt": verdict.learnt,
@@ -112,6 +130,34 @@ def summarise(
         "higher_is_better": setup.directions | federation.strategy.higher_is_better,
         "clients": clients,
     }
+
+
+def _over_the_run(rows: list[Metrics]) -> Metrics:
+    ages = [row["staleness"] for row in rows if "staleness" in row]
+    found = {"mean_staleness": sum(ages) / len(ages)} if ages else {}
+    return found | {
+        name: row[name] for row in rows[-1:] for name in row.keys() & {"simulated_seconds"}
+    }
+
+
+def _participation_notes(federation: Federation) -> list[str]:
+    if not (timeline := federation.scheduler.timeline):
+        return []
+    setup, notes = federation.setup, []
+    able = setup.participants[setup.sizes["train"][setup.participants] > 0]
+    if len(absent := able[timeline.counts[able, 1] == 0]):
+        names = listing(setup.clients[client] for client in absent)
+        notes.append(f"No update was used from {len(absent)} of the {len(able)} clients: {names}.")
+    if _are_attackers_unheard(federation):
+        notes.append("No faulty client's update was used, so this run says nothing of robustness.")
+    return notes
+
+
+def _are_attackers_unheard(federation: Federation) -> bool:
+    setup, timeline = federation.setup, federation.scheduler.timeline
+    if not (timeline and setup.config.faults.clients):
+        return False
+    return not timeline.counts[faulty_clients(setup), 1].any()
 
 
 def _covered_files(federation: Federation) -> list[str]:

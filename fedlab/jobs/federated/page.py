@@ -124,7 +124,9 @@ def _charts(
     if rows and (timeline := federation.scheduler.timeline):
         charts["Participation"] = timing.participation(timeline.counts, data.clients)
         if "simulated_seconds" in rows[-1]:
-            charts["Timeline"] = timing.timeline(timeline.tasks, data.clients)
+            charts["Timeline"] = timing.timeline(
+                timeline.shown(federation.scheduler.open_tasks()), data.clients
+            )
             if score := headline(rows[-1]):
                 charts[f"{_title(score)} in simulated time"] = timing.progress(rows, score)
     return charts

@@ -89,3 +89,13 @@ def test_the_guides_own_bound_passes():
     Path("my_bound.py").write_text(code := re.search(r"# my_bound.py\n(.*?)```", guide, re.S)[1])
     assert [record["passed"] for record in verify("my_bound.py")] == [True]
     assert len(code.splitlines()) <= 20
+
+
+def test_pooled_training_on_a_planted_federation_ends_at_its_optimum():
+    planted = quadratic([10, 30, 50], dimension=3, seed=1)
+    keys = ("method=pooled", "rounds=80", "train.batch_size=null", "train.lr=0.3")
+    assert trajectory(*keys, planted=planted, probes=0).iterates[-1] == pytest.approx(
+        planted.optimum, abs=1e-5
+    )
+    with pytest.raises(InputError, match="Leave out model=mlp"):
+        trajectory("model=mlp", planted=planted)
