@@ -25,7 +25,11 @@ _BUFFERED = ("method=fedbuff", "method.buffer=10", "clock=phones", "eval.every=0
 
 
 def speed(folder: Path, repeats: int) -> None:
-    arms = {"fedavg": (W1.clients, ["rounds=100"]), "fedbuff": (10, [*_BUFFERED, "rounds=1000"])}
+    arms = {
+        "fedavg": (W1.clients, ["rounds=100"]),
+        "fedbuff, buffer 10": (10, [*_BUFFERED, "rounds=1000"]),
+        "fedbuff, buffer 50": (50, [*_BUFFERED, "method.buffer=50", "rounds=200"]),
+    }
     rates: dict[str, list[float]] = {name: [] for name in arms}
     for repeat in range(repeats):
         for name, (updates, keys) in arms.items():
@@ -34,7 +38,7 @@ def speed(folder: Path, repeats: int) -> None:
             rates[name].append(updates / seconds_per_round(out))
     print_row("Method", "Updates per second", "Against FedAvg", heading=True)
     for name, own in rates.items():
-        print_row(f"`{name}`", spread(own), ratios(own, rates["fedavg"]))
+        print_row(name, spread(own), ratios(own, rates["fedavg"]))
 
 
 def memory(folder: Path, repeats: int) -> None:

@@ -104,5 +104,6 @@ class StackEngine(Simulator):
                 weights=own * (self.client.weight_copies if training else 1),
                 inputs=network.width + widths,
                 budget=stacks.CPU_STACK if on_cpu else stacks.GPU_STACK,
+                together=request.together,
             )
         return groups

@@ -20,6 +20,7 @@ def cut_stacks(
     weights: int,
     inputs: int,
     budget: int,
+    together: bool = False,
 ) -> list[Clients]:
     """Stacks of clients, largest first, given the numbers per model and per sample."""
     order = np.lexsort((clients, -sizes))
@@ -36,7 +37,8 @@ def cut_stacks(
         room = np.maximum(sizes[:alike] / max(sizes[:alike].mean(), 1), 1).cumsum()
         load = room[-1] * (weights + widest * inputs) / budget
         # An even number keeps two cores busy.
-        count = 1 if load < 1 / 16 else min(2 * math.ceil(load / 2), math.ceil(room[-1]))
+        is_small = load < (1 / 4 if together else 1 / 16)
+        count = 1 if is_small else min(2 * math.ceil(load / 2), math.ceil(room[-1]))
         cuts = np.searchsorted(room, room[-1] * np.arange(1, count) / count, side="right")
         stacks += [stack for stack in np.split(clients[:alike], cuts) if len(stack)]
         clients, sizes, widths = clients[alike:], sizes[alike:], widths[alike:]

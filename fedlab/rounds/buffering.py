@@ -58,9 +58,8 @@ class BufferingScheduler(Scheduler):
 
     def request(self, number: int, clients: Clients, sent: Tensors, quorum: int = 0) -> Request:
         self.server.expect_uploads(sent)
-        return Request(
-            "train", number, clients, lambda _: Broadcast(sent), quorum, self.server.screen
-        )
+        content, screen = Broadcast(sent), self.server.screen
+        return Request("train", number, clients, lambda _: content, quorum, screen, together=True)
 
     def held(self, stack: Replies, sent: Tensors) -> dict[int, Held]:
         if stack.ragged:

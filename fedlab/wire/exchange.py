@@ -39,6 +39,7 @@ class Request:
     dropped: int = 0  # sampled clients that a simulated fault keeps away
     # Weights that the replies' plain mean replaces. An engine may then sum each stack early.
     averaged: Tensors | None = None
+    together: bool = False  # whether a second stack would cost more calls than its core saves
 
 
 class RoundStats:

@@ -144,17 +144,15 @@ def test_a_clients_state_changes_when_its_reply_arrives(data):
     assert changed.nonzero().flatten().tolist() == [2, 5]
 
 
-def test_a_stale_reply_leaves_batch_norms_variance_positive():
-    keys = ("method=fedbuff", "method.server_lr=2", "method.staleness=constant", "train.epochs=9")
-    run = trained(
-        *saved(blobs([20] * 8)),
-        *custom("batch_norm"),
-        *keys,
-        "train.lr=0.01",
-        "method.buffer=1",
-        rounds=12,
-    )
-    assert all((w > 0).all() for n, w in run.strategy.model.items() if n.endswith("running_var"))
+def test_batch_norms_variance_moves_to_the_clients_own_and_never_beyond():
+    keys = ("method=fedbuff", "method.buffer=1", "method.server_lr=2", "train.lr=0.01")
+    run = trained(*saved(blobs([20] * 4)), *custom("batch_norm"), *keys, "dtype=float64", rounds=3)
+    name = next(name for name in run.strategy.model if name.endswith("running_var"))
+    own = run.snapshot()[f"scheduler/arrays/{name}"][-1]  # of the last client, now 3 steps old
+    expected = run.strategy.model[name].lerp(own, (1 + 3) ** -0.5)
+    assert run.train(4)["staleness"] == 3
+    assert (own > 0).all()
+    assert run.strategy.model[name] == pytest.approx(expected)
 
 
 def test_a_client_that_fails_is_left_out_and_a_run_that_diverges_stops(data, monkeypatch):
