@@ -19,6 +19,7 @@ from fedlab.setup import Setup
 
 Floats = NDArray[np.float64]
 Some = Clients | int  # several clients, or one
+_ROUNDING = 1e-9  # of a period; the clock stops at the very moments when devices come and go
 
 
 @dataclass(frozen=True)
@@ -82,15 +83,16 @@ class Devices:
         )
 
     def online_for(self, clients: Some, now: float) -> Any:
-        """Return the seconds until the clients go offline, which are 0 or less if they have."""
+        """Return the seconds until the clients go offline, which are 0 if they have."""
         if self.are_always_online:
             return self._fixed[clients] + np.inf
-        return self._stay[clients] - (now + self._phase[clients]) % self._period
+        left = self._stay[clients] - (now + self._phase[clients]) % self._period
+        return left * (left > _ROUNDING * self._period)
 
     def first_online(self, clients: Clients, now: float) -> float:
         """Return when the first of these clients, which are all offline, comes online."""
         latest = ((now + self._phase[clients]) % self._period).max()
-        return now + float(self._period * (1 + 1e-9) - latest)  # not short of it by rounding
+        return now + float(self._period * (1 + _ROUNDING) - latest)
 
 
 def _samples(setup: Setup) -> Floats:

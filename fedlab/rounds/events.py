@@ -24,7 +24,7 @@ from fedlab.wire.exchange import RoundStats
 
 Task = tuple[float, int, float, int, bool]  # its end, client, start, number, and whether it is lost
 _GUESSES = 4  # at an idle client, before all are looked at
-_MOST_LOST = 1000  # tasks in a round, for each place in the buffer and each busy client
+_MOST_LOST = 1000  # tasks in a round, for each place in the buffer
 _FEWEST_FAILURES = 3  # in a row, that stop the run
 
 
@@ -36,6 +36,8 @@ class EventScheduler(BufferingScheduler):
         self._is_idle = np.zeros(len(self.setup.clients), bool)
         self._is_idle[self.able] = True
         self._now, self._reply_bytes, self._failures, self._late = 0.0, -1, 0, 0
+        config = self.setup.config
+        self._deadline = np.inf if config.real_deadline else config.round.deadline or np.inf
 
     def exchange(self, server_round: int) -> tuple[Iterator[Replies], RoundStats]:
         sent, stats = self.sent(), self.account(server_round)
@@ -59,26 +61,13 @@ class EventScheduler(BufferingScheduler):
         self, number: int, bytes_down: int, stats: RoundStats
     ) -> tuple[list[Task], list[int]]:
         """Run until the buffer is full. Return its tasks, and the clients that must train."""
-        config, rng = self.setup.config, Stream.of(self.setup.config.seed, number)
-        generator, arrived, begun = rng.child("tasks").generator(), list[Task](), list[int]()
-        self._late, deadline = 0, (not config.real_deadline and config.round.deadline) or np.inf
+        generator = Stream.of(self.setup.config.seed, number).child("tasks").generator()
+        arrived, begun, self._late = list[Task](), list[int](), 0
         while len(arrived) < self.strategy.buffer:
-            while (
-                len(self._queue) < self.strategy.concurrency
-                and (client := self._pick(generator)) >= 0
-            ):
-                seconds = float(self._devices.seconds(client, bytes_down, self._reply_bytes))
-                limit = min(
-                    float(self._devices.online_for(client, self._now)),
-                    deadline,
-                )
-                is_lost = seconds > limit or generator.random() < config.faults.dropout
-                heapq.heappush(
-                    self._queue,
-                    (self._now + min(seconds, limit), client, self._now, number, is_lost),
-                )
-                self._is_idle[client], stats.bytes_down = False, stats.bytes_down + bytes_down
-                begun += [client] * (not is_lost)
+            while (client := self._pick(generator)) >= 0:
+                stats.bytes_down += bytes_down
+                if self._begin(client, number, bytes_down, generator.random()):
+                    begun.append(client)
             if self._someone_comes_online_first():
                 continue
             self._now, client, start, _, is_lost = task = heapq.heappop(self._queue)
@@ -95,8 +84,19 @@ class EventScheduler(BufferingScheduler):
                 )
         return arrived, begun
 
+    def _begin(self, client: int, number: int, bytes_down: int, luck: float) -> bool:
+        """Queue a task, and return whether its reply will arrive."""
+        seconds = float(self._devices.seconds(client, bytes_down, self._reply_bytes))
+        limit = min(float(self._devices.online_for(client, self._now)), self._deadline)
+        is_lost = seconds > limit or luck < self.setup.config.faults.dropout
+        end, self._is_idle[client] = self._now + min(seconds, limit), False
+        heapq.heappush(self._queue, (end, client, self._now, number, is_lost))
+        return not is_lost
+
     def _pick(self, generator: np.random.Generator) -> int:
-        """Return a random client that is idle and online, or -1."""
+        """Return a random client that is idle and online, or -1 if there is none or no place."""
+        if len(self._queue) == self.strategy.concurrency:
+            return -1
         for _ in range(_GUESSES * (len(self.able) > 2 * len(self._queue))):
             client = int(self.able[int(generator.random() * len(self.able))])
             if self._is_idle[client] and self._devices.online_for(client, self._now) > 0:

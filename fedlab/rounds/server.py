@@ -121,11 +121,8 @@ class Server:
         return self.setup.config.round.quorum or everyone // 2 + 1
 
     def training_request(self, server_round: int, sampled: Clients | None = None) -> Request:
-        strategy, sampled = (
-            self.strategy,
-            self._sample(server_round) if sampled is None else sampled,
-        )
-        clients = staying(self.setup, server_round, sampled)
+        sampled = self._sample(server_round) if sampled is None else sampled
+        strategy, clients = self.strategy, staying(self.setup, server_round, sampled)
         if self.setup.config.pieces and len(clients):
             self.expect_uploads(strategy.broadcast(clients[:1]).shared)
         quorum, dropped = self._training_quorum(len(clients)), len(sampled) - len(clients)

@@ -12,7 +12,7 @@ import torch
 
 from fedlab.config import catalog
 from fedlab.core.metrics import Metrics
-from fedlab.core.payload import Clients, Replies, Tensors, bytes_of_each
+from fedlab.core.payload import Broadcast, Clients, Replies, Tensors, bytes_of_each
 from fedlab.core.randomness import Stream
 from fedlab.engines.base import Engine
 from fedlab.method.strategy import Strategy
@@ -97,9 +97,7 @@ class TimedScheduler(Scheduler):
     def _seconds(self, stack: Replies, request: Request) -> np.ndarray:
         """Return a row for each reply, of its client and its seconds."""
         count, sent = len(stack.clients), request.content(stack.clients)
-        down = bytes_of_each(1, {n: v[None] for n, v in sent.shared.items()}) + bytes_of_each(
-            count, sent.personal
-        )
+        down = Broadcast(sent.shared).wire_bytes(1) + bytes_of_each(count, sent.personal)
         up = bytes_of_each(count, stack.arrays) + bytes_of_each(count, stack.ragged)
         return np.c_[stack.clients, self._devices.seconds(stack.clients, down, up)]
 
@@ -145,11 +143,12 @@ class TimedScheduler(Scheduler):
         return clients[self._devices.online_for(clients, self._now) > 0]
 
     def metrics(self) -> Metrics:
-        late = {"late_clients": self._late} if self._late else {}
-        is_skipped = late and not self._used and not self.server.aggregator.hides_absence
-        return {"simulated_seconds": self._now, **late} | (
-            {"skipped_rounds": 1} if is_skipped else {}
-        )
+        metrics: Metrics = {"simulated_seconds": self._now}
+        if self._late:
+            metrics["late_clients"] = self._late
+            if not (self._used or self.server.aggregator.hides_absence):
+                metrics["skipped_rounds"] = 1
+        return metrics
 
     def snapshot(self) -> Tensors:
         return self.timeline.snapshot() | {"now": torch.tensor(self._now, dtype=torch.float64)}

@@ -105,6 +105,7 @@ def test_a_task_that_counts_lies_within_its_devices_time_online(share, seed, met
     assert any(is_used for *_, is_used in tasks)
     for client, start, end, is_used in tasks:
         begins = (start + devices._phase[client]) % 40
+        assert end - start > 1e-9  # none begins as its device goes offline
         assert begins + end - start <= 40 * share + 1e-9
         assert is_used or begins + end - start == pytest.approx(40 * share)
 
