@@ -4,7 +4,7 @@ pip install --no-deps byzfl
 python -m experiments.studies.byzfl rules
 python -m experiments.studies.byzfl table MNIST.npz
 
-The archive holds MNIST as x, y, x_test and y_test.
+The archive holds MNIST's bytes as x, y, x_test and y_test.
 """
 
 import multiprocessing
@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from experiments.claims.defences import rule_of
-from experiments.studies.study import FOLDER, run_or_resume
+from experiments.studies.study import FOLDER, read_images, run_or_resume
 from fedlab.core.workers import available_cores
 from fedlab.pieces.faults import drawn_clients
 
@@ -66,7 +66,7 @@ def _dealt(mnist: Path, share: float, attackers: int) -> Path:
 
     An attacker gets one image, without which it would not count.
     """
-    arrays, rng = dict(np.load(mnist)), np.random.default_rng(0)
+    arrays, rng = read_images(mnist), np.random.default_rng(0)
     mixed, rest = np.split(rng.permutation(len(y := arrays["y"])), [int(share * len(y))])
     faulty, clients = drawn_clients(0, _HONEST + attackers, attackers), np.empty(len(y), int)
     honest = np.delete(np.arange(_HONEST + attackers), faulty)
@@ -76,8 +76,7 @@ def _dealt(mnist: Path, share: float, attackers: int) -> Path:
     (path := FOLDER / "byzfl" / f"{share}-{attackers}.npz").parent.mkdir(
         parents=True, exist_ok=True
     )
-    kept = {name: arrays[name] for name in ("x", "y", "x_test", "y_test")}
-    np.savez(path, **kept, client=clients)
+    np.savez(path, **arrays, client=clients)
     return path
 
 

@@ -2,6 +2,8 @@
 
 python -m experiments.studies.fal [network] [linear]
 python -m experiments.studies.fal radii MNIST.npz
+
+The archive holds MNIST's bytes as x, y, x_test and y_test.
 """
 
 import multiprocessing
@@ -11,12 +13,13 @@ from copy import deepcopy
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors.torch import load_file
 
 import fedlab
 from experiments.studies.outside_attack import foolbox_accuracy
-from experiments.studies.study import FOLDER, Arm, Study, interval, run_or_resume
+from experiments.studies.study import FOLDER, Arm, Study, interval, read_images, run_or_resume
 from fedlab.composing.federated import compose
 from fedlab.config.files import read_config
 from fedlab.core.workers import available_cores
@@ -74,24 +77,29 @@ _AUTHORS = (
     "train.epochs=5 train.batch_size=10 train.lr=0.01 train.momentum=0.5 attack.steps=10 "
     "eval.attack=null"
 )
+_RADII = (0, 0.1, 0.3)
 _ACROSS_RADII = {
-    "fal": ("", (0, 0.1, 0.2, 0.3)),
-    "fal_moreau": ("", (0, 0.1, 0.2, 0.3)),
-    "fal_zo": ("method.attack_estimator=random method.directions=10 train.epochs=1", (0, 0.1, 0.3)),
+    "fal": "",
+    "fal_moreau": "",
+    "fal_zo": "method.attack_estimator=random method.directions=10 train.epochs=1",
 }
 
 
 def across_radii(mnist: Path) -> None:
-    jobs = [(method, eps) for method, (_, radii) in _ACROSS_RADII.items() for eps in radii][::-1]
+    (scaled := FOLDER.absolute() / "fal-radii" / "mnist.npz").parent.mkdir(
+        parents=True, exist_ok=True
+    )
+    np.savez(scaled, **read_images(mnist))
+    jobs = [(method, eps) for method in _ACROSS_RADII for eps in _RADII][::-1]
     with ProcessPoolExecutor(available_cores(), multiprocessing.get_context("spawn")) as pool:
-        rows = list(pool.map(partial(_gaps, mnist.absolute()), *zip(*jobs)))
+        rows = list(pool.map(partial(_gaps, scaled), *zip(*jobs)))
     print("| Method | Radius | Clean | Robust | Gap, like for like | Gap, the authors' way |")
     print("|---" * 6 + "|", *rows[::-1], sep="\n")
 
 
 def _gaps(mnist: Path, method: str, eps: float) -> str:
     torch.set_num_threads(1)
-    own = f"method={method} attack.eps={eps} {_ACROSS_RADII[method][0]}"
+    own = f"method={method} attack.eps={eps} {_ACROSS_RADII[method]}"
     keys = [*_AUTHORS.split(), *own.split(), f"data.path={mnist}"]
     if not (run := run_or_resume(keys, FOLDER / "fal-radii" / f"{method} {eps}")):
         return f"| `{method}` | {eps} | diverged | | | |"

@@ -41,7 +41,6 @@ _METHODS = {
         "fedproto": "rounds=60",
         "fedala": "rounds=30",
         "fedbabu": "rounds=80 eval.every=0",  # each scoring trains for ten epochs
-        "feddistill": "rounds=30",
         "local": "rounds=30",
     },
 }

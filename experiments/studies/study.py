@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -143,3 +144,10 @@ def run_or_resume(keys: list[str], folder: Path) -> fedlab.Result | None:
         return fedlab.run(*keys, f"out={folder}", quiet=True)
     except fedlab.RunError:
         return None
+
+
+def read_images(path: Path) -> dict[str, Any]:
+    """Return an archive's training and test images, whose pixels are bytes, scaled to [0, 1]."""
+    with np.load(path) as arrays:
+        images = {name: arrays[name] / np.float32(255) for name in ("x", "x_test")}
+        return images | {name: arrays[name] for name in ("y", "y_test")}
