@@ -34,13 +34,13 @@ _SETTINGS = {
 }
 _METHODS = {
     "niid-bench": {"fedavg": "", "fedprox": "", "scaffold": "", "fednova": ""},
-    "pfllib": {  # each for about ten core-minutes
-        "fedper": "rounds=90",
+    "pfllib": {  # each for 5 to 15 core-minutes
+        "fedper": "rounds=60",
         "fedrep": "rounds=60 method.head_epochs=1",
         "ditto": "rounds=60",
-        "fedproto": "rounds=60",
+        "fedproto": "rounds=30",
         "fedala": "rounds=30",
-        "fedbabu": "rounds=80 eval.every=0",  # each scoring trains for ten epochs
+        "fedbabu": "rounds=60 eval.every=0",  # each scoring trains for ten epochs
         "local": "rounds=30",
     },
 }
