@@ -209,10 +209,10 @@ def _standardisation(run: Path, inputs: int) -> tuple[Array, Array]:
     if not stored.profile:
         return np.zeros(inputs), np.ones(inputs)
     features = [each for each in stored.profile.features if each.inputs]
-    if coded := [each.name for each in features if each.inputs != [each.name]]:
+    if coded := [f.name for f in features if f.inputs != [f.name] or f.moments.has_outliers]:
         raise InputError(
-            f"In {run}, {listing(coded)} had categories or gaps, and this estimator takes plain "
-            "numbers. Use fedlab.predict."
+            f"In {run}, {listing(coded)} had categories, gaps or outliers, and this estimator takes "
+            "plain numbers. Use fedlab.predict."
         )
     moments = [each.moments for each in features]
     return np.array([m.mean for m in moments]), np.array([m.spread for m in moments])

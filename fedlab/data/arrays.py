@@ -135,10 +135,10 @@ def load_arrays(
             [c.name for c in dataset.columns], label if has_target and y.ndim == 1 else None
         )
     else:
-        profile = Profile.of(dataset.columns, x, y if has_target else None)
+        profile = Profile.of(dataset.columns, x, y if has_target else None, config.protocol > 1)
         if config.protocol > 1 and not own and len(x) >= _ORDINARY_TABLE:
             profile = profile.without_rare_numbers(x)
-            notes += profile.outlier_notes(x)
+        notes += profile.outlier_notes()
     data = replace(data, profile=profile, raw_columns=dataset.columns)
     if own:  # the server has yet to add up all nodes' profiles
         return data

@@ -169,6 +169,8 @@ class FederatedData:
             if profile.standard_units:
                 means, spreads = y.new_tensor(profile.standard_units).T
                 y = (y - means) / spreads
+                if split == "train":
+                    y = torch.from_numpy(profile.training_targets(y.cpu().numpy())).to(y)
             splits[split] = Shards(
                 inputs, y.to(inputs) if y.is_floating_point() else y, shards.sizes
             )

@@ -6,6 +6,7 @@ the preprocessing that one file of all rows would give.
 
 import math
 from collections import defaultdict
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,12 +15,12 @@ from pydantic import Field
 
 from fedlab.config.schema import NonNegative, Section, Whole
 from fedlab.core.memory import require_memory
+from fedlab.data.outliers import FEWEST, drawn_in, without_outliers
 from fedlab.readers.dataset import Column
 from fedlab.support.errors import InputError, listing
 
 MOST_NUMBERS = 500_000_000  # rows times inputs
-_SUSPECT_RATIO, _FEWEST = 15, 5
-_DOMINANT = 0.9  # of a column's squares, in one row
+_SUSPECT_RATIO = 15
 _LEAST_SPREAD = 1e-9  # of the mean: below it a column is constant, but for rounding
 
 
@@ -27,6 +28,7 @@ class Moments(Section):
     count: Whole = 0
     mean: float = 0.0
     squares: NonNegative = 0.0  # about the mean
+    has_outliers: bool = False  # which the three numbers above leave out
 
     @classmethod
     def of(cls, values: NDArray[Any]) -> Self:
@@ -39,12 +41,29 @@ class Moments(Section):
             raise InputError(f"The number {np.abs(known).max():g} is too large to standardise.")
         return cls(count=len(known), mean=mean, squares=squares)
 
+    @classmethod
+    def of_usual(cls, values: NDArray[Any], most_left_out: float = math.inf) -> Self:
+        whole, usual = cls.of(values), cls.of(without_outliers(values))
+        if 0 < whole.count - usual.count <= most_left_out:
+            return usual.model_copy(update={"has_outliers": True})
+        return whole
+
     def __add__(self, other: "Moments") -> "Moments":
         if not (count := self.count + other.count):
             return self
         shift, share = other.mean - self.mean, other.count / count
         squares = self.squares + other.squares + shift**2 * self.count * share
-        return Moments(count=count, mean=self.mean + shift * share, squares=squares)
+        mean, outliers = self.mean + shift * share, self.has_outliers or other.has_outliers
+        return Moments(count=count, mean=mean, squares=squares, has_outliers=outliers)
+
+    def standardised(self, values: NDArray[Any]) -> NDArray[Any]:
+        standard = (values - self.mean) / self.spread
+        return drawn_in(standard) if self.has_outliers else standard
+
+    def rest_on(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Return those of the `values` from which these moments were made."""
+        usual = without_outliers(values) if self.has_outliers else values
+        return usual[~np.isnan(usual)]
 
     @property
     def is_constant(self) -> bool:
@@ -74,21 +93,26 @@ class Profile(Section):
     targets: list[Moments] = []  # in its place, if there are several  # noqa: RUF012
 
     @classmethod
-    def of(cls, columns: list[Column], x: NDArray[Any], target: NDArray[Any] | None) -> Self:
+    def of(
+        cls, columns: list[Column], x: NDArray[Any], y: NDArray[Any] | None, robust: bool = False
+    ) -> Self:
+        """With `robust`, outliers set no scale. A target's are left out only if they are few:
+        more are a long tail, which the model is meant to predict.
+        """
+        of_input = Moments.of_usual if robust else Moments.of
+        of_target = partial(Moments.of_usual, most_left_out=FEWEST - 1) if robust else Moments.of
         features = []
         for column, values in zip(columns, x.T):
             if column.categories is None:
                 gaps = bool(np.isnan(values).any())
-                features.append(
-                    Feature(name=column.name, moments=Moments.of(values), has_gaps=gaps)
-                )
+                features.append(Feature(name=column.name, moments=of_input(values), has_gaps=gaps))
             else:
                 seen = {column.categories[place] for place in np.unique(values).astype(int)}
                 named = sorted(seen - {""})
                 features.append(Feature(name=column.name, categories=named, has_gaps="" in seen))
-        if target is not None and target.ndim > 1:
-            return cls(features=features, target=None, targets=list(map(Moments.of, target.T)))
-        return cls(features=features, target=None if target is None else Moments.of(target))
+        if y is not None and y.ndim > 1:
+            return cls(features=features, target=None, targets=list(map(of_target, y.T)))
+        return cls(features=features, target=None if y is None else of_target(y))
 
     def __add__(self, other: "Profile") -> "Profile":
         theirs, features = {feature.name: feature for feature in other.features}, []
@@ -127,31 +151,35 @@ class Profile(Section):
     @property
     def standard_units(self) -> list[tuple[float, float]]:
         """The mean and the spread of each target that the model predicts in standard units."""
-        targets = [self.target] if self.target else self.targets
-        return [(each.mean, each.spread) for each in targets]
+        return [(each.mean, each.spread) for each in self._all_targets]
+
+    @property
+    def _all_targets(self) -> list[Moments]:
+        return [self.target] if self.target else self.targets
+
+    def training_targets(self, standard: NDArray[Any]) -> NDArray[Any]:
+        """Draw in the outliers among standardised targets. Those that are scored stay true."""
+        outliers = [each.has_outliers for each in self._all_targets]
+        return np.where(outliers, drawn_in(standard), standard) if any(outliers) else standard
 
     def without_rare_numbers(self, x: NDArray[Any]) -> "Profile":
         """Leave out the columns whose mean would show the values of a few rows of `x`."""
         features = [
-            Feature(name=each.name, has_gaps=True) if each.moments.count and _is_rare(own) else each
+            Feature(name=each.name, has_gaps=True)
+            if each.moments.count and _is_rare(each.moments.rest_on(own))
+            else each
             for each, own in zip(self.features, x.T)
         ]
         return self.model_copy(update={"features": features})
 
-    def outlier_notes(self, x: NDArray[Any]) -> list[str]:
-        ruled = [
-            each.name
-            for each, own in zip(self.features, x.T)
-            if each.moments.count >= _FEWEST**2
-            and not each.moments.is_constant
-            and np.nanmax(own) - np.nanmin(own) != 1
-            and np.nanmax(np.square(own - each.moments.mean)) > _DOMINANT * each.moments.squares
-        ]
+    def outlier_notes(self) -> list[str]:
+        places = [f"the column {each.name}" for each in self.features if each.moments.has_outliers]
+        places += ["the label"] * any(each.has_outliers for each in self._all_targets)
         note = (
-            f"In these columns one value lies so far out that the others look alike after "
-            f"scaling. Check it, or take the logarithm: {listing(ruled)}."
+            f"Some values lie far from the rest in {listing(places)}. They set no scale, and the "
+            "model trains on them drawn in towards the others. Check that they are right."
         )
-        return [note] * bool(ruled)
+        return [note] * bool(places)
 
     def notes(self) -> list[str]:
         if self.features and not self.inputs:
@@ -176,8 +204,7 @@ class Profile(Section):
             block = out[:, at : (at := at + len(feature.inputs))]
             if own is None:
                 gaps = np.isnan(values)
-                standard = (values - feature.moments.mean) / feature.moments.spread
-                block[:, 0] = standard if feature.moments.count else 0
+                block[:, 0] = feature.moments.standardised(values) if feature.moments.count else 0
             else:
                 known = {name: place for place, name in enumerate(feature.categories)}
                 hot = np.array([known.get(name, -1) for name in own])[values.astype(int)]
@@ -191,11 +218,9 @@ class Profile(Section):
 
 def _is_rare(values: NDArray[Any]) -> bool:
     """Return whether few rows have a value, or all but a few have the same. A flag shows none."""
-    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    distinct, counts = np.unique(values, return_counts=True)
     is_flag = set(distinct) <= {0, 1}
-    return bool(
-        counts.sum() < _FEWEST or (0 < counts.sum() - counts.max() < _FEWEST and not is_flag)
-    )
+    return bool(counts.sum() < FEWEST or (0 < counts.sum() - counts.max() < FEWEST and not is_flag))
 
 
 def require_room(columns: list[Column], rows: int) -> None:

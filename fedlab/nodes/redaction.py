@@ -61,6 +61,7 @@ _NOTES = {
     "files or arrays that are unused": "unused",
     "a key that names a column which it lacks": "there is no column",
     "labels with fractions, which make this a regression": "this is regression",
+    "values that lie far from the rest, and set no scale": "far from the rest",
     "units that may differ": "units",
     "texts that are longer than a limit": "texts were cut|answers have more",
     "images that were converted or resized": "images",

@@ -77,7 +77,7 @@ def told_profile(data: FederatedData, min_rows: int) -> Profile | None:
 
 def _told_moments(moments: Moments, values: NDArray[Any], min_rows: int) -> Moments:
     """Where all but a few rows have one value, the mean and the variance would give those few."""
-    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    distinct, counts = np.unique(moments.rest_on(values), return_counts=True)
     if counts.sum() < min_rows:
         return Moments()
     if counts.max() >= min_rows > counts.sum() - counts.max() > 0:

@@ -284,7 +284,8 @@ def test_a_run_whose_rules_have_no_say_tells_its_user(keys, note):
     assert note in " ".join(fedlab.run(*table(), *keys.split(), quiet=True).summary["notes"])
 
 
-def test_one_value_that_flattens_its_column_is_pointed_out():
+def test_one_extreme_value_leaves_the_rules_on_its_column():
     (frame := patients(240)).loc[7, "age"] = 90_000
-    assert any(n.endswith("logarithm: age.") for n in assemble(*table(frame)).notes)
-    assert not any("logarithm" in n for n in assemble(*table()).notes)
+    fedlab.run(*table(frame), "rounds=4", "out=run", quiet=True)
+    thresholds = re.findall(r"age \S+ (\S+)", Path("run/rules.txt").read_text())
+    assert "55" in thresholds
