@@ -71,12 +71,22 @@ class AsynchronousStrategy(Strategy):
         self.model = mean | {name: self.model[name].lerp(mean[name], rate) for name in trained}
 
     def _proposed(self, stack: Replies) -> Replies:
-        damping, arrays = self.damping(stack.scalars[STALENESS].double()), dict(stack.arrays)
+        """Return the model that each reply asks for, or under the plain mean only their sum."""
+        config, counts = self.setup.config, stack.examples.sign()
+        is_plain = type(self).average is Strategy.average and not (
+            config.pieces or config.faults.clients
+        )
+        damping = self.damping(stack.scalars[STALENESS].double())
+        proposed = replace(stack, arrays=dict(stack.arrays), scalars={"num-examples": counts})
         for name, weight in self.model.items():
             if not weight.is_floating_point():
                 continue
             # A statistic moves towards the client's, since a stale change could make it negative.
-            is_trained, held = name in self.averaged.trainable, arrays[name]
+            is_trained, held = name in self.averaged.trainable, stack.arrays[name]
             change = self.change(name, held) if is_trained else held - weight
-            arrays[name] = torch.addcmul(weight, per_client(damping, held), change)
-        return replace(stack, arrays=arrays, scalars={"num-examples": stack.examples.sign()})
+            if is_plain:
+                rows = change.reshape(len(change), -1)
+                proposed.summed[name] = ((damping * counts).to(rows) @ rows).view(weight.shape)
+            else:
+                proposed.arrays[name] = torch.addcmul(weight, per_client(damping, held), change)
+        return proposed

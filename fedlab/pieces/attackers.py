@@ -53,11 +53,7 @@ def forged(
         base, direction = _line(options.kind, rows[honest])
         rows[hostile] = base + strength * direction
     forgeries = {name: values for name, values in moved(real, rows).items() if name in trained}
-    # The scalars are those that a method's `weigh` may read.
-    order = np.argsort(np.concatenate([each.clients for each in stacks]))
-    names = set.intersection(*(set(each.scalars) for each in stacks))
-    scalars = {n: torch.cat([each.scalars[n] for each in stacks])[order] for n in names}
-    return [replace(stack, arrays=stack.arrays | forgeries, scalars=scalars)]
+    return [replace(stack, arrays=stack.arrays | forgeries)]
 
 
 def _line(kind: str, honest: Tensor) -> tuple[Tensor, Tensor]:

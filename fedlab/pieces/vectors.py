@@ -33,5 +33,6 @@ def joined(stacks: list[Replies], names: Iterable[str]) -> Replies:
     clients = np.concatenate([stack.clients for stack in stacks])
     order = np.argsort(clients)
     arrays = {name: torch.cat([stack.arrays[name] for stack in stacks])[order] for name in names}
-    examples = torch.cat([stack.examples for stack in stacks])[order]
-    return Replies(clients[order], arrays, scalars={"num-examples": examples})
+    common = (name for name in stacks[0].scalars if all(name in s.scalars for s in stacks))
+    scalars = {name: torch.cat([s.scalars[name] for s in stacks])[order] for name in common}
+    return Replies(clients[order], arrays, scalars=scalars)

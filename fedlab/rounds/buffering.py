@@ -31,8 +31,7 @@ class BufferingScheduler(Scheduler):
         super().__init__(server, engine)
         assert isinstance(server.strategy, AsynchronousStrategy)
         self.strategy, config = server.strategy, self.setup.config
-        everyone, method = self.setup.participants, f"method={config.method.name}"
-        self.able = everyone[self.setup.sizes["train"][everyone] > 0]
+        method = f"method={config.method.name}"
         self.timeline, self._staleness = Timeline(len(self.setup.clients)), Metrics()
         if self.strategy.buffer > len(self.able):
             raise InputError(

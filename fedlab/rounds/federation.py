@@ -115,12 +115,6 @@ class Federation:
             metrics |= {"bytes_up": 0, "bytes_down": 0}
         return metrics | self.scheduler.metrics()
 
-    def evaluates_after(self, server_round: int) -> bool:
-        config = self.setup.config
-        if isinstance(self.scheduler, LiveScheduler):  # a node takes one message at a time
-            return server_round == config.rounds
-        return config.evaluates_after(server_round)
-
     def evaluate(self, server_round: int) -> tuple[Metrics, list[float | None]]:
         """The pooled metrics, and each client's own score."""
 

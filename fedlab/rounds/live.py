@@ -70,6 +70,9 @@ class LiveScheduler(BufferingScheduler):
         self._sent = {number: self._sent[number] for number in set(self._open.values())}
         return self.emptied(buffer, stats), stats
 
+    def evaluates_after(self, server_round: int) -> bool:
+        return server_round == self.setup.config.rounds  # a node takes one message at a time
+
     def _begin(self, server_round: int, online: list[int], stats: RoundStats) -> None:
         """A task on a node that is offline keeps no other client from working."""
         free = self.strategy.concurrency - len(self._open.keys() & online)

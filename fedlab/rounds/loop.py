@@ -19,7 +19,7 @@ def play_rounds(
         metrics, client_scores = federation.train(server_round), list[float | None]()
         if federation.engine.is_remote:
             release(server_round)
-        if federation.evaluates_after(server_round):
+        if federation.scheduler.evaluates_after(server_round):
             scores, client_scores = federation.evaluate(server_round)
             metrics = scores | {name: v for name, v in metrics.items() if name not in scores}
         # From row to row, so that recording and checkpoints are counted too.

@@ -1,6 +1,7 @@
 """Which clients train in a round, and which of their replies count. Here all that are sampled."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -21,6 +22,15 @@ class Scheduler:
     def exchange(self, server_round: int) -> tuple[Iterator[Replies], RoundStats]:
         """Return the round's replies, and an account that is complete once they are read."""
         return self.engine.exchange(self.server.training_request(server_round))
+
+    @cached_property
+    def able(self) -> Clients:
+        """The clients that may train, and have samples to do it with."""
+        everyone = self.setup.participants
+        return everyone[self.setup.sizes["train"][everyone] > 0]
+
+    def evaluates_after(self, server_round: int) -> bool:
+        return self.setup.config.evaluates_after(server_round)
 
     def metrics(self) -> Metrics:
         """Return what it has to say of the round that has just been concluded."""

@@ -143,8 +143,7 @@ def _over_the_run(rows: list[Metrics]) -> Metrics:
 def _participation_notes(federation: Federation) -> list[str]:
     if not (timeline := federation.scheduler.timeline):
         return []
-    setup, notes = federation.setup, []
-    able = setup.participants[setup.sizes["train"][setup.participants] > 0]
+    setup, able, notes = federation.setup, federation.scheduler.able, []
     if len(absent := able[timeline.counts[able, 1] == 0]):
         names = listing(setup.clients[client] for client in absent)
         notes.append(f"No update was used from {len(absent)} of the {len(able)} clients: {names}.")
