@@ -29,5 +29,6 @@ class FALClient(FedAvgClient):
         return backpropagate(super().loss if is_fedavg else self.loss)
 
     def loss(self, model: Model, batch: Batch) -> Tensor:
-        worst = worst_inputs(self.attack, model, batch, batch.rng.child("attack"))
+        attack = self.attack.in_round(batch.round)
+        worst = worst_inputs(attack, model, batch, batch.rng.child("attack"))
         return self.task_loss(model.outputs(worst), batch)

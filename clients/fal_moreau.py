@@ -86,7 +86,8 @@ class FALMoreauClient(FALClient):
         for batch in usable_batches(cohort, size=None):
             active, these = batch.view_of(model, training=True), slice(len(batch))
             if self._exact:
-                solved = solvers.solve_exactly(active, batch, self.attack, rho, train.weight_decay)
+                attack = self.attack.in_round(cohort.round)
+                solved = solvers.solve_exactly(active, batch, attack, rho, train.weight_decay)
             else:
                 gradient_fn, steps = backpropagate(self.loss), self.options.inner_steps
                 solved = solvers.solve_annealed(active, batch, gradient_fn, rho, steps, train)

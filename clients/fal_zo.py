@@ -60,14 +60,13 @@ class FALZerothOrderClient(Client):
 
     def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
         model, options = cohort.copies(received.shared), self.options
+        attack = self.attack.in_round(cohort.round)
         queries = self.setup.like.new_zeros(len(cohort), dtype=torch.int64)
 
         def estimate(model: Model, batch: Batch) -> tuple[Tensor, Gradients]:
-            if self.attack.eps:
+            if attack.eps:
                 ascent, attack_queries = self._ascent(model, batch)
-                batch = replace(
-                    batch, x=self.attack.perturb(batch.x, ascent, batch.rng.child("attack"))
-                )
+                batch = replace(batch, x=attack.perturb(batch.x, ascent, batch.rng.child("attack")))
                 queries[: len(batch)] += attack_queries
             losses, layers = None, list[LinearCall]()
             if self._chain and options.perturb == "activations":

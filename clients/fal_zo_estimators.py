@@ -14,6 +14,7 @@ from fedlab.methods import (
     Batch,
     Gradients,
     Model,
+    Tensors,
     cross_entropy,
 )
 from fedlab.stacking.model import LinearCall, Tape
@@ -38,13 +39,39 @@ def weight_gradient(
     then the sum of delta times the sample's input. What is left of v is short, so with `layers` the
     v_j are different axes, of which d give the exact gradient.
 
+    Other weights, such as a convolution's, get q axes of their own. They are too many for the
+    factor d / q, whose noise would drown the dense layers. With its root, a step is as long as
+    the true gradient's.
+
     All queries share the batch's dropout masks.
     """
-    left_out = {layer.weight for layer in layers}
-    parameters = {name: w for name, w in model.parameters.items() if name not in left_out}
+    rng, parameters = batch.rng.child("directions"), model.parameters
+    if not layers:
+        gradients, used = _estimate(model, batch, parameters, directions, radius, rng)
+        return through_hooks(model, gradients), used
+    dense = {name for layer in layers for name in (layer.weight, layer.bias)}
+    biases = {n: w for n, w in parameters.items() if n in {layer.bias for layer in layers}}
+    gradients, used = _estimate(model, batch, biases, directions, radius, rng, layers, 1.0)
+    if others := {name: w for name, w in parameters.items() if name not in dense}:
+        found = _estimate(model, batch, others, directions, radius, rng.child("others"), (), 0.5)
+        gradients, used = gradients | found[0], used + found[1]
+    return through_hooks(model, gradients), used
+
+
+def _estimate(
+    model: Model,
+    batch: Batch,
+    parameters: Tensors,
+    directions: int,
+    radius: float,
+    rng: Stream,
+    layers: Sequence[LinearCall] = (),
+    power: float | None = None,
+) -> tuple[Gradients, int]:
+    """With a `power`, the directions are axes, and the estimate has the factor (d / q)^power."""
     flat = torch.cat([value.reshape(len(batch), -1) for value in parameters.values()], dim=1)
-    size, rng = flat.shape[1], batch.rng.child("directions")
-    axes = rng.uniform([size], flat).argsort(stable=True)[:, :directions] if layers else None
+    size = flat.shape[1]
+    axes = None if power is None else rng.uniform([size], flat).argsort(stable=True)[:, :directions]
     directions = directions if axes is None else axes.shape[1]
 
     def named(vectors: Tensor) -> dict[str, Tensor]:
@@ -54,7 +81,7 @@ def weight_gradient(
             for (name, value), part in zip(parameters.items(), parts)
         }
 
-    estimate, scale = torch.zeros_like(flat), size / (2 * radius * directions)
+    estimate, scale = torch.zeros_like(flat), (size / directions) ** (power or 1) / (2 * radius)
     deltas = [
         flat.new_zeros(*batch.y.shape, model.weights[each.weight].shape[1]) for each in layers
     ]
@@ -74,7 +101,7 @@ def weight_gradient(
     gradients = {name: Gradient([part]) for name, part in named(estimate * scale).items()}
     for layer, delta in zip(layers, deltas):
         gradients[layer.weight] = Gradient([], [(delta * scale * batch.shares[..., None], layer)])
-    return through_hooks(model, gradients), directions
+    return gradients, directions
 
 
 @torch.no_grad()

@@ -48,6 +48,7 @@ attack:
   norm: linf
   steps: 5
   step_size: null
+  warmup: 0
   clip: auto
 
 eval:

@@ -70,18 +70,19 @@ STUDIES = {
 }
 
 
-# The authors' setting, with a tenth of their clients. Nothing is tuned.
+# The authors' setting, with a tenth of their clients.
 _AUTHORS = (
     "data=file partition=iid clients=10 data.max_train=6000 data.max_test=3000 fraction=0.5 "
     f"model=custom model.factory={Path(__file__).with_name('paper_models.py')}:small rounds=20 "
     "train.epochs=5 train.batch_size=10 train.lr=0.01 train.momentum=0.5 attack.steps=10 "
-    "eval.attack=null"
+    "attack.warmup=10 eval.attack=null"
 )
-_RADII = (0, 0.1, 0.3)
+_RADII = (0, 0.1, 0.2, 0.3)
 _ACROSS_RADII = {
     "fal": "",
     "fal_moreau": "",
-    "fal_zo": "method.attack_estimator=random method.directions=10 train.epochs=1",
+    # Its rate was chosen on the validation images of another seed.
+    "fal_zo": "method.attack_estimator=random train.epochs=1 train.lr=0.05",
 }
 
 

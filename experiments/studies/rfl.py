@@ -67,14 +67,14 @@ _EIGHT = ",".join(
     f'{{name:custom,factory:"{Path(__file__).with_name("paper_models.py")}:cnn{number}"}}'
     for number in range(1, 9)
 )
-_SLOWER = {"train.lr": (0.04, 0.08)}
+_SLOWER = {"train.lr": (0.04, 0.08, 0.12)}
 CNNS = Study(
     "rfl-cnns",
     "data=fashion_mnist data.max_train=5000 data.validation=0.6 clients=20 partition=dirichlet "
     f"partition.alpha=0.1 partition.min_size=50 model=mixed model.members=[{_EIGHT}] "
     "train.batch_size=10 rounds=30",
     {
-        "local": Arm("method=local", {"train.lr": (0.02, 0.04, 0.08, 0.12)}),
+        "local": Arm("method=local", {"train.lr": (0.02, 0.04, 0.06, 0.08, 0.12, 0.16)}),
         "fedgh": Arm("method=fedgh", _SLOWER | {"method.server_lr": (0.01, 0.1)}),
         "fedproto": Arm(
             "method=fedproto method.predict=both", _SLOWER | {"method.weight": (1, 10)}
@@ -82,13 +82,16 @@ CNNS = Study(
         "fedtgp": Arm("method=fedtgp method.predict=both", _SLOWER | {"method.weight": (1, 10)}),
         "fml": Arm("method=fml", _SLOWER | {"method.alpha": (0.5, 0.8)}),
         "rfl": Arm(
-            "method=rfl method.rules=512 method.per_class=32", _SLOWER | {"method.weight": (0.5, 1)}
+            "method=rfl method.rules=512 method.per_class=32", _SLOWER | {"method.weight": (0.3, 1)}
         ),
     },
     "accuracy",
     ("bytes_up", "bytes_down"),
     tuning_seeds=(100,),
+    tuning_window=2,
+    tuning_keys="eval.every=6",
     also_paired_with=("rfl",),
+    seeds=range(5, 10),
 )
 
 

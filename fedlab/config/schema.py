@@ -173,6 +173,7 @@ class Attack(Section):
     norm: Norm
     steps: Count
     step_size: Positive | None
+    warmup: Whole
     clip: tuple[float, float] | Literal["auto"] | None
 
     @model_validator(mode="after")

@@ -40,6 +40,10 @@ class ChainNetwork(Network):
             self._steps = [step for step in chain.steps if not isinstance(step, steps.Reshape)]
         features = [i for i, step in enumerate(self._steps) if step == steps.Features()]
         self._front = min([spatial[-1] + 1, *features]) if spatial else 0  # a number of steps
+        shaping = (*_SPATIAL, steps.Reshape)  # after the last of these come dense layers alone
+        self._dense_from = max(
+            (i + 1 for i, step in enumerate(self._steps) if isinstance(step, shaping)), default=0
+        )
         self._fronts = self._programs(self._steps[: self._front] if spatial else [])
         # The cross-entropy takes a log-softmax itself.
         self._ends_in_logs = self._steps[-1] == _LOG_SOFTMAX
@@ -83,6 +87,11 @@ class ChainNetwork(Network):
         return first if self._is_dense and isinstance(first, steps.Linear) and first.bias else None
 
     def forward(self, model: Model, x: Tensor) -> Outputs:
+        hidden, features = self._up_to(len(self._steps), model, x)
+        outputs = hidden.reshape(*hidden.shape[:2], -1)
+        return Outputs(self.architecture.logits(outputs, model.training), features, outputs)
+
+    def _up_to(self, end: int, model: Model, x: Tensor) -> tuple[Tensor, Any]:
         hidden, done = self.architecture.normalised(x), 0
         if self._is_dense:
             hidden = hidden.flatten(2)
@@ -92,10 +101,7 @@ class ChainNetwork(Network):
             hidden = compiled_pass(
                 program, model.all_weights, hidden, model.noise, lambda *both: by_torch(*both)[0]
             )
-        rest = range(done, len(self._steps))
-        hidden, features = self._run(model, rest, model.all_weights, hidden)
-        outputs = hidden.reshape(*hidden.shape[:2], -1)
-        return Outputs(self.architecture.logits(outputs, model.training), features, outputs)
+        return self._run(model, range(done, end), model.all_weights, hidden)
 
     def _run(
         self, model: Model, places: range, weights: Tensors, hidden: Tensor
@@ -126,12 +132,15 @@ class ChainNetwork(Network):
         return hidden, features
 
     def forward_variants(self, model: Model, variants: Tensors, x: Tensor) -> Tensor:
-        if not self._is_dense:
+        first = self._dense_from
+        later = [step for step in self._steps[first:] if isinstance(step, steps.Linear)]
+        if not variants.keys() <= {name for step in later for name in (step.weight, step.bias)}:
             return super().forward_variants(model, variants, x)
         weights = {name: value[:, None] for name, value in model.all_weights.items()} | variants
-        x = self.architecture.normalised(x)
-        hidden, dropouts = x.flatten(2).mT[:, None], 0  # [clients, variants, width, samples]
-        for step in self._steps:
+        # The convolutions run once. From here on it is [clients, variants, width, samples].
+        hidden = self._up_to(first, model, x)[0].flatten(2).mT[:, None]
+        dropouts = sum(isinstance(step, steps.Dropout) for step in self._steps[:first])
+        for step in self._steps[first:]:
             if isinstance(step, steps.Linear):
                 weight = weights[step.weight]
                 if hidden.shape[1] == 1:  # one input for all variants: a single tall product

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -28,6 +28,7 @@ class Attack:
     step_size: float
     random_start: bool
     clip: tuple[float, float] | None
+    warmup: int = 0  # rounds
 
     @classmethod
     def for_training(cls, config: Config) -> Attack:
@@ -38,9 +39,11 @@ class Attack:
         assert options.clip != "auto"
         if options.kind == "fgsm":
             size = options.step_size or options.eps
-            return cls(options.eps, options.norm, 1, size, False, options.clip)
+            return cls(options.eps, options.norm, 1, size, False, options.clip, options.warmup)
         size = options.step_size or _REACH * options.eps / options.steps
-        return cls(options.eps, options.norm, options.steps, size, True, options.clip)
+        return cls(
+            options.eps, options.norm, options.steps, size, True, options.clip, options.warmup
+        )
 
     @classmethod
     def for_scoring(cls, config: Config) -> Attack | None:
@@ -53,6 +56,13 @@ class Attack:
         assert not isinstance(eps, str)
         norm = options.norm or config.attack.norm
         return cls(eps, norm, options.steps, _REACH * eps / options.steps, True, clip)
+
+    def in_round(self, server_round: int) -> Attack:
+        """Return the attack with a radius that grows evenly from 0, over `warmup` rounds."""
+        if not 0 < server_round <= self.warmup:
+            return self
+        share = (server_round - 1) / self.warmup
+        return replace(self, eps=share * self.eps, step_size=share * self.step_size)
 
     @staticmethod
     def idle_keys(config: Config) -> dict[str, str]:

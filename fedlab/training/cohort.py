@@ -37,6 +37,7 @@ class Batch:
     rng: Stream
     class_weights: Tensor | None = None  # [clients, classes], under train.class_weights
     sizes: Clients | None = None  # `counts` again, to be read without waiting for a GPU
+    round: int = 0
 
     def __len__(self) -> int:
         return self.x.shape[0]
@@ -58,7 +59,7 @@ class Batch:
 
     def first(self, clients: int) -> Batch:
         """Return the batches of the first few clients."""
-        parts = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        parts = {name: getattr(self, name) for name in self.__dataclass_fields__.keys() - {"round"}}
         return replace(self, **{name: v[:clients] for name, v in parts.items() if v is not None})
 
 
@@ -220,7 +221,7 @@ class Cohort:
             stop_if_cancelled()
             x, y = shards.gather(plan.rows, plan.counts, plan.rng)
             shares, counts = on_device(plan.shares, device), on_device(plan.counts, device)
-            return Batch(x, y, shares, counts, plan.rng, sizes=plan.counts)
+            return Batch(x, y, shares, counts, plan.rng, sizes=plan.counts, round=self.round)
 
         if shards.prefetches(holds_the_generators=global_rng.is_held()):
             return _prefetched(read, plans)

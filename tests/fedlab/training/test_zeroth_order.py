@@ -8,7 +8,7 @@ from fedlab.method.client import backpropagate
 from fedlab.stacking.choose import choose_network
 from fedlab.training.attacks import white_box
 from fedlab.training.cohort import Cohort
-from tests.helpers import assemble, blobs, saved
+from tests.helpers import assemble, blobs, gap, saved
 
 
 def identical_clients(count, *keys):
@@ -65,3 +65,42 @@ def test_the_random_attack_points_along_the_gradient_of_a_network():
     estimate = fal_zo_estimators.random_ascent(model, batch.y, 2000, 1e-6)(batch.x, batch.rng)
     true = white_box(model, batch.y)(batch.x, batch.rng)
     assert torch.cosine_similarity(estimate, true, dim=-1).min() > 0.98
+
+
+def convolutional(directions):
+    arrays = blobs([10], shape=(1, 8, 8))
+    keys = ("model=cnn", "model.channels=[2]", "dtype=float64", *saved(arrays))
+    federation = assemble(*keys)
+    network = choose_network(federation.setup.architectures[0])
+    cohort = Cohort(np.arange(1), 1, 0, federation.data, network)
+    (batch,) = cohort.batches("train")
+    model = batch.view_of(cohort.copies(federation.strategy.model), training=True)
+    loss = federation.client.loss
+    layers = fal_zo_estimators.dense_layers(loss, model, batch)[1]
+    found = fal_zo_estimators.weight_gradient(model, batch, directions, 1e-6, layers)[0]
+    found = {name: each.dense(model.weights[name]) for name, each in found.items()}
+    return found, backpropagate(loss).dense(model, batch)[1]
+
+
+def test_with_every_axis_a_convolutional_model_gets_its_true_gradient():
+    assert gap(*convolutional(10_000)) < 1e-7
+
+
+def test_a_convolution_steps_along_a_few_axes_by_the_root_of_the_usual_factor():
+    found, true = convolutional(3)
+    spatial = [name for name in true if name.split(".")[0] == next(iter(true)).split(".")[0]]
+    estimate, exact = (torch.cat([each[n].flatten() for n in spatial]) for each in (found, true))
+    chosen = estimate != 0
+    assert 0 < chosen.sum() <= 3
+    assert torch.allclose(estimate[chosen], exact[chosen] * (len(exact) / 3) ** 0.5, atol=1e-7)
+
+
+@pytest.mark.parametrize("method", ["fal", "fal_moreau", "fal_zo"])
+def test_the_radius_grows_over_the_warmup(method):
+    keys = (f"method={method}", "model=linear", "dtype=float64", *saved(blobs([12, 9])))
+    ramped = assemble(*keys, "attack.eps=0.2", "attack.warmup=2")
+    for server_round, radius in enumerate((0, 0.1, 0.2, 0.2), 1):
+        fixed = assemble(*keys, f"attack.eps={radius}")
+        fixed.restore({name: value.clone() for name, value in ramped.snapshot().items()})
+        ramped.train(server_round), fixed.train(server_round)
+        assert gap(ramped.strategy.model, fixed.strategy.model) < 1e-12
