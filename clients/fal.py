@@ -26,6 +26,7 @@ class FALClient(FedAvgClient):
 
     def local_objective(self, cohort: Cohort, received: Broadcast) -> Objective:
         is_fedavg = not self.attack.eps and type(self).loss is FALClient.loss
+        is_fedavg &= not cohort.private_training
         return backpropagate(super().loss if is_fedavg else self.loss)
 
     def loss(self, model: Model, batch: Batch) -> Tensor:

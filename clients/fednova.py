@@ -1,7 +1,7 @@
-"""FedNova's client (Wang et al., 2020): FedAvg's, which also tells how many steps it took."""
+"""FedNova's client (Wang et al., 2020): FedAvg's, which divides its update by its work A."""
 
 from clients.fedavg import FedAvgClient
-from fedlab.methods import Broadcast, Cohort, Setup, Tensors, Update
+from fedlab.methods import Broadcast, Cohort, Setup, Tensors, Update, per_client
 
 __all__ = ["FedNovaClient"]
 
@@ -13,5 +13,8 @@ class FedNovaClient(FedAvgClient):
 
     def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
         update = super().train(cohort, received, state)
-        update.scalars["steps"] = self.local_steps(cohort)
+        tau, rho = self.local_steps(cohort).double().clamp(min=1), self.setup.config.train.momentum
+        work, w, v = (tau - rho * (1 - rho**tau) / (1 - rho)) / (1 - rho), received.shared, update.arrays
+        v |= {n: w[n] + (v[n] - w[n]) / per_client(work, v[n]) for n in self.averaged.trainable}
+        update.scalars["work"] = update.scalars["num-examples"] * work.cpu()
         return update

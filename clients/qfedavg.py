@@ -10,6 +10,8 @@ __all__ = ["QFedAvgClient"]
 
 
 class QFedAvgClient(Client):
+    weighted_by = "emphasis"
+
     class Options(methods.Options):
         q: NonNegative = 0.1
 

@@ -24,7 +24,7 @@ from fedlab.method.client import Client, PersonalClient, Update, backpropagate
 from fedlab.method.lookup import Method
 from fedlab.method.lora import adapter_of
 from fedlab.method.server_training import descend
-from fedlab.method.strategy import Inspect, Strategy, sums_ahead
+from fedlab.method.strategy import Inspect, Strategy, only_sums, sums_ahead
 from fedlab.models.architecture import Architecture
 from fedlab.pieces.server_optimizers import (
     Adam,
@@ -101,5 +101,6 @@ __all__ = [
     "require_layout",
     "rescored",
     "sums_ahead",
+    "only_sums",
     "under",
 ]

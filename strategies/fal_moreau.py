@@ -9,7 +9,7 @@ from typing import Literal
 
 from fedlab import methods
 from fedlab.methods import (
-    Broadcast,
+only_sums,     Broadcast,
     Clients,
     Metrics,
     Replies,
@@ -40,6 +40,7 @@ class FALMoreau(FAL):
         anchor = {name: self.model[name] for name in self.setup.architectures[0].trainable}
         return Broadcast(self.state | prefixed("anchor", anchor))
 
+    @only_sums
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
         mean = self.average(replies, self.state or self.model)
         if self.options.solver == "sgd":

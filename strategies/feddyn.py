@@ -11,7 +11,7 @@ from collections.abc import Iterable
 import torch
 
 from fedlab import methods
-from fedlab.methods import Metrics, Positive, Replies, Setup
+from fedlab.methods import only_sums, Metrics, Positive, Replies, Setup
 from strategies.fedavg import FedAvg
 
 __all__ = ["FedDyn"]
@@ -27,6 +27,7 @@ class FedDyn(FedAvg):
         super().__init__(setup)
         self.state = {name: torch.zeros_like(w) for name, w in self.averaged.parameters.items()}
 
+    @only_sums
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
         w, h, alpha = self.model, self.state, self.options.alpha
         mean = self.average(replies, w)

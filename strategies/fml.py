@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from fedlab import methods
 from fedlab.methods import (
-    AuxiliaryModel,
+only_sums,     AuxiliaryModel,
     Broadcast,
     Clients,
     Metrics,
@@ -37,6 +37,7 @@ class FML(Strategy):
     def screen(self, replies: Replies) -> None:
         require_layout(replies.arrays, self.state)
 
+    @only_sums
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
         self.state = self.average(replies, self.state)
         return {}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from fedlab.methods import (
-    Broadcast,
+only_sums,     Broadcast,
     Clients,
     Metrics,
     Replies,
@@ -30,6 +30,7 @@ class LgFedAvg(Strategy):
     def screen(self, replies: Replies) -> None:
         require_layout(replies.arrays, self.state)
 
+    @only_sums
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
         self.state = self.average(replies, self.state)
         return {}

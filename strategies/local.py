@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from fedlab.methods import (
-    Metrics,
+only_sums,     Metrics,
     Replies,
     Strategy,
 )
@@ -12,5 +12,6 @@ __all__ = ["Local"]
 
 
 class Local(Strategy):
+    @only_sums
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
         return {}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from fedlab import methods
-from fedlab.methods import Metrics, Positive, Replies
+from fedlab.methods import only_sums, Metrics, Positive, Replies
 from strategies.fedavg import FedAvg
 
 __all__ = ["PFedMe"]
@@ -13,6 +13,7 @@ class PFedMe(FedAvg):
     class Options(methods.Options):
         beta: Positive = 1.0
 
+    @only_sums
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
         w, mean, beta = self.model, self.average(replies, self.model), self.options.beta
         self.model = mean | {

@@ -5,7 +5,7 @@ Divided by L, a client's Delta is emphasis * (w - v), and its h is emphasis + cu
 
 from collections.abc import Iterable
 
-from fedlab.methods import Metrics, Replies
+from fedlab.methods import only_sums, Metrics, Replies
 from strategies.fedavg import FedAvg
 
 __all__ = ["QFedAvg"]
@@ -19,6 +19,7 @@ class QFedAvg(FedAvg):
         if any((replies.scalars[name] < 0).any() for name in ("emphasis", "curvature")):
             raise ValueError("its emphasis or its curvature is negative")
 
+    @only_sums
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
         w = self.model
         mean = self.average(replies, w, lambda stack: stack.scalars["emphasis"])

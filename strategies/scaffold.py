@@ -10,7 +10,7 @@ import torch
 
 from fedlab import methods
 from fedlab.methods import (
-    Broadcast,
+only_sums,     Broadcast,
     Clients,
     InputError,
     Metrics,
@@ -45,6 +45,7 @@ class Scaffold(FedAvg):
     def screen(self, replies: Replies) -> None:
         require_layout(replies.arrays, self.model | self.state)
 
+    @only_sums
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
         x, c, eta_g = self.model, self.state, self.options.server_lr
         mean = self.average(replies, x | _zeros(c))  # of the y_i, and of the changes of the c_i

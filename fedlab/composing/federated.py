@@ -35,6 +35,7 @@ _NOT_KEYS = {
         "claims",
         "baseline_for",
         "pools",
+        "trains_privately",
     )
 }
 _NEVER_MEANT_FOR_ANOTHER = ("name", "path", "members")  # they are what a choice consists of
@@ -242,10 +243,12 @@ def _anchor_paths(tree: dict[str, Any]) -> None:
 
 
 def _fix_the_horizon(tree: dict[str, Any]) -> None:
-    """Saved with the run, so that extending it does not move its schedule."""
+    """Saved with the run, so that extending it moves neither its schedule nor its noise."""
     train = tree["train"]
     if isinstance(train, dict) and train["schedule"] != "constant" and train["horizon"] is None:
         train["horizon"] = tree["rounds"] if isinstance(tree["rounds"], int) else None
+    if (privacy := tree["privacy"]).get("epsilon") and privacy["rounds"] is None:
+        privacy["rounds"] = tree["rounds"] if isinstance(tree["rounds"], int) else None
 
 
 def explain(

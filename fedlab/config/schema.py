@@ -310,11 +310,25 @@ class Config(Section):
 
     @property
     def pieces(self) -> list[str]:
-        """Those that change how updates travel or are averaged, as keys."""
+        """Those that change the updates or their mean, as keys."""
         chosen = {g: getattr(self, g).name for g in PIECES}
-        keys = [f"{group}={name}" for group, name in chosen.items() if name not in ("mean", "none")]
+        unchanged = ("mean", "none", "records", "secure")
+        keys = [f"{group}={name}" for group, name in chosen.items() if name not in unchanged]
         beta = self.train.client_momentum
         return keys + [f"train.client_momentum={beta:g}"] * bool(beta)
+
+    @property
+    def protects_records(self) -> bool:
+        return self.privacy.name == "records"
+
+    @property
+    def sums_securely(self) -> bool:
+        return self.aggregator.name == "secure"
+
+    @property
+    def has_personal_baselines(self) -> bool:
+        """Whether a client may tell of a trivial predictor fitted to its own training samples."""
+        return not (self.protects_records or self.sums_securely)
 
     @property
     def real_deadline(self) -> float | None:

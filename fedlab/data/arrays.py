@@ -78,6 +78,8 @@ def load_arrays(
         _refuse_more_clients_than_samples(len(names), len(train.rows), "training ")
         deal = Deal(train, test, len(names), rng("partition"), config.protocol, notes)
         owners, test_owners = config.partition.owners_with_test(deal)
+        if config.protects_records and (groups := dataset.train.group) is not None:
+            owners = _with_their_groups(owners, groups[train.rows])
         test = test if test_owners is None else replace(test, owners=test_owners)
         unheld = np.setdiff1d(train.labels, train.labels[owners >= 0])
         if len(unheld) and config.protocol == 1:
@@ -122,6 +124,7 @@ def load_arrays(
         regrouped=splitter.regrouped,
         is_public=bool(public or (dataset.layout and dataset.columns is None)),
         layout=dataset.layout,
+        train_groups=_group_numbers(splits["train"]) if config.protects_records else [],
         checksum=dataset.checksum() if hasattr(config.data, "factory") else "",
         read_hashes={} if own else {name: _read_hashes(s, dataset) for name, s in splits.items()},
     )
@@ -144,6 +147,20 @@ def load_arrays(
         return data
     notes += profile.notes()
     return data.preprocessed(profile, config.dtype)
+
+
+def _with_their_groups(owners: Indices, groups: Hashes) -> Indices:
+    """Give a group to the client of its first row. At several, its epsilon would add up."""
+    _, first, places = np.unique(groups, return_index=True, return_inverse=True)
+    return owners[first][places]
+
+
+def _group_numbers(train: Selection) -> list[int]:
+    if train.source.group is None or train.owners is None:
+        return []
+    groups = train.source.group[train.rows[np.argsort(train.owners, kind="stable")]]
+    _, first, places = np.unique(groups, return_index=True, return_inverse=True)
+    return first[places].tolist()  # by their first rows, so that no hash decides an order
 
 
 def unseen_clients(config: Config, clients: int) -> Indices:

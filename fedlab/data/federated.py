@@ -111,6 +111,8 @@ class FederatedData:
     # For each split, hashes of what `x` does not show: the samples as read, and their groups.
     read_hashes: dict[str, list[Any]] = field(default_factory=dict, repr=False)
     unpooled_sizes: list[int] | None = None  # each client's training samples before `pooled`
+    # Under privacy=records, the number of each training row's group, if there are groups.
+    train_groups: list[int] = field(default_factory=list, repr=False)
 
     @property
     def task(self) -> str:

@@ -12,12 +12,14 @@ from fedlab.data.federated import FederatedData
 from fedlab.engines.states import StateTable
 from fedlab.method.answering import first_state
 from fedlab.method.client import Client
+from fedlab.setup import Setup
 from fedlab.wire.exchange import Request, RoundStats
 
 
 class Engine(ABC):
     # If so, the clients are on machines of their own, and each keeps its last few states only.
     is_remote: ClassVar[bool] = False
+    setup: Setup
     paths: list[str]  # how each architecture runs
     # For each architecture, its clients' accepted states. Empty if they stay on their nodes.
     states: list[StateTable]
@@ -25,6 +27,14 @@ class Engine(ABC):
     @abstractmethod
     def exchange(self, request: Request) -> tuple[Iterator[Replies], RoundStats]:
         """The accepted replies, and an account that is complete once they have all been read."""
+
+    @abstractmethod
+    def secure_exchange(self, request: Request) -> tuple[Iterator[Replies], RoundStats]:
+        """The same with one reply, which is the secure sum of all."""
+
+    def ask(self, request: Request) -> tuple[Iterator[Replies], RoundStats]:
+        """Have clients train or score, in the way that the run's aggregator needs."""
+        return (self.secure_exchange if self.setup.config.sums_securely else self.exchange)(request)
 
     @abstractmethod
     def snapshot(self) -> Tensors:
@@ -57,6 +67,11 @@ class Simulator(Engine):
             StateTable(state, count, budget * size // max(1, sum(sizes)))
             for state, count, size in zip(initial, counts, sizes)
         ]
+
+    def secure_exchange(self, request: Request) -> tuple[Iterator[Replies], RoundStats]:
+        from fedlab.engines.secure import simulated_sum
+
+        return simulated_sum(self.exchange, self.client, request)
 
     def snapshot(self) -> Tensors:
         return {}

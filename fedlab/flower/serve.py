@@ -64,11 +64,12 @@ def strategy_for(grid: Grid, overrides: Sequence[str]) -> Strategy:
     if (
         config.clock.name != "none"
         or config.faults.is_attack
+        or config.sums_securely
         or isinstance(server.strategy, AsynchronousStrategy)
     ):
         raise InputError(
-            "Flower's own round loop has no clock, no attackers and no asynchronous rounds. Use "
-            "fedlab run, or an app from fedlab app."
+            "Flower's own round loop has no clock, attackers, secure sums or asynchronous rounds. "
+            "Use fedlab run, or an app from fedlab app."
         )
     require_agreement(setup, roster)
     Bridge(server, roster)

@@ -10,10 +10,12 @@ from fedlab.models.architecture import Architecture
 from fedlab.pieces.chosen import has_error_feedback, uploads_for
 from fedlab.pieces.faults import faulty_clients
 from fedlab.pieces.momentum import with_momentum
+from fedlab.pieces.records import RecordPrivacy
 from fedlab.pieces.vectors import trained_part
 from fedlab.scoring.measuring import PERSONAL, measured
 from fedlab.training.cohort import Cohort
 from fedlab.training.poisoning import poisoned
+from fedlab.training.private_fit import sealed
 
 GLOBAL = "fedlab/global"  # an empty tensor in a broadcast, which asks for the global model's scores
 PREDICTOR = "predictor.safetensors"  # on a real node, beside its model
@@ -60,12 +62,22 @@ def personal_weights(
 
 @torch.no_grad()
 def answer(
-    client: Client, kind: str, cohort: Cohort, received: Broadcast, state: Tensors
+    client: Client,
+    kind: str,
+    cohort: Cohort,
+    received: Broadcast,
+    state: Tensors,
+    secret: bytes | None = None,
 ) -> Update:
-    """Return the reply as it is sent. `kind` is "train", "evaluate", "inspect" or "picture"."""
+    """Return the reply as it is sent. `kind` is "train", "evaluate", "inspect" or "picture".
+
+    `secret` is a real node's, for the noise of this one reply.
+    """
     config, unsent, momenta = client.setup.config, Tensors(), under(_MOMENTUM, state)
     if has_error_feedback(config) or momenta:
         unsent, state = under(_UNSENT, state), methods_own(state)
+    if config.protects_records and kind != "train":
+        cohort = sealed(cohort)
     if kind == "inspect":
         return client.inspect(cohort, received, state)
     task = client.setup.task
@@ -81,7 +93,7 @@ def answer(
             update, personal = client._scored(cohort, cohort.shared_model(weights)), False
         else:
             update = client.evaluate(cohort, received, state)
-            personal = is_personalised(client, state)
+            personal = is_personalised(client, state) and config.has_personal_baselines
         scalars, arrays = task.baseline_sums(cohort, personal=personal)
         if personal and task.measures:
             scalars[PERSONAL] = torch.ones(len(cohort))
@@ -90,6 +102,8 @@ def answer(
         cohort = replace(
             cohort, data=poisoned(cohort.data, config.faults, faulty_clients(client.setup))
         )
+    if isinstance(config.privacy, RecordPrivacy):
+        cohort = sealed(cohort, config.privacy.training(client.setup, cohort, secret))
     update = client.train(client._for_training(cohort), received, state)
     client._require_keys_honoured(cohort)
     cohort.network.architecture.require_frozen_unchanged()

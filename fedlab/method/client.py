@@ -79,6 +79,7 @@ class Client(ABC):
     backpropagates: ClassVar[bool] = True
     alternates: ClassVar[bool] = True  # False if its gradient may not be taken twice on one batch
     scores_global_model: ClassVar[bool] = False  # beside the personal ones, as global_*
+    weighted_by: ClassVar[str] = "num-examples"  # the scalar that weighs a reply in a secure sum
     disclosure = Disclosure()  # a real node replaces it by its owner's
 
     def __init__(self, setup: Setup) -> None:
@@ -193,10 +194,15 @@ class Client(ABC):
         if lr is not None:
             optimizer = replace(optimizer, options=optimizer.options.model_copy(update={"lr": lr}))
         update = LocalUpdate(gradient, optimizer)
-        if compiled := CompiledFit.of(cohort, model, gradient, update.optimizer):
-            return self._training.in_kernels(compiled, range(epochs))
         if train.has_two_time_scales:
-            update = TwoTimeScales(gradient, update.optimizer, model.network.architecture.head)
+            update = TwoTimeScales(gradient, optimizer, model.network.architecture.head)
+        if cohort.private_training:
+            is_own = isinstance(gradient, Objective) and gradient.loss == self.loss
+            if not is_own or epochs != train.epochs:
+                raise RunError("Under privacy=records, fit takes self.loss for the run's epochs")
+            return self._training.privately(cohort, model, update)
+        if compiled := CompiledFit.of(cohort, model, gradient, optimizer):
+            return self._training.in_kernels(compiled, range(epochs))
         return fit(cohort, model, update, self._training.batches(cohort, range(epochs)))
 
     def batches(self, cohort: Cohort, turn: int = 0) -> Iterator[Batch]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -15,7 +16,13 @@ from fedlab.tasks.labels import LabelTask
 from fedlab.training.augmentation import Augmentation
 from fedlab.training.cohort import Batch, Cohort
 from fedlab.training.compiled_fit import CompiledFit
-from fedlab.training.fit import steps_per_epoch, training_batches, training_scalars
+from fedlab.training.fit import (
+    LocalUpdate,
+    fit,
+    steps_per_epoch,
+    training_batches,
+    training_scalars,
+)
 from fedlab.training.objective import Objective
 from fedlab.training.own_loop import OwnLoop, Samples
 
@@ -41,7 +48,15 @@ class LocalTraining:
         self.awaiting_loss += ["train.class_weights"] * bool(self._options.class_weights)
 
     def batches(self, cohort: Cohort, epochs: range) -> Iterator[Batch]:
-        batches = training_batches(cohort, self._options, epochs)
+        return self._prepared(cohort, training_batches(cohort, self._options, epochs))
+
+    def privately(self, cohort: Cohort, model: Model, update: LocalUpdate) -> Tensors:
+        private = cohort.private_training
+        update = replace(update, gradient=partial(private.gradient, update.gradient))
+        scalars = fit(cohort, model, update, self._prepared(cohort, private.batches()))
+        return {name: value for name, value in scalars.items() if name != "loss"}
+
+    def _prepared(self, cohort: Cohort, batches: Iterator[Batch]) -> Iterator[Batch]:
         if self._augmentation:
             batches = map(self._augmentation, batches)
         return self.weighted(cohort, batches)
@@ -53,9 +68,9 @@ class LocalTraining:
             batches = (replace(batch, class_weights=weights[: len(batch)]) for batch in batches)
         return batches
 
-    def in_kernels(self, fit: CompiledFit, epochs: range) -> Tensors:
-        scalars = None if self._augmentation else fit.on_stored_samples(epochs)
-        return scalars or fit.on_batches(self.batches(fit.cohort, epochs))
+    def in_kernels(self, compiled: CompiledFit, epochs: range) -> Tensors:
+        scalars = None if self._augmentation else compiled.on_stored_samples(epochs)
+        return scalars or compiled.on_batches(self.batches(compiled.cohort, epochs))
 
     def in_own_loop(
         self, cohort: Cohort, model: Model, objective: Objective, epochs: int

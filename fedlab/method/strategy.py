@@ -45,6 +45,22 @@ def sums_ahead(function: Function) -> Function:
     return function
 
 
+def only_sums(function: Function) -> Function:
+    """Mark an `aggregate` that reads the replies by `self.average` and `self.total` alone.
+
+    It can then run under aggregator=secure, where it gets one reply for all clients: the mean of
+    their arrays by `Client.weighted_by`, and the sums of their scalars. `sums_ahead` implies this.
+    """
+    vars(function)["only_sums"] = function
+    return function
+
+
+def takes_only_sums(strategy: type["Strategy"]) -> bool:
+    aggregate = strategy.aggregate
+    has_mark = is_marked(aggregate) or getattr(aggregate, "only_sums", None) is aggregate
+    return has_mark and strategy.average is Strategy.average
+
+
 def is_marked(function: object) -> bool:
     return getattr(function, "sums_ahead", None) is function
 

@@ -17,6 +17,7 @@ def trains_plainly(client: Client) -> bool:
         return False
     has_state = any(map(client.initial_state, client.setup.architectures))
     has_extras = config.train.update or config.augment.crop or config.augment.flip
+    has_extras = has_extras or config.protects_records
     is_known = config.train.optimizer in OUR_OWN and not config.faults.clients
     return is_marked(kind.train) and is_known and not (has_state or has_extras)
 

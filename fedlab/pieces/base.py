@@ -71,5 +71,8 @@ class Piece(Choice):
         """Return the transform for a round that begins at the trained weights `start`."""
         return None
 
+    def require_fit(self, setup: Setup) -> None:
+        """Raise InputError if the piece cannot work in this run."""
+
     def notes(self, setup: Setup) -> list[str]:
         return []

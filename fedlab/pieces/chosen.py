@@ -28,6 +28,8 @@ def check_pieces(setup: Setup, *, averages: bool, needs_everyone: bool) -> list[
         asked.append(f"faults.clients={config.faults.clients}")
     if asked and not averages:
         raise InputError(f"{asked[0]} is for methods that average weights, and {method} does not.")
+    for piece in pieces_of(config):
+        piece.require_fit(setup)
     if config.faults.dropout and needs_everyone:
         raise InputError(f"{method} needs every client in every round: leave out faults.dropout.")
     return [note for piece in pieces_of(config) for note in piece.notes(setup)] + faults.check(

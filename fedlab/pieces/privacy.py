@@ -4,20 +4,24 @@
     w <- w + (sum_i clip(w_i - w, C) + N(0, z^2 C^2 I)) / (q n)
 
 The denominator is the expected cohort, so one client changes the sum by at most C whoever comes.
+
+C may follow a quantile gamma of the norms (Andrew et al., 2021). With b the noisy share of updates
+that were not clipped, C <- C exp(-eta (b - gamma)). The count's noise s is paid for by raising
+that of the sum to (z^-2 - (2 s)^-2)^(-1/2), so the round still spends what z does.
 """
 
 import hashlib
-import logging
+import math
 import secrets
 from collections.abc import Iterable
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from fedlab.config.schema import Inside, NonNegative, Positive
+from fedlab.core import accounting
+from fedlab.core.accounting import Steps
 from fedlab.core.metrics import Metrics
 from fedlab.core.payload import Clients, Replies, Tensors
 from fedlab.models.architecture import Architecture
@@ -27,7 +31,6 @@ from fedlab.setup import Setup
 from fedlab.support.errors import InputError
 
 _SMALL_POPULATION = 10_000
-_ORDERS = [*(1 + k / 10 for k in range(1, 100)), *range(11, 64), 128, 256, 512]  # Renyi's
 
 
 class ClientPrivacy(Piece):
@@ -37,6 +40,9 @@ class ClientPrivacy(Piece):
     noise: NonNegative
     delta: Inside
     seeded: bool
+    quantile: Inside | None
+    clip_rate: NonNegative
+    count_noise: NonNegative | None
 
     def aggregator(self, setup: Setup, averaged: Architecture) -> Aggregator:
         config = setup.config
@@ -50,6 +56,8 @@ class ClientPrivacy(Piece):
             raise InputError(
                 "Under privacy a round may have no client at all: leave out round.quorum."
             )
+        if self.count_noise is not None and self.noise and 2 * self.count_noise <= self.noise:
+            raise InputError("privacy.count_noise should be more than half of privacy.noise.")
         return PrivateMean(setup, self, averaged)
 
     def notes(self, setup: Setup) -> list[str]:
@@ -82,6 +90,15 @@ class PrivateMean(Aggregator):
         # Never stored: whoever has the secret can remove the noise. A resume draws a new one.
         self.secret = seeded if options.seeded else secrets.token_bytes(32)
         self.repeated = 0  # rounds whose weights were given out, and that a resume then discarded
+        self._rounds, self._is_tight = setup.config.rounds, setup.config.protocol > 1
+        self._noise, self._count_noise = options.noise, options.count_noise
+        if options.quantile:
+            self.state["clip"] = torch.tensor(options.clip, dtype=torch.float64)
+            if self._count_noise is None:  # the paper's m / 20 is too little for a small cohort
+                self._count_noise = max(self._rate * self._participants / 20, options.noise)
+                self._count_noise *= bool(options.noise)
+            if options.noise:
+                self._noise = (options.noise**-2 - (2 * self._count_noise) ** -2) ** -0.5
 
     def sample(self, server_round: int) -> Clients:
         purpose, rate = f"cohort {server_round}", self._rate
@@ -103,50 +120,45 @@ class PrivateMean(Aggregator):
         start = trained_part(current, architecture) | {
             name: weight for name, weight in current.items() if name in statistics
         }
-        size, bound = sum(weight.numel() for weight in start.values()), self._options.clip
+        size = sum(weight.numel() for weight in start.values())
+        bound, unclipped = float(self.state.get("clip", self._options.clip)), 0.0
         total = next(iter(start.values())).new_zeros(size, dtype=torch.float64)
         senders: list[int] = []
         for stack in replies:
             steps = updates(stack.arrays, start).double().nan_to_num()
-            total += (bound / steps.norm(dim=1).clamp(min=bound)) @ steps
+            total += (bound / (norms := steps.norm(dim=1)).clamp(min=bound)) @ steps
+            unclipped += float((norms <= bound).sum() - len(norms) / 2) if self.state else 0
             senders += stack.clients.tolist()
         # A seeded round that is repeated with other survivors must not reuse its noise.
-        draws = self._uniform(f"noise {server_round} {sorted(senders)}", size)
-        total += (
-            self._options.noise * bound * torch.special.ndtri(torch.from_numpy(draws)).to(total)
+        draws = self._uniform(f"noise {server_round} {sorted(senders)}", size + 1)
+        normal, expected = (
+            torch.special.ndtri(torch.from_numpy(draws)),
+            self._rate * self._participants,
         )
-        new = moved(start, total / (self._rate * self._participants))
+        total += self._noise * bound * normal[:size].to(total)
+        if quantile := self._options.quantile:
+            share = 0.5 + (unclipped + (self._count_noise or 0) * float(normal[size])) / expected
+            self.state["clip"] = self.state["clip"] * math.exp(
+                -self._options.clip_rate * (share - quantile)
+            )
+        new = moved(start, total / expected)
         for name in (name for name in new if name.endswith("running_var")):
             new[name] = new[name].maximum(current[name] / 2)  # noise can make it negative
         return current | new
 
     def metrics(self, rounds: int) -> Metrics:
-        """Return epsilon, by Opacus's Renyi accountant for the sampled Gaussian mechanism."""
-        if not self._options.noise:
-            return {}
-        rdp = self._per_round * (rounds + self.repeated)
-        epsilon, _ = _accountant().get_privacy_spent(
-            orders=_ORDERS, rdp=rdp, delta=self._options.delta
-        )
-        repeated = {"repeated_rounds": self.repeated} if self.repeated else {}
-        return {"epsilon": max(0.0, float(epsilon)), **repeated}
-
-    @cached_property
-    def _per_round(self) -> NDArray[np.float64]:
-        return _accountant().compute_rdp(
-            q=self._rate, noise_multiplier=self._options.noise, steps=1, orders=_ORDERS
-        )
+        metrics: Metrics = {"clip": float(self.state["clip"])} if self.state else {}
+        if not (noise := self._options.noise):
+            return metrics
+        done, delta = Steps(noise, self._rate, rounds + self.repeated), self._options.delta
+        metrics["epsilon"] = accounting.renyi_epsilon([done], delta)
+        if self._is_tight:  # the tight bound is slow, so it is taken for the whole run, once
+            whole = done._replace(number=max(rounds, self._rounds) + self.repeated)
+            metrics["epsilon"] = min(metrics["epsilon"], accounting.epsilon((whole,), delta))
+        return metrics | ({"repeated_rounds": self.repeated} if self.repeated else {})
 
     def _uniform(self, purpose: str, count: int) -> NDArray[np.float64]:
         """On (0, 1), from SHAKE-256: our ordinary streams could be inverted."""
         key = self.secret + purpose.encode()
         words = np.frombuffer(hashlib.shake_256(key).digest(8 * count), "<u8")
         return ((words >> np.uint64(12)) + 0.5) * 2.0**-52
-
-
-def _accountant() -> Any:
-    handlers = logging.root.handlers[:]
-    from opacus.accountants.analysis import rdp
-
-    logging.root.handlers[:] = handlers  # importing Opacus sets up logging for the whole process
-    return rdp

@@ -73,6 +73,10 @@ def explanations(summary: Mapping[str, Any]) -> list[str]:
             "balanced accuracy over all samples."
         )
     if (files := summary.get("epsilon_covers")) is not None:
-        covered = " and ".join(files) if files else "the values of the shared weights"
+        covered = (
+            " and ".join([", ".join(files[:-1]), files[-1]])
+            if files
+            else "the values of the shared weights"
+        )
         sentences.append(f"epsilon covers {covered} alone: no score, and no other file.")
     return sentences

@@ -25,6 +25,7 @@ from fedlab.method.lookup import Method, method_of
 from fedlab.method.strategy import Strategy
 from fedlab.pieces import faults
 from fedlab.pieces.privacy import PrivateMean
+from fedlab.pieces.records import RecordAccountant
 from fedlab.rounds.events import EventScheduler
 from fedlab.rounds.live import LiveScheduler
 from fedlab.rounds.scheduler import Scheduler
@@ -85,6 +86,8 @@ class Federation:
             setup = make_setup(config, census)
             check_setup(setup, census)
             strategy, client = _halves(method or method_of(config.method), setup)
+            if config.protects_records and client.adapts:
+                raise InputError("privacy=records would not cover a method's `adapted` weights.")
             server = Server(strategy)
             notes = [*setup.notes, *server.notes, *_idle_notes(config, strategy, client, census)]
             engine = engine_for(client)
@@ -99,9 +102,9 @@ class Federation:
         return self.server.strategy
 
     @property
-    def privacy(self) -> PrivateMean | None:
+    def privacy(self) -> PrivateMean | RecordAccountant | None:
         aggregator = self.server.aggregator
-        return aggregator if isinstance(aggregator, PrivateMean) else None
+        return aggregator if isinstance(aggregator, PrivateMean) else self.server.accountant
 
     @property
     def data(self) -> FederatedData:
@@ -119,7 +122,7 @@ class Federation:
         """The pooled metrics, and each client's own score."""
 
         def answered(request: Request) -> RoundStats:
-            replies, stats = self.engine.exchange(request)
+            replies, stats = self.engine.ask(request)
             with self._explaining_divergence():
                 list(replies)
             return stats
@@ -225,6 +228,8 @@ class Federation:
     def _server_side(self) -> Tensors:
         tensors = prefixed("model", self.strategy.model) | prefixed("server", self.strategy.state)
         tensors |= prefixed("aggregator", self.server.aggregator.state)
+        if self.server.accountant:
+            tensors |= prefixed("accountant", self.server.accountant.state)
         return tensors | prefixed(SCHEDULER, self.scheduler.snapshot()) | self.engine.snapshot()
 
     def _restore_server_side(self, saved: Tensors) -> None:
@@ -234,6 +239,8 @@ class Federation:
         tensors = {name: saved[name].to(self.setup.config.device) for name in names}
         self.strategy.model, self.strategy.state = under("model", tensors), under("server", tensors)
         self.server.aggregator.state = under("aggregator", tensors)
+        if self.server.accountant:
+            self.server.accountant.state = under("accountant", tensors)
         self.engine.restore(tensors)
         self.scheduler.restore(under(SCHEDULER, tensors))
 
@@ -299,6 +306,10 @@ def _idle_keys(config: Config) -> dict[str, str]:
         idle |= dict.fromkeys(("train.horizon", "train.final"), "train.schedule is constant")
     if getattr(config.clock, "availability", None) == 1:
         idle["clock.period"] = "clock.availability is 1"
+    if not getattr(config.privacy, "quantile", True):
+        idle |= {f"privacy.{k}": "it is for privacy.quantile" for k in ("clip_rate", "count_noise")}
+    if config.protects_records:
+        idle["train.shuffle"] = "privacy=records draws each batch at random"
     if config.train.update:
         keys = ("optimizer", "lr", "momentum", "weight_decay", "schedule", "warmup")
         idle |= {f"train.{key}": "your training loop has its own optimizer" for key in keys}

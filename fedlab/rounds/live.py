@@ -92,6 +92,7 @@ class LiveScheduler(BufferingScheduler):
                     buffer[client] = number, self.held(stack, self._sent[number])[client]
                 stats.bytes_up += found[1].bytes_up
                 stats.failures |= found[1].failures
+                stats.rounds_spent |= found[1].rounds_spent
                 self.timeline.counts[client, int(client in buffer)] += 1
                 del self._open[client]
                 ended = True

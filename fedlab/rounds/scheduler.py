@@ -21,7 +21,7 @@ class Scheduler:
 
     def exchange(self, server_round: int) -> tuple[Iterator[Replies], RoundStats]:
         """Return the round's replies, and an account that is complete once they are read."""
-        return self.engine.exchange(self.server.training_request(server_round))
+        return self.engine.ask(self.server.training_request(server_round))
 
     @cached_property
     def able(self) -> Clients:

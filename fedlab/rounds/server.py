@@ -12,12 +12,13 @@ from fedlab.core.metrics import PARTIAL, Metrics, with_prefix
 from fedlab.core.payload import Broadcast, Clients, Replies, Tensors
 from fedlab.method.answering import GLOBAL
 from fedlab.method.asynchronous import AsynchronousStrategy
-from fedlab.method.strategy import Strategy, is_marked
+from fedlab.method.strategy import Strategy, is_marked, takes_only_sums
 from fedlab.pieces.attackers import forged
 from fedlab.pieces.averaging import WeightedMean
 from fedlab.pieces.base import UploadTransform, Weigh
 from fedlab.pieces.chosen import aggregator_for, check_pieces, uploads_for
 from fedlab.pieces.faults import faulty_clients, staying
+from fedlab.pieces.records import RecordAccountant, RecordPrivacy
 from fedlab.pieces.robust import RobustMean
 from fedlab.pieces.vectors import trained_part
 from fedlab.rounds.metrics import evaluation_metrics, method_metrics, training_metrics
@@ -75,6 +76,10 @@ class Server:
         )
         self.aggregator = aggregator_for(self.setup, strategy.averaged)
         self._is_plain_mean = isinstance(self.aggregator, WeightedMean)
+        privacy = self.setup.config.privacy
+        self.accountant = (
+            RecordAccountant(self.setup, privacy) if isinstance(privacy, RecordPrivacy) else None
+        )
         self.replies_per_round = (
             strategy.buffer
             if isinstance(strategy, AsynchronousStrategy)
@@ -87,6 +92,11 @@ class Server:
             not faults.poisons or bool(faults.kind == "backdoor" and faults.boost)
         )
         self._require_a_crowd()
+        if self.setup.config.sums_securely and not takes_only_sums(type(strategy)):
+            raise InputError(
+                f"The server of method={self.setup.config.method.name} needs more than the sum of "
+                "the replies of one round, which is all that aggregator=secure shows it."
+            )
         self.sums_ahead = (
             is_marked(type(strategy).aggregate)
             and type(strategy).average is Strategy.average
@@ -174,13 +184,19 @@ class Server:
         if not all(self._averages[-1:]):
             metrics["skipped_rounds"] = 1
         list(replies)  # a strategy that needs no reply still lets every client train
-        metrics |= self.aggregator.metrics(self._round)
+        if self.accountant:
+            self.accountant.count(stats.request.clients, stats.rounds_spent)
+        metrics |= self.spent(self._round)
         for name, value in (self.strategy.model | self.strategy.state | metrics).items():
             tensor = torch.as_tensor(value)
             # A finite sum is the quickest proof, and only an overflow spoils it otherwise.
             if not (math.isfinite(tensor.sum()) or tensor.isfinite().all()):
                 raise Diverged(f"Round {self._round}: the run diverged; {name} is not finite.")
         return training_metrics(stats) | metrics
+
+    def spent(self, rounds: int) -> Metrics:
+        """Return the metrics of privacy after so many rounds."""
+        return (self.accountant or self.aggregator).metrics(rounds)
 
     def decoded(self, replies: Replies) -> Replies:
         """Return a stack's training replies as the strategy reads them."""
@@ -194,7 +210,7 @@ class Server:
         for prefix, (_, part) in stats.totals.parts.items():
             scores |= _renamed(prefix, self.strategy.assess(part)[0])
         self.evaluated = stats.totals
-        return evaluation_metrics(scores, stats), by_client
+        return evaluation_metrics(scores, stats), [] if self.setup.config.sums_securely else by_client
 
     def average(self, replies: Iterable[Replies], current: Tensors, weigh: Weigh | None) -> Tensors:
         if weigh and not self.aggregator.takes_weights:

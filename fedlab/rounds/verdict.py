@@ -153,6 +153,11 @@ def _likely_cause(
             "The likely cause is the privacy noise, which needs many clients in a round to average "
             "out. Try a lower privacy.clip, or more clients."
         )
+    if config.protects_records and getattr(config.privacy, "noise") != 0:  # noqa: B009
+        return (
+            "The likely cause is the privacy noise, which needs large batches to average out. Try "
+            "a larger train.batch_size, a lower train.lr, or a smaller model."
+        )
     blind = _blind_loss(setup)
     if setup.classes:
         blown_up = max(losses) > _BLOWN_UP * blind

@@ -36,6 +36,8 @@ def _longest_common_subsequence(first: list[str], second: list[str]) -> int:
 
 
 class _Summed(Measure):
+    adds_up = True
+
     def take(self, seen: Seen) -> Rows:
         raise NotImplementedError("Its task makes the rows, which need the model itself.")
 

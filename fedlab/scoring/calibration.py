@@ -5,7 +5,7 @@ import numpy as np
 from fedlab.core.metrics import Metrics
 from fedlab.core.pictures import Lines, Picture
 from fedlab.scoring.measure import (
-    FEWEST_DRAWN,
+dense, sparse,     FEWEST_DRAWN,
     Measure,
     Reports,
     Rows,
@@ -21,6 +21,7 @@ _BINS = 15  # of equal width, as in Guo et al. (2017)
 class Calibration(Measure):
     """A row is (samples, their mean confidence in the predicted class, their accuracy)."""
 
+    adds_up = True
     columns = 3
     directions = {"calibration_error": False}  # noqa: RUF012
 
@@ -30,6 +31,13 @@ class Calibration(Measure):
 
     def told(self, rows: Rows, min_rows: int) -> tuple[Rows, bool]:
         return bins(rows[:, 1:], min_rows), True
+
+    def as_sums(self, rows: Rows, outputs: int) -> Rows:
+        return dense(_by_bin(rows), [_BINS])
+
+    def from_sums(self, sums: Rows) -> Rows:
+        counts, confidence, right = sparse(sums)[:, 1:].T
+        return as_rows(counts, confidence / counts, right / counts)
 
     def scores(self, reports: Reports) -> Metrics:
         counts, confidence, right = _sums_by_bin(reports.rows)
@@ -47,7 +55,11 @@ class Calibration(Measure):
         return {"Calibration": Lines("confidence", "accuracy", {"model": line}, True)}
 
 
-def _sums_by_bin(rows: Rows) -> Rows:
+def _by_bin(rows: Rows) -> Rows:
     counts, confidence, right = rows.T
     places = np.minimum(np.floor(confidence * _BINS), _BINS - 1)
-    return summed_by_key(as_rows(places, counts, counts * confidence, counts * right))[:, 1:].T
+    return as_rows(places, counts, counts * confidence, counts * right)
+
+
+def _sums_by_bin(rows: Rows) -> Rows:
+    return summed_by_key(_by_bin(rows))[:, 1:].T

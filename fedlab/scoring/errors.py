@@ -27,6 +27,7 @@ class Errors(Measure):
     The numbers of a large target, such as an image, count as one target's.
     """
 
+    adds_up = True
     columns, is_keyed = 6, True
     directions = {"rmse": False, "loss": False, "mae": False, "r2": True}  # noqa: RUF012
 

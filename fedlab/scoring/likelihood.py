@@ -16,6 +16,7 @@ LARGEST_LOSS = 700  # whose exponential a float can hold
 class Likelihood(Measure):
     """One row: (summed loss, right answers, counted labels)."""
 
+    adds_up = True
     columns = 3
 
     def __init__(self, accuracy: str | None = None, perplexity: bool = False) -> None:

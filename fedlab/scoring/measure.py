@@ -56,6 +56,7 @@ class Measure(ABC):
     directions: dict[str, bool | None] = {}  # its scores, and whether higher is better  # noqa: RUF012
     stays_on_nodes: ClassVar[bool] = False  # if so, its scores exist in a simulation only
     is_keyed: ClassVar[bool] = False  # whether a row begins with the number of a model's output
+    adds_up: ClassVar[bool] = False  # whether `as_sums` holds all that its scores need
     needs_label_shares: ClassVar[bool] = False
 
     def key(self, split: str) -> str:
@@ -72,6 +73,14 @@ class Measure(ABC):
     def told(self, rows: Rows, min_rows: int) -> tuple[Rows, bool]:
         """Return what may leave a real node, and whether that still covers all its samples."""
         return rows, True
+
+    def as_sums(self, rows: Rows, outputs: int) -> Rows:
+        """Return an array whose shape is the same for all clients, for a secure sum."""
+        return dense(rows, [outputs] * self.is_keyed)
+
+    def from_sums(self, sums: Rows) -> Rows:
+        """The inverse of `as_sums`, for the sum over some clients."""
+        return sparse(sums)
 
     def scores(self, reports: Reports) -> Metrics:
         return {}
@@ -94,6 +103,19 @@ def summed_by_key(rows: Rows, keys: int = 1) -> Rows:
     distinct, places = np.unique(rows[:, :keys], axis=0, return_inverse=True)
     sums = [np.bincount(places.ravel(), column, len(distinct)) for column in rows[:, keys:].T]
     return np.column_stack([distinct, *sums])
+
+
+def dense(rows: Rows, keys: list[int]) -> Rows:
+    """Add up rows in a table, whose places are their first columns. `keys` is its shape."""
+    table = np.zeros((*keys, rows.shape[1] - len(keys)))
+    np.add.at(table[None], (np.zeros(len(rows), int), *rows[:, : len(keys)].T.astype(int)), rows[:, len(keys) :])
+    return table
+
+
+def sparse(table: Rows) -> Rows:
+    """The inverse of `dense`, without rows of zeros."""
+    is_filled = table.any(-1)
+    return np.column_stack([np.argwhere(is_filled), table[is_filled]])
 
 
 def binned(values: Rows, min_rows: int, most: int = _MOST_BINS) -> list[Rows]:

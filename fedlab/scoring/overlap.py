@@ -24,6 +24,7 @@ class Overlap(Measure):
     Dice is F1 over pixels. A class that is neither there nor predicted is left out of a mean.
     """
 
+    adds_up = True
     columns, is_keyed = 6, True
 
     def __init__(

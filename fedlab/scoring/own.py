@@ -33,6 +33,7 @@ def own_measure(name: str, metric: Any, arguments: Arguments) -> Measure:
 class _Mean(Measure):
     """A row is (a value times its samples, those samples, samples without a value)."""
 
+    adds_up = True
     columns = 3
 
     def scores(self, reports: Reports) -> Metrics:

@@ -10,7 +10,7 @@ from fedlab.core.disclosure import reportable
 from fedlab.core.metrics import Metrics
 from fedlab.core.pictures import Lines, Picture
 from fedlab.scoring.measure import (
-    Measure,
+dense, sparse,     Measure,
     Reports,
     Rows,
     Seen,
@@ -21,6 +21,7 @@ from fedlab.scoring.measure import (
 )
 
 MOST_CURVES = 10
+_GRID, _FINEST, _REACH = 1024, 1e-4, 15  # a secure sum's bins are 3% wide, up to scores of 160
 _POINTS = 200  # of a drawn curve
 _PARTS = 5  # into which a bin is spread
 
@@ -32,6 +33,7 @@ class Ranking(Measure):
     With several classes or labels, each is ranked against the rest and the scores are averaged.
     """
 
+    adds_up = True
     columns, is_keyed, needs_label_shares = 5, True, True
 
     def __init__(self, names: list[str], are_rivals: bool, scores: list[str]) -> None:
@@ -58,6 +60,19 @@ class Ranking(Measure):
                 bins = ((has, part) for has in (0, 1) for part in binned(sides[has], min_rows))
                 told.append(np.array([(column, has, *_moments(part[:, 0])) for has, part in bins]))
         return np.concatenate(told), len(told) > len(columns)
+
+    def as_sums(self, rows: Rows, outputs: int) -> Rows:
+        """Count the scores in bins that are even in their logarithm, on either side of 0."""
+        column, has, counts, means, spreads = rows.T
+        places = _GRID // 2 + np.floor(np.arcsinh(means / _FINEST) * _GRID / (2 * _REACH))
+        moments = counts, counts * means, counts * (means**2 + spreads**2)
+        keyed = as_rows(column, has, places.clip(0, _GRID - 1), *moments)
+        return dense(keyed, [len(self._names), 2, _GRID])
+
+    def from_sums(self, sums: Rows) -> Rows:
+        column, has, _, counts, totals, squares = sparse(sums).T
+        means = totals / counts
+        return as_rows(column, has, counts, means, (squares / counts - means**2).clip(0) ** 0.5 * (counts > 1))
 
     def scores(self, reports: Reports) -> Metrics:
         columns = _with_both_sides(_spread(reports))

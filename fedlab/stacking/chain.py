@@ -35,8 +35,8 @@ class ChainNetwork(Network):
         super().__init__(architecture)
         self.width, self._steps = chain.width, chain.steps
         spatial = [i for i, step in enumerate(chain.steps) if isinstance(step, _SPATIAL)]
-        self._is_dense = not spatial
-        if self._is_dense:  # then nothing depends on a sample's shape
+        self.is_dense = not spatial
+        if self.is_dense:  # then nothing depends on a sample's shape
             self._steps = [step for step in chain.steps if not isinstance(step, steps.Reshape)]
         features = [i for i, step in enumerate(self._steps) if step == steps.Features()]
         self._front = min([spatial[-1] + 1, *features]) if spatial else 0  # a number of steps
@@ -51,7 +51,7 @@ class ChainNetwork(Network):
         gives_logits = not (form.is_lone or form.is_transposed or any(architecture.probabilities))
         whole = self._steps[:-1] if self._ends_in_logs else self._steps
         self._wholes = self._programs(whole if gives_logits else [])
-        kind = "dense layers" if self._is_dense else "convolutions"
+        kind = "dense layers" if self.is_dense else "convolutions"
         self.path = f"batched ({kind}{', compiled' * bool(self._wholes[1] or self._fronts[1])})"
 
     def _programs(self, chain: Sequence[steps.Step]) -> list[Program | None]:
@@ -84,7 +84,7 @@ class ChainNetwork(Network):
     def first_layer(self) -> steps.Linear | None:
         """The dense layer that reads the inputs, if it has a bias."""
         first = next(step for step in self._steps if step != steps.Features())
-        return first if self._is_dense and isinstance(first, steps.Linear) and first.bias else None
+        return first if self.is_dense and isinstance(first, steps.Linear) and first.bias else None
 
     def forward(self, model: Model, x: Tensor) -> Outputs:
         hidden, features = self._up_to(len(self._steps), model, x)
@@ -93,7 +93,7 @@ class ChainNetwork(Network):
 
     def _up_to(self, end: int, model: Model, x: Tensor) -> tuple[Tensor, Any]:
         hidden, done = self.architecture.normalised(x), 0
-        if self._is_dense:
+        if self.is_dense:
             hidden = hidden.flatten(2)
         elif program := self._fronts[model.training]:
             untaped, done = replace(model, tape=None), self._front

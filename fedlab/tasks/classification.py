@@ -189,6 +189,8 @@ def accuracies(totals: Totals, split: str, beside: Mapping[str, float]) -> Metri
     """Return the accuracy over all samples, what stands `beside` it, and the mean over clients."""
     correct, samples = (totals.scalar(f"{split}/{name}") for name in ("correct", "samples"))
     by_client = float((correct / samples)[samples > 0].mean())
+    if clients := totals.scalar(f"clients/{split}").sum():  # the one reply of a secure sum
+        by_client = float(totals.scalar(f"accuracies/{split}").sum() / clients)
     return {
         "accuracy": float(correct.sum() / samples.sum()),
         **beside,

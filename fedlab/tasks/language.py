@@ -93,7 +93,11 @@ class Instructions(LanguageModelling):
 
     def _sums(self, cohort: Cohort, model: Model, split: str) -> list[Tensor]:
         # The client's own, under any method: to find the commonest of all, answers would travel.
-        own, sums = cohort.data.own_inputs(int(cohort.clients[0])), np.zeros(Answers.columns)
+        client, sums = int(cohort.clients[0]), np.zeros(Answers.columns)
+        if self.config.protects_records:
+            own = cohort.data.splits[split].inputs_of(client)
+        else:
+            own = cohort.data.own_inputs(client)
         known = Counter(map(tuple, _answers_in(own)))
         commonest = list(max(known, key=known.__getitem__, default=()))
         for batch in cohort.batches(split):
@@ -109,7 +113,8 @@ class Instructions(LanguageModelling):
     def baseline_in_words(self, *, personal: bool) -> str:
         return (
             f"{super().baseline_in_words(personal=personal)} for the perplexity, and each client's "
-            "commonest training answer for exact match and ROUGE"
+            f"commonest {'held-out' if self.config.protects_records else 'training'} answer for "
+            "exact match and ROUGE"
         )
 
     def _text_of(self, tokens: Tokens) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -98,6 +98,7 @@ class Cohort:
     network: Network
     # Filled in by a user's own training loop, whose steps cannot be known beforehand.
     steps_taken: list[int] = field(default_factory=list, repr=False)
+    private_training: Any = field(default=None, repr=False)  # has the samples, if `data` is sealed
 
     def __len__(self) -> int:
         return len(self.clients)

@@ -20,8 +20,7 @@ from fedlab.tasks.totals import Totals
 log = logging.getLogger(__name__)
 LATE = "no reply before the deadline"
 _COUNTED = ("correct", "baseline_correct", "robust", "blind", "signs")  # scores that count samples
-
-_NOT_FINITE = "NaN or infinity in the result"
+NOT_FINITE = "NaN or infinity in the result"
 
 
 class Diverged(RunError):
@@ -49,6 +48,7 @@ class RoundStats:
         self.request = request
         self.bytes_up = self.bytes_down = 0
         self.failures: dict[int, str] = {}
+        self.rounds_spent: dict[int, int] = {}  # by real nodes' own accounts, under privacy=records
         self.totals = setup.task.totals() if request.kind == "evaluate" else Totals()
         self.setup = setup
         if request.kind == "evaluate" and setup.config.eval.unseen_clients:
@@ -70,34 +70,41 @@ class RoundStats:
     def admit(self, replies: Replies, finite: Tensor) -> Replies:
         """The replies that may reach the strategy."""
         if not finite.all():
-            self.fail(replies.clients[~finite.numpy()], _NOT_FINITE)
+            self.fail(replies.clients[~finite.numpy()], NOT_FINITE)
             replies = replies.only(finite)
         self.totals.add(replies)
         return replies
 
-    def close(self) -> None:
-        """Names the clients that failed, and stops the run if too few are left."""
+    def causes(self) -> str:
         by_reason = defaultdict(list)
         for client, reason in sorted(self.failures.items()):
             by_reason[reason].append(self.setup.clients[client])
-        causes = "; ".join(
+        return "; ".join(
             f"client{'s' * (len(names) > 1)} {listing(names)}: {reason}"
             for reason, names in list(by_reason.items())[:5]
         )
-        where = f"Round {self.request.round}, {self.request.kind}"
+
+    def failure(self, text: str) -> RunError:
+        """Return the error that ends the run, which is `Diverged` if a client has diverged."""
+        if NOT_FINITE in self.failures.values():
+            return Diverged(f"{text} Try a smaller step, such as a lower train.lr.")
+        return RunError(text)
+
+    def close(self) -> None:
+        """Names the clients that failed, and stops the run if too few are left."""
+        where, causes = f"Round {self.request.round}, {self.request.kind}", self.causes()
         quorum = self.request.quorum
         usable = len(self.request.clients) - len(self.failures)
         if usable < quorum:
             text = f"{where}: {usable} usable replies, {quorum} needed ({causes})."
-            if _NOT_FINITE in by_reason:
-                raise Diverged(f"{text} Try a smaller step, such as a lower train.lr.")
             if (
                 usable
+                and NOT_FINITE not in self.failures.values()
                 and self.setup.config.round.quorum is None
                 and quorum < len(self.request.clients)
             ):
                 text += " To go on with fewer than a majority, set round.quorum."
-            raise RunError(text)
+            raise self.failure(text)
         if self.failures:
             log.warning("%s: left out %s", where, causes)
 

@@ -2,3 +2,4 @@
 method:
   about: "your own, from method.factory=my_file.py:build"
   name: custom
+  trains_privately: true

@@ -2,6 +2,7 @@
 method:
   about: "federated averaging"
   name: fedavg
+  trains_privately: true
   title: FedAvg
   baseline_for: global models
   strategy: strategies.fedavg:FedAvg

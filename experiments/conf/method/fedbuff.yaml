@@ -2,6 +2,7 @@
 method:
   about: "asynchronous: the server steps whenever a buffer of replies is full"
   name: fedbuff
+  trains_privately: true
   title: FedBuff
   strategy: strategies.fedbuff:FedBuff
   client: clients.fedavg:FedAvgClient

@@ -5,6 +5,7 @@ defaults:
 method:
   about: "LoRA whose average is made exact by a residual"
   name: fedex_lora
+  trains_privately: true
   title: FedEx-LoRA
   strategy: strategies.fedex_lora:FedExLora
   client: clients.fedex_lora:FedExLoraClient

@@ -2,6 +2,7 @@
 method:
   about: "FedAvg without the bias of unequal numbers of local steps"
   name: fednova
+  trains_privately: true
   title: FedNova
   strategy: strategies.fednova:FedNova
   client: clients.fednova:FedNovaClient

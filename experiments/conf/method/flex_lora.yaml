@@ -5,6 +5,7 @@ defaults:
 method:
   about: "LoRA with a rank for each client, averaged as products"
   name: flex_lora
+  trains_privately: true
   title: FlexLoRA
   strategy: strategies.flex_lora:FlexLora
   client: clients.fedavg:FedAvgClient

@@ -5,6 +5,7 @@ defaults:
 method:
   about: "each client trains alone; nothing is shared"
   name: local
+  trains_privately: true
   title: Local
   baseline_for: personal models
   strategy: strategies.local:Local

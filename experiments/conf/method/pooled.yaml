@@ -2,6 +2,7 @@
 method:
   about: "ordinary training on all clients' samples together, scored on the same test set"
   name: pooled
+  trains_privately: true
   title: Pooled
   pools: true
   strategy: strategies.pooled:Pooled

@@ -2,6 +2,7 @@
 method:
   about: "FedAvg with control variates against client drift"
   name: scaffold
+  trains_privately: true
   title: SCAFFOLD
   strategy: strategies.scaffold:Scaffold
   client: clients.scaffold:ScaffoldClient

@@ -209,4 +209,4 @@ class FederatedJob(Job):
             if federation.setup.is_score(n) or n.startswith((PARTIAL, "unscored_"))
         }
         kept = {name: v for name, v in rows[-1].items() if name in scores or name not in earlier}
-        rows[-1] = kept | scores | federation.server.aggregator.metrics(len(rows))
+        rows[-1] = kept | scores | federation.server.spent(len(rows))

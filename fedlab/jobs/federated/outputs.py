@@ -90,6 +90,7 @@ def summarise(
         "All training samples are pooled, and are counted as the first client's."
     ] * is_pooled
     has_baseline = any(setup.is_score(name) and "baseline_" in name for name in last)
+    is_own = personalised and setup.config.has_personal_baselines
     counts = {name: sum(row.get(name, 0) for row in rows) for name in _TOTALLED_WARNINGS}
     notes += [_TOTALLED_WARNINGS[name].format(count) for name, count in counts.items() if count]
     notes += _participation_notes(federation) if rows else []
@@ -107,7 +108,7 @@ def summarise(
         if isinstance(federation.strategy, AsynchronousStrategy)
         else None,
         "attackers_unheard": _are_attackers_unheard(federation),
-        "baseline": setup.task.baseline_in_words(personal=personalised) if has_baseline else None,
+        "baseline": setup.task.baseline_in_words(personal=is_own) if has_baseline else None,
         "explanations": pooling + (explanations(setup.task, totals) if totals else []),
         "learnt": verdict.learnt,
         "verdict": verdict.note,
@@ -160,11 +161,13 @@ def _are_attackers_unheard(federation: Federation) -> bool:
 
 
 def _covered_files(federation: Federation) -> list[str]:
-    """Return the files that rest on the clients' data through the noisy average alone."""
+    """Return the files that rest on the clients' data through its noisy uses alone."""
     config = federation.setup.config
     if config.protocol == 1 and not config.data_is_public:  # its classes came from the data
         return []
-    return ["model.safetensors", INPUTS] if federation.strategy.model else []
+    files = ["model.safetensors"] * bool(federation.strategy.model)
+    files += ["personal/"] * (config.protects_records and federation.personalised)
+    return [*files, INPUTS] if files else []
 
 
 def write_outputs(folder: Path, federation: Federation, server_round: int) -> Findings | None:

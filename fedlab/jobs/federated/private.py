@@ -61,7 +61,9 @@ class Ledger:
     def __init__(self, folder: RunFolder, federation: Federation, done: int) -> None:
         config, privacy = federation.setup.config, federation.privacy
         self._path = folder.path / "privacy.json"
-        self._privacy = None if getattr(config.privacy, "seeded", True) else privacy
+        # A real node that protects its records counts for itself, and repeats a round exactly.
+        is_counted = config.protects_records and federation.engine.is_remote
+        self._privacy = None if is_counted or getattr(config.privacy, "seeded", True) else privacy
         if self._privacy is None:
             return
         try:
