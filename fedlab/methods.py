@@ -95,12 +95,12 @@ __all__ = [
     "first_rows",
     "heads",
     "low_rank",
+    "only_sums",
     "per_client",
     "prefixed",
     "prototypes",
     "require_layout",
     "rescored",
     "sums_ahead",
-    "only_sums",
     "under",
 ]

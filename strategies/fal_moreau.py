@@ -9,12 +9,13 @@ from typing import Literal
 
 from fedlab import methods
 from fedlab.methods import (
-only_sums,     Broadcast,
+    Broadcast,
     Clients,
     Metrics,
     Replies,
     Share,
     Tensors,
+    only_sums,
     prefixed,
 )
 from strategies.fal import FAL

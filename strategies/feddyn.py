@@ -11,7 +11,7 @@ from collections.abc import Iterable
 import torch
 
 from fedlab import methods
-from fedlab.methods import only_sums, Metrics, Positive, Replies, Setup
+from fedlab.methods import Metrics, Positive, Replies, Setup, only_sums
 from strategies.fedavg import FedAvg
 
 __all__ = ["FedDyn"]

@@ -8,7 +8,7 @@ The clients divide by it themselves.
 
 from collections.abc import Iterable
 
-from fedlab.methods import only_sums, Metrics, Replies
+from fedlab.methods import Metrics, Replies, only_sums
 from strategies.fedavg import FedAvg
 
 __all__ = ["FedNova"]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from fedlab import methods
 from fedlab.methods import (
-only_sums,     AuxiliaryModel,
+    AuxiliaryModel,
     Broadcast,
     Clients,
     Metrics,
@@ -12,6 +12,7 @@ only_sums,     AuxiliaryModel,
     Setup,
     Strategy,
     Widths,
+    only_sums,
     require_layout,
 )
 

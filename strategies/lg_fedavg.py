@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 
 from fedlab.methods import (
-only_sums,     Broadcast,
+    Broadcast,
     Clients,
     Metrics,
     Replies,
     Setup,
     Strategy,
     heads,
+    only_sums,
     require_layout,
 )
 

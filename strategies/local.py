@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 from fedlab.methods import (
-only_sums,     Metrics,
+    Metrics,
     Replies,
     Strategy,
+    only_sums,
 )
 
 __all__ = ["Local"]

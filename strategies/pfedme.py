@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from fedlab import methods
-from fedlab.methods import only_sums, Metrics, Positive, Replies
+from fedlab.methods import Metrics, Positive, Replies, only_sums
 from strategies.fedavg import FedAvg
 
 __all__ = ["PFedMe"]

@@ -5,7 +5,7 @@ Divided by L, a client's Delta is emphasis * (w - v), and its h is emphasis + cu
 
 from collections.abc import Iterable
 
-from fedlab.methods import only_sums, Metrics, Replies
+from fedlab.methods import Metrics, Replies, only_sums
 from strategies.fedavg import FedAvg
 
 __all__ = ["QFedAvg"]

@@ -10,7 +10,7 @@ import torch
 
 from fedlab import methods
 from fedlab.methods import (
-only_sums,     Broadcast,
+    Broadcast,
     Clients,
     InputError,
     Metrics,
@@ -18,6 +18,7 @@ only_sums,     Broadcast,
     Replies,
     Setup,
     Tensors,
+    only_sums,
     prefixed,
     require_layout,
 )

@@ -2,9 +2,9 @@
 
 import itertools
 import shutil
+import tempfile
 from collections import defaultdict, deque
 from copy import deepcopy
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +12,11 @@ from flwr.app import Context, Error, Message, RecordDict
 from safetensors.torch import load_file
 
 from fedlab.composing.federated import compose
+from fedlab.deploy.guard.approvals import Approvals
+from fedlab.deploy.guard.bundles import Bundle
 from fedlab.deploy.server import execute
 from fedlab.flower import client_app
+from fedlab.nodes.app_folder import app_files, bundle_of
 from fedlab.nodes.sites import sites_in
 from fedlab.report.display import Display
 from fedlab.runs.checkpoints import Checkpoints
@@ -51,7 +54,20 @@ def own_files(kind="classes", folder="data"):
 
 def hold_nothing_back(federation):
     for site in sites_in(federation)[1:]:
-        replace(site, min_rows=1, share_expert=True).write()
+        (site.folder / "policy.yaml").write_text("min_rows: 1\nshare_expert: true\n")
+
+
+def bundle_for(*keys):
+    return bundle_of(app_files(compose([*keys, "engine=deploy"])))
+
+
+def approve(nodes, *keys):
+    """Does what each node's owner would, once a run with these keys had asked."""
+    with tempfile.TemporaryDirectory() as folder:
+        content = Bundle.opened(bundle_for(*keys), Path(folder)).content
+    for approvals in map(Approvals, nodes):
+        approvals.ask(content)
+        approvals.decide(content.digest, True)
 
 
 def require_same_run(first, second, personal=None):
@@ -82,6 +98,8 @@ class Network(InProcessGrid):
     With `guarded`, the nodes' owners have changed no default.
     """
 
+    folder = "served"
+
     def __init__(self, *keys, guarded=False):
         super().__init__(None, 0)
         self.keys, self.app = keys, client_app(*keys)
@@ -104,7 +122,7 @@ class Network(InProcessGrid):
     def run_on_server(self, *more):
         config = compose([*self.keys, *more, "engine=deploy"])
         self.queues.clear()
-        return execute(config, self, Path("served"), Display(quiet=True))
+        return execute(config, self, Path(self.folder), Display(quiet=True))
 
     def model_of(self, client):
         return Path("disks", NAMES[client], "served", f"client-{client}", "model.safetensors")

@@ -211,8 +211,8 @@ def _standardisation(run: Path, inputs: int) -> tuple[Array, Array]:
     features = [each for each in stored.profile.features if each.inputs]
     if coded := [f.name for f in features if f.inputs != [f.name] or f.moments.has_outliers]:
         raise InputError(
-            f"In {run}, {listing(coded)} had categories, gaps or outliers, and this estimator takes "
-            "plain numbers. Use fedlab.predict."
+            f"In {run}, {listing(coded)} had categories, gaps or outliers, and this estimator "
+            "takes plain numbers. Use fedlab.predict."
         )
     moments = [each.moments for each in features]
     return np.array([m.mean for m in moments]), np.array([m.spread for m in moments])

@@ -131,6 +131,13 @@ def _add_flower_commands(commands: Any) -> None:
     flower.add_argument("--nodes", type=int, required=True, metavar="N")
     flower.add_argument("--seed", type=int, default=0, help="of Python, NumPy and torch")
     flower.add_argument(
+        "--node-config",
+        action="append",
+        default=[],
+        metavar="'[N:] KEY=VALUE ...'",
+        help="for every node, or for node N; {id} in a text is the node's number",
+    )
+    flower.add_argument(
         "-c",
         "--run-config",
         action="append",
@@ -141,13 +148,36 @@ def _add_flower_commands(commands: Any) -> None:
 
 
 def _add_federation(commands: Any) -> None:
-    federation = commands.add_parser("federation", help="prepare, start or stop real nodes")
+    federation = commands.add_parser("federation", help="prepare, run and watch real nodes")
     actions = federation.add_subparsers(dest="action", required=True)
-    init = actions.add_parser("init", help="write certificates, keys and each machine's command")
-    up = actions.add_parser("up", help="start one machine's folder, or a whole federation here")
-    down = actions.add_parser("down", help="stop what up started")
-    for action in (init, up, down):
+    about = {
+        "init": "write certificates, keys and each machine's command",
+        "up": "start one machine's folder, or a whole federation here",
+        "down": "stop what up started",
+        "status": "show the nodes, the runs and the approvals",
+        "join": "on a site: make a node's folder, with a key that stays there",
+        "add": "on the server: admit a node",
+        "remove": "on the server: shut a node out",
+        "review": "on a site: show the code and the models that runs have asked for",
+        "approve": "on a site: let such content run",
+        "revoke": "on a site: take an approval back",
+        "audit": "on a site: list the runs, or all that one run was sent",
+    }
+    parsers = {name: actions.add_parser(name, help=text) for name, text in about.items()}
+    for action in parsers.values():
         action.add_argument("folder", type=Path, metavar="DIR")
+    init, up, join = parsers["init"], parsers["up"], parsers["join"]
+    join.add_argument("invitation", type=Path, metavar="INVITATION", help="the file from init")
+    join.add_argument("--name", help="the node's; default: the folder's name")
+    parsers["add"].add_argument("node", metavar="NAME.pub | NAME", help="a key, or a node to make")
+    parsers["remove"].add_argument("node", metavar="NAME")
+    for name in ("join", "add"):
+        parsers[name].add_argument("--data", metavar="PATH", help="the node's data")
+    for name in ("review", "approve", "revoke"):
+        parsers[name].add_argument(
+            "digest", metavar="DIGEST", nargs="?" if name == "review" else None
+        )
+    parsers["audit"].add_argument("run", metavar="RUN", nargs="?", help="the start of its name")
     init.add_argument("--nodes", default="3", help="a number, or names with commas between")
     init.add_argument("--host", default="127.0.0.1", help="where the nodes reach the server")
     init.add_argument("--port", type=int, default=9400)

@@ -3,7 +3,6 @@
 import atexit
 import gc
 import io
-import os
 import shlex
 import sys
 import textwrap
@@ -182,25 +181,13 @@ def _app(options: Options) -> None:
 def _flower(options: Options) -> None:
     from fedlab.flower.runner import run_app
 
-    run_app(options.folder, options.nodes, options.seed, options.run_config)
+    run_app(options.folder, options.nodes, options.seed, options.run_config, options.node_config)
 
 
 def _federation(options: Options) -> None:
-    if options.action == "init":
-        from fedlab.deploy.prepare import prepare
+    from fedlab.cli.federation import lines_of
 
-        print(
-            prepare(options.folder, options.nodes, options.host, options.port, options.data), end=""
-        )
-        return
-    if os.name == "nt":
-        raise InputError("fedlab federation up and down need Linux or macOS. On Windows, use WSL.")
-    from fedlab.deploy.processes import down, up
-
-    is_up = options.action == "up"
-    for line in (
-        up(options.folder, options.data, options.foreground) if is_up else down(options.folder)
-    ):
+    for line in lines_of(options):
         print(line, flush=True)
 
 

@@ -62,7 +62,7 @@ def load_arrays(
     def rng(purpose: str) -> Generator:
         return Stream.of(config.partition_seed).child("data", purpose).generator()
 
-    finds_groups = getattr(config.data, "group", None) != "none"
+    finds_groups = ((own and own.group) or getattr(config.data, "group", None)) != "none"
     splitter = Splitter(
         *(dataset, config.partition_seed, notes, config.protocol),
         *(is_users, natural, finds_groups, own is not None),

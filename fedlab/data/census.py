@@ -22,7 +22,7 @@ from fedlab.readers.tables.codes import is_usual_code
 from fedlab.readers.tables.grids import plain
 from fedlab.support.errors import InputError, listing
 
-MINIMUM_HELP = "Only a node's owner can lower its minimum, with min_rows in its site.json."
+MINIMUM_HELP = "Only a node's owner can lower its minimum, with min_rows in its policy.yaml."
 UNNAMED_LABELS_HELP = (
     "If the labels are numbers to predict, set data.task=regression. If the classes are public, "
     "list them in a file for data.schema. Otherwise the owner should correct or remove those rows. "
@@ -52,6 +52,7 @@ class Description(Section):
     profile: Profile | None
     from_images: bool
     # Release 0.1.0 stored none of these.
+    site: str = ""  # its name in the federation, also where its data is not its own
     min_rows: Count = 1  # behind each class, category and moment above
     has_classes: bool = False  # even if it may name none of them
     is_public: bool = False  # whether the classes and the profile are those of data.schema

@@ -27,7 +27,7 @@ class OwnFiles(FileData):
         test = Path(self.test_file) if self.test_file else None
         if own:
             path, test = own.path, own.test_file
-            keys = self.model_copy(update={"encoding": own.encoding or self.encoding})
+            keys = self.on_node(own)
         side = getattr(config.model, "image_side", lambda: None)
         dataset, notes = load_own_files(path, test, keys, task, public, config.protocol, side)
         if real_targets and dataset.layout:

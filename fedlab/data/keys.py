@@ -3,7 +3,7 @@
 import warnings
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from fedlab.config import catalog
 from fedlab.config.overrides import split_at_commas, unquoted
@@ -127,6 +127,19 @@ class FileData(ImageKeys, TaskKeys):
     time: str | None
     test_file: str | None
     schema: str | None  # type: ignore[assignment]
+    _readable: tuple[str, ...] | None = PrivateAttr(None)
+
+    def on_node(self, own: OwnData) -> Self:
+        """Return the keys as a node's owner changes them."""
+        given = {"encoding": own.encoding or self.encoding, "group": own.group or self.group}
+        keys = self.model_copy(update=given)
+        if own.columns is not None:
+            keys._readable = (*own.columns, *([plain(own.group)] if own.group else []))
+        return keys
+
+    @property
+    def readable(self) -> tuple[str, ...] | None:
+        return self._readable
 
     @property
     def is_text(self) -> bool:

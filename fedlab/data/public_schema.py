@@ -18,9 +18,9 @@ from fedlab.readers.tables.grids import plain
 from fedlab.support.errors import InputError, listing
 
 HELP = """\
-Under privacy, the classes, categories and scales must be public: taken from the data, they would \
-show which sites took part. Write them in a YAML file from what is known without the data, and \
-name it with data.schema:
+Under privacy and secure sums, the classes, categories and scales must be public: taken from the \
+data, they would tell of single sites. Write them in a YAML file from what is known without the \
+data, and name it with data.schema:
 
 classes: [ill, well]          # for a regression, give the label a range among the columns
 columns:                      # for a table: all of its inputs

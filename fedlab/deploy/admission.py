@@ -10,10 +10,10 @@ from fedlab.nodes.sites import Site
 from fedlab.support.errors import InputError
 from fedlab.wire import private
 
-PATH = "/v1/gate/admission"
+PATH, STATUS = "/v1/gate/admission", "/v1/gate/status"
 UNKNOWN_KEY = (
-    "The server does not know this key. Its public key belongs in the server's folder keys, which "
-    "the server reads when it starts."
+    "The server does not know this key. Whoever runs the server adds its public key with fedlab "
+    "federation add."
 )
 _ASK_SECONDS = 10
 

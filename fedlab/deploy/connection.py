@@ -1,6 +1,6 @@
 """The way to a SuperLink, and its failures in plain words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -21,8 +21,7 @@ def connect(options: Deploy) -> Iterator[Control]:
             "and deploy.connection (a name in Flower's config.toml)."
         )
     if options.federation is not None:
-        folder = Path(options.federation)
-        site = Site.read(folder / OPERATOR if (folder / OPERATOR).is_dir() else folder)
+        site = operator_of(options.federation)
         control, where = control_of(site, site.address), f"at {site.address}"
     else:
         where = f"named {options.connection}"
@@ -38,8 +37,14 @@ def connect(options: Deploy) -> Iterator[Control]:
         yield control
 
 
-def control_of(site: Site, address: str) -> Control:
-    return Control.at(address, site.file("ca.crt").read_bytes(), {TOKEN_HEADER: site.token()})
+def operator_of(federation: str) -> Site:
+    folder = Path(federation)
+    return Site.read(folder / OPERATOR if (folder / OPERATOR).is_dir() else folder)
+
+
+def control_of(site: Site, address: str, more: Mapping[str, str] = {}) -> Control:
+    headers = {TOKEN_HEADER: site.token(), **more}
+    return Control.at(address, site.file("ca.crt").read_bytes(), headers)
 
 
 def explain(error: Exception) -> str:

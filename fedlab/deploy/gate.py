@@ -2,7 +2,7 @@
 
 A SuperLink takes commands from anyone who reaches the port that its nodes use: to register a key,
 or to run code on every node. It also reads a whole body before it looks at the sender's key. So
-ours listens on loopback, behind this, which reads no body of a stranger's.
+ours listens on loopback and takes a secret that only this gate has, which reads no stranger's body.
 """
 
 import asyncio
@@ -18,16 +18,27 @@ import uvicorn
 from starlette.applications import Starlette
 from starlette.background import BackgroundTask
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import PlainTextResponse, Response, StreamingResponse
+from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from fedlab.deploy import admission
-from fedlab.nodes.sites import TOKEN_HEADER, Site
-from fedlab.wire import private
+from fedlab.deploy import admission, transfers
+from fedlab.deploy.held_runs import held_runs
+from fedlab.nodes.sites import GATE_HEADER, TOKEN_HEADER, Site
+from fedlab.wire import node_names, private
+from fedlab.wire.spool import spool_folder
 
 log = logging.getLogger(__name__)
-_OWN_HEADERS = ("host", "connection", "transfer-encoding", "date", "server", TOKEN_HEADER)
-_HOLD_SECONDS, _ASK_EVERY_SECONDS = 6.0, 0.25
+_OWN_HEADERS = (
+    "host",
+    "connection",
+    "transfer-encoding",
+    "date",
+    "server",
+    TOKEN_HEADER,
+    GATE_HEADER,
+)
+_HOLD_SECONDS, _ASK_EVERY_SECONDS = 6.0, 0.1
+_NEEDS_TOKEN = "This needs the federation's operator token."
 
 
 def gate(superlink: httpx.AsyncClient, token: str, keys: Mapping[bytes, str]) -> Starlette:
@@ -46,12 +57,26 @@ def gate(superlink: httpx.AsyncClient, token: str, keys: Mapping[bytes, str]) ->
     async def admit(request: Request) -> Response:
         return refuse_strangers(request) or Response()
 
+    def has_token(request: Request) -> bool:
+        return secrets.compare_digest(
+            request.headers.get(TOKEN_HEADER, "").encode(), token.encode()
+        )
+
+    async def transfer(request: Request) -> Response:
+        refusal = None if has_token(request) else refuse_strangers(request)
+        return refusal or await transfers.serve_file(request, spool_folder(), has_token(request))
+
+    async def tell_status(request: Request) -> Response:
+        if not has_token(request):
+            return _refusal(_NEEDS_TOKEN, 403)
+        nodes = {key.decode(): name for key, name in keys.items()}
+        return JSONResponse({"nodes": nodes, "runs": held_runs(), "waiting": node_names.waiting()})
+
     async def forward(request: Request) -> Response:
         api, call = request.path_params["api"], request.path_params["call"]
-        shown = request.headers.get(TOKEN_HEADER, "").encode()
-        is_operator = api == "control" and secrets.compare_digest(shown, token.encode())
+        is_operator = api == "control" and has_token(request)
         if not (api == "fleet" or is_operator) or not re.fullmatch(r"[a-z-]+", call):
-            return _refusal("This needs the federation's operator token.", 403)
+            return _refusal(_NEEDS_TOKEN, 403)
         if not is_operator and (refusal := refuse_strangers(request)):
             return refusal
         node, path = request.headers.get(private.NODE_KEY_HEADER, ""), f"/v1/{api}/{call}"
@@ -80,8 +105,13 @@ def gate(superlink: httpx.AsyncClient, token: str, keys: Mapping[bytes, str]) ->
             background=BackgroundTask(answer.aclose),
         )
 
-    handlers = {admission.PATH: admit, "/v1/{api}/{call}": forward}
-    return Starlette(routes=[Route(at, each, methods=["POST"]) for at, each in handlers.items()])
+    routes = [
+        Route(admission.PATH, admit, methods=["POST"]),
+        Route(admission.STATUS, tell_status),
+        Route(transfers.PATH, transfer, methods=["GET", "PUT", "DELETE"]),
+        Route("/v1/{api}/{call}", forward, methods=["POST"]),
+    ]
+    return Starlette(routes=routes)
 
 
 def _refusal(reason: str, status: int) -> Response:
@@ -93,10 +123,11 @@ def _passed(headers: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in headers.items() if name not in _OWN_HEADERS}
 
 
-def gate_server(site: Site, keys: Mapping[bytes, str]) -> uvicorn.Server:
+def gate_server(site: Site, keys: Mapping[bytes, str], secret: str = "") -> uvicorn.Server:
     superlink = httpx.AsyncClient(
         base_url=f"https://{site.inner_address}",
         verify=ssl.create_default_context(cafile=site.file("ca.crt")),
+        headers={GATE_HEADER: secret},
         timeout=None,
         limits=httpx.Limits(max_connections=None, keepalive_expiry=2),  # the SuperLink's is 5 s
         trust_env=False,

@@ -1,6 +1,7 @@
 """Runs one machine's Flower process, until told to stop."""
 
 import os
+import secrets
 import shlex
 import shutil
 import signal
@@ -9,9 +10,8 @@ import subprocess
 import sys
 import sysconfig
 import threading
-import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -20,19 +20,27 @@ import tomli_w
 from fedlab.deploy import admission
 from fedlab.deploy.connection import control_of
 from fedlab.deploy.gate import gate_server
-from fedlab.deploy.warm_start import warm_starts
-from fedlab.nodes.config import NodeConfig
-from fedlab.nodes.sites import SERVER, Site
-from fedlab.support.errors import RunError
+from fedlab.deploy.guard import executor
+from fedlab.nodes.sites import GATE_HEADER, INNER_SECRET, SERVER, Site
+from fedlab.support import atomic
+from fedlab.support.errors import InputError, RunError
 from fedlab.wire import node_names
+from fedlab.wire.spool import spool_folder
 
 SERVER_READY, NODE_READY = "The server is ready", "SuperNode ID:"
 NODE_REFUSED = "Failed to activate SuperNode"
 NODE_CANNOT_JOIN = "cannot join. "
-_RETRY_SECONDS = 3
+_RETRY_SECONDS, _KEYS_SECONDS = 3, 0.5
 
 
-def flower_command(site: Site) -> list[str]:
+def flower_command(site: Site, port: int = 0) -> list[str]:
+    """`port` is a node's own, on loopback."""
+    apart = (
+        "--isolation",
+        "process",
+        "--superexec-auth-secret-file",
+        str(site.folder / INNER_SECRET),
+    )
     if site.role == SERVER:
         # No --database: it doubles a round's time, and keys and runs are in files of ours.
         return [
@@ -40,13 +48,13 @@ def flower_command(site: Site) -> list[str]:
             *("--ssl-ca-certfile", str(site.file("ca.crt"))),
             *("--ssl-certfile", str(site.file("server.crt"))),
             *("--ssl-keyfile", str(site.file("server.key"))),
-            *("--enable-supernode-auth", "--disable-runtime-dependency-installation"),
+            *("--enable-supernode-auth", "--disable-runtime-dependency-installation", *apart),
         ]
     return [
         *("flower-supernode", "--superlink", site.address),
         *("--root-certificates", str(site.file("ca.crt"))),
         *("--auth-supernode-private-key", str(site.file("node.key"))),
-        *("--host", "127.0.0.1", "--port", str(free_port())),
+        *("--host", "127.0.0.1", "--port", str(port), *apart),
         *("--node-config", str(site.folder / "node-config.toml")),
     ]
 
@@ -69,29 +77,35 @@ def run_machine(site: Site, lock: int) -> None:
     for kind in (signal.SIGINT, signal.SIGTERM):
         signal.signal(kind, lambda *_: stop.set())
     os.environ |= flower_environment(site.folder / "flower")
-    if site.role == SERVER:
-        with _running(site, lock) as superlink:
-            _guard(site, superlink, stop)
-        return
+    atomic.write(site.folder / INNER_SECRET, secret := secrets.token_hex(32), private=True)
+    # No copy of a node's data outlives the node.
+    leftovers = [spool_folder(), site.scratch, site.scratch.with_name(".cache")]
+    shutil.rmtree(spool_folder(), ignore_errors=True)
     try:
-        _keep_the_node_up(site, lock, stop)
-    finally:  # no copy of its data outlives the node
-        shutil.rmtree(NodeConfig.read(site.node_config()).cache_folder, ignore_errors=True)
+        if site.role == SERVER:
+            _serve(site, lock, secret, stop)
+        else:
+            _keep_the_node_up(site, lock, secret, stop)
+    finally:
+        for folder in leftovers:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
-def _keep_the_node_up(site: Site, lock: int, stop: threading.Event) -> None:
+def _keep_the_node_up(site: Site, lock: int, secret: str, stop: threading.Event) -> None:
     if reason := admission.ask_the_gate(site):
         raise RunError(f"The {site.label} {NODE_CANNOT_JOIN}{reason}")
     write_node_config(site)
-    os.environ["FLWR_SUPEREXEC_TASK_POLL_INTERVAL"] = "0.25"
-    # Elsewhere, system libraries do not survive a fork.
-    with warm_starts(lock) if sys.platform == "linux" else nullcontext(time.sleep) as serve:
-        while not stop.is_set():
-            with _running(site, lock) as supernode:
-                while supernode.poll() is None and not stop.is_set():
-                    serve(0.2)
-            # After a crash, the SuperLink refuses a node's key until its old heartbeat has lapsed.
-            _wait_for_admission(site, stop)
+    executor.preload()
+    while not stop.is_set():
+        port = free_port()
+        with (
+            _running(site, flower_command(site, port), lock) as supernode,
+            executor.executing(site, f"127.0.0.1:{port}", secret.encode(), lock) as serve,
+        ):
+            while supernode.poll() is None and not stop.is_set():
+                serve()
+        # After a crash, the SuperLink refuses a node's key until its old heartbeat has lapsed.
+        _wait_for_admission(site, stop)
 
 
 def _wait_for_admission(site: Site, stop: threading.Event) -> None:
@@ -109,8 +123,8 @@ def _say(line: str) -> None:
 
 
 @contextmanager
-def _running(site: Site, lock: int) -> Iterator[subprocess.Popen[bytes]]:
-    _say(shlex.join(command := flower_command(site)))
+def _running(site: Site, command: list[str], lock: int) -> Iterator[subprocess.Popen[bytes]]:
+    _say(shlex.join(command))
     child = subprocess.Popen(command, cwd=site.folder, pass_fds=[lock])
     try:
         yield child
@@ -123,37 +137,55 @@ def _running(site: Site, lock: int) -> Iterator[subprocess.Popen[bytes]]:
             child.wait()
 
 
-def _guard(site: Site, superlink: subprocess.Popen[bytes], stop: threading.Event) -> None:
-    """Registers the keys, and keeps the gate open while the SuperLink lives."""
-    keys = admission.registered_keys(site)
-    server = gate_server(site, keys)
-    thread = threading.Thread(target=server.run, daemon=True)
-    announced = False
-    while not stop.wait(0.2):
-        if superlink.poll() is not None:
-            raise RunError(f"The SuperLink ended with status {superlink.returncode}.")
-        if thread.ident is None:
-            if _register_keys(site, keys):
-                thread.start()
-        elif not thread.is_alive():
-            raise RunError(f"Cannot listen on {site.listen}, port {site.port}.")
-        elif server.started and not announced:
-            announced = True
-            print(f"{SERVER_READY} at {site.address}.", flush=True)
+def _serve(site: Site, lock: int, secret: str, stop: threading.Event) -> None:
+    """Keeps the gate open while the SuperLink lives, and its keys those in the folder."""
+    keys: dict[bytes, str] = {}
+    gate = gate_server(site, keys, secret)
+    thread, announced = threading.Thread(target=gate.run, daemon=True), False
+    locked = [sys.executable, "-P", "-m", "fedlab.deploy.superlink", *flower_command(site)[1:]]
+    with _running(site, locked, lock) as superlink, _running(site, _superexec(site), lock) as runs:
+        while not stop.wait(0.2 if not announced else _KEYS_SECONDS):
+            for name, child in (("SuperLink", superlink), ("SuperExec", runs)):
+                if child.poll() is not None:
+                    raise RunError(f"The {name} ended with status {child.returncode}.")
+            if thread.ident is None:
+                if _register_keys(site, admission.registered_keys(site), keys, secret):
+                    thread.start()
+            elif not thread.is_alive():
+                raise RunError(f"Cannot listen on {site.listen}, port {site.port}.")
+            elif gate.started and not announced:
+                announced = True
+                print(f"{SERVER_READY} at {site.address}.", flush=True)
+            else:
+                with suppress(InputError, OSError):  # a file that is being written
+                    if (wanted := admission.registered_keys(site)) != keys:
+                        _register_keys(site, wanted, keys, secret)
 
 
-def _register_keys(site: Site, keys: Mapping[bytes, str]) -> bool:
-    """Makes the SuperLink's keys those in the folder. False if it does not answer yet."""
-    with closing(control_of(site, site.inner_address)) as control:
+def _superexec(site: Site) -> list[str]:
+    return [
+        *("flower-superexec", "--runtime-api-address", site.inner_address),
+        *("--root-certificates", str(site.file("ca.crt")), "--parent-pid", str(os.getpid())),
+        *("--superexec-auth-secret-file", str(site.folder / INNER_SECRET)),
+    ]
+
+
+def _register_keys(
+    site: Site, wanted: Mapping[bytes, str], keys: dict[bytes, str], secret: str
+) -> bool:
+    """Makes the SuperLink's keys, and the gate's `keys`, those wanted. False if it is not up."""
+    with closing(control_of(site, site.inner_address, {GATE_HEADER: secret})) as control:
         try:
             known = control.nodes()
         except httpx.TransportError:
             return False
-        for key in known.keys() - keys.keys():
+        for key in known.keys() - wanted.keys():
+            keys.pop(key, None)
             control.unregister(known[key][0])
-        for key in sorted(keys.keys() - known.keys()):
+        for key in sorted(wanted.keys() - known.keys()):
             control.register(key)
-        node_names.write({node: keys[key] for key, (node, _) in control.nodes().items()})
+        node_names.write({node: wanted[key] for key, (node, _) in control.nodes().items()})
+    keys |= wanted
     return True
 
 

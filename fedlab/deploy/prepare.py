@@ -8,9 +8,13 @@ import shlex
 from pathlib import Path
 
 from fedlab.deploy import credentials
+from fedlab.nodes.policy import POLICY, TEMPLATE
 from fedlab.nodes.sites import NODES, OPERATOR, SERVER, Site
+from fedlab.support import stored_json
 from fedlab.support.errors import InputError
+from fedlab.wire.node_names import in_order
 
+INVITATION = "federation invitation"
 _MOST_NODES = 1000
 
 
@@ -32,32 +36,42 @@ def prepare(folder: Path, nodes: str, host: str, port: int, data: str | None) ->
     _create(Site(folder / OPERATOR, OPERATOR, host, port), files)
     (server.folder / "keys").mkdir()
     for client, name in enumerate(names):
-        private, public = credentials.node_keys()
         path = data and data.replace("{name}", name)
         if path and _is_loopback(listen):  # otherwise it is a path of another machine
             path = str(Path(path).expanduser().absolute())
         node = Site(folder / NODES / name, "node", host, port, None, name, client, len(names), path)
-        _create(node, {"ca.crt": authority, "node.key": private})
-        (server.folder / "keys" / f"{name}.pub").write_bytes(public)
+        (server.folder / "keys" / f"{name}.pub").write_bytes(create_node(node, authority))
+    invitation = {"host": host, "port": port, "authority": authority.decode()}
+    stored_json.write(folder / "invitation.json", invitation, INVITATION)
     (folder / ".gitignore").write_text("*\n")
     text = _instructions(folder, server, names, data)
     (folder / "README.txt").write_text(text, encoding="utf-8")
     return text
 
 
+def create_node(site: Site, authority: bytes) -> bytes:
+    """Write a node's folder, and return its public key."""
+    private, public = credentials.node_keys()
+    _create(site, {"ca.crt": authority, "node.key": private, POLICY: TEMPLATE.encode()})
+    return public
+
+
+def require_node_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+        raise InputError(f"The node name {name!r} should be letters, digits, '_', '.' or '-'.")
+
+
 def _names(nodes: str) -> list[str]:
-    """Return the names in the order in which a file with all clients' rows would number them."""
     if nodes.isdecimal():
-        if not 1 <= int(nodes) <= _MOST_NODES:
-            raise InputError(f"--nodes should be from 1 to {_MOST_NODES}.")
+        if int(nodes) > _MOST_NODES:
+            raise InputError(f"--nodes should be from 0 to {_MOST_NODES}.")
         return [str(client) for client in range(int(nodes))]
     names = [name.strip() for name in nodes.split(",")]
     for name in names:
-        if not re.fullmatch(r"\w[\w.-]{0,63}", name):
-            raise InputError(f"The node name {name!r} should be letters, digits, '_', '.' or '-'.")
+        require_node_name(name)
     if len({name.casefold() for name in names}) < len(names):
         raise InputError(f"--nodes {nodes} names a node twice.")
-    return sorted(names, key=int) if all(name.isdecimal() for name in names) else sorted(names)
+    return in_order(names)
 
 
 def _interface(host: str) -> str:
@@ -79,7 +93,8 @@ def _is_loopback(interface: str) -> bool:
 
 def _create(site: Site, files: dict[str, bytes]) -> None:
     site.folder.parent.mkdir(parents=True, exist_ok=True)
-    site.folder.mkdir(mode=0o700)
+    site.folder.mkdir(exist_ok=True)
+    site.folder.chmod(0o700)
     site.write()
     for name, content in files.items():
         mode = 0o644 if name.endswith(".crt") else 0o600
@@ -89,7 +104,11 @@ def _create(site: Site, files: dict[str, bytes]) -> None:
 
 def _instructions(folder: Path, server: Site, names: list[str], data: str | None) -> str:
     here, own = shlex.quote(str(folder)), " data=file" * (data is not None)
-    if _is_loopback(str(server.listen)):
+    inviting = (
+        f"\nFor a site to join with a key of its own, send it {folder / 'invitation.json'}, which "
+        "is no secret. There:\n  fedlab federation join NAME invitation.json\n"
+    )
+    if _is_loopback(str(server.listen)) and names:
         return (
             f"A federation of {len(names)} nodes on this machine:\n\n"
             f"  fedlab federation up {here}\n"
@@ -112,4 +131,5 @@ def _instructions(folder: Path, server: Site, names: list[str], data: str | None
             f"\n{folder / part} goes to {machine}. There:\n  fedlab {command}\n"
             for machine, part, command in steps
         )
+        + inviting
     )

@@ -24,7 +24,9 @@ from fedlab.deploy.machine import (
     run_machine,
 )
 from fedlab.nodes.config import NodeConfig
+from fedlab.nodes.policy import POLICY, TEMPLATE, Policy
 from fedlab.nodes.sites import SERVER, Site, sites_in
+from fedlab.support import atomic
 from fedlab.support.errors import InputError, RunError
 
 _START_SECONDS = 120  # a node that crashed is refused for the first minute
@@ -82,6 +84,9 @@ def _check(site: Site) -> None:
         if (path := site.path(given)) and not Path(path).exists():
             raise InputError(f"The {what} of the {site.label} is not there: {given}")
     if site.role != SERVER:
+        if not (site.folder / POLICY).exists():  # release 0.1.0 had none
+            atomic.write(site.folder / POLICY, TEMPLATE, private=True)
+        Policy.read(site.folder / POLICY)
         try:
             NodeConfig.read(site.node_config())
         except InputError as error:
@@ -110,6 +115,10 @@ def _claim(site: Site) -> int:
             return descriptor
         time.sleep(0.05)
     raise InputError(f"The {site.label} is running already.")
+
+
+def is_running(site: Site) -> bool:
+    return bool(_pid_of(site))
 
 
 def _pid_of(site: Site) -> int | None:

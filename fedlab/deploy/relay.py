@@ -1,7 +1,8 @@
 """How a deployed run reports to whoever submitted it: as records in Flower's log of the run.
 
-That log is the only way back that Flower offers. A record is one marked line of JSON, and the run
-folder follows at the end as a zip archive in pieces.
+A record is one marked line of JSON. At the end, the run folder is a zip archive that the submitter
+fetches from the gate. A SuperLink without our gate offers no other way back than that log, so there
+the archive follows in pieces.
 """
 
 import base64
@@ -9,7 +10,6 @@ import hashlib
 import json
 import logging
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,6 +19,7 @@ from typing import IO, Any
 from fedlab.report.display import Display, Row
 from fedlab.support import atomic
 from fedlab.support.errors import RunError
+from fedlab.wire import spool
 
 Record = dict[str, Any]
 _MARK = "fedlab-record "
@@ -44,20 +45,23 @@ class Relay(Display):
         self.tell(done=done)
         yield lambda row: self.tell(row=row)
 
-    def send_folder(self, folder: Path, with_checkpoint: bool = True) -> str:
-        """Returns the archive's checksum."""
+    def send_folder(self, folder: Path, with_checkpoint: bool, by_gate: bool) -> Record:
+        """Return the archive's manifest."""
         checkpoints = sorted(folder.glob("checkpoint/*"))
         withheld = checkpoints[:-1] if with_checkpoint else checkpoints
-        with tempfile.TemporaryFile() as file:
-            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-                for path in sorted(set(folder.rglob("*")) - set(withheld)):
-                    name = path.relative_to(folder)
-                    if path.is_file() and name.parts[0] not in _STAYS:
-                        archive.write(path, _RENAMED.get(name.as_posix(), name.as_posix()))
-            file.seek(0)
-            while piece := file.read(_PIECE_BYTES):
-                self.tell(piece=base64.b64encode(piece).decode())
-            return _checksum(file)
+        box = spool.spool_folder() / spool.new_box()
+        with zipfile.ZipFile(box / "new", "w") as archive:
+            for path in sorted(set(folder.rglob("*")) - set(withheld)):
+                name = path.relative_to(folder)
+                if path.is_file() and name.parts[0] not in _STAYS:
+                    archive.write(path, _RENAMED.get(name.as_posix(), name.as_posix()))
+        manifest = spool.offered(box / "new", [])
+        if not by_gate:
+            with (box / manifest.digest).open("rb") as file:
+                while piece := file.read(_PIECE_BYTES):
+                    self.tell(piece=base64.b64encode(piece).decode())
+            spool.remove([box.name])
+        return manifest.model_dump()
 
 
 def records_in(texts: Iterable[str]) -> Iterator[Record]:
@@ -94,9 +98,6 @@ def unpack(file: IO[bytes], checksum: str, folder: Path) -> None:
                 shutil.copyfileobj(archive.open(name), target)
 
 
-def _checksum(file: IO[bytes]) -> str:
+def _checksum(file: Any) -> str:
     file.seek(0)
-    digest = hashlib.sha256()
-    while block := file.read(_PIECE_BYTES):
-        digest.update(block)
-    return digest.hexdigest()
+    return hashlib.file_digest(file, "sha256").hexdigest()

@@ -13,6 +13,7 @@ from fedlab.config.schema import Config, RunProtocol
 from fedlab.core.devices import check_device
 from fedlab.core.workers import repeatable_arithmetic
 from fedlab.data.census import Census, Description
+from fedlab.deploy.held_runs import runs_folder
 from fedlab.deploy.relay import Relay
 from fedlab.engines.deployed import DeployedEngine
 from fedlab.jobs import launcher
@@ -38,14 +39,15 @@ _HANDOVER_SECONDS = 120  # for an earlier attempt at the run to notice that it w
 def serve_deployed(config: Config, grid: Grid, context: Context) -> None:
     given, submitted = (str(context.run_config.get(key, "")) for key in ("run-name", "submitted"))
     name = require_run_name(given or uuid.uuid4().hex)
-    folder = private.flower_home() / "fedlab" / "runs" / name
+    folder = runs_folder() / name
     if not submitted:
         print(f"To resume this run: flwr run ... -c 'run-name=\"{name}\"'")
         print(result_text(execute(config, grid, folder, Display(quiet=False))))
         return
     relay = Relay(partial(private.push_log, grid))
     # A private run's checkpoint from release 0.1.0 holds the secret of its noise.
-    send_folder = partial(relay.send_folder, folder, config.privacy.name == "none")
+    by_gate = context.run_config.get("results") == "by the gate"
+    send_folder = partial(relay.send_folder, folder, config.privacy.name == "none", by_gate)
     try:
         if submitted == "with rounds" and not (folder / "config.yaml").exists():
             raise InputError(f"This server does not hold the run: there is no {folder}.")

@@ -6,7 +6,7 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import IO
@@ -18,7 +18,8 @@ from fedlab.config.code import file_places
 from fedlab.config.files import read_config
 from fedlab.config.schema import Config
 from fedlab.deploy import relay
-from fedlab.deploy.connection import connect, explain
+from fedlab.deploy.connection import connect, explain, operator_of
+from fedlab.deploy.transfers import GateClient
 from fedlab.jobs.job import Job, Summary
 from fedlab.jobs.launcher import resume_command
 from fedlab.nodes.app_folder import app_files, bundle_of
@@ -28,6 +29,7 @@ from fedlab.runs.result import read_result
 from fedlab.support import stored_json
 from fedlab.support.errors import InputError, RunError, describe
 from fedlab.wire import private
+from fedlab.wire.spool import Manifest
 
 log = logging.getLogger(__name__)
 _DEPLOYMENT = "deployment.json"
@@ -46,6 +48,7 @@ class Submission(Job):
         # Each submission is another app to Flower, which never repairs one that it half installed.
         about = {"run-name": self._name, "submission": uuid.uuid4().hex}
         about["submitted"] = "with rounds" if self._rounds else "new"
+        about["results"] = "by the gate" if self.config.deploy.federation else "in the log"
         self._bundle = bundle_of(app_files(self.config, about))
         self._control = self.resources.enter_context(connect(self.config.deploy))
         self._stop(earlier)
@@ -57,11 +60,15 @@ class Submission(Job):
     def run(self, folder: RunFolder, begin: Callable[[Sequence[str]], None]) -> Summary:
         run = None
         _remember(folder, self._name, None)
-        with tempfile.TemporaryFile() as archive:
+        with tempfile.NamedTemporaryFile(dir=folder.path, prefix=".results") as archive:
             try:
                 _remember(folder, self._name, run := self._control.start_run(self._bundle))
                 log.info("Submitted as Flower's run %d. Its results go into %s", run, folder.path)
                 end = self._follow(_records(self._control, run), archive, folder, begin)
+                if end["end"] and (federation := self.config.deploy.federation):
+                    with closing(GateClient(operator_of(federation))) as gate:
+                        gate.fetch(manifest := Manifest(**end["end"]), Path(archive.name))
+                        gate.discard(manifest)
             except KeyboardInterrupt:
                 self._stop(run)
                 raise
@@ -69,7 +76,7 @@ class Submission(Job):
                 raise RunError(f"Lost the SuperLink: {explain(error)}") from error
             if "refused" in end:
                 raise InputError(end["refused"])
-            relay.unpack(archive, end["end"], folder.path)
+            relay.unpack(archive, end["end"]["digest"], folder.path)
         _adopt_resolved_config(self.config, folder)
         if (folder.path / "server.log").exists():
             self._from_the_server = folder.read_summary()

@@ -59,7 +59,7 @@ class MessageEngine(Simulator):
 
     def _accept(self, answers: dict[int, courier.Answer], stats: RoundStats) -> Iterator[Replies]:
         device = self.setup.config.device
-        for reply in courier.read(answers, stats, device):
+        for reply in courier.read(courier.in_order(answers, stats.request), stats, device):
             answer, (table, row) = answers[int(reply.clients[0])], self.locate(reply.clients)
             assert isinstance(answer, RecordDict)
             changed = codec.read_tensors(answer, "state", device)

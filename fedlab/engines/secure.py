@@ -19,7 +19,9 @@ from fedlab.wire.secure.summing import Step
 Exchange = tuple[Iterator[Replies], RoundStats]
 
 
-def simulated_sum(exchange: Callable[[Request], Exchange], client: Client, request: Request) -> Exchange:
+def simulated_sum(
+    exchange: Callable[[Request], Exchange], client: Client, request: Request
+) -> Exchange:
     setup = client.setup
     stats = RoundStats(request := rounds.of_contributors(request, setup), setup)
     terms, parties, parts = rounds.Terms.of(request, setup), dict[int, Party](), dict[int, Any]()
@@ -32,10 +34,14 @@ def simulated_sum(exchange: Callable[[Request], Exchange], client: Client, reque
         offers = {}
         if len(request.clients) >= terms.threshold:  # otherwise nobody's state may change
             stacks, plain = exchange(replace(request, quorum=0))
-            for reply in (s.only(torch.from_numpy(s.clients == c)) for s in stacks for c in s.clients):
+            for reply in (
+                s.only(torch.from_numpy(s.clients == c)) for s in stacks for c in s.clients
+            ):
                 one, weight = int(reply.clients[0]), terms.weight_of(reply, client.weighted_by)
                 try:
-                    layout, parts[one] = summands(reply, setup, rounds.sent_in(request), weight, terms.cohort)
+                    layout, parts[one] = summands(
+                        reply, setup, rounds.sent_in(request), weight, terms.cohort
+                    )
                 except Refusal as error:
                     stats.fail(np.array([one]), str(error).rstrip("."))
                     continue

@@ -12,7 +12,7 @@ from fedlab.core.payload import Replies
 from fedlab.rounds.server import Server
 from fedlab.support.errors import InputError
 from fedlab.wire import codec
-from fedlab.wire.courier import Courier, answer_in, message_type
+from fedlab.wire.courier import Courier, answer_in, in_order, message_type
 from fedlab.wire.exchange import Request
 from fedlab.wire.roster import Roster
 
@@ -75,7 +75,7 @@ class Bridge(FlowerStrategy):
     def _read(self, replies: Iterable[Message]) -> Iterator[Replies]:
         by_node = {reply.metadata.src_node_id: answer_in(reply) for reply in replies}
         answers = {c: by_node[node] for c, node in self._roster.nodes.items() if node in by_node}
-        return self._courier.read(answers, self._stats)
+        return self._courier.read(in_order(answers, self._stats.request), self._stats)
 
     def _adopt(self, arrays: ArrayRecord) -> None:
         """Take over weights that came from the caller, and not from the last aggregation."""

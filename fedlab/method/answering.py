@@ -57,6 +57,7 @@ def personal_weights(
     client: Client, cohort: Cohort, received: Broadcast, state: Tensors
 ) -> Tensors:
     """Return the stacked weights of a method that adapts, as they are scored."""
+    cohort = sealed(cohort) if client.setup.config.protects_records else cohort
     return client.adapted(cohort.without_test(), received, methods_own(state))
 
 

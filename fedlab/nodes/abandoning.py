@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from pathlib import Path
 from typing import TypeVar
 
@@ -34,16 +34,7 @@ def while_wanted(work: Callable[[], T], message: Message, context: Context) -> T
 
 def _unless(unwanted: Callable[[], bool], work: Callable[[], T]) -> T:
     """The work has a daemon thread, so that even a model that hangs ends with the process."""
-    future, cancelled = Future[T](), threading.Event()
-
-    def run() -> None:
-        cancellation.watch(cancelled)
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
+    future = cancellation.in_a_daemon(work, cancelled := threading.Event())
     while not wait([future], CHECK_SECONDS).done:
         if unwanted():
             cancelled.set()

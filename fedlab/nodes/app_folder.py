@@ -20,7 +20,7 @@ from fedlab.support.errors import InputError, listing
 from fedlab.support.user_code import sources_of
 from fedlab.wire import private
 
-_CONFIG, _SCHEMA = "config.yaml", "schema.yaml"
+CONFIG, SCHEMA, USER_CODE = "config.yaml", "schema.yaml", "user_code"
 _MODULE = '''"""The method, data and model in config.yaml, as a Flower app."""
 
 from pathlib import Path
@@ -33,7 +33,7 @@ client = apps[1]
 '''
 # Flower takes only declared keys after `flwr run -c`. An empty one changes nothing.
 _RUN_CONFIG = dict.fromkeys(("keys", "rounds", "seed", "out", "run-name"), "")
-_NOT_KEYS = ("keys", "run-name", "submitted", "submission")
+_NOT_KEYS = ("keys", "run-name", "submitted", "submission", "results")
 
 
 def app_files(config: Config, run_config: Mapping[str, str] | None = None) -> dict[str, bytes]:
@@ -42,7 +42,7 @@ def app_files(config: Config, run_config: Mapping[str, str] | None = None) -> di
     settings, files = config.as_dict(), {}
     if schema := settings["data"].get("schema"):
         require_path(Path(schema))
-        settings["data"]["schema"], files[_SCHEMA] = _SCHEMA, Path(schema).read_bytes()
+        settings["data"]["schema"], files[SCHEMA] = SCHEMA, Path(schema).read_bytes()
     settings["deploy"] |= {"federation": None, "connection": None}
     settings["ray"]["address"] = None
     folders: list[Path] = []
@@ -50,7 +50,7 @@ def app_files(config: Config, run_config: Mapping[str, str] | None = None) -> di
         file, _, function = holder[index].rpartition(":")
         path = Path(file)
         folders += [path.parent] * (path.parent not in folders)
-        inside = f"user_code/{folders.index(path.parent)}"
+        inside = f"{USER_CODE}/{folders.index(path.parent)}"
         holder[index] = f"{inside}/{path.name}:{function}"
         for source in sources_of(path):
             files[f"{inside}/{source.relative_to(path.parent).as_posix()}"] = source.read_bytes()
@@ -65,7 +65,7 @@ def app_files(config: Config, run_config: Mapping[str, str] | None = None) -> di
     texts = {
         "pyproject.toml": tomli_w.dumps({"project": project, "tool": {"flwr": {"app": app}}}),
         "fedlab_app.py": _MODULE,
-        _CONFIG: yaml.safe_dump(settings, sort_keys=False, allow_unicode=True),
+        CONFIG: yaml.safe_dump(settings, sort_keys=False, allow_unicode=True),
     }
     return files | {name: text.encode() for name, text in texts.items()}
 
@@ -86,7 +86,8 @@ def require_fit_for_nodes(config: Config) -> None:
         )
     has_no_names = data.task not in ("auto", "classification") or data.is_text
     has_no_names &= not data.label  # arrays, or texts to model
-    if config.privacy.name != "none" and config.protocol > 1 and not (data.schema or has_no_names):
+    hides_sites = config.sums_securely or (config.privacy.name != "none" and config.protocol > 1)
+    if hides_sites and not (data.schema or has_no_names):
         from fedlab.data.public_schema import HELP
 
         raise InputError(
@@ -114,7 +115,7 @@ def write_files(folder: Path, files: dict[str, bytes]) -> None:
 def read_settings(folder: Path | None) -> dict[str, Any]:
     if folder is None:
         return {}
-    settings = read_config(folder / _CONFIG)
+    settings = read_config(folder / CONFIG)
     for holder, index in file_places(settings):
         holder[index] = str(folder.absolute() / holder[index])
     if isinstance(data := settings.get("data"), dict) and data.get("schema"):

@@ -29,7 +29,10 @@ def _respond(
     ray_guard.return_home()
     from fedlab.nodes.app_folder import keys_in, read_settings
     from fedlab.nodes.node import node_for
+    from fedlab.nodes.secure_sums import take_step
 
+    if kind == "secure":  # which needs neither the data nor the model
+        return take_step(content, context)
     keys = keys_in(context.run_config) if keys is None else list(keys)
     node = node_for(read_settings(folder), keys, content.get("config", {}), context)
     return node.answer(kind, content, context)

@@ -22,7 +22,7 @@ def serving(respond: Respond, mods: Sequence[Any] = ()) -> ClientApp:
     app = ClientApp(mods=list(mods))
     app.train()(partial(_answer, respond, "train"))
     app.evaluate()(partial(_answer, respond, "evaluate"))
-    for kind in ("describe", "agree", "inspect", "keep"):
+    for kind in ("describe", "agree", "inspect", "keep", "secure"):
         app.query(kind)(partial(_answer, respond, kind))
     app.query("ping")(_ping)
     return app

@@ -41,9 +41,10 @@ from fedlab.method.answering import (
 from fedlab.method.client import Client
 from fedlab.method.lookup import client_of
 from fedlab.models import frozen
-from fedlab.nodes import withholding
+from fedlab.nodes import secure_sums, withholding
 from fedlab.nodes.agreement import under_terms
 from fedlab.nodes.app_folder import require_fit_for_nodes
+from fedlab.nodes.budget import Account, Ledger
 from fedlab.nodes.config import NodeConfig
 from fedlab.nodes.handlers import own_log
 from fedlab.nodes.own_data import read_own_data
@@ -131,6 +132,8 @@ class Node:
             self._require_same_frozen_weights(header.get("frozen", []))
         if kind == "agree":
             self.client.require_consent()
+            if account := self._account(context):
+                account.require_room_for_the_run()
             return RecordDict({"ready": ConfigRecord({"networks": len(self.networks)})})
         device, simulated = self.config.device, "client" in header
         index = header["client"] if simulated else NodeConfig.read(context.node_config).partition_id
@@ -161,12 +164,22 @@ class Node:
             more = predictors_state(self.client, state)
             return self._keep_model(states.folder, index, cohort.round, received.shared | own, more)
 
+        secret, spent = None, 0
+        if kind == "train" and not simulated and (account := self._account(context)):
+            run = header.get("run") or f"flower-{context.run_id}"
+            secret, spent = account.charge(run, cohort.round, received, state)
         with cores.lent(1 if simulated else cores_for(self.config.workers, device)):
-            update = answer(self.client, kind, cohort, received, stacked)
+            update = answer(self.client, kind, cohort, received, stacked, secret)
         if self.owner and kind != "train":
             measures, least = self.client.setup.task.measures, self.owner.min_rows
             update = withholding.told_scores(update, self.agreed_data, measures, least)
-        reply, changed = codec.write_reply(update.as_replies(ids)), update.state
+        replies, changed = update.as_replies(ids), update.state
+        if self.config.sums_securely and not simulated:
+            reply = secure_sums.offer(self.client, kind, header, states, received, replies)
+        else:
+            reply = codec.write_reply(replies)
+        if spent:
+            reply["spent"] = ConfigRecord({"rounds": spent})
         if changed and kind == "train":
             state = state | {name: value[0] for name, value in changed.items()}
             if simulated:
@@ -175,6 +188,15 @@ class Node:
                 states.write(ticket, state)  # before the reply leaves, or it could be lost
                 reply["stored"] = ConfigRecord({"ticket": ticket})
         return reply
+
+    def _account(self, context: Context) -> Account | None:
+        is_simulated = not (self.owner or context.node_config.get("state-dir"))  # under flwr run
+        if is_simulated or not self.config.protects_records:
+            return None
+        node = NodeConfig.read(context.node_config)
+        rows = int(self.data.sizes["train"][node.partition_id])
+        about = [self.fingerprint, self.terms, node.partition_id, self.data.train_groups]
+        return Account(Ledger(node.ledger_folder, node.policy.privacy), self.config, rows, about)
 
     def _require_same_frozen_weights(self, servers: list[float]) -> None:
         if not frozen.are_alike(self.client.setup.frozen_sketch, servers):
@@ -188,6 +210,7 @@ class Node:
             client=index,
             clients=len(data.clients),
             name=str((self.owner and self.owner.name) or data.clients[index]),
+            site=str(context.node_config.get("name", "")),
             version=VERSION,
             settings=" ".join(map(settings_checksum, self._equal_configs())),
             fingerprint=self.fingerprint,
@@ -300,6 +323,7 @@ def _config_of(node: NodeConfig, config: Config, protocol: int) -> Config:
         raise InputError(f"partition-id={index} should be below num-partitions={count}.")
     model = _without_start(config.model)
     config = config.model_copy(update={"clients": count, "protocol": protocol, "model": model})
+    node.policy.require_allowed(config)
     require_fit_for_nodes(config)
     if config.data_is_on_nodes and not node.data_path:
         raise InputError("This node has no data-path in its node config.")

@@ -43,8 +43,13 @@ def read_own_data(config: Config, node: NodeConfig) -> tuple[FederatedData, str]
     """Return the node's data, and a digest of its files."""
     test_file = Path(node.test_file).expanduser() if node.test_file else None
     path = Path(node.data_path).expanduser()
-    own = OwnData(path, node.partition_id, node.num_partitions, test_file, node.encoding)
+    own = OwnData(
+        *(path, node.partition_id, node.num_partitions, test_file, node.encoding),
+        *(node.policy.columns, node.policy.group),
+    )
     files = [file for each in (path, test_file) if each for file in _files_of(each)]
+    if own.columns is not None and find_files(path, True)[0] != "table":
+        raise Refusal("Its policy names columns, and its data is no table.")
     # An .npz is as quick to read as a copy would be, and a Dataset is code.
     if path.suffix.lower() == ".npz" or hasattr(config.data, "factory"):
         return load_data(config, own), _digest(files)
@@ -73,7 +78,7 @@ def _files_of(path: Path) -> list[Path]:
 def _header_of(config: Config, own: OwnData) -> list[str]:
     """Return nothing unless the row with the label's name is found, so that no name is a cell."""
     if isinstance(options := config.data, FileData) and options.label:
-        options = options.model_copy(update={"encoding": own.encoding or options.encoding})
+        options = options.on_node(own)
         layout = layout_of(options, plain(options.labels[0]), "data.label")
         with suppress(InputError):
             return list(read_table(find_files(own.path, True)[1][0], layout, Problems()).columns)

@@ -9,7 +9,8 @@ from fedlab.support import stored_json
 from fedlab.support.errors import InputError
 
 SERVER, OPERATOR, NODES = "server", "operator", "nodes"
-TOKEN_HEADER = "x-fedlab-operator"
+TOKEN_HEADER, GATE_HEADER = "x-fedlab-operator", "x-fedlab-gate"
+INNER_SECRET = "inner.key"  # made anew at each start, for the ports on loopback
 _FILE = "site.json"
 
 
@@ -21,14 +22,12 @@ class Site:
     port: int
     listen: str | None = None  # the server's interface
     name: str | None = None  # the rest is a node's
-    client: int | None = None
+    client: int | None = None  # for runs of release 0.1.0; a newer run brings its own numbers
     clients: int | None = None
     data: str | None = None
     device: str | None = None
     test_file: str | None = None
     encoding: str | None = None
-    min_rows: int | None = None
-    share_expert: bool | None = None
 
     @classmethod
     def read(cls, folder: Path) -> "Site":
@@ -56,22 +55,25 @@ class Site:
         """The SuperLink's own address, which only its own machine can reach."""
         return f"127.0.0.1:{self.port + 1}"
 
+    @property
+    def scratch(self) -> Path:
+        return self.folder / "state" / ".scratch"
+
     def path(self, given: str | None) -> str | None:
         """Return a path from site.json as an absolute one."""
         return str(self.folder / Path(given).expanduser()) if given else None
 
     def node_config(self) -> dict[str, Any]:
         settings = {
-            "partition-id": self.client,
-            "num-partitions": self.clients,
+            "partition-id": self.client or 0,
+            "num-partitions": self.clients or 1,
             "name": self.name,
             "site-dir": str(self.folder),
             "state-dir": str(self.folder / "state"),
             "data-path": self.path(self.data),
             "test-file": self.path(self.test_file),
             "encoding": self.encoding,
-            "min-rows": self.min_rows,
-            "share-expert": self.share_expert,
+            "policy": str(self.folder / "policy.yaml"),
             "device": self.device,
         }
         return {key: value for key, value in settings.items() if value is not None}

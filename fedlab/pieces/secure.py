@@ -22,7 +22,9 @@ class SecureSum(Piece):
         config = setup.config
         keys = [key for key in config.pieces if not key.startswith("train.")]
         keys += [f"clock={config.clock.name}"] * (config.clock.name != "none")
-        keys += [f"faults.kind={config.faults.kind}"] * (config.faults.is_attack and not config.faults.poisons)
+        keys += [f"faults.kind={config.faults.kind}"] * (
+            config.faults.is_attack and not config.faults.poisons
+        )
         keys += ["faults.boost"] * bool(config.faults.boost)
         keys += ["eval.unseen_clients"] * bool(config.eval.unseen_clients)
         keys += ["report.alone"] * config.report.alone
@@ -30,9 +32,13 @@ class SecureSum(Piece):
             raise InputError(
                 f"{keys[0]} needs the replies of single clients, which aggregator=secure hides."
             )
-        measures = (each for each in setup.task.measures if not (each.adds_up or each.stays_on_nodes))
+        measures = (
+            each for each in setup.task.measures if not (each.adds_up or each.stays_on_nodes)
+        )
         if names := listing(name for each in measures for name in each.directions):
-            raise InputError(f"The score {names} is no sum over clients, as aggregator=secure needs.")
+            raise InputError(
+                f"The score {names} is no sum over clients, as aggregator=secure needs."
+            )
         counts = {"train in a round": min(setup.cohort_size, int((setup.sizes["train"] > 0).sum()))}
         for split in setup.sizes.keys() & {"test", "val"}:
             counts[f"have {split} samples"] = int((setup.sizes[split] > 0).sum())

@@ -118,3 +118,5 @@ class OwnData:
     clients: int
     test_file: Path | None = None
     encoding: str | None = None
+    columns: tuple[str, ...] | None = None  # all that its owner's policy lets a run read
+    group: str | None = None

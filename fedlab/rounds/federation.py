@@ -86,8 +86,6 @@ class Federation:
             setup = make_setup(config, census)
             check_setup(setup, census)
             strategy, client = _halves(method or method_of(config.method), setup)
-            if config.protects_records and client.adapts:
-                raise InputError("privacy=records would not cover a method's `adapted` weights.")
             server = Server(strategy)
             notes = [*setup.notes, *server.notes, *_idle_notes(config, strategy, client, census)]
             engine = engine_for(client)

@@ -210,7 +210,9 @@ class Server:
         for prefix, (_, part) in stats.totals.parts.items():
             scores |= _renamed(prefix, self.strategy.assess(part)[0])
         self.evaluated = stats.totals
-        return evaluation_metrics(scores, stats), [] if self.setup.config.sums_securely else by_client
+        return evaluation_metrics(
+            scores, stats
+        ), [] if self.setup.config.sums_securely else by_client
 
     def average(self, replies: Iterable[Replies], current: Tensors, weigh: Weigh | None) -> Tensors:
         if weigh and not self.aggregator.takes_weights:

@@ -5,13 +5,15 @@ import numpy as np
 from fedlab.core.metrics import Metrics
 from fedlab.core.pictures import Lines, Picture
 from fedlab.scoring.measure import (
-dense, sparse,     FEWEST_DRAWN,
+    FEWEST_DRAWN,
     Measure,
     Reports,
     Rows,
     Seen,
     as_rows,
     bins,
+    dense,
+    sparse,
     summed_by_key,
 )
 

@@ -108,7 +108,11 @@ def summed_by_key(rows: Rows, keys: int = 1) -> Rows:
 def dense(rows: Rows, keys: list[int]) -> Rows:
     """Add up rows in a table, whose places are their first columns. `keys` is its shape."""
     table = np.zeros((*keys, rows.shape[1] - len(keys)))
-    np.add.at(table[None], (np.zeros(len(rows), int), *rows[:, : len(keys)].T.astype(int)), rows[:, len(keys) :])
+    np.add.at(
+        table[None],
+        (np.zeros(len(rows), int), *rows[:, : len(keys)].T.astype(int)),
+        rows[:, len(keys) :],
+    )
     return table
 
 

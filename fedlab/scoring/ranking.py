@@ -10,14 +10,16 @@ from fedlab.core.disclosure import reportable
 from fedlab.core.metrics import Metrics
 from fedlab.core.pictures import Lines, Picture
 from fedlab.scoring.measure import (
-dense, sparse,     Measure,
+    Measure,
     Reports,
     Rows,
     Seen,
     as_rows,
     binned,
+    dense,
     grouped,
     named_scores,
+    sparse,
 )
 
 MOST_CURVES = 10
@@ -72,7 +74,9 @@ class Ranking(Measure):
     def from_sums(self, sums: Rows) -> Rows:
         column, has, _, counts, totals, squares = sparse(sums).T
         means = totals / counts
-        return as_rows(column, has, counts, means, (squares / counts - means**2).clip(0) ** 0.5 * (counts > 1))
+        return as_rows(
+            column, has, counts, means, (squares / counts - means**2).clip(0) ** 0.5 * (counts > 1)
+        )
 
     def scores(self, reports: Reports) -> Metrics:
         columns = _with_both_sides(_spread(reports))

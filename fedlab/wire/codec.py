@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from flwr.app import Array, ArrayRecord, MetricRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 
 from fedlab.core.payload import Broadcast, Ragged, Replies, Tensors
+from fedlab.wire import spool
 
 
 def pack(tensors: Tensors) -> ArrayRecord:
@@ -22,7 +23,28 @@ def unpack(record: ArrayRecord, device: str) -> Tensors:
 def array_bytes(content: RecordDict) -> int:
     """A state that a simulation carries along would stay on a real node, and is not counted."""
     records = content.array_records
-    return sum(records[key].count_bytes() for key in ("arrays", "ragged") if key in records)
+    in_a_file = _manifest(content).counted_bytes if spool.FILE in content else 0
+    return in_a_file + sum(records[k].count_bytes() for k in ("arrays", "ragged") if k in records)
+
+
+def write_shared(tensors: Tensors, boxes: list[str] | None) -> dict[str, Any]:
+    """Return the record that holds a broadcast's arrays, or else the manifest of their file."""
+    if boxes is None or sum(value.nbytes for value in tensors.values()) <= spool.LARGE:
+        return {"arrays": pack(tensors)}
+    manifest = spool.offer({n: v.contiguous().numpy(force=True) for n, v in tensors.items()})
+    boxes.append(manifest.box)
+    return {spool.FILE: ConfigRecord({"json": manifest.model_dump_json()})}
+
+
+def read_arrays(content: RecordDict) -> dict[str, Any]:
+    """Return a reply's arrays, which may have been uploaded as a file."""
+    if spool.FILE in content:
+        return spool.received(_manifest(content))
+    return {name: array.numpy() for name, array in content.array_records.get("arrays", {}).items()}
+
+
+def _manifest(content: RecordDict) -> spool.Manifest:
+    return spool.Manifest.model_validate_json(str(content.config_records[spool.FILE]["json"]))
 
 
 def read_broadcast(content: RecordDict, device: str) -> Broadcast:
@@ -52,7 +74,7 @@ def read_reply(client: int, content: RecordDict, device: str) -> Replies:
         raise ValueError(f"{lists[0]} is a list")
     return Replies(
         np.array([client]),
-        {name: value[None] for name, value in read_tensors(content, "arrays", device).items()},
+        {name: torch.from_numpy(v).to(device)[None] for name, v in read_arrays(content).items()},
         _ragged(content, device),
         {name: torch.from_numpy(np.array([value])) for name, value in metrics.items()},
     )

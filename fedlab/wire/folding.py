@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 
+from fedlab.wire.spool import LARGE
+
 FOLDED = "folded"
-_MOST_BYTES = 4 << 20  # a larger message is better sent in Flower's own pieces
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (ArrayRecord, ConfigRecord, MetricRecord)}
 
 
 def fold(content: RecordDict) -> RecordDict:
-    if sum(record.count_bytes() for record in content.array_records.values()) > _MOST_BYTES:
+    if sum(record.count_bytes() for record in content.array_records.values()) > LARGE:
         return content
     entries = {
         f"{type(record).__name__} {key} {name}": value.data if isinstance(value, Array) else value

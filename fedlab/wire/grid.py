@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy, deepcopy
 from functools import partial
 from typing import Any
@@ -81,20 +81,21 @@ class InProcessGrid(Grid):
             if message.metadata.dst_node_id not in self.contexts:
                 raise ValueError(f"There is no node {message.metadata.dst_node_id}.")
             private.set_message_id(message, str(next(self._message_ids)))
-        tasks = [partial(self._deliver, message) for message in messages]
-        distinct = len({message.metadata.dst_node_id for message in messages}) == len(messages)
-        # A node takes its messages one after another.
-        outcomes = (
-            self._workers.run(tasks, timeout)
-            if self._workers and distinct
-            else (t() for t in tasks)
-        )
+        outcomes = self._outcomes(messages, timeout)
         for message, outcome in zip(messages, outcomes, strict=True):
             if outcome is not None:
                 reply, context = outcome
                 self._replies[message.metadata.message_id] = reply
                 self.contexts[context.node_id] = context
         return [message.metadata.message_id for message in messages]
+
+    def _outcomes(self, messages: list[Message], timeout: float | None) -> Iterator[Any]:
+        """Yield each message's reply and context, or None if it comes too late."""
+        tasks = [partial(self._deliver, message) for message in messages]
+        distinct = len({message.metadata.dst_node_id for message in messages}) == len(messages)
+        if self._workers and distinct:
+            return self._workers.run(tasks, timeout)
+        return (task() for task in tasks)  # a node takes its messages one after another
 
     def _deliver(self, message: Message) -> tuple[Message, Context]:
         # Copies, as a real transport makes: recipients share the sender's records, and a node

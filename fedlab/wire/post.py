@@ -6,7 +6,7 @@ a ping that overtakes the work shows that the work was lost, and it is sent agai
 
 import logging
 import time
-from collections import Counter
+from collections import Counter, deque
 
 import numpy as np
 from flwr.app import Message, RecordDict
@@ -15,7 +15,7 @@ from fedlab.core.payload import Broadcast
 from fedlab.setup import Setup
 from fedlab.support.errors import InputError, RunError, listing
 from fedlab.wire import private, roster
-from fedlab.wire.courier import Answer, Courier, answer_in, message_type
+from fedlab.wire.courier import Answer, Answers, Courier, answer_in, message_type
 from fedlab.wire.exchange import LATE, Request
 from fedlab.wire.folding import fold
 from fedlab.wire.roster import Roster, by_reason
@@ -38,7 +38,7 @@ def require_agreement(setup: Setup, nodes: Roster) -> None:
         setup, [nodes.descriptions[client].fingerprint for client in everyone.tolist()]
     )
     answers = Delivery(nodes, request, courier.write(request, {})[0]).complete(None, wait)
-    if failed := [(setup.clients[c], a) for c, a in answers.items() if isinstance(a, str)]:
+    if failed := [(setup.clients[c], a) for c, a in answers if isinstance(a, str)]:
         is_absence = all(reason in (LATE, OFFLINE) for _, reason in failed)
         raise (RunError if is_absence else InputError)(
             f"{len(failed)} of {len(everyone)} nodes cannot take part. {by_reason(failed)}"
@@ -55,10 +55,13 @@ class Delivery:
         self._last_contact: dict[int, float] = {}
         self._sends = Counter[int]()
 
-    def complete(self, deadline: float | None, wait: float) -> dict[int, Answer]:
-        """Ends at the deadline, or when only offline clients are left: at once if there is a
-        quorum, and otherwise once they have had `wait` seconds to come back.
+    def complete(self, deadline: float | None, wait: float) -> Answers:
+        """Yield each client's answer as soon as it and those before it have come.
+
+        Ends at the deadline, or when only offline clients are left: at once if there is a quorum,
+        and otherwise once they have had `wait` seconds to come back.
         """
+        order = deque(sorted(self._contents))
         end = time.monotonic() + (deadline or DEFAULT_DEADLINE_SECONDS)
         online, roll_called, stalled_since = set[int](), -ROLL_CALL_SECONDS, None
         while (waiting := self._contents.keys() - self._answers.keys()) and time.monotonic() < end:
@@ -66,7 +69,9 @@ class Delivery:
                 online, roll_called = self._roster.refresh(), now
                 self._send(sorted(waiting & online), end - now)
             self._receive()
-            if waiting & online:
+            while order and order[0] in self._answers:
+                yield order[0], self._answers[order.popleft()]
+            if waiting & online or self._roster.waiting:
                 stalled_since = None
             elif not (needed := self._shortfall(len(waiting))) and not self._may_be_new(waiting):
                 break
@@ -78,8 +83,9 @@ class Delivery:
                 break
             if len(self._answers) < len(self._contents):
                 time.sleep(roster.POLL_SECONDS)
-        absent = {client: LATE if client in online else OFFLINE for client in self._contents}
-        return absent | self._answers
+        self._receive()  # what has come while the caller was reading
+        for client in order:
+            yield client, self._answers.get(client, LATE if client in online else OFFLINE)
 
     def advance(self, online: set[int], seconds_left: float) -> dict[int, Answer]:
         """Send what is due, take what has come, and return the answers so far. It never waits."""
@@ -104,6 +110,10 @@ class Delivery:
             due.remove(client)
         # With a time to live, a node that comes back finds no backlog of finished rounds.
         kind, group = message_type(request.kind), str(request.round)
+        for client in due:
+            self._contents[client].config_records["config"].update(
+                self._roster.place_of(nodes[client])
+            )
         messages = [
             Message(fold(self._contents[c]), nodes[c], kind, ttl=seconds_left + 5, group_id=group)
             for c in due

@@ -1,7 +1,7 @@
 """The only module that touches Flower's private API. Its test says when a release moves it."""
 
 from base64 import b64decode, b64encode
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -25,8 +25,9 @@ SERVER_NODE_ID = 1
 CLIENT_RAISED = 2  # Flower's error code for an exception in a ClientApp
 CLIENT_CRASHED = ErrorCode.CLIENT_APP_CRASHED  # its process died, and its node lives
 NODE_PULLS, NODE_PUSHES = "/v1/fleet/pull-messages", "/v1/fleet/push-messages"
+RUNTIME_CALL = "/v1/runtime/[a-z-]+"
 NODE_KEY_HEADER = FLEET_HTTP_PUBLIC_KEY_HEADER
-CLIENT_COMMAND = "flwr-clientapp"  # a SuperNode runs it for each message
+CLIENT_COMMAND = "flwr-clientapp"  # the kind of task, and the process, of a node's message
 CLOCK_AHEAD_SECONDS = SYSTEM_TIME_TOLERANCE  # of a node, before the SuperLink refuses it
 CLOCK_BEHIND_SECONDS = TIMESTAMP_TOLERANCE + SYSTEM_TIME_TOLERANCE
 
@@ -51,10 +52,64 @@ def flower_home() -> Path:
     return get_flwr_home()
 
 
-def installed_apps() -> Path:
-    from flwr.common.constant import APP_DIR
+def run_superlink(wrap: Callable[[Any], Any]) -> None:
+    """Run `flower-superlink` on this process's arguments, with its ASGI app inside `wrap`."""
+    from unittest.mock import patch
 
-    return flower_home() / APP_DIR
+    from flwr.superlink import main
+    from flwr.superlink.cli.flower_superlink import flower_superlink
+
+    create = main.create_app
+    with patch.object(main, "create_app", lambda *given: wrap(create(*given))):
+        flower_superlink()
+
+
+class Tasks:
+    """A SuperNode's queue of tasks, as a SuperExec takes them."""
+
+    def __init__(self, address: str, secret: bytes) -> None:
+        from flwr.supercore.interceptors import SuperExecAuthHttpInterceptor
+        from flwr.supercore.runtime import RuntimeHttpClient
+
+        methods = frozenset({"/flwr.proto.Runtime/AcquireTask"})
+        signing = SuperExecAuthHttpInterceptor(master_secret=secret, protected_methods=methods)
+        self._client = RuntimeHttpClient.from_server_address(address, True, None, [signing])
+
+    def acquire(self) -> str | None:
+        """Return the token of a ClientApp's task, if there is one. No other kind is ever taken."""
+        import httpx
+        from flwr.proto.runtime_pb2 import AcquireTaskRequest
+
+        with suppress(httpx.TransportError):  # the SuperNode is starting, or has ended
+            request = AcquireTaskRequest(supported_task_types=[CLIENT_COMMAND])
+            return self._client.AcquireTask(request).token or None
+        return None
+
+    def close(self) -> None:
+        self._client.close()
+
+
+def run_task(
+    address: str, token: str, answer: Callable[[bytes, Message, Context], Message]
+) -> None:
+    """Do a ClientApp's task as Flower does, but give the run's app to `answer` as bytes.
+
+    The app is neither installed nor imported.
+    """
+    from unittest.mock import patch
+
+    from flwr.supernode.runtime import run_clientapp as flowers
+
+    bundles: list[bytes] = []
+
+    def app(message: Message, context: Context) -> Message:
+        return answer(bundles[0], message, context)
+
+    with (
+        patch.object(flowers, "install_from_fab", lambda content, **_: bundles.append(content)),
+        patch.object(flowers, "get_load_client_app_fn", lambda **_: lambda *_: app),
+    ):
+        flowers.run_clientapp(address, token, insecure=True, runtime_dependency_install=False)
 
 
 def signed_headers(private_key: bytes, at: datetime | None = None) -> dict[str, str]:

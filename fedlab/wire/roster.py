@@ -4,6 +4,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
@@ -21,6 +22,8 @@ POLL_SECONDS = 0.2
 # A node that was killed stays listed for a minute, and never answers.
 STRAGGLER_SECONDS = 15.0
 ASK_AGAIN_SECONDS = 60.0
+ASK_THE_OWNER_SECONDS = (2.0, 15.0)  # at first, and at most
+WAITING = "It waits until its owner approves the digest"
 _MOST_REASONS = 8
 
 
@@ -31,8 +34,14 @@ class Roster:
         self.descriptions = dict(enumerate(known or ()))
         self.nodes: dict[int, int] = {}  # by client
         self.problems: dict[int, str] = {}  # by node
+        self.waiting: dict[int, str] = {}  # by node: what its owner has yet to approve
         self._is_settled = known is not None
         self._names = node_names.read() if private.is_deployment(grid) else {}
+        # The sites of this run, in the order of its clients. Without them, nodes number themselves.
+        sites = (
+            node_names.in_order(self._names.values()) if known is None else [d.site for d in known]
+        )
+        self._sites, self._began = sites if self._names and all(sites) else [], time.monotonic()
         self._online: set[int] = set()
         self._replaced: set[int] = set()
         self._asked_at: dict[int, float] = {}
@@ -41,11 +50,20 @@ class Roster:
     def refresh(self) -> set[int]:
         """The clients that are online. New nodes are asked who they are, without waiting."""
         self._online, now = set(self.grid.get_node_ids()), time.monotonic()
+        if self._sites:  # a site that was added later is no part of this run
+            if self._online - self._names.keys():
+                self._names = node_names.read()
+            self._online = {node for node in self._online if self._names.get(node) in self._sites}
         self._asked_at = {node: at for node, at in self._asked_at.items() if node in self._online}
+        self.waiting = {node: text for node, text in self.waiting.items() if node in self._online}
+        first, most = ASK_THE_OWNER_SECONDS
         for node in sorted(self._online - set(self.nodes.values()) - self._replaced):
-            if node not in self._asked_at or now - self._asked_at[node] > ASK_AGAIN_SECONDS:
+            is_held = node in self.waiting and node not in self._questions.values()
+            pause = min(most, first + (now - self._began) / 20) if is_held else ASK_AGAIN_SECONDS
+            if node not in self._asked_at or now - self._asked_at[node] > pause:
                 self._asked_at[node] = now
-                header = RecordDict({"config": ConfigRecord({"protocol": self._config.protocol})})
+                about = {"protocol": self._config.protocol, **self.place_of(node)}
+                header = RecordDict({"config": ConfigRecord(about)})
                 question = Message(header, node, message_type("describe"))
                 self._questions |= dict.fromkeys(self.grid.push_messages([question]), node)
         replies = self.grid.pull_messages(list(self._questions)) if self._questions else ()
@@ -55,6 +73,16 @@ class Roster:
             if asked is not None and reply.metadata.src_node_id != private.SERVER_NODE_ID:
                 self._enrol(asked, reply)
         return {client for client, node in self.nodes.items() if node in self._online}
+
+    @property
+    def has_a_gate(self) -> bool:
+        return bool(self._names)
+
+    def place_of(self, node: int) -> dict[str, Any]:
+        """Return the entry of a header that tells a node its number, and the number of clients."""
+        if not self._sites:
+            return {}
+        return {"place": [self._sites.index(self._names[node]), len(self._sites)]}
 
     @property
     def expects_news(self) -> bool:
@@ -72,6 +100,7 @@ class Roster:
             who = f"the nodes with partition-id {listing(missing)}" if missing else "any node"
             if silent := sorted(self._names[n] for n in self._names.keys() - self.nodes.values()):
                 who = f"the node{'s' * (len(silent) > 1)} {listing(silent)}"
+            unheard = self._online - {*self.nodes.values(), *self.problems, *self.waiting}
             if len(set(expected)) > 1:
                 raise InputError(f"The nodes disagree on num-partitions: {listing(expected)}.")
             if expected and not missing:
@@ -79,8 +108,10 @@ class Roster:
                 if not self.expects_news or now - complete_at > STRAGGLER_SECONDS:
                     self._is_settled = True
                     return [self.descriptions[client] for client in range(len(expected))]
-            elif self.problems and (not self.expects_news or now - start > patience):
+            elif self.problems and (not unheard or now - start > patience):
                 raise InputError(self._explain())
+            elif self.waiting:  # for a person, so there is no limit
+                start = now
             elif now - start > patience:
                 raise RunError(f"No answer from {who} within deploy.wait={patience:g} seconds.")
             elif now - start > STRAGGLER_SECONDS and not self.expects_news and shown != missing:
@@ -89,10 +120,26 @@ class Roster:
             time.sleep(POLL_SECONDS)
 
     def _enrol(self, node: int, reply: Message) -> None:
+        before = self.waiting.pop(node, None)
+        try:
+            self._admit(node, reply, before)
+        finally:
+            if self.has_a_gate and (before or self.waiting):
+                node_names.tell_waiting(self.grid.run.run_id, self.waiting.values())
+
+    def _admit(self, node: int, reply: Message, waited_for: str | None) -> None:
         try:
             description = self._read(reply)
+            place = [description.client, description.clients]
+            if self.place_of(node).get("place", place) != place:
+                raise InputError(f"{description.name} takes another place than it was given")
         except InputError as error:
             problem = self._with_a_name(node, str(error))
+            if problem.partition(": ")[2].startswith(WAITING):
+                self.waiting[node] = problem
+                if problem != waited_for:
+                    log.warning("%s. On that site: fedlab federation review DIR", problem)
+                return
             if self._is_settled and self.problems.get(node) != problem:
                 log.warning("A node cannot take part: %s.", problem)
             self.problems[node] = problem
@@ -103,6 +150,8 @@ class Roster:
                 raise InputError(f"Two nodes have partition-id={client}. Each needs its own.")
             log.warning("The client %s is back, on a new node.", description.name)
             self._replaced.add(earlier)
+        if waited_for:
+            log.info("%s has approved.", description.site)
         self.problems.pop(node, None)
         self.nodes[client] = node
         self.descriptions.setdefault(client, description)

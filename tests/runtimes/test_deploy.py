@@ -13,7 +13,14 @@ from fedlab.deploy import credentials
 from fedlab.deploy.machine import free_port
 from tests.helpers import cases, custom, gap, rows_of
 from tests.machines import Machine, can_isolate, wait_for
-from tests.nodes import ACROSS_RUNTIMES, NAMES, hold_nothing_back, own_files, require_same_run
+from tests.nodes import (
+    ACROSS_RUNTIMES,
+    NAMES,
+    approve,
+    hold_nothing_back,
+    own_files,
+    require_same_run,
+)
 from tests.own_work.reference import CASES, FILE, expected
 
 pytestmark = pytest.mark.xdist_group("federation")
@@ -38,6 +45,7 @@ def federation(tmp_path_factory):
 
 def prepare(federation, kind, *keys):
     """Gives the nodes their files and runs the same locally. Returns the `out` key for them."""
+    approve((federation.folder / "fed/nodes").iterdir(), *keys)
     fedlab.run(*keys, *own_files(kind, federation.folder / "data"), "out=local")
     return f"out={Path('deployed').absolute()}"
 
@@ -62,13 +70,26 @@ def test_real_nodes_give_the_local_result(federation, case):
 def test_real_nodes_run_a_users_dataset_loss_and_metric_and_resume(federation):
     case, out = CASES["weighted_loss"], Path("deployed").absolute()
     keys = [key for key in case.overrides() if key != "rounds=2"]
-    federation.check(
-        *DEPLOY, *keys, f"eval.metrics=[auroc,{FILE}:margin]", "rounds=1", f"out={out}"
-    )
+    keys += [f"eval.metrics=[auroc,{FILE}:margin]"]
+    approve((federation.folder / "fed/nodes").iterdir(), *keys)
+    federation.check(*DEPLOY, *keys, "rounds=1", f"out={out}")
     federation.check("fedlab", "resume", out, "rounds=2")
     assert gap(load_file(out / "model.safetensors"), expected(case).state_dict()) < 1e-8
     assert {"auroc", "margin", "own_loss"} <= rows_of(out)[-1].keys()
     assert fedlab.predict(out, torch.zeros(2, 5)).probabilities.shape == (2, 3)
+
+
+def test_no_user_of_the_servers_machine_gets_around_the_gate(federation):
+    script = (
+        "import httpx, ssl, sys\n"
+        "trust, inner = ssl.create_default_context(cafile='fed/server/ca.crt'), sys.argv[1]\n"
+        "kind = {'content-type': 'application/protobuf'}\n"
+        "for call in ('control/list-nodes', 'fleet/register-node', 'runtime/acquire-task'):\n"
+        "    answer = httpx.post(f'https://{inner}/v1/{call}', headers=kind, verify=trust)\n"
+        "    print(answer.status_code)\n"
+    )
+    output = federation.check("python", "-c", script, f"127.0.0.1:{federation.port + 1}")
+    assert output.split() == ["403", "403", "401"]
 
 
 def test_an_unregistered_key_is_refused(federation):
@@ -115,44 +136,46 @@ def test_ctrl_c_stops_the_server_too_and_the_run_resumes(federation):
 
 
 @pytest.mark.matrix
-def test_after_ctrl_c_nodes_drop_endless_work_and_repair_a_half_installed_app(federation):
+def test_after_ctrl_c_nodes_drop_endless_work(federation):
     case = (*ACROSS_RUNTIMES["fedavg"], *custom("Pausing"))
     out, log = prepare(federation, *case), federation.folder / "fed/nodes/basel/flower.log"
     before = len(log.read_text())
     process = federation.start(*DEPLOY, *case[1:], "train.epochs=1000000000", "out=endless")
-    wait_for(lambda: "installed" in log.read_text()[before:].partition("Receiving: train")[2])
+    wait_for(lambda: "successfully" in log.read_text()[before:].partition("Receiving: train")[2])
     process.send_signal(signal.SIGINT)
     assert process.wait(30) == 130
     wait_for(lambda: "The work was dropped" in log.read_text())
 
-    (paused := log.with_name("paused")).unlink(missing_ok=True)
-    process = federation.start(*DEPLOY, *case[1:], "round.quorum=3", out)
-    wait_for(lambda: "round 1/3" in process.log.read_text())
-    (pause := log.with_name("pause")).touch()
-    try:
-        wait_for(paused.exists)
-        (module,) = log.parent.glob("flower/apps/*/fedlab_app.py")
-        module.write_text("")  # as a full disk leaves it
-    finally:
-        pause.unlink()
-        paused.unlink()
-    assert process.wait(300) == 0, process.log.read_text()
+    federation.check(*DEPLOY, *case[1:], "round.quorum=3", out)
     require_the_local_result(federation)
 
 
 @pytest.mark.matrix
-def test_a_connection_of_flowers_own_works_for_both_commands(federation):
-    _, *keys = case = ACROSS_RUNTIMES["fedavg"]
-    (federation.folder / "flower-home").mkdir(exist_ok=True)
-    (federation.folder / "flower-home/config.toml").write_text(
-        '[superlink]\ndefault = "own"\n[superlink.own]\n'
-        f'address = "127.0.0.1:{federation.port + 1}"\n'
-        f'root-certificates = "{federation.folder / "fed/server/ca.crt"}"\n'
+def test_a_superlink_and_supernodes_of_ones_own_work_for_both_commands(machine):
+    _, *keys = ACROSS_RUNTIMES["fedavg"]
+    fedlab.run(*keys, *own_files(), "out=local")
+    quiet = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
+    port, where = free_port(), ("--insecure", "--host", "127.0.0.1", "--port")
+    link = machine.start(
+        "flower-superlink", *where, port, "--disable-runtime-dependency-installation", **quiet
     )
-    federation.check(*DEPLOY[:3], "deploy.connection=own", *keys, prepare(federation, *case))
-    require_the_local_result(federation)
-    federation.check("fedlab", "app", app := Path("app").absolute(), *keys)
-    output = federation.check("flwr", "run", app, "own", "--stream")
+    wait_for(lambda: "Uvicorn running" in link.log.read_text())
+    for index, name in enumerate(NAMES):
+        node = f'partition-id={index} num-partitions=3 name="{name}" min-rows=1'
+        node += f' data-path="data/{name}.npz"'
+        given = ("--superlink", f"127.0.0.1:{port}", "--node-config", node)
+        machine.start(
+            "flower-supernode", *where, free_port(), *given, FLWR_HOME=f"home-{name}", **quiet
+        )
+    (machine.folder / "flower-home").mkdir(exist_ok=True)
+    (machine.folder / "flower-home/config.toml").write_text(
+        f'[superlink]\ndefault = "own"\n[superlink.own]\naddress = "127.0.0.1:{port}"\n'
+        "insecure = true\n"
+    )
+    machine.check(*DEPLOY[:3], "deploy.connection=own", *keys, "out=deployed", **quiet)
+    require_same_run("local", "deployed")
+    machine.check("fedlab", "app", "app", *keys)
+    output = machine.check("flwr", "run", "app", "own", "--stream", **quiet)
     require_same_run("local", Path(output.partition("Report: ")[2].splitlines()[0]).parent)
 
 

@@ -14,7 +14,14 @@ import fedlab
 from fedlab.deploy import credentials
 from tests.helpers import command, custom, rows_of
 from tests.machines import Machine, can_isolate, wait_for
-from tests.nodes import ACROSS_RUNTIMES, NAMES, hold_nothing_back, own_files, require_same_run
+from tests.nodes import (
+    ACROSS_RUNTIMES,
+    NAMES,
+    approve,
+    hold_nothing_back,
+    own_files,
+    require_same_run,
+)
 
 pytestmark = [
     pytest.mark.matrix,
@@ -28,6 +35,7 @@ class Lab:
         fedlab.run(*KEYS, *own_files(), "out=local")
         command("federation", "init", "fed", "--host", "10.77.0.1", "--nodes", ",".join(NAMES))
         hold_nothing_back(Path("fed"))
+        approve(Path("fed/nodes").iterdir(), *KEYS)
         switch, self.machines = stack.enter_context(Machine("switch")), {}
         for number, name in enumerate(("server", *NAMES, "operator"), 1):
             machine = stack.enter_context(Machine(Path("disks", name), switch, disk=True))

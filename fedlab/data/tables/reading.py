@@ -30,7 +30,8 @@ _INPUT_ADVICE = ", list it in data.missing_codes, or name the column in data.cat
 
 def layout_of(options: FileData, anchor: str, key: str) -> Layout:
     ignored = [plain(name) for name in options.ignore]
-    return Layout([anchor], key, options.sheet, options.encoding, options.columns, ignore=ignored)
+    layout = Layout([anchor], key, options.sheet, options.encoding, options.columns, ignore=ignored)
+    return replace(layout, only=options.readable, has_group=options.group is not None)
 
 
 def load_tables(

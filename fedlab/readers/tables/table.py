@@ -18,6 +18,7 @@ from fedlab.readers.files import decode, is_visible
 from fedlab.readers.tables import delimited, grids, headers, structured, workbooks
 from fedlab.readers.tables.grids import Grid, NoColumnError, NotThisTableError, plain
 from fedlab.readers.tables.headers import Header
+from fedlab.readers.tables.identifiers import names_a_person
 from fedlab.readers.tables.problems import Problems
 from fedlab.readers.tables.sheets import Row, Sheet, width_of
 from fedlab.readers.tables.structured import Columns
@@ -54,6 +55,8 @@ class Layout:
     ignore: Collection[str] = ()  # these names may stand twice
     keep_gaps: bool = False  # whether a row of nothing but delimiters is a row
     prose: bool = False  # whether cells are free text, to be kept as they are shown
+    only: Collection[str] | None = None  # if set, all other columns are dropped as they are read
+    has_group: bool = False  # whether it is settled which rows are one person's
 
 
 def unpacked(path: Path) -> Path:
@@ -88,6 +91,8 @@ def read_table(path: Path, layout: Layout, problems: Problems | None = None) -> 
         keep_gaps = layout.keep_gaps and delimiter != " "
         columns, rows = _below(path, sheet, header, keep_gaps, found)
         short = _cut_short(sheet, width_of(header.names), np.array(rows, np.int64) - 1)
+    if layout.only is not None:
+        columns = _allowed(path, columns, layout.only, layout.has_group)
     grid = Grid(
         path, _named(path, columns, layout.ignore, notes, found), rows, delimiter, notes, (), short
     )
@@ -211,6 +216,18 @@ def _cut_short(sheet: Sheet, width: int, rows: Indices) -> list[int]:
     short = rows[(widths > 1) & (widths < width)]
     is_habit = len(short) >= 3 and sheet.filled(rows[widths >= width], width - 1).all()
     return [] if is_habit else (short + 1).tolist()
+
+
+def _allowed(path: Path, columns: Columns, only: Collection[str], has_group: bool) -> Columns:
+    for name, cells in columns:
+        is_person = name not in only and not has_group and names_a_person(name)
+        filled = [str(cell) for cell in cells if str(cell).strip()] if is_person else []
+        if len(set(filled)) < len(filled):
+            raise InputError(
+                f"{path}: the rows of each {name} must stay together, and policy.yaml hides that "
+                f"column. Add 'group: {name}' to it, which lets no run use the column."
+            )
+    return [(name, cells) for name, cells in columns if name in only]
 
 
 def _named(

@@ -66,7 +66,7 @@ class Party(BaseModel):
         if not self.letters:
             count = shares_needed(self.threshold, self.cohort, len(circle))
             dealt = (
-                Shamir.split(count, len(circle), bytes.fromhex(secret))
+                Shamir.split(count, len(circle), bytes.fromhex(secret), ssss=False)
                 for secret in (self.seed, self.mask_secret)
             )
             for other, (_, of_seed), (_, of_key) in zip(sorted(circle), *dealt):
@@ -81,7 +81,9 @@ class Party(BaseModel):
         held = {}
         for other, letter in letters.items():
             sealed, route = bytes.fromhex(letter), f"{other} {self.client}".encode()
-            opened = self._channel(other).decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], route)
+            opened = self._channel(other).decrypt(
+                sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], route
+            )
             held[other] = opened.hex()
         self._settle("held", held)
         add_mask(words, bytes.fromhex(self.seed), 1)

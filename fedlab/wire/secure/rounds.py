@@ -19,6 +19,7 @@ from fedlab.wire.secure.summing import Ask, Step, Unfinished, secure_sum
 from fedlab.wire.secure.words import Layout
 
 log = logging.getLogger(__name__)
+ANSWER, MASKED = "secure", "masked"  # a reply's record of keys or shares, and its masked array
 _MOST_SCORE_WORDS = 1 << 26
 
 
@@ -39,7 +40,8 @@ class Terms(BaseModel):
 
     @classmethod
     def of(cls, request: Request, setup: Setup) -> "Terms":
-        assert isinstance(options := setup.config.aggregator, SecureSum)
+        options = setup.config.aggregator
+        assert isinstance(options, SecureSum)
         cohort, sizes = len(request.clients) + request.dropped, setup.sizes["train"]
         typical = max(1.0, float(sizes.mean()))
         return cls(cohort=cohort, threshold=options.needed(cohort), typical_size=typical)
@@ -76,7 +78,8 @@ def answer_step(party: Party, step: Step, question: Any, parts: dict[str, Words]
 def pooled_reply(offers: dict[int, Offer], ask: Ask, stats: RoundStats) -> Iterator[Replies]:
     """Yield the sum as one reply. `ask` must tell `stats` of the clients that fail."""
     request, setup = stats.request, stats.setup
-    assert isinstance(options := setup.config.aggregator, SecureSum)
+    options = setup.config.aggregator
+    assert isinstance(options, SecureSum)
     terms, layout = Terms.of(request, setup), _common_layout(offers, stats)
     if len(request.clients) < terms.threshold and (request.dropped or request.kind == "train"):
         log.warning("Round %d has too few clients for a secure sum.", request.round)
@@ -99,11 +102,16 @@ def pooled_reply(offers: dict[int, Offer], ask: Ask, stats: RoundStats) -> Itera
             cohort=terms.cohort,
             threshold=terms.threshold,
             neighbours=options.neighbours,
+            quorum=request.quorum,
             required=earlier,
         )
     except Unfinished as error:
         names = listing(setup.clients[c] for c in earlier if 0 <= c < len(setup.clients))
-        needs = f"the same clients as before, which are {names}" if earlier else terms.threshold
+        needs = (
+            f"the same clients as before, which are {names}"
+            if earlier
+            else max(terms.threshold, request.quorum)
+        )
         causes = f" ({stats.causes()})" * bool(stats.failures)
         raise stats.failure(
             f"Round {request.round}, {request.kind}: the secure sum stays masked, because "

@@ -25,12 +25,17 @@ def summands(
 
     def add(name: str, values: Any, dtype: str = "float64", is_wide: bool = True) -> None:
         values = np.asarray(values, np.float64)
-        layout[name], parts[name] = Entry(values.shape, dtype, is_wide), encoded(values, is_wide, cohort)
+        layout[name], parts[name] = (
+            Entry(values.shape, dtype, is_wide),
+            encoded(values, is_wide, cohort),
+        )
 
     scalars = {n: float(v) for n, v in reply.scalars.items() if not n.startswith("peak/")}
     if sent is not None and "loss" in scalars:
         scalars["loss"] *= scalars["num-examples"]
-    for split in (s for s in ("test", "val") if scalars.get(f"{s}/samples") and f"{s}/correct" in scalars):
+    for split in (
+        s for s in ("test", "val") if scalars.get(f"{s}/samples") and f"{s}/correct" in scalars
+    ):
         scalars[f"clients/{split}"] = 1
         scalars[f"accuracies/{split}"] = scalars[f"{split}/correct"] / scalars[f"{split}/samples"]
     for name, value in scalars.items():
@@ -52,10 +57,16 @@ def summands(
 
 
 def pooled(
-    sums: Mapping[str, NDArray[Any]], layout: Layout, setup: Setup, sent: Tensors | None, client: int
+    sums: Mapping[str, NDArray[Any]],
+    layout: Layout,
+    setup: Setup,
+    sent: Tensors | None,
+    client: int,
 ) -> Replies:
     """A training reply gets the weighted mean of the arrays, and every reply the other sums."""
-    tensors = {name: torch.from_numpy(np.array(value)) for name, value in sums.items() if "/" in name}
+    tensors = {
+        name: torch.from_numpy(np.array(value)) for name, value in sums.items() if "/" in name
+    }
     scalars = {name: value[None] for name, value in under("scalars", tensors).items()}
     if sent is not None and "loss" in scalars:
         scalars["loss"] /= scalars["num-examples"].clamp(min=1)

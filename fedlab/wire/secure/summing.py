@@ -29,12 +29,16 @@ def secure_sum(
     cohort: int,
     threshold: int,
     neighbours: int,
+    quorum: int = 0,
     required: Collection[int] = (),
 ) -> tuple[Words, list[int]]:
-    """Return the sum of `size` words, and the clients in it. It must hold all `required` ones."""
+    """Return the sum of `size` words, and the clients in it.
+
+    It is unmasked only if it holds a `quorum` of clients, and all that are `required`.
+    """
 
     def require(clients: Collection[int], did: str) -> None:
-        if len(clients) < threshold or set(required) - set(clients):
+        if len(clients) < max(threshold, quorum) or set(required) - set(clients):
             raise Unfinished(f"{len(clients)} of {cohort} clients {did}")
 
     def has_letters(client: int, letters: Any) -> None:
@@ -62,21 +66,25 @@ def secure_sum(
     if not _are_connected(survivors, circles):  # each part's own sum would show
         raise Unfinished("the clients that are left fall into groups without common neighbours")
 
-    required, revealed = (), dict(ask("unmask", dict.fromkeys(survivors, survivors), has_shares))
+    quorum, required = 0, ()  # whoever leaves from now on is in the sum all the same
+    revealed = dict(ask("unmask", dict.fromkeys(survivors, survivors), has_shares))
     require(revealed, "helped to unmask it")
     for dealer in letters:
         circle, is_in = circles[dealer], dealer in survivors
         shares = [(n, revealed[c][dealer]) for n, c in enumerate(circle, 1) if c in revealed]
         if len(shares) < (needed := party.shares_needed(threshold, cohort, len(circle))):
             raise Unfinished("too few neighbours of one client are left")
-        secret = Shamir.combine([(n, bytes.fromhex(share)) for n, share in shares[:needed]]).hex()
+        points = [(n, bytes.fromhex(share)) for n, share in shares[:needed]]
+        secret = Shamir.combine(points, ssss=False).hex()
         shown = party.digest_of(secret) if is_in else party.public_key(secret)
         if shown != (keys[dealer].seed if is_in else keys[dealer].mask):
             raise Unfinished("a client revealed a wrong share")
         if is_in:
             party.add_mask(total, bytes.fromhex(secret), -1)
         for other in () if is_in else set(circle).intersection(survivors):
-            party.add_mask(total, party.agreed(secret, keys[other].mask), 1 if dealer > other else -1)
+            party.add_mask(
+                total, party.agreed(secret, keys[other].mask), 1 if dealer > other else -1
+            )
     return total, survivors
 
 
@@ -99,5 +107,7 @@ def _are_connected(clients: list[int], circles: dict[int, list[int]]) -> bool:
 
 
 def _require_texts(found: Any, clients: Collection[int], length: int) -> None:
-    if set(found) != set(clients) or any(len(bytes.fromhex(t).hex()) != length for t in found.values()):
+    if set(found) != set(clients) or any(
+        len(bytes.fromhex(t).hex()) != length for t in found.values()
+    ):
         raise ValueError("its shares have the wrong number or length")

@@ -39,13 +39,22 @@ def encoded(values: NDArray[np.float64], is_wide: bool, cohort: int) -> Words:
 def joined(parts: Mapping[str, Words], layout: Layout) -> Words:
     """What a client lacks of the layout counts as zeros."""
     return np.concatenate(
-        [parts[n] if n in parts else np.zeros(entry.words, np.uint64) for n, entry in layout.items()]
+        [
+            parts[n] if n in parts else np.zeros(entry.words, np.uint64)
+            for n, entry in layout.items()
+        ]
     )
 
 
 def decoded(words: Words, layout: Layout) -> dict[str, NDArray[Any]]:
     found, first = {}, 0
     for name, entry in layout.items():
-        own = words[first : (first := first + entry.words)].view(np.int64).reshape(1 + entry.is_wide, -1)
-        found[name] = (own[0] + own[1] / _FRACTION if entry.is_wide else own[0] / _UNIT).reshape(entry.shape)
+        own = (
+            words[first : (first := first + entry.words)]
+            .view(np.int64)
+            .reshape(1 + entry.is_wide, -1)
+        )
+        found[name] = (own[0] + own[1] / _FRACTION if entry.is_wide else own[0] / _UNIT).reshape(
+            entry.shape
+        )
     return found

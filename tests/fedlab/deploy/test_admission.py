@@ -1,7 +1,6 @@
 """A node asks a real gate, on loopback, whether it may join."""
 
 import threading
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -47,7 +46,7 @@ def test_a_node_that_cannot_join_says_why_before_flower_starts(basel, file, cont
     assert admission.ask_the_gate(basel) is None
     basel.file(file).write_bytes(content)
     with pytest.raises(RunError, match=f"The node basel cannot join.*{reason}"):
-        machine._keep_the_node_up(basel, -1, threading.Event())
+        machine._keep_the_node_up(basel, -1, "", threading.Event())
 
 
 def test_a_node_whose_clock_drifts_says_so_once_and_waits(basel, monkeypatch, capsys):
@@ -80,6 +79,6 @@ def test_a_node_may_start_before_its_server(sites):
 
 
 def test_a_bad_minimum_is_refused_when_the_node_starts(sites):
-    replace(sites[1], min_rows=0).write()
-    with pytest.raises(InputError, match=r"site\.json: .*a whole number from 1 for min-rows"):
+    (sites[1].folder / "policy.yaml").write_text("min_rows: 0")
+    with pytest.raises(InputError, match=r"policy\.yaml: min_rows should be a whole number from 1"):
         list(up(sites[1].folder, None, False))

@@ -48,7 +48,7 @@ def test_the_certificate_is_valid_for_the_host_and_no_other():
 @pytest.mark.parametrize(
     ("nodes", "host", "port", "data", "message"),
     [
-        ("0", "127.0.0.1", 9400, None, "from 1 to 1000"),
+        ("1001", "127.0.0.1", 9400, None, "from 0 to 1000"),
         ("a,../b", "127.0.0.1", 9400, None, "should be letters"),
         ("a,A", "127.0.0.1", 9400, None, "twice"),
         ("2", "https://example.org", 9400, None, "host name or IP address"),

@@ -27,8 +27,9 @@ def test_records_survive_any_cutting_of_the_log(texts, size):
 def test_a_folder_arrives_whole_or_not_at_all(monkeypatch):
     monkeypatch.setattr(relay, "_PIECE_BYTES", 5000)
     fedlab.run("rounds=2", "out=served")
+    monkeypatch.setenv("FLWR_HOME", "home")
     sent = []
-    checksum = relay.Relay(sent.append).send_folder(Path("served"))
+    checksum = relay.Relay(sent.append).send_folder(Path("served"), True, False)["digest"]
     pieces = [base64.b64decode(record["piece"]) for record in relay.records_in(sent)]
     with pytest.raises(fedlab.RunError, match="damaged"):
         relay.unpack(io.BytesIO(b"".join(pieces[1:])), checksum, Path("back"))
