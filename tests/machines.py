@@ -97,11 +97,18 @@ class Machine:
         assert status == 0, output
         return output
 
-    def plug_into(self, switch, address):
-        self._switch = switch
+    def plug_into(self, switch, address, delay=0, loss=0):
+        """With a `delay` in seconds, each frame takes that long, and a share `loss` is lost."""
+        self._switch, own = switch, self._holder.pid
         switch.run("ip", "link", "add", "lan", "up", "type", "bridge")
-        peer = ("peer", "name", "eth0", "netns", self._holder.pid)
-        switch.check("ip", "link", "add", f"v{self._name}", "type", "veth", *peer)
+        if delay:
+            script, ends = Path(__file__).with_name("lossy_link.py"), (f"v{self._name}", "eth0")
+            self.link = switch.start(sys.executable, script, *ends, delay, loss)
+            wait_for(lambda: "ready" in self.link.log.read_text())
+            switch.check("ip", "link", "set", "eth0", "netns", own)
+        else:
+            peer = ("peer", "name", "eth0", "netns", own)
+            switch.check("ip", "link", "add", f"v{self._name}", "type", "veth", *peer)
         self.check("sh", "-c", f"ip address add {address}/24 dev eth0 && ip link set eth0 up")
         self.set_cable(True)
 

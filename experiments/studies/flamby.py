@@ -1,4 +1,4 @@
-"""The figures in docs/tasks.md on two of FLamby's data sets (Ogier du Terrail et al., 2022).
+"""The figures in docs/tasks.md and docs/privacy.md on FLamby (Ogier du Terrail et al., 2022).
 
 python -m experiments.studies.flamby HEART_FOLDER BRCA_FOLDER
 
@@ -105,6 +105,17 @@ def main(heart_folder: Path, brca_folder: Path) -> None:
             "accuracy",
             model=lambda: torch.nn.Linear(13, 1),
             **objects,
+        )
+    for epsilon in (0.1, 1, 5, 10):
+        private = f"privacy=records privacy.epsilon={epsilon} privacy.clip=1.1 privacy.delta=1e-4"
+        private += " privacy.seeded=true data.task=classification data.classes=2"
+        row(
+            f"Heart, epsilon {epsilon}",
+            f"{_HEART['FedAvg']} train.batch_size=4 {private}",
+            "accuracy",
+            model=lambda: torch.nn.Linear(13, 1),
+            data=standardised(train),
+            test=standardised(test, train),
         )
     train, test = brca(brca_folder)
     shared = "model=linear data.task=survival"

@@ -14,6 +14,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fedlab.core import mapped
+
 Tensors = dict[str, Tensor]
 Clients = NDArray[np.int64]
 
@@ -107,12 +109,20 @@ def finite_clients(count: int, *groups: Stacked) -> Tensor:
     values = [value for group in groups for value in group.values()]
     numbers = (value.rows if isinstance(value, Ragged) else value for value in values)
     # A sum is much cheaper than a test of each element, and one bad element spoils it.
-    if math.isfinite(sum(each.sum() for each in numbers if each.is_floating_point())):
+    if math.isfinite(sum(_sum_of(each) for each in numbers if each.is_floating_point())):
         return finite
     for value in values:
         padded = value.padded()[1] if isinstance(value, Ragged) else value
         finite &= padded.isfinite().reshape(count, -1).all(1).cpu()
     return finite
+
+
+def _sum_of(values: Tensor) -> Tensor:
+    if values.numel() <= mapped.CHUNK or not values.is_contiguous():
+        return values.sum()
+    return torch.stack(
+        [values.view(-1)[part].sum() for part in mapped.chunks(values.numel())]
+    ).sum()
 
 
 def wire_bytes(stacked: Stacked) -> int:

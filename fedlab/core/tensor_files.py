@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,16 @@ from fedlab.support.versions import TENSORS_FORMAT
 
 
 def write_checked(path: Path, tensors: Tensors, about: dict[str, Any]) -> None:
-    atomic.write(path, sealed(tensors, about))
+    atomic.write(path, pieces(*with_checksum(tensors, about)))
 
 
 def sealed(tensors: Tensors, about: dict[str, Any]) -> bytes:
+    return serialise(*with_checksum(tensors, about))
+
+
+def with_checksum(tensors: Tensors, about: dict[str, Any]) -> tuple[Tensors, dict[str, Any]]:
     tensors = {name: value.contiguous().cpu() for name, value in tensors.items()}
-    return serialise(
-        tensors, about | {"checksum": _checksum(about, tensors), "format": TENSORS_FORMAT}
-    )
+    return tensors, about | {"checksum": _checksum(about, tensors), "format": TENSORS_FORMAT}
 
 
 def read_checked(path: Path) -> tuple[Tensors, dict[str, Any]] | None:
@@ -39,17 +42,45 @@ def read_checked(path: Path) -> tuple[Tensors, dict[str, Any]] | None:
 
 
 def serialise(tensors: Tensors, about: dict[str, Any]) -> bytes:
-    # One metadata key: safetensors writes several in random order, and equal runs should give
-    # equal files.
-    tensors = {name: value.contiguous().cpu() for name, value in tensors.items()}
-    return safetensors.torch.save(tensors, {"fedlab": json.dumps(about)})
+    return b"".join(pieces(tensors, about))
+
+
+def pieces(tensors: Tensors, about: dict[str, Any]) -> list[memoryview]:
+    """Return the bytes of a safetensors file as views of the tensors, so that none is copied.
+
+    The library's own `save_file` would hide a full disk's error number, and a file's permissions.
+    """
+    # The widest types come first, as the library has them, so that every tensor is aligned.
+    ordered = sorted(tensors.items(), key=lambda each: (-each[1].element_size(), each[0]))
+    header: dict[str, Any] = {"__metadata__": {"fedlab": json.dumps(about)}}
+    data, end = [], 0
+    for name, value in ordered:
+        span = [end, end := end + value.nbytes]
+        header[name] = {
+            "dtype": _type_name(value.dtype),
+            "shape": value.shape,
+            "data_offsets": span,
+        }
+        data += [_bytes_of(value.detach().contiguous().cpu())] if value.numel() else []
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return [memoryview(len(text).to_bytes(8, "little") + text), *data]
+
+
+@cache
+def _type_name(dtype: torch.dtype) -> str:
+    return json.loads(safetensors.torch.save({"x": torch.empty(0, dtype=dtype)})[8:])["x"]["dtype"]
+
+
+def _bytes_of(value: torch.Tensor) -> memoryview:
+    """By way of bytes, because NumPy has no bfloat16."""
+    return value.as_strided((value.numel(),), (1,)).view(torch.uint8).numpy().data
 
 
 def _checksum(about: dict[str, Any], tensors: Tensors) -> int:
     checksum = zlib.crc32(json.dumps(about, sort_keys=True).encode())
     for name, value in sorted(tensors.items()):
         checksum = zlib.crc32(f"{name} {value.dtype} {list(value.shape)}".encode(), checksum)
-        if value.numel():  # as bytes, because NumPy has no bfloat16
-            flat = value.as_strided((value.numel(),), (1,))
-            checksum = zlib.crc32(flat.view(torch.uint8).numpy().data, checksum)
+        if value.numel():
+            checksum = zlib.crc32(_bytes_of(value), checksum)
     return checksum

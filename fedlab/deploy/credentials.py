@@ -64,7 +64,9 @@ def node_keys() -> tuple[bytes, bytes]:
 
 def as_registered(public_key: bytes) -> bytes:
     """The form in which a SuperLink knows a key."""
-    key = public_key.lstrip().startswith(b"ecdsa-") and serialization.load_ssh_public_key(public_key.strip())
+    key = public_key.lstrip().startswith(b"ecdsa-") and serialization.load_ssh_public_key(
+        public_key.strip()
+    )
     if not isinstance(key, ec.EllipticCurvePublicKey):
         raise ValueError("Flower takes ECDSA keys alone")
     return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)

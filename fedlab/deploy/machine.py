@@ -35,12 +35,6 @@ _RETRY_SECONDS, _KEYS_SECONDS = 3, 0.5
 
 def flower_command(site: Site, port: int = 0) -> list[str]:
     """`port` is a node's own, on loopback."""
-    apart = (
-        "--isolation",
-        "process",
-        "--superexec-auth-secret-file",
-        str(site.folder / INNER_SECRET),
-    )
     if site.role == SERVER:
         # No --database: it doubles a round's time, and keys and runs are in files of ours.
         return [
@@ -48,13 +42,13 @@ def flower_command(site: Site, port: int = 0) -> list[str]:
             *("--ssl-ca-certfile", str(site.file("ca.crt"))),
             *("--ssl-certfile", str(site.file("server.crt"))),
             *("--ssl-keyfile", str(site.file("server.key"))),
-            *("--enable-supernode-auth", "--disable-runtime-dependency-installation", *apart),
+            *("--enable-supernode-auth", "--disable-runtime-dependency-installation"),
         ]
     return [
         *("flower-supernode", "--superlink", site.address),
         *("--root-certificates", str(site.file("ca.crt"))),
         *("--auth-supernode-private-key", str(site.file("node.key"))),
-        *("--host", "127.0.0.1", "--port", str(port), *apart),
+        *("--host", "127.0.0.1", "--port", str(port or free_port())),
         *("--node-config", str(site.folder / "node-config.toml")),
     ]
 
@@ -99,7 +93,7 @@ def _keep_the_node_up(site: Site, lock: int, secret: str, stop: threading.Event)
     while not stop.is_set():
         port = free_port()
         with (
-            _running(site, flower_command(site, port), lock) as supernode,
+            _running(site, [*flower_command(site, port), *_apart(site)], lock) as supernode,
             executor.executing(site, f"127.0.0.1:{port}", secret.encode(), lock) as serve,
         ):
             while supernode.poll() is None and not stop.is_set():
@@ -143,6 +137,7 @@ def _serve(site: Site, lock: int, secret: str, stop: threading.Event) -> None:
     gate = gate_server(site, keys, secret)
     thread, announced = threading.Thread(target=gate.run, daemon=True), False
     locked = [sys.executable, "-P", "-m", "fedlab.deploy.superlink", *flower_command(site)[1:]]
+    locked += _apart(site)
     with _running(site, locked, lock) as superlink, _running(site, _superexec(site), lock) as runs:
         while not stop.wait(0.2 if not announced else _KEYS_SECONDS):
             for name, child in (("SuperLink", superlink), ("SuperExec", runs)):
@@ -160,6 +155,16 @@ def _serve(site: Site, lock: int, secret: str, stop: threading.Event) -> None:
                 with suppress(InputError, OSError):  # a file that is being written
                     if (wanted := admission.registered_keys(site)) != keys:
                         _register_keys(site, wanted, keys, secret)
+
+
+def _apart(site: Site) -> list[str]:
+    """Return the flags with which Flower starts no app itself, and hands tasks to us alone."""
+    return [
+        "--isolation",
+        "process",
+        "--superexec-auth-secret-file",
+        str(site.folder / INNER_SECRET),
+    ]
 
 
 def _superexec(site: Site) -> list[str]:

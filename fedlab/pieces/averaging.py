@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from fedlab.core import mapped
 from fedlab.core.payload import Replies, Tensors
 from fedlab.pieces.base import Aggregator, Weigh
 from fedlab.stacking.kernels.library import library_for
@@ -39,7 +40,7 @@ class WeightedMean(Aggregator):
                 if name in stack.summed:
                     sums[name] += stack.summed[name]
                 elif name in sums:
-                    sums[name] += _summed_change(stack.arrays[name], start, weights)
+                    _add_change(sums[name], stack.arrays[name], start, weights)
                 else:
                     peak = stack.arrays[name][weights > 0].amax(0)
                     largest[name] = torch.maximum(largest.get(name, peak), peak)
@@ -47,7 +48,7 @@ class WeightedMean(Aggregator):
             log.warning("No sampled client had anything to train on, so the model is unchanged.")
             return None
         return {
-            name: start + sums[name] / total if name in sums else largest[name]
+            name: sums[name].div_(total).add_(start) if name in sums else largest[name]
             for name, start in current.items()
         }
 
@@ -59,6 +60,19 @@ def summed_changes(stack: Replies, current: Tensors) -> Tensors:
         for name, start in current.items()
         if start.is_floating_point()
     }
+
+
+def _add_change(total: Tensor, values: Tensor, start: Tensor, weights: Tensor) -> None:
+    """One client's large array is added in chunks, so that it needs no copy."""
+    is_plain = (
+        values.shape == (1, *start.shape) and values.is_contiguous() and total.is_contiguous()
+    )
+    if start.numel() <= mapped.CHUNK or not is_plain:
+        total += _summed_change(values, start, weights)
+        return
+    total, values, start = total.view(-1), values.view(1, -1), start.reshape(-1)
+    for part in mapped.chunks(len(start)):
+        total[part] += _summed_change(values[:, part], start[part], weights)
 
 
 def _summed_change(values: Tensor, start: Tensor, weights: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fedlab.core.payload import Tensors
-from fedlab.core.tensor_files import read_checked, sealed
+from fedlab.core.tensor_files import pieces, read_checked, with_checksum
 from fedlab.support import atomic, parity
 from fedlab.support.errors import InputError
 
@@ -40,8 +40,11 @@ class Checkpoints:
     def save(self, checkpoint: Checkpoint) -> None:
         self.folder.mkdir(exist_ok=True)
         about = {"round": checkpoint.round, "origin": checkpoint.origin}
-        path, content = self.path(checkpoint.round), sealed(checkpoint.tensors, about)
-        spare = parity.file_parity(content)
+        path, content = (
+            self.path(checkpoint.round),
+            pieces(*with_checksum(checkpoint.tensors, about)),
+        )
+        spare = parity.file_parity(*content)
         atomic.write(path.with_suffix(".parity"), spare, durable=False, private=self.private)
         atomic.write(path, content, private=self.private)
         for old in self.rounds()[:-_KEPT]:

@@ -51,7 +51,7 @@ def replacing_folder(target: Path) -> Iterator[Path]:
 
 def write(
     target: Path,
-    content: str | bytes | Iterator[str],
+    content: str | bytes | Iterator[str] | list[memoryview],
     *,
     durable: bool = True,
     private: bool = False,
@@ -60,9 +60,9 @@ def write(
     with replacing(target, durable=durable) as partial:
         if private:
             partial.touch(0o600)
-        if isinstance(content, Iterator):
+        if isinstance(content, Iterator | list):
             with partial.open("wb") as file:
-                file.writelines(map(str.encode, content))
+                file.writelines(content if isinstance(content, list) else map(str.encode, content))
         else:
             partial.write_bytes(content.encode() if isinstance(content, str) else content)
 

@@ -41,9 +41,17 @@ def repair(row: Bytes, parity: Bytes, checksum: int) -> bool:
     return False
 
 
-def file_parity(content: bytes) -> bytes:
-    header = _HEADER.pack(len(content), zlib.crc32(content))
-    return header + parity_of(np.frombuffer(content, np.uint8)).tobytes()
+def file_parity(*pieces: bytes | memoryview) -> bytes:
+    """Return the parity of a file that is these pieces, one after another."""
+    length, checksum, at = sum(map(len, pieces)), 0, 0
+    parity = np.zeros(step := parity_width(length), np.uint8)
+    for piece in pieces:
+        rest, checksum = np.frombuffer(piece, np.uint8), zlib.crc32(piece, checksum)
+        while len(rest):
+            stripe, rest = rest[: step - at], rest[step - at :]
+            parity[at : at + len(stripe)] ^= stripe
+            at = (at + len(stripe)) % step
+    return _HEADER.pack(length, checksum) + parity.tobytes()
 
 
 def repaired_file(content: bytes, parity: bytes) -> bytes | None:

@@ -79,7 +79,6 @@ def read(answers: Answers, stats: RoundStats, device: str) -> Iterator[Replies]:
             continue
         if len(stats.admit(reply, finite).clients):
             yield reply
-        del reply  # or a large one would still be held while the next is read
     stats.close()
 
 

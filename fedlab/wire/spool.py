@@ -6,6 +6,7 @@ one after another, and a message carries its `Manifest` in their place.
 
 import hashlib
 import math
+import os
 import secrets
 import shutil
 from collections.abc import Iterable, Mapping
@@ -16,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
+from fedlab.core.mapped import map_file
 from fedlab.wire import private
 
 LARGE = 4 << 20  # bytes, from which arrays travel as a file
@@ -84,15 +86,13 @@ def received(manifest: Manifest) -> dict[str, NDArray[Any]]:
 
 
 def mapped(path: Path, names: list[str]) -> dict[str, NDArray[Any]]:
-    arrays: dict[str, NDArray[Any]] = {}
+    arrays, content = dict[str, NDArray[Any]](), map_file(path)
     with path.open("rb") as file:
         for name in names:
             np.lib.format.read_magic(file)
             shape, is_transposed, dtype = np.lib.format.read_array_header_1_0(file)
             if dtype.kind not in "biuf" or is_transposed:
                 raise ValueError(f"{name} is no plain array of numbers")
-            first, count = file.tell(), math.prod(shape)
-            flat = np.memmap(file, dtype, "c", first, count) if count else np.empty(0, dtype)
-            arrays[name] = np.asarray(flat).reshape(shape)
-            file.seek(first + count * dtype.itemsize)
+            span = slice(file.tell(), file.seek(math.prod(shape) * dtype.itemsize, os.SEEK_CUR))
+            arrays[name] = content[span].view(dtype).reshape(shape)
     return arrays

@@ -257,3 +257,31 @@ def test_real_nodes_standardise_a_texts_label_as_a_simulation_does(monkeypatch):
     deployed, local = network.run_on_server(), fedlab.run(*keys, "data.path=data", quiet=True)
     assert deployed.metrics == pytest.approx(local.metrics, rel=1e-8)
     assert local.metrics["train_loss"] < 10
+
+
+def private(*keys):
+    Path("schema.yaml").write_text("classes: [high up, low]")
+    return "privacy=records", "data.schema=schema.yaml", "train.batch_size=null", *keys
+
+
+@pytest.mark.parametrize("method", ["fedavg", *LORA_METHODS])
+def test_dp_sgd_on_adapters_without_noise_or_clipping_is_full_batch_descent(method):
+    keys = private(*LORA_METHODS.get(method, ()), "privacy.noise=0", "privacy.clip=1e9")
+    ours, plain = start(*keys), start(*keys[1:-2])
+    for federation in (ours, plain):
+        federation.train(1), federation.train(2)
+    assert gap(ours.strategy.model, plain.strategy.model) < 1e-10
+
+
+def test_dp_sgd_clips_each_texts_gradient_of_the_adapters():
+    federation = start(*private("privacy.noise=0", "privacy.clip=1e-3", "train.lr=1"), sites=1)
+    before = federation.strategy.model
+    federation.train(1)
+    step = torch.cat([(federation.strategy.model[n] - w).flatten() for n, w in before.items()])
+    assert 1e-5 < step.norm() <= 1e-3
+
+
+def test_adapters_go_through_a_secure_sum():
+    ours, plain = start("aggregator=secure"), start()
+    ours.train(1), plain.train(1)
+    assert gap(ours.strategy.model, plain.strategy.model) < 1e-8

@@ -34,10 +34,13 @@ class CheckpointWriter:
         self._saved_at = time.monotonic()
         for table in self._federation.engine.states:
             table.save()
-        # Copies, because the next round may change the originals in place.
-        tensors = {n: v.to("cpu", copy=True) for n, v in self._federation.for_checkpoint().items()}
+        # Copies, because the next round may change the originals.
+        is_waited_for, saved = self._federation.engine.is_remote, self._federation.for_checkpoint()
+        tensors = {name: value.to("cpu", copy=not is_waited_for) for name, value in saved.items()}
         checkpoint = Checkpoint(server_round, tensors, self._origin)
         self._pending = self._thread.submit(self._write, checkpoint)
+        if is_waited_for:  # the next round lets the nodes drop their older states
+            self.wait()
 
     def wait(self) -> None:
         pending, self._pending = self._pending, None

@@ -149,8 +149,6 @@ class FederatedJob(Job):
                 stopping |= self._has_ended(history.rows)
                 if stopping or is_remote or checkpoints.is_due(server_round):
                     checkpoints.save(server_round)
-                if is_remote:  # the next round lets the nodes drop their older states
-                    checkpoints.wait()
                 show(row)
                 if stopping:
                     return

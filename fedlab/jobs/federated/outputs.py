@@ -8,7 +8,7 @@ from fedlab.config import catalog
 from fedlab.core.findings import Findings
 from fedlab.core.metrics import Metrics
 from fedlab.core.payload import Tensors
-from fedlab.core.tensor_files import serialise
+from fedlab.core.tensor_files import pieces
 from fedlab.method.asynchronous import AsynchronousStrategy
 from fedlab.pieces.faults import faulty_clients
 from fedlab.rounds.federation import Federation
@@ -177,10 +177,8 @@ def write_outputs(folder: Path, federation: Federation, server_round: int) -> Fi
 
     def write(name: str, content: str | bytes | Tensors, client: int | None = None) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(content, dict):
-            content = serialise(content, about | {"client": client})
-        # A personal model is in the checkpoint too.
-        atomic.write(folder / name, content, durable=client is None)
+        own = pieces(content, about | {"client": client}) if isinstance(content, dict) else content
+        atomic.write(folder / name, own, durable=client is None)  # a checkpoint has personal models
 
     def export(name: str, weights: Tensors, client: int | None = None) -> None:
         for file, content in backbone.files(weights).items() if backbone else ():

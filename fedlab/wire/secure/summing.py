@@ -9,6 +9,7 @@ from Crypto.Protocol.SecretSharing import Shamir
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from fedlab.core import mapped
 from fedlab.wire.secure import party
 from fedlab.wire.secure.party import Keys, Words
 
@@ -60,7 +61,8 @@ def secure_sum(
     inboxes = {c: {s: letters[s][c] for s in circles[c] if s in letters} for c in letters}
     total, survivors = np.zeros(size, np.uint64), []
     for client, words in ask("mask", inboxes, has_words):
-        total += words
+        for part in mapped.chunks(size):
+            total[part] += words[part]
         survivors.append(client)
     require(survivors, "sent their masked uploads")
     if not _are_connected(survivors, circles):  # each part's own sum would show

@@ -27,7 +27,7 @@ fault = ""
 step.size = 1.0
 """
 APP = """
-import json, os, random, sys
+import json, os, random, sys, time
 import numpy as np
 import torch
 from flwr.app import ArrayRecord, Error, Message, MetricRecord, RecordDict
@@ -52,6 +52,8 @@ def train(message, context):
         return Message(Error(2, "no disk"), reply_to=message)
     if fault == "breakpoint" and index == 1:
         breakpoint()
+    time.sleep(context.node_config.get("pause", 0))
+    assert context.node_config.get("file", f"{index}.csv") == f"{index}.csv"
     memory = context.state.setdefault("memory", MetricRecord({"calls": 0}))
     memory["calls"] += 1
     (w,) = message.content["arrays"].to_numpy_ndarrays()
@@ -66,7 +68,8 @@ def main(grid, context):
     if context.run_config["fault"] == "server":
         raise KeyError("lr")
     rounds = context.run_config["rounds"]
-    result = FedAvg(fraction_evaluate=0).start(grid, ArrayRecord([np.zeros(4)]), rounds)
+    seconds = 1 if context.run_config["fault"] == "hurry" else 3600
+    result = FedAvg(fraction_evaluate=0).start(grid, ArrayRecord([np.zeros(4)]), rounds, seconds)
     if result.arrays:
         calls = result.train_metrics_clientapp[rounds]["calls"]
         w = result.arrays.to_numpy_ndarrays()[0].tolist()
@@ -93,6 +96,21 @@ def test_run_config_mods_and_state_work_and_a_seed_fixes_the_run():
     assert (first["calls"], first["ray"]) == (pytest.approx(2 * 3), False)
     assert first == again
     assert all(a != b for a, b in zip(first["w"][1:], other["w"][1:]))
+
+
+def test_each_node_has_its_config_and_a_timeout_cuts_off_the_slow_one_alone():
+    given = ("pause=0.4 file='{id}.csv'", "1: pause=600")
+    done = flower("-c", "fault='hurry'", *(f"--node-config={each}" for each in given))
+    assert json.loads(done.stdout)["w"][0] == pytest.approx(2 * (0 + 2 + 3) / 3)
+    assert "raised" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("4: a=1", "the last is 3"), ("a=b c", "Cannot read")]
+)
+def test_a_bad_node_config_is_refused(capsys, text, message):
+    assert main(["flower", "app", "--nodes", "4", "--node-config", text]) == 2
+    assert message in capsys.readouterr().err
 
 
 def test_a_breakpoint_stops_in_the_client_and_quitting_ends_the_run():
