@@ -93,7 +93,7 @@ def _keep_the_node_up(site: Site, lock: int, secret: str, stop: threading.Event)
     while not stop.is_set():
         port = free_port()
         with (
-            _running(site, [*flower_command(site, port), *_apart(site)], lock) as supernode,
+            _running(site, _launch(site, port), lock) as supernode,
             executor.executing(site, f"127.0.0.1:{port}", secret.encode(), lock) as serve,
         ):
             while supernode.poll() is None and not stop.is_set():
@@ -136,9 +136,7 @@ def _serve(site: Site, lock: int, secret: str, stop: threading.Event) -> None:
     keys: dict[bytes, str] = {}
     gate = gate_server(site, keys, secret)
     thread, announced = threading.Thread(target=gate.run, daemon=True), False
-    locked = [sys.executable, "-P", "-m", "fedlab.deploy.superlink", *flower_command(site)[1:]]
-    locked += _apart(site)
-    with _running(site, locked, lock) as superlink, _running(site, _superexec(site), lock) as runs:
+    with _running(site, _launch(site), lock) as superlink, _running(site, _superexec(site), lock) as runs:
         while not stop.wait(0.2 if not announced else _KEYS_SECONDS):
             for name, child in (("SuperLink", superlink), ("SuperExec", runs)):
                 if child.poll() is not None:
@@ -157,14 +155,11 @@ def _serve(site: Site, lock: int, secret: str, stop: threading.Event) -> None:
                         _register_keys(site, wanted, keys, secret)
 
 
-def _apart(site: Site) -> list[str]:
-    """Return the flags with which Flower starts no app itself, and hands tasks to us alone."""
-    return [
-        "--isolation",
-        "process",
-        "--superexec-auth-secret-file",
-        str(site.folder / INNER_SECRET),
-    ]
+def _launch(site: Site, port: int = 0) -> list[str]:
+    """With these flags Flower starts no app itself, and hands its tasks to us alone."""
+    apart = "--isolation", "process", "--superexec-auth-secret-file", site.folder / INNER_SECRET
+    command = [*flower_command(site, port), *map(str, apart)]
+    return [sys.executable, "-P", "-m", "fedlab.deploy.launcher", *command]
 
 
 def _superexec(site: Site) -> list[str]:

@@ -37,6 +37,7 @@ _HANDOVER_SECONDS = 120  # for an earlier attempt at the run to notice that it w
 
 
 def serve_deployed(config: Config, grid: Grid, context: Context) -> None:
+    private.retry_objects_sooner()
     given, submitted = (str(context.run_config.get(key, "")) for key in ("run-name", "submitted"))
     name = require_run_name(given or uuid.uuid4().hex)
     folder = runs_folder() / name

@@ -148,7 +148,7 @@ def _node_configs(given: Sequence[str], nodes: int) -> list[dict[str, Any]]:
             raise InputError(f"--node-config names the node {number}, and the last is {nodes - 1}.")
         try:
             values = private.parse_run_config([pairs.strip()])
-        except (OSError, ValueError):
+        except ValueError:
             values = {}
         if not values:
             raise InputError(

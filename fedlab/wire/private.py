@@ -1,5 +1,6 @@
 """The only module that touches Flower's private API. Its test says when a release moves it."""
 
+import time
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -30,6 +31,7 @@ NODE_KEY_HEADER = FLEET_HTTP_PUBLIC_KEY_HEADER
 CLIENT_COMMAND = "flwr-clientapp"  # the kind of task, and the process, of a node's message
 CLOCK_AHEAD_SECONDS = SYSTEM_TIME_TOLERANCE  # of a node, before the SuperLink refuses it
 CLOCK_BEHIND_SECONDS = TIMESTAMP_TOLERANCE + SYSTEM_TIME_TOLERANCE
+_SHORT_PAUSE = 0.05  # seconds
 
 
 def begin_run(run_id: int) -> Run:
@@ -62,6 +64,28 @@ def run_superlink(wrap: Callable[[Any], Any]) -> None:
     create = main.create_app
     with patch.object(main, "create_app", lambda *given: wrap(create(*given))):
         flower_superlink()
+
+
+def retry_objects_sooner() -> None:
+    """A message is announced before its content is there, and Flower then waits a whole second."""
+    from flwr.supercore.inflatable import inflatable_utils as pulling
+
+    for function in (pulling.pull_objects, pulling.pull_and_inflate_object_from_tree):
+        function.__kwdefaults__ = (function.__kwdefaults__ or {}) | {"initial_backoff": _SHORT_PAUSE}
+
+
+def run_supernode() -> None:
+    """Run `flower-supernode` on this process's arguments, with shorter pauses within a message."""
+    from types import SimpleNamespace
+    from unittest.mock import patch
+
+    from flwr.supernode import start_client_internal
+    from flwr.supernode.cli.flower_supernode import flower_supernode
+
+    retry_objects_sooner()
+    clock = SimpleNamespace(sleep=lambda pause: time.sleep(pause if pause > 1 else _SHORT_PAUSE))
+    with patch.object(start_client_internal, "time", clock):
+        flower_supernode()
 
 
 class Tasks:
@@ -183,9 +207,13 @@ def read_app(folder: Path) -> tuple[dict[str, str], dict[str, Any]]:
 
 
 def parse_run_config(arguments: list[str]) -> dict[str, Any]:
+    """Raises ValueError."""
     from flwr.common.config import parse_config_args
 
-    return parse_config_args(arguments)
+    try:
+        return parse_config_args(arguments)
+    except Exception as error:  # Flower's command line raises many kinds
+        raise ValueError(str(error)) from None
 
 
 def load_app(reference: str, folder: Path) -> Any:

@@ -18,7 +18,7 @@ from fedlab.wire import node_names, private
 from fedlab.wire.courier import answer_in, message_type
 
 log = logging.getLogger(__name__)
-POLL_SECONDS = 0.2
+POLL_SECONDS = 0.1
 # A node that was killed stays listed for a minute, and never answers.
 STRAGGLER_SECONDS = 15.0
 ASK_AGAIN_SECONDS = 60.0

@@ -1,11 +1,12 @@
-"""Flower's SuperLink, behind a lock. It takes the arguments of `flower-superlink`.
+"""Runs the command `flower-superlink ...` or `flower-supernode ...` as a federation needs it.
 
-Any user of the server's machine can reach its loopback port. So a request needs the gate's secret,
+Any user of the server's machine can reach the SuperLink. So a request needs the gate's secret,
 except on the Runtime API, each of whose calls Flower holds to a task's token or to that secret.
 """
 
 import re
 import secrets
+import sys
 from pathlib import Path
 
 from starlette.responses import PlainTextResponse
@@ -28,4 +29,8 @@ def locked(app: ASGIApp, secret: bytes) -> ASGIApp:
 
 
 if __name__ == "__main__":
-    private.run_superlink(lambda app: locked(app, Path(INNER_SECRET).read_bytes()))
+    del sys.argv[0]
+    if sys.argv[0] == "flower-supernode":
+        private.run_supernode()
+    else:
+        private.run_superlink(lambda app: locked(app, Path(INNER_SECRET).read_bytes()))
