@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 
 from fedlab.core.screening import require_scalars
-from fedlab.methods import Metrics, Replies, Setup
+from fedlab.methods import Metrics, Replies, Setup, only_sums
 from strategies.fal import FAL
 
 __all__ = ["FALZerothOrder"]
@@ -20,6 +20,7 @@ class FALZerothOrder(FAL):
         super().screen(replies)
         require_scalars(replies, "total/queries")
 
+    @only_sums
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
         try:
             super().aggregate(replies)

@@ -34,12 +34,12 @@ _SETTINGS = {
 }
 _METHODS = {
     "niid-bench": {"fedavg": "", "fedprox": "", "scaffold": "", "fednova": ""},
-    "pfllib": {  # each for 5 to 15 core-minutes
+    "pfllib": {  # each for 5 to 30 core-minutes
         "fedper": "rounds=60",
         "fedrep": "rounds=60 method.head_epochs=1",
-        "ditto": "rounds=60",
-        "fedproto": "rounds=30",
-        "fedala": "rounds=30",
+        "ditto": "rounds=100",
+        "fedproto": "rounds=130",
+        "fedala": "rounds=70",
         "fedbabu": "rounds=60 eval.every=0",  # each scoring trains for ten epochs
         "local": "rounds=30",
     },

@@ -161,7 +161,7 @@ def _add_federation(commands: Any) -> None:
         "review": "on a site: show the code and the models that runs have asked for",
         "approve": "on a site: let such content run",
         "revoke": "on a site: take an approval back",
-        "audit": "on a site: list the runs, or all that one run was sent",
+        "audit": "on a site: list the runs, or all that was sent in one",
     }
     parsers = {name: actions.add_parser(name, help=text) for name, text in about.items()}
     for action in parsers.values():

@@ -23,6 +23,7 @@ from fedlab.deploy.machine import (
     SERVER_READY,
     run_machine,
 )
+from fedlab.deploy.guard.audit import AUDIT
 from fedlab.nodes.config import NodeConfig
 from fedlab.nodes.policy import POLICY, TEMPLATE, Policy
 from fedlab.nodes.sites import SERVER, Site, sites_in
@@ -84,7 +85,8 @@ def _check(site: Site) -> None:
         if (path := site.path(given)) and not Path(path).exists():
             raise InputError(f"The {what} of the {site.label} is not there: {given}")
     if site.role != SERVER:
-        if not (site.folder / POLICY).exists():  # release 0.1.0 had none
+        # Release 0.1.0 had neither. A policy that was lost later must not become the open one.
+        if not any((site.folder / name).exists() for name in (POLICY, AUDIT)):
             atomic.write(site.folder / POLICY, TEMPLATE, private=True)
         Policy.read(site.folder / POLICY)
         try:

@@ -49,6 +49,7 @@ def require_alike(first, second, tolerance=1e-8):
         "pfedme",
         "ditto",
         "fal_moreau",
+        "fal_zo",
     ],
 )
 def test_each_method_of_sums_gives_its_plain_result(method):

@@ -14,6 +14,7 @@ from opacus.accountants import PRVAccountant
 
 from fedlab import InputError, RunError
 from fedlab.cli import main
+from fedlab.deploy import processes
 from fedlab.deploy.guard.answering import answer
 from fedlab.deploy.guard.approvals import Approvals
 from fedlab.deploy.prepare import prepare
@@ -362,6 +363,9 @@ def test_a_policy_that_others_can_edit_or_that_is_gone_is_not_followed():
     for spoil in (lambda: path.chmod(0o664), path.unlink):
         spoil()
         assert "cannot read its policy" in describe(bundle_for(*KEYS))
+    with pytest.raises(InputError, match=r"policy\.yaml"):  # nor does a restart open the site
+        processes._check(sites_in(path.parent)[0])
+    assert not path.exists()
 
 
 def test_a_site_joins_with_a_key_that_stays_with_it(capsys):
