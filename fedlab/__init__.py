@@ -9,6 +9,7 @@ from fedlab.support.versions import VERSION
 
 if TYPE_CHECKING:
     from fedlab.api import Result, resume, run
+    from fedlab.checking.auditing import Audit, audit
     from fedlab.checking.contracts import check
     from fedlab.jobs.federated.prediction import predict
     from fedlab.runs.result import Predictions
@@ -16,11 +17,13 @@ if TYPE_CHECKING:
     from fedlab.sweeps.running import sweep
 
 __all__ = [
+    "Audit",
     "Comparison",
     "InputError",
     "Predictions",
     "Result",
     "RunError",
+    "audit",
     "check",
     "compare",
     "predict",
@@ -30,6 +33,7 @@ __all__ = [
 ]
 _HOMES = {
     "api": ("Result", "resume", "run"),
+    "checking.auditing": ("Audit", "audit"),
     "checking.contracts": ("check",),
     "jobs.federated.prediction": ("predict",),
     "runs.result": ("Predictions",),

@@ -134,6 +134,19 @@ class DPO(_Ours, trl.DPOTrainer):  # type: ignore[misc]
 TRAINERS: dict[str, Any] = {"GRPO": GRPO, "SFT": SFT, "DPO": DPO}
 
 
+@contextmanager
+def recording_advantages() -> Iterator[list[float]]:
+    """Yield a list that gets the advantage of each sample, in the order in which it was paid."""
+    found, score = list[float](), GRPO._generate_and_score_completions
+
+    def recorded(trainer: GRPO, inputs: Any) -> Any:
+        found.extend((batch := score(trainer, inputs))["advantages"].tolist())
+        return batch
+
+    with mock.patch.object(GRPO, "_generate_and_score_completions", recorded):
+        yield found
+
+
 def use_one_device(arguments: Any) -> None:
     """A lone process would spread over all GPUs, and multiply the batch by their number."""
     arguments._n_gpu = min(arguments.n_gpu, 1)

@@ -90,18 +90,20 @@ def reward_orders_votes_of_three(seed: Seed = 0) -> Evidence:
 def spreading_errors_never_hurts(seed: Seed = 0, trials: Count = 40) -> Evidence:
     """Moving some chance from a likelier wrong answer towards a rarer one never lowers a vote."""
     rng, sizes = np.random.default_rng([seed, 1]), (5, 9)
-    gains = np.zeros((len(sizes), trials))
+    gains = np.zeros((2, len(sizes), trials))
     for trial, before in enumerate(_policies(seed, trials)):
         rarer, likelier = sorted(rng.choice([1, 2, 3, 4], 2, replace=False), key=before.item)
-        after, moved = before.copy(), rng.random() * (before[likelier] - before[rarer]) / 2
-        after[[rarer, likelier]] += moved, -moved
-        gains[:, trial] = [vote_accuracy(after, k) - vote_accuracy(before, k) for k in sizes]
+        share, votes = rng.random() / 2, [vote_accuracy(before, k) for k in sizes]
+        for own, source in zip(gains, (likelier, 0)):
+            after, moved = before.copy(), share * max(0, before[source] - before[rarer])
+            after[[rarer, source]] += moved, -moved
+            own[:, trial] = np.subtract([vote_accuracy(after, k) for k in sizes], votes)
     return Evidence(
         "least gain",
-        gains.min(1),
+        gains[0].min(1),
         low=-1e-12,
-        control=(-gains).min(1),
-        control_name="the reverse move",
+        control=gains[1].min(1),
+        control_name="spreading the right answer's chance",
         at=sizes,
     )
 

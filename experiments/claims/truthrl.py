@@ -10,12 +10,25 @@ import numpy as np
 
 from centralized.truthrl import TernaryReward, evaluate, train, truthfulness
 from centralized.truthrl.judges import LABELS
+from centralized.truthrl.training import TruthSettings, train_on
+from experiments.recipes.post_training.words import word_policy
 from experiments.recipes.truthrl.planted import PlantedKnowledge
 from experiments.recipes.truthrl.recipe import Truthfulness
 from fedlab.config.schema import Count, Seed
+from fedlab.support import extras
 from fedlab.verify import Evidence, claim, main
 
 _REPLIES, _GROUP, _RATES = ("Paris", "I don't know", "Rome"), 8, (0.1, 0.5, 0.9)
+_GROUPS = np.array([c for c in product(range(_GROUP + 1), repeat=3) if sum(c) == _GROUP])
+_FLOAT32 = 1e-6  # in which TRL takes its advantages
+
+
+class _Scripted(TernaryReward):
+    """Pays for every group of right, abstaining and wrong replies, whatever the model wrote."""
+
+    def __call__(self, *_: Any, **__: Any) -> list[float | None]:
+        replies = np.concatenate([np.repeat(_REPLIES, counts) for counts in _GROUPS]).tolist()
+        return super().__call__(["?"] * len(replies), replies, [["Paris"]] * len(replies))
 
 
 def _rewards(reward: TernaryReward, counts: Any) -> Any:
@@ -24,21 +37,32 @@ def _rewards(reward: TernaryReward, counts: Any) -> Any:
     return np.array(reward(["?"] * len(replies), replies, [["Paris"]] * len(replies)))
 
 
-def _advantages(reward: TernaryReward, counts: Any, scale: str) -> Any:
-    own = _rewards(reward, counts)
-    return (own - own.mean()) / (own.std(ddof=1) + 1e-4 if scale == "group" else 1)
+@cache
+def _advantages(abstain: float = 0, wrong: float = -1, scale: str | None = None) -> Any:
+    """Return [groups, samples] from one real step of training, by default with its own scaling."""
+    extras.require("trl", "peft")
+    from centralized.training.trl_private import recording_advantages
+
+    policy, reward = word_policy(["?"], 8, 0), _Scripted(abstain=abstain, wrong=wrong)
+    sizes = {"prompts": len(_GROUPS), "group_size": _GROUP, "batch_size": _GROUPS.sum()}
+    settings = TruthSettings.of(
+        {n: int(v) for n, v in sizes.items()} | {"steps": 1, "max_tokens": 1}
+    )
+    with tempfile.TemporaryDirectory() as out, recording_advantages() as found:
+        options = {"scale_rewards": scale} if scale else {}
+        train_on(policy, [{"prompt": policy.prompt("?")}], out, reward, settings, options)
+    return np.reshape(found, (len(_GROUPS), _GROUP))
 
 
-def _turning_points(reward: TernaryReward, scale: str) -> list[float]:
+def _turning_points(advantages: Any) -> list[float]:
     """For each abstention rate, the chance of a right answer below which abstaining is raised."""
     from scipy import optimize, stats
 
-    groups = np.array([c for c in product(range(_GROUP + 1), repeat=3) if sum(c) == _GROUP])
-    pushes = [_advantages(reward, c, scale)[c[0] : c[0] + c[1]].sum() for c in groups]
+    pushes = [own[c[0] : c[0] + c[1]].sum() for own, c in zip(advantages, _GROUPS)]
 
     def push(p: float, rate: float) -> float:
         chances = [(1 - rate) * p, rate, (1 - rate) * (1 - p)]
-        return stats.multinomial.pmf(groups, _GROUP, chances) @ pushes
+        return stats.multinomial.pmf(_GROUPS, _GROUP, chances) @ pushes
 
     return [
         optimize.brentq(push, 1e-6, 1 - 1e-6, (rate,)) if push(1e-6, rate) > 0 else 0
@@ -62,16 +86,16 @@ def mean_reward_is_truthfulness(seed: Seed = 0) -> Evidence:
 
 @claim("theorem")
 def abstains_below_one_half() -> Evidence:
-    """Over all groups of 8, the expected advantage of abstaining turns positive where the chance
-    of a right answer falls below 1/2, whether or not the deviation scales it.
+    """Over all groups of 8, the expected advantage that TRL gives abstaining turns positive where
+    the chance of a right answer falls below 1/2, whether or not the deviation scales it.
     """
     scales = ("group", "none")
     return Evidence(
         "turning point",
-        [_turning_points(TernaryReward(), scale) for scale in scales],
-        low=0.5 - 1e-9,
-        high=0.5 + 1e-9,
-        control=max(_turning_points(TernaryReward(abstain=-1), "group")),
+        [_turning_points(_advantages(scale=scale)) for scale in scales],
+        low=0.5 - _FLOAT32,
+        high=0.5 + _FLOAT32,
+        control=max(_turning_points(_advantages(abstain=-1))),
         control_name="the binary reward",
         at=[f"scale {scale}, abstaining {rate}" for scale in scales for rate in _RATES],
     )
@@ -82,13 +106,12 @@ def a_cost_sets_the_turning_point() -> Evidence:
     """If a wrong answer costs 3, the turning point is 3/4 at any abstention rate, under the
     scaling that training picks for that reward.
     """
-    reward = TernaryReward(wrong=-3)
     return Evidence(
         "turning point",
-        _turning_points(reward, reward.scale_rewards),
-        low=0.75 - 1e-9,
-        high=0.75 + 1e-9,
-        control=_turning_points(reward, "group"),
+        _turning_points(_advantages(wrong=-3)),
+        low=0.75 - _FLOAT32,
+        high=0.75 + _FLOAT32,
+        control=_turning_points(_advantages(wrong=-3, scale="group")),
         control_name="scaled by the group's deviation",
         at=_RATES,
     )
@@ -97,18 +120,15 @@ def a_cost_sets_the_turning_point() -> Evidence:
 @claim("theorem")
 def abstaining_beats_being_wrong() -> Evidence:
     """In a group with no right answer, an abstention has a positive advantage."""
-    counts = range(1, _GROUP)
-    ternary, binary = (
-        [_advantages(TernaryReward(abstain=a), (0, n, _GROUP - n), "group")[0] for n in counts]
-        for a in (0, -1)
-    )
+    mixed = (_GROUPS[:, 0] == 0) & _GROUPS[:, 1:].all(1)
+    ternary, binary = (own[mixed, 0] for own in (_advantages(), _advantages(abstain=-1)))
     return Evidence(
         "advantage",
         ternary,
         low=0.3,
         control=max(binary),
         control_name="the binary reward",
-        at=counts,
+        at=_GROUPS[mixed, 1].tolist(),
     )
 
 

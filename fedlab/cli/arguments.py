@@ -112,6 +112,15 @@ def _add_study_commands(commands: Any) -> None:
     predict.add_argument("--client", metavar="NAME", help="whose personal model")
     predict.add_argument("--weights", metavar="FILE", help="a personal model on a real node")
     predict.add_argument("--out", type=Path, metavar="FILE", help="a new CSV; default: the screen")
+    audit = commands.add_parser(
+        "audit", help="measure what a run's model reveals of its training data", allow_abbrev=False
+    )
+    audit.add_argument("folder", metavar="RUN")
+    audit.add_argument("overrides", nargs="*", default=[], metavar="KEY=VALUE")
+    audit.add_argument(
+        "--samples", type=int, default=2000, help="the most from each client, on either side"
+    )
+    audit.add_argument("--out", type=Path, metavar="FILE", help="a new CSV with all figures")
     check = commands.add_parser(
         "check", help="run the contract suite on a method", allow_abbrev=False
     )

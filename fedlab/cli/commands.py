@@ -9,6 +9,7 @@ import textwrap
 from argparse import Namespace as Options
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from pathlib import Path
 
 import fedlab
 from fedlab.cli.arguments import build_parser
@@ -84,8 +85,7 @@ def _compare(options: Options) -> None:
 
 
 def _predict(options: Options) -> None:
-    if options.out and options.out.exists():
-        raise InputError(f"{options.out} exists, and nothing is overwritten.")
+    _require_new(options.out)
     which = {"client": options.client, "weights": options.weights}
     found = fedlab.predict(options.folder, options.file, *options.overrides, **which)
     if options.out:
@@ -94,6 +94,20 @@ def _predict(options: Options) -> None:
         atomic.write(options.out, content)
     else:
         print(found.to_csv(), end="")
+
+
+def _audit(options: Options) -> None:
+    _require_new(options.out)
+    found = fedlab.audit(options.folder, *options.overrides, samples=options.samples)
+    print(found.text)
+    if options.out:
+        options.out.parent.mkdir(parents=True, exist_ok=True)
+        atomic.write(options.out, found.to_csv())
+
+
+def _require_new(path: Path | None) -> None:
+    if path and path.exists():
+        raise InputError(f"{path} exists, and nothing is overwritten.")
 
 
 def _check(options: Options) -> int:
@@ -196,6 +210,7 @@ _COMMANDS: dict[str, Callable[[Options], int | None]] = {
     "resume": _resume,
     "compare": _compare,
     "predict": _predict,
+    "audit": _audit,
     "check": _check,
     "verify": _verify,
     "stability": _stability,

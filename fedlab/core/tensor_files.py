@@ -2,7 +2,6 @@
 
 import json
 import zlib
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -50,26 +49,17 @@ def pieces(tensors: Tensors, about: dict[str, Any]) -> list[memoryview]:
 
     The library's own `save_file` would hide a full disk's error number, and a file's permissions.
     """
-    # The widest types come first, as the library has them, so that every tensor is aligned.
-    ordered = sorted(tensors.items(), key=lambda each: (-each[1].element_size(), each[0]))
-    header: dict[str, Any] = {"__metadata__": {"fedlab": json.dumps(about)}}
-    data, end = [], 0
-    for name, value in ordered:
-        span = [end, end := end + value.nbytes]
-        header[name] = {
-            "dtype": _type_name(value.dtype),
-            "shape": value.shape,
-            "data_offsets": span,
-        }
+    # From empty tensors, the library gives the types' names, and an order that aligns them all.
+    empty = safetensors.torch.save({n: torch.empty(0, dtype=v.dtype) for n, v in tensors.items()})
+    header, data, end = json.loads(empty[8:]), [], 0
+    for name, entry in header.items():
+        value = tensors[name]
+        entry |= {"shape": value.shape, "data_offsets": [end, end := end + value.nbytes]}
         data += [_bytes_of(value.detach().contiguous().cpu())] if value.numel() else []
+    header = {"__metadata__": {"fedlab": json.dumps(about)}} | header
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     return [memoryview(len(text).to_bytes(8, "little") + text), *data]
-
-
-@cache
-def _type_name(dtype: torch.dtype) -> str:
-    return json.loads(safetensors.torch.save({"x": torch.empty(0, dtype=dtype)})[8:])["x"]["dtype"]
 
 
 def _bytes_of(value: torch.Tensor) -> memoryview:

@@ -124,7 +124,7 @@ def load_arrays(
         regrouped=splitter.regrouped,
         is_public=bool(public or (dataset.layout and dataset.columns is None)),
         layout=dataset.layout,
-        train_groups=_group_numbers(splits["train"]) if config.protects_records else [],
+        groups={n: _group_numbers(s) for n, s in splits.items() if s.source.group is not None},
         checksum=dataset.checksum() if hasattr(config.data, "factory") else "",
         read_hashes={} if own else {name: _read_hashes(s, dataset) for name, s in splits.items()},
     )
@@ -155,10 +155,9 @@ def _with_their_groups(owners: Indices, groups: Hashes) -> Indices:
     return owners[first][places]
 
 
-def _group_numbers(train: Selection) -> list[int]:
-    if train.source.group is None or train.owners is None:
-        return []
-    groups = train.source.group[train.rows[np.argsort(train.owners, kind="stable")]]
+def _group_numbers(split: Selection) -> list[int]:
+    assert split.source.group is not None
+    groups = split.source.group[split.rows[np.argsort(np.asarray(split.owners), kind="stable")]]
     _, first, places = np.unique(groups, return_index=True, return_inverse=True)
     return first[places].tolist()  # by their first rows, so that no hash decides an order
 

@@ -111,8 +111,8 @@ class FederatedData:
     # For each split, hashes of what `x` does not show: the samples as read, and their groups.
     read_hashes: dict[str, list[Any]] = field(default_factory=dict, repr=False)
     unpooled_sizes: list[int] | None = None  # each client's training samples before `pooled`
-    # Under privacy=records, the number of each training row's group, if there are groups.
-    train_groups: list[int] = field(default_factory=list, repr=False)
+    # For each split, the number of each row's group, if the data names groups.
+    groups: dict[str, list[int]] = field(default_factory=dict, repr=False)
 
     @property
     def task(self) -> str:
@@ -147,10 +147,12 @@ class FederatedData:
         splits = self.splits | {"train": replace(train, sizes=sizes)}
         return replace(self, splits=splits, unpooled_sizes=train.sizes.tolist())
 
-    def own_inputs(self, client: int) -> Tensor:
-        """Return the training inputs that were dealt to a client, even if they are now pooled."""
-        train, sizes = self.splits["train"], self.unpooled_sizes
-        return (replace(train, sizes=np.array(sizes)) if sizes else train).inputs_of(client)
+    def unpooled(self) -> "FederatedData":
+        """Return the data with each training sample at the client to whom it was dealt."""
+        if not self.unpooled_sizes:
+            return self
+        train = replace(self.splits["train"], sizes=np.array(self.unpooled_sizes))
+        return replace(self, splits=self.splits | {"train": train}, unpooled_sizes=None)
 
     def with_classes(self, classes: list[str]) -> "FederatedData":
         """Labels as positions in `classes`, which holds this data's own and perhaps more."""

@@ -136,7 +136,10 @@ def _serve(site: Site, lock: int, secret: str, stop: threading.Event) -> None:
     keys: dict[bytes, str] = {}
     gate = gate_server(site, keys, secret)
     thread, announced = threading.Thread(target=gate.run, daemon=True), False
-    with _running(site, _launch(site), lock) as superlink, _running(site, _superexec(site), lock) as runs:
+    with (
+        _running(site, _launch(site), lock) as superlink,
+        _running(site, _superexec(site), lock) as runs,
+    ):
         while not stop.wait(0.2 if not announced else _KEYS_SECONDS):
             for name, child in (("SuperLink", superlink), ("SuperExec", runs)):
                 if child.poll() is not None:

@@ -16,6 +16,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from fedlab.deploy.guard.audit import AUDIT
 from fedlab.deploy.machine import (
     NODE_CANNOT_JOIN,
     NODE_READY,
@@ -23,7 +24,6 @@ from fedlab.deploy.machine import (
     SERVER_READY,
     run_machine,
 )
-from fedlab.deploy.guard.audit import AUDIT
 from fedlab.nodes.config import NodeConfig
 from fedlab.nodes.policy import POLICY, TEMPLATE, Policy
 from fedlab.nodes.sites import SERVER, Site, sites_in

@@ -195,7 +195,7 @@ class Node:
             return None
         node = NodeConfig.read(context.node_config)
         rows = int(self.data.sizes["train"][node.partition_id])
-        about = [self.fingerprint, self.terms, node.partition_id, self.data.train_groups]
+        about = [self.fingerprint, self.terms, node.partition_id, self.data.groups.get("train")]
         return Account(Ledger(node.ledger_folder, node.policy.privacy), self.config, rows, about)
 
     def _require_same_frozen_weights(self, servers: list[float]) -> None:

@@ -100,7 +100,7 @@ def read_result(folder: RunFolder) -> Result:
 def result_text(result: Result) -> str:
     summary, report = result.summary, f"Report: {result.folder / 'report.html'}"
     if "tables" in summary:  # of a single-node method
-        return "\n".join([summary["text"], "", *_aligned(**summary["tables"][0]), "", report])
+        return "\n".join([summary["text"], "", *aligned(**summary["tables"][0]), "", report])
     personal = "personalised: each client's own model on its own test samples"
     whose = personal if summary["personalised"] else "global model"
     lines = [f"After round {summary['rounds']} ({whose}):"]
@@ -114,7 +114,7 @@ def result_text(result: Result) -> str:
     return "\n".join([*lines, *explanations(summary), report])
 
 
-def _aligned(title: str, columns: list[str], rows: list[list[str]]) -> list[str]:
+def aligned(title: str, columns: list[str], rows: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(columns, *rows)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in (columns, *rows))
     return [f"{title}:", *(f"  {line}" for line in lines)]

@@ -1,13 +1,20 @@
 """Targets that only the user's own loss and metrics understand."""
 
+from collections.abc import Iterator
 from typing import Any
 
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from fedlab.readers.layout import SampleLayout
+from fedlab.stacking.model import Model
+from fedlab.support.errors import InputError
 from fedlab.tasks.posing import Targets
 from fedlab.tasks.task import Task
+from fedlab.training.cohort import Cohort
+
+_FEW = 5
 
 
 class CustomTask(Task):
@@ -23,6 +30,13 @@ class CustomTask(Task):
     @classmethod
     def posed(cls, targets: Targets) -> SampleLayout:
         return targets.posed(kind="any", outputs=targets.size)
+
+    def _each_loss(self, cohort: Cohort, model: Model) -> Iterator[Tensor]:
+        loss, batches = self.own_loss, cohort.batches("test", 1)
+        losses = [loss(model.outputs(batch.x), batch) for batch in batches] if loss else []
+        if not losses or (len(losses) > _FEW and len(torch.cat(losses).unique()) == 1):
+            raise InputError("An audit needs a train.loss that tells single samples apart.")
+        yield torch.cat(losses).double()
 
     def decode(self, outputs: Tensor) -> tuple[NDArray[Any], None]:
         return (outputs[:, 0] if outputs.shape[1] == 1 else outputs).numpy(), None

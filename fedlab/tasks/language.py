@@ -9,14 +9,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fedlab.config import catalog
 from fedlab.core.payload import Ragged
+from fedlab.data.federated import FederatedData
 from fedlab.models.pretrained.modules import PADDING
 from fedlab.models.pretrained.tokenizing import Tokenizer, Tokens
 from fedlab.scoring.answers import Answers, Perplexity, answer_scores
 from fedlab.scoring.measure import Measure
 from fedlab.stacking.general import PlainNetwork
 from fedlab.stacking.model import Model
-from fedlab.tasks.task import Task
+from fedlab.tasks.task import Detect, Task
 from fedlab.tasks.texts import tokenizer_of
 from fedlab.training.cohort import Batch, Cohort
 
@@ -26,7 +28,7 @@ def _counted(x: Tensor) -> Tensor:
     return (x[..., 1:] != PADDING).sum(-1) - x[..., 0]
 
 
-def _answers_in(x: Tensor) -> list[Tokens]:
+def answers_in(x: Tensor) -> list[Tokens]:
     return [[t for t in row[1 + row[0] :] if t != PADDING] for row in x.long().tolist()]
 
 
@@ -78,6 +80,14 @@ class LanguageModelling(Task):
         assert isinstance(model.network, PlainNetwork)
         return model.network.call(model, x, new_tokens=getattr(self.config.model, "new_tokens"))  # noqa: B009
 
+    def logits(self, model: Model, x: Tensor) -> Tensor:
+        """Return [counted tokens, vocabulary] for one sample [1, 1, ...]."""
+        assert isinstance(model.network, PlainNetwork)
+        return model.network.call(model, x, logits=True)
+
+    def detectors(self, data: FederatedData) -> Detect:
+        return catalog.load_class(catalog.entry("task", self.name)["detectors"])(self, data)
+
     def decode(self, outputs: Tensor) -> tuple[NDArray[Any], None]:
         return np.array([self._text_of(row) for row in outputs.long().tolist()], str), None
 
@@ -97,12 +107,12 @@ class Instructions(LanguageModelling):
         if self.config.protects_records:
             own = cohort.data.splits[split].inputs_of(client)
         else:
-            own = cohort.data.own_inputs(client)
-        known = Counter(map(tuple, _answers_in(own)))
+            own = cohort.data.unpooled().splits["train"].inputs_of(client)
+        known = Counter(map(tuple, answers_in(own)))
         commonest = list(max(known, key=known.__getitem__, default=()))
         for batch in cohort.batches(split):
             generated = self.predicted(batch.view_of(model), batch.x).long().tolist()
-            for answer, reference in zip(generated, _answers_in(batch.x[0])):
+            for answer, reference in zip(generated, answers_in(batch.x[0])):
                 sums += [1, *self._scores(answer, reference), *self._scores(commonest, reference)]
         return [*super()._sums(cohort, model, split), torch.from_numpy(sums).to(own.device)]
 

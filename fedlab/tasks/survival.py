@@ -7,12 +7,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fedlab.data.federated import FederatedData
 from fedlab.readers.layout import SampleLayout
 from fedlab.scoring.concordance import Concordance, WithinClients
 from fedlab.scoring.measure import Measure
 from fedlab.support.errors import InputError
 from fedlab.tasks.posing import Targets
-from fedlab.tasks.task import Task
+from fedlab.tasks.task import Detect, Task
 from fedlab.training.cohort import Batch
 from fedlab.training.losses import cox_losses
 
@@ -64,6 +65,11 @@ class Survival(Task):
 
     def baseline_in_words(self, *, personal: bool) -> str:
         return "giving every sample the same risk"
+
+    def detectors(self, data: FederatedData) -> Detect:
+        raise InputError(
+            "A survival loss compares patients, so none has a loss of their own to audit."
+        )
 
     def decode(self, outputs: Tensor) -> tuple[NDArray[Any], None]:
         return outputs[:, 0].numpy(), None

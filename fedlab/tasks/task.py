@@ -1,7 +1,7 @@
 """The base class of tasks."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -29,6 +29,7 @@ from fedlab.training.cohort import Batch, Cohort
 from fedlab.training.own_loss import OwnLoss
 
 Sums = tuple[Tensors, Tensors]  # the scalars and the arrays of an evaluation's reply
+Detect = Callable[[Cohort, Model], dict[str, NDArray[np.float64]]]
 
 
 @dataclass(frozen=True)
@@ -174,6 +175,21 @@ class Task:
     def scores_by_client(self, totals: Totals) -> dict[str, dict[int, float]]:
         """Return further scores that follow from single clients' `sums`."""
         return {}
+
+    def detectors(self, data: FederatedData) -> Detect:
+        """Return what scores one client's test split for an audit. Higher means member."""
+
+        def detect(cohort: Cohort, model: Model) -> dict[str, NDArray[np.float64]]:
+            return {"loss": -torch.cat(list(self._each_loss(cohort, model))).numpy(force=True)}
+
+        return detect
+
+    def _each_loss(self, cohort: Cohort, model: Model) -> Iterator[Tensor]:
+        for batch in cohort.batches("test"):
+            # Each sample stands as a client. In float32, confident losses would all round to 0.
+            logits, shares = model(batch.x).double().transpose(0, 1), batch.mask.T.double()
+            y = batch.y.transpose(0, 1)
+            yield self.batch_loss(logits, replace(batch, x=logits, y=y, shares=shares))
 
     def predicted(self, model: Model, x: Tensor) -> Tensor:
         """Return what `decode` reads, for one client's inputs [1, samples, ...]."""

@@ -68,7 +68,7 @@ class PrivateTraining:
 
     def _units_of(self, client: int) -> tuple[Clients, Clients]:
         """Return the client's rows with each unit's together, and the units' lengths."""
-        shards, groups = self.cohort.data.splits["train"], self.cohort.data.train_groups
+        shards, groups = self.cohort.data.splits["train"], self.cohort.data.groups.get("train")
         first, size = int(shards.starts[client]), int(shards.sizes[client])
         if not groups:
             return first + np.arange(size), np.ones(size, np.int64)

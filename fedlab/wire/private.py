@@ -71,7 +71,9 @@ def retry_objects_sooner() -> None:
     from flwr.supercore.inflatable import inflatable_utils as pulling
 
     for function in (pulling.pull_objects, pulling.pull_and_inflate_object_from_tree):
-        function.__kwdefaults__ = (function.__kwdefaults__ or {}) | {"initial_backoff": _SHORT_PAUSE}
+        function.__kwdefaults__ = (function.__kwdefaults__ or {}) | {
+            "initial_backoff": _SHORT_PAUSE
+        }
 
 
 def run_supernode() -> None:

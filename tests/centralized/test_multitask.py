@@ -223,7 +223,7 @@ def test_a_run_on_a_table_loads_in_the_tables_own_units():
 
     Path("t.csv").write_text(as_csv([[row[-1], *row[1:]] for row in rows], header))
     fedlab.run(*keys, "data.client=task", "rounds=2", "out=coded")
-    with pytest.raises(fedlab.InputError, match="s had categories or gaps"):
+    with pytest.raises(fedlab.InputError, match="s had categories, gaps or outliers"):
         SharedRepresentationRegressor.from_run("coded")
     fedlab.run("method=multitask", "data=digits", "rounds=2", "out=whitened")
     with pytest.raises(fedlab.InputError, match="transformed its images"):

@@ -126,7 +126,7 @@ def test_a_patient_goes_to_one_client_when_rows_are_dealt():
     del arrays["client"]
     data = assemble(*private(arrays, "clients=3")).data
     owners = np.repeat(np.arange(3), data.sizes["train"])
-    assert pd.Series(owners).groupby(data.train_groups).nunique().tolist() == [1] * 12
+    assert pd.Series(owners).groupby(data.groups["train"]).nunique().tolist() == [1] * 12
 
 
 @given(st.floats(1, 1e200), st.sampled_from(["mlp", "cnn"]))

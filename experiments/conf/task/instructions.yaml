@@ -1,1 +1,2 @@
 class: fedlab.tasks.language:Instructions
+detectors: centralized.aeca.auditing:Detectors

@@ -1,1 +1,2 @@
 class: fedlab.tasks.language:LanguageModelling
+detectors: centralized.aeca.auditing:Detectors

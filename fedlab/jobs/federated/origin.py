@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from fedlab.config.deciding import deciding_settings
+from fedlab.config.schema import Config
 from fedlab.core.payload import Tensors
+from fedlab.data.census import Census
 from fedlab.data.federated import FederatedData, differ_by_rounding
 from fedlab.models import frozen
 from fedlab.rounds.federation import SCHEDULER, Federation
@@ -19,31 +21,31 @@ _FROM_ELSEWHERE = "Resume it with the same files, Python and libraries as then."
 
 
 def origin_of(federation: Federation) -> dict[str, Any]:
-    settings = deciding_settings(federation.setup.config)
-    if table := getattr(federation.setup.config.clock, "path", None):
+    config, census = federation.setup.config, federation.census
+    data = {"data": census.fingerprint(), "sketch": _sketch(config, census)}
+    return data | {"models": federation.setup.signature, "settings": _settings(config)}
+
+
+def _settings(config: Config) -> dict[str, Any]:
+    settings = deciding_settings(config)
+    if table := getattr(config.clock, "path", None):
         settings["clock.path"] = of_data(Path(table))  # its content, wherever it lies
-    signature = federation.setup.signature
-    data = {"data": federation.census.fingerprint(), "sketch": _sketch(federation)}
-    return data | {"models": signature, "settings": settings}
+    return settings
 
 
 def require_same_origin(checkpoint: Checkpoint, federation: Federation) -> None:
-    then, now = checkpoint.origin, origin_of(federation)
+    then, now = checkpoint.origin, _settings(federation.setup.config)
     changed = [
         f"{key} was {value}"
         for key, value in then["settings"].items()
-        if now["settings"].get(key, value) != value
+        if now.get(key, value) != value
     ]
     if changed:
         raise InputError(
             f"config.yaml was changed after the run began ({listing(changed)}). Undo that, or "
             "start a new run from it with fedlab run --config."
         )
-    if then["data"] != now["data"]:
-        if not _differ_by_rounding(then["sketch"], now["sketch"]):
-            has_path = getattr(federation.setup.config.data, "path", None)
-            hint = "Name the original with data.path." if has_path else _FROM_ELSEWHERE
-            raise InputError(f"The data is not the same as when the run began. {hint}")
+    if not require_same_data(then, federation.setup.config, federation.census):
         federation.notes.append("The data differs by rounding from that of the run's start.")
     if _layout(federation.for_checkpoint()) != _layout(checkpoint.tensors):
         raise InputError(
@@ -51,6 +53,17 @@ def require_same_origin(checkpoint: Checkpoint, federation: Federation) -> None:
             "original file with model.factory."
         )
     require_same_model(then["models"], federation.setup)
+
+
+def require_same_data(then: dict[str, Any], config: Config, data: FederatedData | Census) -> bool:
+    """Return whether it is the same to the bit, and not only up to rounding."""
+    if then["data"] == data.fingerprint():
+        return True
+    if _differ_by_rounding(then["sketch"], _sketch(config, data)):
+        return False
+    has_path = getattr(config.data, "path", None)
+    hint = "Name the original with data.path." if has_path else _FROM_ELSEWHERE
+    raise InputError(f"The data is not the same as when the run began. {hint}")
 
 
 def require_same_model(then: list[float], setup: Setup) -> None:
@@ -72,11 +85,10 @@ def require_same_model(then: list[float], setup: Setup) -> None:
         )
 
 
-def _sketch(federation: Federation) -> dict[str, Any] | None:
+def _sketch(config: Config, data: FederatedData | Census) -> dict[str, Any] | None:
     """Generated, whitened or scaled data has other last bits on another processor. Where its
     source is known to be the same, a few sums tell that from other data.
     """
-    config, data = federation.setup.config, federation.census
     if not isinstance(data, FederatedData) or config.data.name == "flower":
         return None
     source = checksums(config).get("data.path", "").rpartition("@")[2]

@@ -111,14 +111,20 @@ class LanguageModel(Wrapped):
     def lengths(self, x: Tensor) -> list[int]:
         return super().lengths(x[:, 1:])
 
-    def forward(self, x: Tensor, new_tokens: int = 0) -> Tensor:
-        """With `new_tokens`, it returns the greedy continuation of each prompt, up to its end."""
+    def forward(self, x: Tensor, new_tokens: int = 0, logits: bool = False) -> Tensor:
+        """With `new_tokens`, it returns the greedy continuation of each prompt, up to its end.
+        With `logits`, it returns those of all counted tokens.
+        """
+        if logits:
+            with torch.autocast(x.device.type, torch.bfloat16, enabled=self._is_bfloat16):
+                return self._logits(x)[0]
         if not new_tokens:
             return super().forward(x)
         passes = cut_into_passes(x[:, 0].long().tolist(), _WITHOUT_GRADIENTS * self._most)
         return self._in_passes(lambda own: self._generated(own, new_tokens), x, passes)
 
-    def _outputs(self, x: Tensor) -> Tensor:
+    def _logits(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the counted tokens' logits, those tokens, and their places."""
         ids, real = _trimmed(x[:, 1:])
         counted = (real & (torch.arange(ids.shape[1], device=x.device) >= x[:, :1]))[:, 1:]
         # Logits for the counted tokens alone, since a vocabulary's would fill the memory. No token
@@ -128,7 +134,11 @@ class LanguageModel(Wrapped):
         ):
             given = {"input_ids": ids.clamp(min=0), "attention_mask": torch.ones_like(ids)}
             logits = self.model(**given, use_cache=False).logits[0]
-        losses = F.cross_entropy(logits.to(x.dtype), ids[:, 1:][counted], reduction="none")
+        return logits.to(x.dtype), ids[:, 1:][counted], counted
+
+    def _outputs(self, x: Tensor) -> Tensor:
+        logits, tokens, counted = self._logits(x)
+        losses = F.cross_entropy(logits, tokens, reduction="none")
         return -x.new_zeros(counted.shape).masked_scatter(counted, losses).sum(1, keepdim=True)
 
     def _generated(self, x: Tensor, new_tokens: int) -> Tensor:

@@ -81,10 +81,14 @@ def test_a_code_is_refused_until_a_key_settles_it_and_also_in_new_rows():
     keys = one_file(as_csv(rows))
     with pytest.raises(InputError, match=r"age has -999 in 5 rows.*data\.missing_codes=.age:-999"):
         loaded(*keys)
-    for key, mean in [("missing_codes=[Age:-999]", 55), ("missing_codes=[]", 0), ("keep=[age]", 0)]:
-        assert loaded(*keys, f"data.{key}").profile.features[0].moments.mean == pytest.approx(
-            mean, abs=35
-        )
+    for key, is_real in [
+        ("missing_codes=[Age:-999]", 0),
+        ("missing_codes=[]", 1),
+        ("keep=[age]", 1),
+    ]:
+        data = loaded(*keys, f"data.{key}")
+        assert (data.splits["train"].x[:, 0].min() < -9) == is_real
+        assert ("age is missing" in data.profile.inputs) != is_real
     assert "age is missing" in loaded(*keys, "data.missing_codes=-999").profile.inputs
     assert (
         "age is missing"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from opacus.accountants import RDPAccountant
+from opacus.accountants import PRVAccountant
 
 import fedlab
 from fedlab.jobs.federated.private import erase_secrets_below
@@ -43,7 +43,7 @@ def noises(monkeypatch):
 
 
 def epsilon_after(rounds):
-    accountant = RDPAccountant()
+    accountant = PRVAccountant()
     accountant.history = [(3.0, 1.0, rounds)]
     return pytest.approx(accountant.get_epsilon(1e-5))
 

@@ -109,8 +109,8 @@ def test_the_total_does_not_give_a_small_count_away():
 def answering_with(change):
     federation = assemble(*skewed(), "engine=messages")
 
-    def changed(client, kind, cohort, received, state):
-        return change(answer(client, kind, cohort, received, state), cohort.clients[0])
+    def changed(client, kind, cohort, *rest):
+        return change(answer(client, kind, cohort, *rest), cohort.clients[0])
 
     def evaluate(server_round):
         with patch("fedlab.nodes.node.answer", changed):
