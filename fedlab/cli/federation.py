@@ -5,7 +5,7 @@ from argparse import Namespace as Options
 from collections.abc import Iterable
 
 from fedlab.deploy import membership
-from fedlab.deploy.guard import audit
+from fedlab.deploy.guard import audit_text
 from fedlab.deploy.guard.approvals import Approvals
 from fedlab.deploy.prepare import prepare
 from fedlab.nodes.sites import NODES, Site
@@ -42,7 +42,7 @@ def _on_a_site(options: Options) -> str:
     if (folder / NODES).is_dir() or Site.read(folder).role != "node":
         raise InputError(f"{options.action} takes one node's folder, such as {NODES}/NAME.")
     if options.action == "audit":
-        return audit.report(folder, options.run)
+        return audit_text.report(folder, options.run)
     if options.action == "review":
         return Approvals(folder).review(options.digest)
     return Approvals(folder).decide(options.digest, options.action == "approve")

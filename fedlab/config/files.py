@@ -30,7 +30,7 @@ class _TextLoader(_StrictLoader):
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 
 
-def read_config(path: Path, as_typed: bool = False) -> dict[str, Any]:
+def read_config(path: Path, as_typed: bool = False, example: str = "rounds: 5") -> dict[str, Any]:
     try:
         loader = _TextLoader if as_typed else _StrictLoader
         content = yaml.load(path.read_bytes(), loader)  # from bytes, it detects UTF-16
@@ -44,7 +44,7 @@ def read_config(path: Path, as_typed: bool = False) -> dict[str, Any]:
     except yaml.YAMLError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     if not isinstance(content, dict):
-        raise InputError(f"{path} should hold keys and values, such as 'rounds: 5'.")
+        raise InputError(f"{path} should hold keys and values, such as '{example}'.")
     return content
 
 

@@ -88,7 +88,8 @@ def _check(site: Site) -> None:
         # Release 0.1.0 had neither. A policy that was lost later must not become the open one.
         if not any((site.folder / name).exists() for name in (POLICY, AUDIT)):
             atomic.write(site.folder / POLICY, TEMPLATE, private=True)
-        Policy.read(site.folder / POLICY)
+        if mistake := Policy.read(site.folder / POLICY).mistake_for(site):
+            raise InputError(mistake)
         try:
             NodeConfig.read(site.node_config())
         except InputError as error:

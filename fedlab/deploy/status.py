@@ -9,7 +9,7 @@ import httpx
 
 from fedlab.deploy import admission
 from fedlab.deploy.connection import control_of, explain
-from fedlab.deploy.guard import audit
+from fedlab.deploy.guard import audit_text
 from fedlab.deploy.guard.approvals import SHORT, Approvals
 from fedlab.deploy.guard.content import shown
 from fedlab.deploy.processes import is_running
@@ -49,10 +49,15 @@ def _of_server(site: Site) -> Iterator[str]:
 
 def _of_node(site: Site) -> Iterator[str]:
     yield f"The {site.label} is {'running' if is_running(site) else 'not running'}."
+    if is_running(site) and (reason := admission.ask_the_gate(site)):
+        yield f"  It cannot join. {reason}"
     policy = Policy.read(site.folder / POLICY) if (site.folder / POLICY).exists() else Policy()
     for name in ("columns", "methods"):
         allowed = getattr(policy, name)
         yield f"  {name.title()}: {'all' if allowed is None else listing(allowed, 100) or 'none'}"
+    yield f"  Group: {policy.group or 'not set'}"
+    if mistake := policy.mistake_for(site):
+        yield f"  {mistake}"
     yield f"  Fewest rows: {policy.min_rows}"
     yield "  Secure sums: " + (
         f"of {policy.secure_sums} sites or more" if policy.secure_sums else "not required"
@@ -67,6 +72,6 @@ def _of_node(site: Site) -> Iterator[str]:
         state = "approved" if approvals.is_approved(digest) else "WAITING"
         with suppress(FileNotFoundError):
             yield f"    {digest[:SHORT]}  {state}  {'; '.join(approvals.read(digest).uses)}"
-    runs = audit.overview(site.folder)
-    yield "  Runs:" + " none" * (not runs)
+    runs = audit_text.overview(site.folder)
+    yield "  Latest in the audit log:" + " nothing" * (not runs)
     yield from (f"    {line}" for line in runs[-_LATEST:])

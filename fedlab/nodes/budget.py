@@ -67,20 +67,23 @@ class Ledger:
             raise Refusal(
                 f"Its policy's budget is an epsilon of {budget.epsilon:g} at delta="
                 f"{budget.delta:g}. It has spent {self.spent(budget.delta):.3g}, and this would "
-                f"make it {after:.3g}."
+                f"make it {after:.3g}. Use a smaller privacy.epsilon, more noise or fewer rounds."
             )
+
+    def keyed(self, content: bytes) -> bytes:
+        """Return a hash that nobody can work out without the node's secret."""
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with FileLock(self._folder / f".{LEDGER}.lock"):
+            if not (key := self._folder / _KEY).exists():
+                atomic.write(key, secrets.token_bytes(32), private=True)
+        return hmac.digest(key.read_bytes(), content, "sha256")
 
     def charge(
         self, run: str, server_round: int, question: bytes, steps: Steps, most_rounds: int | None
     ) -> tuple[bytes, int]:
         """Return the secret for one reply, and how many rounds of the run are then paid for."""
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        secret = self.keyed(f"{run} {server_round} ".encode() + question)
         with FileLock(self._folder / f".{LEDGER}.lock"):
-            if not (key := self._folder / _KEY).exists():
-                atomic.write(key, secrets.token_bytes(32), private=True)
-            secret = hmac.digest(
-                key.read_bytes(), f"{run} {server_round} ".encode() + question, "sha256"
-            )
             name = hashlib.sha256(secret).hexdigest()[:32]
             paid = {entry["reply"] for entry in self.entries() if entry["run"] == run}
             if name not in paid:

@@ -80,6 +80,9 @@ class Node:
         if self.owner is None:
             return self.data.fingerprint()
         both = hashlib.sha256(f"{self.digest} {self.data.fingerprint()}".encode()).hexdigest()
+        if self.config.protects_records:  # a plain hash would confirm a guess of the one row left
+            both = Ledger(self.owner.ledger_folder, None).keyed(f"data {both}".encode()).hex()
+            return f"{both[:16]}-{both[16:32]}"
         return f"{self.digest[:16]}-{both[:16]}"
 
     @cached_property
@@ -97,7 +100,8 @@ class Node:
             return self.data
         terms = json.loads(self.terms)
         # A run that release 0.1.0 began knows the data by its checksum.
-        if terms["fingerprint"] not in (self.fingerprint, self.data.fingerprint()):
+        is_old = self.config.protocol == 1 and not self.config.protects_records
+        if terms["fingerprint"] not in (self.fingerprint, *[self.data.fingerprint()] * is_old):
             raise Refusal("This node's data is not the same as when the run began.")
         pooled = terms["profile"] if self.owner else None
         profile = Profile.model_validate(pooled) if pooled else None
@@ -251,12 +255,16 @@ class Node:
             notes.append(told_note(note, (feature.name for feature, _ in features)))
         if withheld := listing(own.name for own, told in features if own != told):
             notes.append(f"It withholds what rests on fewer than {least} rows of: {withheld}.")
+        # A note or a range has no noise, and one training row can change it.
+        is_silent = self.config.protects_records
         return {
             "min_rows": least,
             "classes": withholding.named_classes(data, least, self.config),
-            "value_range": withholding.told_range(data, least, self.config),
+            "value_range": (0, 0)
+            if is_silent
+            else withholding.told_range(data, least, self.config),
             "profile": profile,
-            "notes": notes,
+            "notes": [] if is_silent else notes,
         }
 
     def _keep_model(

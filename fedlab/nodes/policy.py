@@ -10,6 +10,7 @@ from fedlab.config import catalog
 from fedlab.config.files import read_config
 from fedlab.config.schema import Config, Inside, Positive, Section
 from fedlab.core.disclosure import Refusal
+from fedlab.nodes.sites import Site
 from fedlab.readers.tables.grids import plain
 from fedlab.support.errors import InputError, listing, suggest
 
@@ -32,7 +33,7 @@ _WANTED = {
     "group": "a column's name, or null",
     "min_rows": "a whole number from 1",
     "secure_sums": "false, or a number of sites from 2",
-    "privacy": "null, or an epsilon above 0 with a delta between 0 and 1",
+    "privacy": "null, or as in {epsilon: 8, delta: 1.0e-5}, with both above 0 and delta below 1",
     "share_expert": "true or false",
 }
 
@@ -61,7 +62,7 @@ class Policy(Section):
         if os.name != "nt" and path.exists() and path.stat().st_mode & 0o022:
             raise InputError(f"Others can edit {path}. Run chmod go-w on it.")
         try:
-            policy = cls.model_validate(read_config(path))
+            policy = cls.model_validate(read_config(path, example="min_rows: 5"))
         except ValidationError as error:
             key = str(error.errors()[0]["loc"][0])
             if key not in cls.model_fields:
@@ -78,19 +79,40 @@ class Policy(Section):
         if self.methods is not None and config.method.name not in self.methods:
             allowed = listing(self.methods, 50) or "none"
             raise Refusal(f"Its policy allows these methods alone: {allowed}.")
-        threshold = getattr(config.aggregator, "threshold", None) or 2
+        needs, threshold = [], getattr(config.aggregator, "threshold", None) or 2
         if self.secure_sums and not (config.sums_securely and threshold >= self.secure_sums):
-            raise Refusal(
-                f"Its policy needs aggregator=secure with aggregator.threshold={self.secure_sums} "
-                "or more."
-            )
-        if self.privacy:
-            keys = config.privacy.as_dict()
-            if not config.protects_records or keys["seeded"] or keys["noise"] == 0:
-                raise Refusal("Its policy needs privacy=records, with noise that is not seeded.")
+            needs.append(f"aggregator=secure with aggregator.threshold={self.secure_sums} or more")
+        keys = config.privacy.as_dict()
+        if self.privacy and (not config.protects_records or keys["seeded"] or keys["noise"] == 0):
+            needs.append("privacy=records, with noise that is not seeded")
+        if needs:
+            needs += ["data.schema"] * (getattr(config.data, "schema", "") is None)
+            raise Refusal(f"Its policy needs {'; and '.join(needs)}.")
         self._require_its_group(config)
         if self.columns is not None:
             self._require_its_columns(config, self.columns)
+
+    def mistake_for(self, site: Site) -> str | None:
+        """Return, for the owner, a name that the site's table lacks."""
+        names = [*(self.columns or ()), *([plain(self.group)] if self.group else [])]
+        if not (names and (path := site.path(site.data))):
+            return None
+        from fedlab.data.own_files import find_files
+        from fedlab.readers.tables.grids import NoColumnError
+        from fedlab.readers.tables.problems import Problems
+        from fedlab.readers.tables.table import Layout, read_table
+
+        try:
+            kind, files = find_files(Path(path), True)
+            layout = Layout(names, POLICY, encoding=site.encoding)
+            header = read_table(files[0], layout, Problems()).columns if kind == "table" else names
+        except NoColumnError as error:
+            return str(error)
+        except InputError:  # which a run's keys may settle
+            return None
+        for name in (name for name in names if name not in header):
+            return f"{POLICY} names the column {name}, which the data lacks.{suggest(name, header)}"
+        return None
 
     def _require_its_group(self, config: Config) -> None:
         """Under a budget, a run must not make the protected unit smaller than a patient."""

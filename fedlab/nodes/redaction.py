@@ -41,7 +41,10 @@ _PROBLEMS = {
     "a column of dates": "date or time|no date|its dates",
     "labels or names that differ only in their spelling": "letter case|yes and no",
     "labels that may be classes or numbers to predict": "whole numbers. Say",
-    "classes, columns or categories that need a public schema, or that it lacks": r"data\.schema",
+    "a class or a category that the public schema does not list": r"which data\.schema lacks",
+    "classes or columns that need a public schema, or that do not fit it": (
+        r"(?<!which )data\.schema"
+    ),
     "test samples that repeat the training samples": "None is left|are copies",
     "an item of its Dataset that cannot be read, or is unlike the first": r", item \d+: ",
     "targets that do not fit the task, or that need data.task": r"A target has shape|its label is",
@@ -103,7 +106,7 @@ def _kinds(text: str, kinds: dict[str, str]) -> str:
 
 def _names(text: str, columns: Iterable[str]) -> str:
     """Return sentences with those columns and keys that the text names."""
-    named = (n for n in columns if re.search(rf"column {re.escape(n)}(?!\w)", text))
+    named = (n for n in columns if re.search(rf"(column|categories of) {re.escape(n)}(?!\w)", text))
     keys = sorted(_KEYS.intersection(re.findall(r"\w+\.\w+", text)))
     found = {"Columns": listing(named, 20), "Keys": listing(keys)}
     return "".join(f" {what}: {names}." for what, names in found.items() if names)

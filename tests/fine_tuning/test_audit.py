@@ -23,8 +23,9 @@ def test_a_language_model_that_learnt_its_texts_by_heart_is_found(monkeypatch):
     assert found.before["loss"].low < 0.5 < found.before["loss"].high
 
     detector = Detector(str(folder / "model"), progress=False)
-    encode, end = detector.model.encode, detector.model.tokenizer.eos_token_id
-    monkeypatch.setattr(detector, "_encode", lambda texts: [[*encode(t), end] for t in texts])
+    tokenizer, plain = detector.model.tokenizer, detector.model.plain
+    first, end = tokenizer.bos_token_id, tokenizer.eos_token_id  # as the run was trained
+    monkeypatch.setattr(detector, "_encode", lambda texts: [[first, *plain(t), end] for t in texts])
     scores = detector.score([row["text"] for row in train + test])
     for name in ("loss", "min_k", "min_k++", "steadiness"):
         wanted = roc_auc_score(np.arange(32) < 16, scores[name])

@@ -68,6 +68,13 @@ class Hospitals(Network):
         )
         return self.replies[-1]
 
+    def _described(self, name):
+        question = Message(
+            RecordDict({"config": ConfigRecord({"protocol": 2})}), 7, "query.describe"
+        )
+        context = Context(1, 7, self.configs[name], RecordDict(), {})
+        return unfold(self._answer(question, context).content)["description"]["json"]
+
     def all_that_left(self):
         texts = [
             repr(
@@ -249,7 +256,7 @@ SAFE = ("data.schema=schema.yaml", "privacy=records", "privacy.noise=2", "train.
         ({"min_rows": 70}, (), "fewer than 70 samples"),
         ({"secure_sums": 3}, (), "needs aggregator=secure"),
         ({"secure_sums": 3}, ("aggregator=secure", SAFE[0]), "aggregator.threshold=3"),
-        ({"privacy": {"epsilon": 9}}, (), "needs privacy=records"),
+        ({"privacy": {"epsilon": 9}, "secure_sums": 3}, (), "secure.*records.*data.schema"),
         ({"privacy": {"epsilon": 9}}, (*SAFE, "privacy.seeded=true"), "not seeded"),
         ({"privacy": {"epsilon": 9}}, (*SAFE, "data.group=none"), "one patient's"),
         ({"privacy": {"epsilon": 1}}, SAFE, "budget is an epsilon of 1"),
@@ -307,6 +314,51 @@ def test_a_round_that_is_asked_again_with_other_weights_gets_other_noise_and_is_
     assert abs(first - other).max() > 1e-4
 
 
+def test_under_privacy_for_records_a_description_does_not_depend_on_the_rows():
+    def told(*keys):
+        return json.loads(Hospitals(*SAFE[:1], *keys)._described("basel"))
+
+    table = pd.read_csv("data/basel.csv")
+    table.iloc[1] = table.iloc[0]  # a copy, which gets a note
+    table.to_csv("data/basel.csv", index=False)
+    plain, first = told(), told(*SAFE[1:])
+    assert plain["notes"]
+    assert not first["notes"]
+    assert told(*SAFE[1:]) == first
+    Path("fed/nodes/basel/noise.key").unlink()  # as for anyone who guesses the whole file
+    assert told()["fingerprint"] == plain["fingerprint"]
+    assert not set(told(*SAFE[1:])["fingerprint"].split("-")) & set(first["fingerprint"].split("-"))
+
+
+def test_the_owner_reads_keys_decisions_statistics_and_counts_in_the_audit(capsys):
+    Hospitals().run_on_server()
+    Hospitals(*SAFE, "aggregator=secure", "rounds=1", name="second").run_on_server()
+    describe(bundle_for(*KEYS, *OWN_MODEL))
+    (digest,) = Approvals(Path("fed/nodes/basel")).digests()
+    cli(capsys, "approve", "fed/nodes/basel", digest)
+    overview = cli(capsys, "audit", "fed/nodes/basel")[1]
+    for part in ("aggregator=secure, privacy=records, 1 round", "You approved", "content "):
+        assert overview.count(part) == 1
+    first, second = (cli(capsys, "audit", "fed/nodes/basel", run)[1] for run in ("fir", "sec"))
+    for part in ("data.label=ill", "Column age: ", "categories none, zebrafever", "[2, 2] = [["):
+        assert part in first
+    assert "public schema" in second
+    assert "Column age" not in second
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [{"columns": ["agee", "ill"]}, {"columns": ["age"], "group": "agee"}, {"group": "agee"}],
+)
+def test_a_misspelt_column_in_the_policy_is_shown_to_the_owner(capsys, entries):
+    set_policy("basel", columns=["Age", "ill"], group="dose")
+    assert "lacks" not in cli(capsys, "status", "fed/nodes/basel")[1]
+    set_policy("basel", **entries)
+    assert "Did you mean age?" in cli(capsys, "status", "fed/nodes/basel")[1]
+    with pytest.raises(InputError, match="agee"):
+        processes._check(sites_in(Path("fed/nodes/basel"))[0])
+
+
 def test_the_audit_log_lists_every_reply_with_its_names_shapes_and_bytes(capsys):
     set_policy(columns=["age", "dose", "ill"])
     history = Hospitals().run_on_server().history
@@ -345,7 +397,7 @@ def test_a_line_that_a_crash_tore_is_dropped():
         ("columns: age", "columns should be a list"),
         ("methods: [fedavgg]", "no method fedavgg"),
         ("secure_sums: true", "a number of sites"),
-        ("privacy: {epsilon: 0}", "an epsilon above 0"),
+        ("privacy: {epsilon: 0}", "both above 0"),
         ("min_rows: 5\nmin_rows: 1", "min_rows"),
     ],
 )

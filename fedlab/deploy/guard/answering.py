@@ -30,6 +30,7 @@ from fedlab.wire.spool import FILE, Manifest
 def answer(site: Site, archive: bytes, message: Message, context: Context) -> Message:
     about: dict[str, Any] = {
         "run": str(context.run_config.get("run-name") or f"flower-{context.run_id}")[:64],
+        "flower": str(context.run_id),  # the number that the operator sees
         "round": message.metadata.group_id[:20],
         "asked": message.metadata.message_type.removeprefix("query.")[:20],
     }
