@@ -72,6 +72,7 @@ BASELINES = {
         ),
     )
 }
+BASELINES["salaad_federated"] = ["method=salaad_federated"]
 BASELINES["fedtgp"] = ["method=fedtgp", "method.server_epochs=3"]
 
 ASYNCHRONOUS = {name: [f"method={name}"] for name in ("fedasync", "fedbuff")}

@@ -29,12 +29,13 @@ from tests.helpers import (
 pytestmark = pytest.mark.usefixtures("no_charts")
 every_method = pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
 ALL = METHODS | VARIANTS | BASELINES | ASYNCHRONOUS | OTHER_METHODS
+PRETRAINED = (*LORA_METHODS, "truthrl_federated")  # which tests/fine_tuning has
 UNEQUAL = (23, 3, 9, 40, 1, 16, 17, 8, 30, 5, 12, 33)
 
 
 def test_the_list_here_is_complete():
     listed = {keys[0].removeprefix("method=") for keys in ALL.values()}
-    assert listed == set(catalog.names("method")) - {"custom", *SINGLE_NODE, *LORA_METHODS}
+    assert listed == set(catalog.names("method")) - {"custom", *SINGLE_NODE, *PRETRAINED}
 
 
 @pytest.mark.parametrize("method", cases(ALL, *ATTACK_VARIANTS))
@@ -45,7 +46,7 @@ def test_keeps_the_contracts_that_we_ship(method):
 
 @pytest.mark.parametrize(
     "name",
-    sorted(set(catalog.names("method")) - {*OTHER_METHODS, *SINGLE_NODE, *LORA_METHODS, "custom"}),
+    sorted(set(catalog.names("method")) - {*OTHER_METHODS, *SINGLE_NODE, *PRETRAINED, "custom"}),
 )
 def test_learns_digits_with_no_other_key(name):
     federation = assemble(f"method={name}")

@@ -8,11 +8,14 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import ArrayLike
 
+from centralized.aeca.statistics import HALVES, NO_REFERENCE
 from centralized.arguments import require
 from fedlab.config.schema import Inside
 from fedlab.core import ranking
 from fedlab.core.intervals import Estimate, percentiles
 from fedlab.support.errors import InputError
+
+LEAST_TO_RECOMMEND = 10
 
 
 @dataclass(frozen=True)
@@ -27,15 +30,7 @@ def evaluate(
 ) -> dict[str, Evaluation]:
     """By method, with 95% bootstrap intervals. A label is 1 for a member and 0 otherwise."""
     require(Inside, fpr=fpr)
-    if not isinstance(scores, Mapping) or not scores:
-        raise InputError("The scores should be by method, as in {'mine': values}.")
-    if set(np.ravel(labels).tolist()) != {0, 1}:
-        raise InputError("The labels should be 1 for members and 0 for the others, with both.")
-    for name, values in scores.items():
-        if np.shape(values) != np.shape(labels) or not np.isfinite(values).all():
-            raise InputError(
-                f"{name} should have one finite score for each label. Drop NaNs first."
-            )
+    _require_labelled(scores, labels)
     weights = ranking.resamples(labels, seed=seed)
     areas = {name: ranking.auroc(values, labels, weights) for name, values in scores.items()}
 
@@ -47,6 +42,43 @@ def evaluate(
         )
         for name, own in areas.items()
     }
+
+
+def _require_labelled(scores: Mapping[str, ArrayLike], labels: ArrayLike) -> None:
+    if not isinstance(scores, Mapping) or not scores:
+        raise InputError("The scores should be by method, as in {'mine': values}.")
+    if set(np.ravel(labels).tolist()) != {0, 1}:
+        raise InputError("The labels should be 1 for members and 0 for the others, with both.")
+    for name, values in scores.items():
+        if np.shape(values) != np.shape(labels) or not np.isfinite(values).all():
+            raise InputError(
+                f"{name} should have one finite score for each label. Drop NaNs first."
+            )
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    method: str
+    held_out: Evaluation  # on the texts that had no say in the choice, against the first method
+
+
+def recommend(
+    scores: Mapping[str, ArrayLike], labels: ArrayLike, fpr: float = 0.05, seed: int = 0
+) -> Recommendation:
+    """Choose the method with the best AUROC on half of the texts, and judge it on the rest."""
+    _require_labelled(scores, labels)
+    labels, rng = np.asarray(labels, bool), np.random.default_rng(seed)
+    sides = [rng.permutation(np.flatnonzero(own)) for own in (labels, ~labels)]
+    if min(map(len, sides)) < LEAST_TO_RECOMMEND:
+        raise InputError(f"Choosing needs {LEAST_TO_RECOMMEND} members, and as many non-members.")
+    chosen, held = (np.concatenate([own[start::2] for own in sides]) for start in (0, 1))
+    whole = {
+        n: np.asarray(v) for n, v in scores.items() if n.removesuffix(NO_REFERENCE) not in HALVES
+    }
+    once = np.ones((1, len(chosen)))
+    best = max(whole, key=lambda n: ranking.auroc(whole[n][chosen], labels[chosen], once)[0])
+    rivals = {name: whole[name][held] for name in (next(iter(whole)), best)}
+    return Recommendation(best, evaluate(rivals, labels[held], fpr, seed)[best])
 
 
 def threshold_rank(count: int, fpr: float) -> int:

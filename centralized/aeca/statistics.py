@@ -11,7 +11,8 @@ from torch import Tensor
 
 from fedlab.config.schema import NonNegative, Positive, Section, Share
 
-METHODS = ("aeca", "loss", "zlib", "min_k", "min_k++", "dc_pdd", "fluctuation", "steadiness")
+HALVES = ("fluctuation", "steadiness")  # of AECA's score, which are no detectors of their own
+METHODS = ("aeca", "loss", "zlib", "min_k", "min_k++", "dc_pdd", *HALVES)
 NO_REFERENCE = "_no_reference"
 _WEIGHTED_BY_RARITY = ("aeca", "dc_pdd", "fluctuation")
 _ROWS = 256  # of logits at a time

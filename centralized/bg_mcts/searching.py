@@ -47,7 +47,7 @@ def search(
     anneal: bool = _DEFAULTS.anneal,
     widen: bool = _DEFAULTS.widen,
     reconsider: bool = _DEFAULTS.reconsider,
-    reserve: int = _DEFAULTS.reserve,
+    reserve: int | None = _DEFAULTS.reserve,
 ) -> Result:
     """Search a tree of reasoning steps for the best answer, within `budget` tokens.
 
@@ -55,39 +55,43 @@ def search(
     1.
 
     If `expand` has a method `several(path, count, max_tokens)`, that samples up to `count`
-    siblings at once, of `max_tokens` in all.
+    siblings at once, of `max_tokens` in all. If it has `close(path)`, which demands an answer for
+    at most `expand.closing_tokens`, those are kept back until there is one.
     """
     require(Policy, policy=policy)
     require(Count, budget=budget, k=k)
     require(NonNegative, c=c, kappa=kappa, lam=lam)
-    require(Whole, reserve=reserve)
+    require(Whole | None, reserve=reserve)
     if not callable(expand) or not callable(score):
         raise InputError("search takes two functions: expand(path, max_tokens) and score(path).")
     switches = {"anneal": anneal, "widen": widen, "reconsider": reconsider}
     require(bool, **switches)
     settings = Settings(k=k, c=c, kappa=kappa, lam=lam, reserve=reserve, **switches)
-    run = _Search(expand, score, int(budget))
+    closing = getattr(expand, "closing_tokens", 0) if reserve is None else 0
+    run = _Search(expand, score, int(budget), closing * (closing <= budget))
     if policy in ("repeated", "greedy"):
         run.sample_chains(once=policy == "greedy")
     else:
         run.grow_tree(settings if policy == "bg" else settings.plain())
+    run.close()
     return run.result
 
 
 class _Search:
-    def __init__(self, expand: Expand, score: Score, budget: int) -> None:
-        self._expand, self._score, self._budget = expand, score, budget
+    def __init__(self, expand: Expand, score: Score, budget: int, closing: int) -> None:
+        self._expand, self._score, self._budget, self._closing = expand, score, budget, closing
         self.result = Result(Node(Step("")))
         self._answers = self._answer_depths = 0
         self._deepest = 1
 
     @property
     def left(self) -> int:
-        return self._budget - self.result.tokens
+        return self._budget - self.result.tokens - self._closing * (not self.result.best)
 
     def grow_tree(self, settings: Settings) -> None:
         while self.left:
-            if self.left <= settings.reserve and not self.result.best:
+            is_due = settings.reserve is None or self.left <= settings.reserve
+            if is_due and not self.result.best:
                 self._complete(self._most_promising(), scoring_steps=True)
                 continue
             depth = self._answer_depths / self._answers if self._answers else self._deepest
@@ -97,6 +101,12 @@ class _Search:
     def sample_chains(self, once: bool) -> None:
         while self.left and not (once and self.result.nodes):
             self._complete(self.result.root, scoring_steps=False)
+
+    def close(self) -> None:
+        """If no step has answered, demand an answer at the end of the longest path."""
+        if self._closing and not self.result.best:
+            node = max(self.result.nodes, key=lambda each: each.depth, default=self.result.root)
+            self._keep(node, getattr(self._expand, "close")(node.path), True, 0, False)  # noqa: B009
 
     def _most_promising(self) -> Node:
         leaves = [n for n in self.result.nodes if not n.children and not n.step.is_last]
@@ -110,20 +120,22 @@ class _Search:
             node = node.children[-1]
 
     def _add(self, parent: Node, count: int, scoring_steps: bool) -> None:
-        result, path, before = self.result, parent.path, len(parent.children)
-        rho = self.left / self._budget
+        path, before, rho = parent.path, len(parent.children), self.left / self._budget
         while self.left and (wanted := before + count - len(parent.children)) > 0:
             for step in self._steps(path, wanted):
-                scored = scoring_steps or step.is_answer
-                score = self._scored([*path, step]) if scored else math.nan
-                result.nodes.append(node := Node(step, score, parent, rho, before > 0))
-                result.tokens += step.cost
-                self._deepest = max(self._deepest, node.depth)
-                if step.is_answer:
-                    self._answers += 1
-                    self._answer_depths += parent.progress + 1
-                    if not result.best or score > result.best.score:
-                        result.best = node
+                self._keep(parent, step, scoring_steps, rho, before > 0)
+
+    def _keep(self, parent: Node, step: Step, is_scored: bool, rho: float, widened: bool) -> None:
+        result = self.result
+        score = self._scored([*parent.path, step]) if is_scored or step.is_answer else math.nan
+        result.nodes.append(node := Node(step, score, parent, rho, widened))
+        result.tokens += step.cost
+        self._deepest = max(self._deepest, node.depth)
+        if step.is_answer:
+            self._answers += 1
+            self._answer_depths += parent.progress + 1
+            if not result.best or score > result.best.score:
+                result.best = node
 
     def _steps(self, path: Path, count: int) -> list[Step]:
         several, given = getattr(self._expand, "several", None), list(path)

@@ -17,7 +17,7 @@ class Settings(Section):
     anneal: bool = True
     widen: bool = True
     reconsider: bool = False
-    reserve: Whole = 0
+    reserve: Whole | None = None  # None makes sure of an answer first
 
     def plain(self) -> "Settings":
         """PUCT, which does not know its budget."""

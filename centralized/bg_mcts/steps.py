@@ -15,6 +15,7 @@ from centralized.language.server import Server, TooLongError
 from fedlab.models.loading import context_of, require_room
 
 STOP, RETHINK = "\nStep", "\nThat may be wrong, so I will solve it again.\nStep"
+CLOSE, _ANSWER_TOKENS = "\nSo the answer is \\boxed{", 12
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,13 @@ def _is_answer(path: Path, text: str, ended: bool) -> bool:
     return (final_answer(attempt) if ended else boxed(attempt)) is not None
 
 
+def _closed(answer: str, tokens: int, log_prob: float | None) -> Step:
+    """Return the last step, with a box that is closed whether or not the model closed it."""
+    line = answer.strip().partition("\n")[0]
+    content = boxed(CLOSE + line) or line.replace("{", "").replace("}", "").strip()
+    return Step(f"{CLOSE}{content}}}", (), bool(content), tokens, True, log_prob)
+
+
 class ModelSteps:
     """Samples the next step from a local model, reusing the cache of the path's prefix."""
 
@@ -39,6 +47,22 @@ class ModelSteps:
         self._model, self._most, self._prompt = model, sampling.step_tokens, model.encode(prompt)
         require_room(model.model, len(self._prompt) + 1, "The prompt")
         self._generate = Generator(model, sampling.temperature, sampling.top_p, sampling.seed)
+        self.closing_tokens = len(model.plain(CLOSE)) + _ANSWER_TOKENS
+
+    def close(self, path: Path) -> Step:
+        model, forced = self._model, self._model.plain(CLOSE)
+        so_far = self._prompt + [token for step in path for token in step.token_ids]
+        if (room := context_of(model.model) - self.closing_tokens) < len(self._prompt):
+            return Step("", ended=True, log_prob=-float("inf"))
+        (found,) = self._generate(
+            so_far[: int(min(room, len(so_far)))] + forced,
+            *(1, _ANSWER_TOKENS, lambda tokens: boxed(CLOSE + model.decode(tokens)) is not None),
+        )
+        text, count = (
+            model.decode(found.tokens[: len(found.tokens) - found.ended]),
+            len(found.tokens),
+        )
+        return _closed(text, len(forced) + count, found.log_prob / count)
 
     def __call__(self, path: Path, max_tokens: int) -> Step:
         return self.several(path, 1, max_tokens)[0]
@@ -88,6 +112,30 @@ class ServerSteps:
     def __init__(self, server: Server, prompt: str, sampling: Sampling) -> None:
         self._server, self._prompt, self._sampling = server, prompt, sampling
         self._seeds = random.Random(int(sampling.seed))  # with one seed, siblings would be twins
+        self.closing_tokens = server.most_tokens(CLOSE) + _ANSWER_TOKENS
+
+    def close(self, path: Path) -> Step:
+        try:
+            choice, tokens = self._complete(path, CLOSE, _ANSWER_TOKENS)
+        except TooLongError:
+            if not path:
+                raise
+            return self.close(path[:-1])
+        charge = self.closing_tokens - _ANSWER_TOKENS
+        return _closed(
+            choice["text"], charge + tokens, _mean_log_prob(choice.get("logprobs") or {})
+        )
+
+    def _complete(self, path: Path, forced: str, most: int) -> tuple[dict[str, Any], int]:
+        return self._server.complete(
+            self._prompt + "".join(step.text for step in path) + forced,
+            max_tokens=most,
+            temperature=self._sampling.temperature,
+            top_p=self._sampling.top_p,
+            seed=self._seeds.getrandbits(31),
+            stop=[STOP],
+            logprobs=1,
+        )
 
     def __call__(self, path: Path, max_tokens: int) -> Step:
         forced = RETHINK if path and path[-1].is_last else ""
@@ -96,15 +144,7 @@ class ServerSteps:
             return Step("", tokens=max_tokens, ended=True, log_prob=-float("inf"))
         most = min(sampling.step_tokens, max_tokens - charge)
         try:
-            choice, tokens = self._server.complete(
-                self._prompt + "".join(step.text for step in path) + forced,
-                max_tokens=most,
-                temperature=sampling.temperature,
-                top_p=sampling.top_p,
-                seed=self._seeds.getrandbits(31),
-                stop=[STOP],
-                logprobs=1,
-            )
+            choice, tokens = self._complete(path, forced, most)
         except TooLongError:
             if not path:
                 raise

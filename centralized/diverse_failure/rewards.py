@@ -20,7 +20,7 @@ Mode = Literal["collision", "vote"]
 class _GroupReward(ABC):
     """Reads the column `answer`. A completion that the limit of tokens cut off has no answer."""
 
-    is_advantage = False
+    is_advantage, scale_rewards = False, "none"
 
     def __init__(self, extract: Extract, group_size: int) -> None:
         require(Count, group_size=group_size)

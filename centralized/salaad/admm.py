@@ -25,6 +25,12 @@ def working_copy(weight: Tensor) -> Tensor:
     return weight.detach().to(torch.promote_types(weight.dtype, torch.float32))
 
 
+def _next_after(values: Tensor, count: int) -> float:
+    """Return the largest value but for `count` of them."""
+    place = values.numel() - count
+    return float(values.flatten().kthvalue(place).values) if place > 0 else 0.0
+
+
 @dataclass
 class Decomposition:
     low_rank: Tensor
@@ -63,6 +69,22 @@ class Decomposition:
         self.low_rank, self.rank = left * values @ right, effective_rank(values)
         self.sparse = F.softshrink(shifted - self.low_rank, max(self.b, rounding))
         self.dual = shifted - self.low_rank - self.sparse
+
+    def sweep_to(self, weight: Tensor, rank_share: float, density: float) -> None:
+        """Sweep with the thresholds that meet the targets, where sweeps are too few to steer."""
+        shifted = working_copy(weight) + self.dual
+        left, values, right = torch.linalg.svd(shifted - self.sparse, full_matrices=False)
+        self.a = _next_after(values, round(rank_share * len(values)))
+        values = (values - self.a).clamp(min=0)
+        self.low_rank, self.rank = left * values @ right, effective_rank(values)
+        self.b = _next_after((rest := shifted - self.low_rank).abs(), int(density * rest.numel()))
+        self.sparse = F.softshrink(rest, self.b)
+        self.dual = rest - self.sparse
+
+    def residual(self, weight: Tensor) -> float:
+        """Return |X - L - S| / |X|."""
+        x = working_copy(weight)
+        return float((x - self.low_rank - self.sparse).norm() / x.norm().clamp(min=1e-30))
 
     def refitted(self, weight: Tensor) -> tuple[Tensor, Tensor]:
         """Return an L and an S that sum to `weight`. S keeps its size, and L takes all the rest."""

@@ -12,9 +12,9 @@ from torch.optim import Optimizer
 from centralized.arguments import require
 from centralized.optimizers import SaveableOptimizer
 from centralized.salaad import surgery
-from centralized.salaad.admm import Decomposition, effective_rank, working_copy
+from centralized.salaad.admm import Decomposition
 from centralized.salaad.budget import shrink
-from centralized.salaad.layers import SparseLowRankLinear
+from centralized.salaad.exporting import TOLERANCE, exported
 from fedlab.config.schema import BelowOne, Count, NonNegative
 from fedlab.support.errors import InputError, RunError, listing
 
@@ -100,13 +100,11 @@ class SALAAD(SaveableOptimizer):
         """Return each matrix's rank, density, thresholds and residual |X - L - S| / |X|."""
         found = {}
         for name, part in self._parts.items():
-            x = working_copy(self._layers[name].weight)
-            residual = (x - part.low_rank - part.sparse).norm() / x.norm().clamp(min=1e-30)
             found[name] = {
                 "rank": part.rank,
                 "rank_share": part.rank_share,
                 "density": part.density,
-                "residual": float(residual),
+                "residual": part.residual(self._layers[name].weight),
                 "a": part.a,
                 "b": part.b,
             }
@@ -114,7 +112,11 @@ class SALAAD(SaveableOptimizer):
 
     @torch.no_grad()
     def export(
-        self, budget: float | None = None, kappa: float | None = None, *, tolerance: float = 0.4
+        self,
+        budget: float | None = None,
+        kappa: float | None = None,
+        *,
+        tolerance: float = TOLERANCE,
     ) -> nn.Module:
         """Return a copy of the model with L + S for each matrix, within `budget` as for `shrink`.
 
@@ -127,24 +129,13 @@ class SALAAD(SaveableOptimizer):
             raise InputError("kappa divides a cut, so it needs a budget.")
         if self.steps < self.admm_every:
             raise InputError("There has been no sweep yet, so L + S is not the model. Train first.")
-        pairs = {name: (part.low_rank, part.sparse) for name, part in self._parts.items()}
-        if far := [name for name, each in self.report().items() if each["residual"] > tolerance]:
-            pairs |= {name: self._parts[name].refitted(self._layers[name].weight) for name in far}
+        model, far = exported(self._model, self._layers, self._parts, tolerance)
+        if far:
             warnings.warn(
                 f"L + S was far from the trained matrix in {listing(far, 3)}, and is refitted at a "
                 "rank above the target. For a smaller export, train longer or raise rho.",
                 stacklevel=3,
             )
-        layers = {}
-        for name, layer in self._layers.items():
-            low_rank, sparse = (surgery.matrix_of(layer, m) for m in pairs[self._firsts[name]])
-            left, values, right = torch.linalg.svd(low_rank, full_matrices=False)
-            roots = values[: (rank := effective_rank(values))].sqrt()
-            pieces = left[:, :rank] * roots, roots[:, None] * right[:rank], sparse
-            left, right, sparse = (piece.to(layer.weight.dtype) for piece in pieces)
-            layers[name] = SparseLowRankLinear.of(left, right, sparse, layer.bias)
-        surgery.share_matrices(layers, self._firsts)
-        model = surgery.copy_with(self._model, layers)
         return model if budget is None else shrink(model, budget, kappa)
 
     def state_dict(self) -> dict[str, Any]:

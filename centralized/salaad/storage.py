@@ -17,6 +17,10 @@ def save_model(model: nn.Module, path: saving.File) -> None:
     saving.save(path, KIND, content_of(model))
 
 
+def to_bytes(model: nn.Module) -> bytes:
+    return saving.to_bytes(KIND, content_of(model))
+
+
 def content_of(model: nn.Module) -> dict[str, Any]:
     tensors = model.state_dict(keep_vars=True)
     firsts = surgery.first_users(tensors)

@@ -92,10 +92,10 @@ def _textbook_puct(world: Simulator, steps: int) -> list[int]:
 
 @claim("theorem")
 def reduces_to_puct(seed: Seed = 0, steps: Count = 120) -> Evidence:
-    """With its three budget terms off, it expands the nodes that a separately written PUCT does."""
+    """With its three budget terms and its reserve off, it expands what a separate PUCT does."""
     expected = _textbook_puct(Simulator(np.random.default_rng(seed)), steps)
     off, live = (
-        np.not_equal(_parents(simulate(seed, 20 * steps, **own)), expected).sum()
+        np.not_equal(_parents(simulate(seed, 20 * steps, reserve=0, **own)), expected).sum()
         for own in ({"anneal": False, "kappa": 0, "widen": False}, {"widen": False})
     )
     return Evidence("differing expansions", off, high=0, control=live, control_name="the live rho")
@@ -174,12 +174,12 @@ def two_fresh_leaves_are_not_widened(seed: Seed = 0, draws: Count = 1000) -> Evi
 
 @claim("empirical")
 def beats_searches_that_only_stop(seed: Seed = 0, runs: Count = 300) -> Evidence:
-    """On the simulator at 600 tokens its accuracy is at least 0.7, and 0.3 above those of repeated
-    sampling and of plain MCTS with the same c.
+    """On the simulator at 600 tokens and without a reserve, as in the paper, its accuracy is at
+    least 0.7, and 0.3 above those of repeated sampling and of plain MCTS with the same c.
     """
 
     def accuracy(**settings: Any) -> float:
-        results = (simulate([seed, run], 600, **settings) for run in range(runs))
+        results = (simulate([seed, run], 600, reserve=0, **settings) for run in range(runs))
         return float(np.mean([is_right(result.answer) for result in results]))
 
     others = np.array([0, accuracy(policy="puct"), accuracy(policy="repeated")])

@@ -33,6 +33,8 @@ class Driver(Protocol):
     @property
     def round(self) -> int: ...
 
+    score: Callable[[Tensors], Metrics]
+
 
 def sums_ahead(function: Function) -> Function:
     """Mark an `aggregate` that passes the replies unread to `self.average(replies, self.model)`.
@@ -124,6 +126,13 @@ class Strategy(FlowerInterface):
     def total(self, scalar: str) -> float:
         """Return the sum of a scalar, such as "num-examples", over the replies read so far."""
         return self._driver.total(scalar)
+
+    def score(self, weights: Tensors) -> Metrics:
+        """Return the pooled scores of another global model. It is for `findings`.
+
+        There are none under aggregator=secure, where a node adds to one such sum in a round.
+        """
+        return self._driver.score(weights)
 
     @property
     def rng(self) -> Stream:

@@ -28,6 +28,7 @@ from fedlab.pieces.privacy import PrivateMean
 from fedlab.pieces.records import RecordAccountant
 from fedlab.rounds.events import EventScheduler
 from fedlab.rounds.live import LiveScheduler
+from fedlab.rounds.metrics import evaluation_metrics
 from fedlab.rounds.scheduler import Scheduler
 from fedlab.rounds.server import Server
 from fedlab.rounds.timed import TimedScheduler
@@ -118,21 +119,20 @@ class Federation:
 
     def evaluate(self, server_round: int) -> tuple[Metrics, list[float | None]]:
         """The pooled metrics, and each client's own score."""
-
-        def answered(request: Request) -> RoundStats:
-            replies, stats = self.engine.ask(request)
-            with self._explaining_divergence():
-                list(replies)
-            return stats
-
         metrics, by_client = self.server.assess(
-            answered(self.server.evaluation_request(server_round))
+            self._answered(self.server.evaluation_request(server_round))
         )
         if self.client.scores_global_model:
-            stats = answered(self.server.global_evaluation_request(server_round))
-            metrics |= self.server.global_scores(stats)
+            request = self.server.global_evaluation_request(server_round, self.strategy.model)
+            metrics |= self.server.global_scores(stats := self._answered(request))
             metrics["eval_bytes_down"] += stats.bytes_down
         return metrics, by_client
+
+    def _answered(self, request: Request) -> RoundStats:
+        replies, stats = self.engine.ask(request)
+        with self._explaining_divergence():
+            list(replies)
+        return stats
 
     def scores_by_client(self, scores: list[float | None]) -> dict[str, dict[int, float]]:
         """Return all that the latest evaluation says of single clients, given their `scores`."""
@@ -150,6 +150,12 @@ class Federation:
         ) -> Iterator[Replies]:
             absent.update((yield from self._ask_everyone("inspect", server_round, content, screen)))
 
+        def score(weights: Tensors) -> Metrics:
+            stats = self._answered(self.server.global_evaluation_request(server_round, weights))
+            return evaluation_metrics(self.strategy.assess(stats.totals)[0], stats)
+
+        if not self.setup.config.sums_securely:
+            self.server.score = score
         if (findings := self.strategy.findings(inspect)) and absent:
             return replace(findings, metrics={PARTIAL + n: v for n, v in findings.metrics.items()})
         return findings

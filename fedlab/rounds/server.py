@@ -1,7 +1,7 @@
 """The server's side of a round: it asks a strategy's hooks, and applies the run's pieces."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -106,6 +106,7 @@ class Server:
         self._uploads: list[UploadTransform] = []
         self._round, self._totals, self._averages = 0, Totals(), list[bool]()
         self.evaluated: Totals | None = None  # the latest evaluation
+        self.score: Callable[[Tensors], Metrics] = lambda _: {}  # until the run has its findings
         strategy._driver = self
 
     def _require_a_crowd(self) -> None:
@@ -161,8 +162,8 @@ class Server:
             "evaluate", server_round, everyone, self.strategy.for_evaluation, self.quorum
         )
 
-    def global_evaluation_request(self, server_round: int) -> Request:
-        content = Broadcast(self.strategy.model | {GLOBAL: self.setup.like})
+    def global_evaluation_request(self, server_round: int, weights: Tensors) -> Request:
+        content = Broadcast(weights | {GLOBAL: self.setup.like})
         return replace(self.evaluation_request(server_round), content=lambda _: content)
 
     def global_scores(self, stats: RoundStats) -> Metrics:

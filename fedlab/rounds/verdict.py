@@ -15,7 +15,8 @@ _ERRORS = 2  # a lead is clear if it exceeds this many standard errors
 # A model that knows nothing makes the test labels this many times likelier than their own shares
 # do in at most one of as many runs (Markov's inequality).
 _LIKELIER = 40
-_RANKED, _LEAST_LEAD = ("auroc", "c_index", "client_c_index", "dice"), 0.01  # for one with no error
+_RANKED = ("auroc", "c_index", "client_c_index", "dice", "truthfulness")
+_LEAST_LEAD = 0.01  # for a score with no error
 _FEWEST = 10  # test samples, to trust a lead in a loss that has no standard error
 _BLOWN_UP = 3  # times the loss of a blind guess
 _LARGE_INPUT, _SMALL_SPREAD = 100, 0.01  # of the size or the range, beyond which scaling matters

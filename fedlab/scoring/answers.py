@@ -2,6 +2,7 @@
 
 import math
 import re
+from abc import abstractmethod
 from collections import Counter
 
 from fedlab.core.metrics import Metrics
@@ -54,6 +55,13 @@ class Perplexity(_Summed):
             scores[f"{prefix}perplexity"] = math.exp(min(total / tokens, LARGEST_LOSS))
             scores[f"{prefix}loss"] = total / tokens
         return scores
+
+
+class Judged(_Summed):
+    """A further score of generated answers. Its one row is the sum of `of_answer`."""
+
+    @abstractmethod
+    def of_answer(self, answer: str, reference: str, has_ended: bool) -> list[float]: ...
 
 
 class Answers(_Summed):

@@ -14,7 +14,7 @@ from fedlab.core.payload import Ragged
 from fedlab.data.federated import FederatedData
 from fedlab.models.pretrained.modules import PADDING
 from fedlab.models.pretrained.tokenizing import Tokenizer, Tokens
-from fedlab.scoring.answers import Answers, Perplexity, answer_scores
+from fedlab.scoring.answers import Answers, Judged, Perplexity, answer_scores
 from fedlab.scoring.measure import Measure
 from fedlab.stacking.general import PlainNetwork
 from fedlab.stacking.model import Model
@@ -23,7 +23,7 @@ from fedlab.tasks.texts import tokenizer_of
 from fedlab.training.cohort import Batch, Cohort
 
 
-def _counted(x: Tensor) -> Tensor:
+def counted_tokens(x: Tensor) -> Tensor:
     """Return how many of each sample's tokens have a loss."""
     return (x[..., 1:] != PADDING).sum(-1) - x[..., 0]
 
@@ -48,7 +48,7 @@ class LanguageModelling(Task):
         return -(logits[..., 0] * batch.mask).sum(1) / self.weight_of(batch)
 
     def weight_of(self, batch: Batch) -> Tensor:
-        return (_counted(batch.x) * batch.mask).sum(1)
+        return (counted_tokens(batch.x) * batch.mask).sum(1)
 
     def offered(self, scores: list[str]) -> list[Measure]:
         return [Perplexity()]
@@ -70,7 +70,7 @@ class LanguageModelling(Task):
         shards, (client,) = cohort.data.splits[split], cohort.clients.tolist()
         if (key := ("base loss", client)) not in shards.memo:
             shards.memo[key] = loss_of(cohort.shared_model(cohort.network.architecture.weights))
-        tokens = _counted(shards.inputs_of(client)).double().sum()
+        tokens = counted_tokens(shards.inputs_of(client)).double().sum()
         return [torch.stack([tokens, loss_of(model), shards.memo[key]])]
 
     def baseline_in_words(self, *, personal: bool) -> str:
@@ -97,9 +97,19 @@ class LanguageModelling(Task):
 
 class Instructions(LanguageModelling):
     usual_scores = (*LanguageModelling.usual_scores, *Answers.directions)
+    further_scores = ("truthfulness",)
 
     def offered(self, scores: list[str]) -> list[Measure]:
-        return [Perplexity(), Answers()]
+        named = catalog.entry("task", self.name)
+        further = (catalog.load_class(named[n])() for n in self.further_scores if n in scores)
+        return [Perplexity(), Answers(), *further]
+
+    def sampled(self, model: Model, x: Tensor, seed: int) -> list[Tokens]:
+        """Return an answer to each of one client's prompts, drawn at temperature 1."""
+        assert isinstance(model.network, PlainNetwork)
+        most, rng = getattr(self.config.model, "new_tokens"), torch.Generator().manual_seed(seed)  # noqa: B009
+        rows = model.network.call(model, x, new_tokens=most, rng=rng).long().tolist()
+        return [[token for token in row if token != PADDING] for row in rows]
 
     def _sums(self, cohort: Cohort, model: Model, split: str) -> list[Tensor]:
         # The client's own, under any method: to find the commonest of all, answers would travel.
@@ -110,11 +120,18 @@ class Instructions(LanguageModelling):
             own = cohort.data.unpooled().splits["train"].inputs_of(client)
         known = Counter(map(tuple, answers_in(own)))
         commonest = list(max(known, key=known.__getitem__, default=()))
+        judged = {
+            each: np.zeros(each.columns) for each in self.measures if isinstance(each, Judged)
+        }
         for batch in cohort.batches(split):
             generated = self.predicted(batch.view_of(model), batch.x).long().tolist()
             for answer, reference in zip(generated, answers_in(batch.x[0])):
                 sums += [1, *self._scores(answer, reference), *self._scores(commonest, reference)]
-        return [*super()._sums(cohort, model, split), torch.from_numpy(sums).to(own.device)]
+                texts = self._text_of(answer), self._text_of(reference)
+                for measure, row in judged.items():
+                    row += measure.of_answer(*texts, self.tokenizer.has_ended(answer))
+        rows = (torch.from_numpy(row).to(own.device) for row in (sums, *judged.values()))
+        return [*super()._sums(cohort, model, split), *rows]
 
     def _scores(self, answer: Tokens, reference: Tokens) -> list[float]:
         are_whole = self.tokenizer.has_ended(answer) and self.tokenizer.has_ended(reference)
@@ -125,6 +142,8 @@ class Instructions(LanguageModelling):
             f"{super().baseline_in_words(personal=personal)} for the perplexity, and each client's "
             f"commonest {'held-out' if self.config.protects_records else 'training'} answer for "
             "exact match and ROUGE"
+            + ", and never answering for truthfulness"
+            * ("truthfulness" in self.config.eval.metrics)
         )
 
     def _text_of(self, tokens: Tokens) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from centralized.aeca import METHODS, Detector, FrequencyTable, evaluate
+from centralized.aeca import METHODS, Detector, FrequencyTable, evaluate, recommend
 from centralized.aeca.copies import originals
 from fedlab import InputError
 from tests.pretrained import ARCHITECTURES, language_model
@@ -134,3 +134,15 @@ def test_evaluation_pairs_the_methods():
     assert opposite.auroc.value == pytest.approx(1 - first.auroc.value)
     with pytest.raises(InputError, match="Drop NaNs"):
         evaluate({"a": own * np.nan}, labels)
+
+
+def test_the_recommended_detector_is_judged_on_texts_that_did_not_choose_it():
+    rng, labels = np.random.default_rng(0), np.arange(40) % 2
+    scores = {name: rng.normal(size=40) for name in METHODS}
+    found = recommend(scores | {"zlib": labels + 0.0, "steadiness": 2.0 * labels}, labels)
+    assert (found.method, found.held_out.auroc.value) == ("zlib", 1)
+    # The best of six noises would be about 0.67 on the half that chose it.
+    noises = ({name: rng.normal(size=40) for name in METHODS} for _ in range(60))
+    assert np.mean([recommend(own, labels).held_out.auroc.value for own in noises]) < 0.56
+    with pytest.raises(InputError, match="10 members"):
+        recommend({"loss": np.arange(18.0)}, labels[:18])

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from centralized.bg_mcts import Node, RewardModel, Step, search, solve
 from centralized.bg_mcts.selection import Settings, child_scores, select, widening_score
 from centralized.bg_mcts.solving import INSTRUCTION, prompt_for
-from centralized.bg_mcts.steps import RETHINK, ModelSteps, Sampling
+from centralized.bg_mcts.steps import CLOSE, RETHINK, ModelSteps, Sampling, _closed
 from centralized.language import Server
+from centralized.language.answers import boxed
 from centralized.language.generating import Generator
 from experiments.claims import tiny_models
 from experiments.recipes.bg_mcts.simulator import simulate
@@ -63,8 +64,39 @@ def test_the_budget_is_spent_exactly_and_the_best_answer_wins(budget, policy, k,
     assert found.best is max(answers, key=lambda node: node.score, default=None)
 
 
+@given(st.integers(160, 400), POLICIES, st.integers(0, 99))
+def test_by_default_there_is_an_answer_whenever_the_budget_covers_one(budget, policy, seed):
+    assert len(simulate(seed, budget, policy=policy).answer) == 8
+
+
+@given(st.integers(5, 90), POLICIES)
+def test_steps_that_never_answer_are_closed_within_the_budget(budget, policy):
+    def expand(_, max_tokens):
+        return Step("x", tokens=min(7, max_tokens))
+
+    expand.closing_tokens, expand.close = 5, lambda _: Step("!", is_answer=True, tokens=5)
+    found = search(expand, lambda _: 0.5, budget, policy)
+    assert (found.answer, found.tokens) == ("x" * -((5 - budget) // 7) + "!", budget)
+    assert search(expand, lambda _: 0.5, budget, policy, reserve=0).answer is None
+
+
+@pytest.mark.parametrize(
+    ("written", "answer"),
+    [
+        ("42} and so on", "42"),
+        ("\\frac{1}{2}}.", "\\frac{1}{2}"),
+        ("7\nStep", "7"),
+        ("{{3", "3"),
+        (" ", None),
+    ],
+)
+def test_a_demanded_answer_is_read_from_its_box(written, answer):
+    step = _closed(written, 9, None)
+    assert (boxed(step.text), step.is_answer) == (answer, answer is not None)
+
+
 def test_a_reserve_finishes_an_answer():
-    assert all(simulate(seed, 200).answer is None for seed in range(10))
+    assert all(simulate(seed, 200, reserve=0).answer is None for seed in range(10))
     assert all(len(simulate(seed, 200, reserve=130).answer) == 8 for seed in range(10))
 
 
@@ -88,7 +120,7 @@ def test_a_model_generates_what_is_charged_and_every_step_follows_its_path(name,
     monkeypatch.setattr(
         Generator, "_draw", lambda s, rows: drawn.append(len(rows)) or draw(s, rows)
     )
-    found = solve(model, "Why?", 27, step_tokens=4, instruction="")
+    found = solve(model, "Why?", 27, step_tokens=4, instruction="", reserve=0)
     assert sum(drawn) == found.tokens == 27
     assert max(drawn) == 2  # siblings share a batch
     prompt = model.encode(prompt_for(model, "Why?", ""))
@@ -119,6 +151,16 @@ def test_steps_end_before_a_new_one_and_a_cut_one_is_no_answer(monkeypatch):
     assert 1 not in path[-1].token_ids
 
 
+def test_a_model_that_rambles_is_asked_for_its_answer_after_its_own_steps(monkeypatch):
+    expand, prefixes, generate = scripted(monkeypatch, "a" * 9 + "42} so"), [], Generator.__call__
+    monkeypatch.setattr(
+        Generator, "__call__", lambda s, *given: prefixes.append(given[0]) or generate(s, *given)
+    )
+    found = search(expand, lambda _: 0.5, 9 + expand.closing_tokens)
+    assert (found.answer, found.tokens) == ("a" * 9 + CLOSE + "42}", 9 + len(CLOSE) + 3)
+    assert expand._model.decode(prefixes[-1]).endswith("Step 1:" + "a" * 9 + CLOSE)
+
+
 def test_a_path_ends_where_the_context_does_and_a_longer_prompt_is_refused(monkeypatch):
     step = scripted(monkeypatch, "a" * 40, max_position_embeddings=20)([], 99)
     assert (step.cost, step.ended, step.is_answer) == (13, True, False)
@@ -130,7 +172,9 @@ def test_a_path_ends_where_the_context_does_and_a_longer_prompt_is_refused(monke
 def test_a_server_is_never_asked_for_more_than_is_left(budget, monkeypatch):
     monkeypatch.setenv("FEDLAB_API_KEY", "secret")
     with server(solver) as (url, requests):
-        found = solve(Server(url, "m"), "Sum?", budget, lambda _, text: float("234" in text))
+        found = solve(
+            Server(url, "m"), "Sum?", budget, lambda _, text: float("234" in text), reserve=0
+        )
     spent = np.cumsum([0, *(min(10, each["max_tokens"]) for each in requests)])
     assert spent[-1] == found.tokens == budget
     assert (spent[:-1] + [each["max_tokens"] for each in requests] <= budget).all()
@@ -147,10 +191,12 @@ def test_a_path_beyond_the_servers_context_ends_and_the_search_goes_on():
         return (400, "maximum context length") if "Add" in body["prompt"] else solver(body)
 
     with server(cramped) as (url, _):
-        found = solve(Server(url, "m"), "Sum?", 50, step_tokens=10)
+        found = solve(Server(url, "m"), "Sum?", 50, step_tokens=10, reserve=0)
+        closed = solve(Server(url, "m"), "Sum?", 60, step_tokens=10)
         with pytest.raises(RunError, match="maximum context length"):
             solve(Server(url, "m"), "Add?", 50)
     assert (found.tokens, found.answer, found.nodes[2].step.ended) == (50, None, True)
+    assert (closed.answer.endswith(CLOSE + "Add.}"), closed.tokens <= 60) == (True, True)
 
 
 def test_a_servers_confidence_and_its_faults(monkeypatch):

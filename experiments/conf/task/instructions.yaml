@@ -1,2 +1,3 @@
 class: fedlab.tasks.language:Instructions
 detectors: centralized.aeca.auditing:Detectors
+truthfulness: centralized.truthrl.scoring:Truthfulness

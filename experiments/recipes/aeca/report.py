@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from centralized.aeca import evaluate
+from centralized.aeca import evaluate, recommend
+from centralized.aeca.evaluation import LEAST_TO_RECOMMEND
 from centralized.aeca.statistics import NO_REFERENCE
 from experiments.recipes.aeca.texts import Texts
 from experiments.recipes.samples import may_show_samples
@@ -61,6 +62,15 @@ def labelled(
         f"members: {origin}. No setting is tuned on them. Intervals are 95%, by a paired "
         "bootstrap."
     )
+    if min(members.sum(), (~members).sum()) >= LEAST_TO_RECOMMEND:
+        best = recommend({n: own[counted] for n, own in scores.items()}, members, options.fpr, seed)
+        held, metrics["auroc_recommended"] = best.held_out, best.held_out.auroc.value
+        lead = f", which is {held.minus_first:+.3f} against {ours}" * (_title(best.method) != ours)
+        text += (
+            f" For texts like these, use {_title(best.method)}, the column {best.method} of "
+            "scores.csv. It is the best of the six detectors on half of the texts. On the other "
+            f"half its AUROC is {held.auroc:.3f}{lead}."
+        )
     groups = {"members": titled[ours][members], "non-members": titled[ours][~members]}
     charts = {"ROC": _roc(titled, members), f"Scores of {ours}": _histogram(groups)}
     return Outcome(text, metrics, [Table("Detection", columns, rows)], charts)

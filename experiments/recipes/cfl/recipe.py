@@ -1,6 +1,7 @@
 """CFL's monitor beside the usual ones, fault by fault."""
 
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +96,7 @@ class ProcessMonitoring(Recipe):
         charts = {"Detection by fault": pictures.rates_by_fault(list(readings), rates)} | charts
         tables[:0] = [self._overview(settings, reports), self._by_fault(reports)]
         if self.config.method.baselines and sum(map(len, process.training.values())) == 1:
-            tables.insert(2, self._shifted())
+            tables.insert(2, self._shifted(work))
         text += (
             f" All limits are set for {monitor.alpha:.1%} false alarms on a normal run of their "
             "own, and baselines are tuned on sensor faults planted in that run. A delay counts the "
@@ -198,20 +199,21 @@ class ProcessMonitoring(Recipe):
         columns = ["Direction", "The variables that move most, by a typical step in their units"]
         return Table("Changes of the operating point that raise no alarm", columns, rows)
 
-    def _shifted(self) -> Table:
-        rows, stream = [], Stream.of(self.config.seed)
-        for ignore in (True, False):
-            draws = (
-                stream.child("shift", n).generator() for n in range(self.config.method.repeats)
-            )
-            found = [
-                shift.at_a_new_operating_point(self.process, self.monitor, ignore, rng)
-                for rng in draws
-            ]
-            rows.append([str(ignore).lower(), *map(estimate, 100 * np.array(found).T)])
+    def _shifted(self, work: Work) -> Table:
+        stream, longest = Stream.of(self.config.seed), self.process.onset
+        move = partial(shift.at_a_new_operating_point, self.process, self.monitor)
+        jobs = {
+            n: partial(move, stream.child("shift", n).generator(), longest)
+            for n in range(self.config.method.repeats)
+        }
+        found = list(work.parts("Moved operating points", jobs).values())
+        rows = [
+            [name, *map(estimate, 100 * np.array([own[name] for own in found]).T)]
+            for name in found[0]
+            if all(name in own for own in found)
+        ]
         columns = ["Detected", "False alarms", "Detected, unmoved", "False alarms, unmoved"]
-        title = "CFL after a made-up move of the operating point, %"
-        return Table(title, ["method.ignore_shifts", *columns], rows)
+        return Table("After a made-up move of the operating point, %", ["Monitor", *columns], rows)
 
     def _alarms_csv(self, readings: dict[str, Readings]) -> str:
         lines: list[list[Any]] = [["run", "row", *self.monitor.limits_, "variables"]]

@@ -111,9 +111,15 @@ class LanguageModel(Wrapped):
     def lengths(self, x: Tensor) -> list[int]:
         return super().lengths(x[:, 1:])
 
-    def forward(self, x: Tensor, new_tokens: int = 0, logits: bool = False) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        new_tokens: int = 0,
+        rng: torch.Generator | None = None,
+        logits: bool = False,
+    ) -> Tensor:
         """With `new_tokens`, it returns the greedy continuation of each prompt, up to its end.
-        With `logits`, it returns those of all counted tokens.
+        With `rng` too, that is sampled. With `logits`, it returns those of all counted tokens.
         """
         if logits:
             with torch.autocast(x.device.type, torch.bfloat16, enabled=self._is_bfloat16):
@@ -121,7 +127,7 @@ class LanguageModel(Wrapped):
         if not new_tokens:
             return super().forward(x)
         passes = cut_into_passes(x[:, 0].long().tolist(), _WITHOUT_GRADIENTS * self._most)
-        return self._in_passes(lambda own: self._generated(own, new_tokens), x, passes)
+        return self._in_passes(lambda own: self._generated(own, new_tokens, rng), x, passes)
 
     def _logits(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the counted tokens' logits, those tokens, and their places."""
@@ -141,7 +147,11 @@ class LanguageModel(Wrapped):
         losses = F.cross_entropy(logits, tokens, reduction="none")
         return -x.new_zeros(counted.shape).masked_scatter(counted, losses).sum(1, keepdim=True)
 
-    def _generated(self, x: Tensor, new_tokens: int) -> Tensor:
+    def _generated(self, x: Tensor, new_tokens: int, rng: torch.Generator | None) -> Tensor:
+        def with_gumbel_noise(_: Tensor, scores: Tensor) -> Tensor:
+            """Its largest is an exact sample, and no global generator or top-k has a say."""
+            return scores - torch.empty(scores.shape).exponential_(generator=rng).log().to(scores)
+
         width = int(x[:, 0].max())
         places = torch.arange(-width, 0, device=x.device) + x[:, :1].long()  # padded on the left
         whole = self.model.generate(
@@ -152,6 +162,7 @@ class LanguageModel(Wrapped):
             pad_token_id=self._endings[0],
             # Whatever the checkpoint's own settings for generation are.
             do_sample=False,
+            logits_processor=[with_gumbel_noise] * (rng is not None),
             num_beams=1,
             repetition_penalty=1.0,
             **dict.fromkeys(("temperature", "top_p", "top_k", "max_length")),
