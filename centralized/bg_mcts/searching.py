@@ -14,6 +14,7 @@ from fedlab.support.errors import InputError, RunError
 Expand = Callable[[Path, int], Step]
 Score = Callable[[Path], float]
 _DEFAULTS = Settings()
+RESERVED_STEPS = 10
 
 
 @dataclass
@@ -90,8 +91,9 @@ class _Search:
 
     def grow_tree(self, settings: Settings) -> None:
         while self.left:
-            is_due = settings.reserve is None or self.left <= settings.reserve
-            if is_due and not self.result.best:
+            mean_cost = self.result.tokens / max(1, len(self.result.nodes))
+            reserve = RESERVED_STEPS * mean_cost if settings.reserve is None else settings.reserve
+            if self.left <= reserve and not self.result.best:
                 self._complete(self._most_promising(), scoring_steps=True)
                 continue
             depth = self._answer_depths / self._answers if self._answers else self._deepest

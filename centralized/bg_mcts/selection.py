@@ -17,7 +17,7 @@ class Settings(Section):
     anneal: bool = True
     widen: bool = True
     reconsider: bool = False
-    reserve: Whole | None = None  # None makes sure of an answer first
+    reserve: Whole | None = None  # in tokens; None follows the steps' mean cost
 
     def plain(self) -> "Settings":
         """PUCT, which does not know its budget."""

@@ -25,7 +25,7 @@ from experiments.studies.study import FOLDER, run_or_resume
 from fedlab.core.intervals import estimate
 
 _CLIENTS, _ROUNDS, _STEPS = 4, 15, 2  # the steps of a client in a round
-_RATES, _TUNING_SEED, _SEEDS = (0.003, 0.01, 0.03), 100, range(3)
+_RATES, _TUNING_SEED, _SEEDS = (0.001, 0.003, 0.01, 0.03), 100, range(3)
 _KEYS = (
     "method=truthrl_federated data=file data.prompt=question data.completion=answer "
     "data.client=site data.group=none train.batch_size=15 model.new_tokens=3 model.length=12 "
@@ -115,7 +115,7 @@ def main() -> None:
         tried = {r: _truthfulness(_TUNING_SEED, arm, r)[0] for r in _RATES * (arm != "start")}
         rate = max(tried, key=tried.__getitem__, default=0)
         found[arm] = np.array([_truthfulness(seed, arm, rate) for seed in _SEEDS])
-        _row(f"{arm} | {rate} of {tried}", found[arm])
+        _row(f"{arm} | {rate}", found[arm])
     for arm in ("pooled", "local"):
         _row(f"federated minus {arm} |", found["federated"] - found[arm], "+.3f")
     ours, plain = (np.array([_diversity(seed, alpha) for seed in _SEEDS]) for alpha in (1, 0))
