@@ -18,6 +18,7 @@ from centralized.salaad.exporting import TOLERANCE, exported
 from centralized.salaad.storage import to_bytes
 from fedlab import methods
 from fedlab.config.schema import BelowOne, OneOrMore, Share
+from fedlab.core.metrics import bare_name
 from fedlab.methods import (
     Findings,
     InputError,
@@ -37,6 +38,7 @@ from strategies.fedavg import FedAvg
 __all__ = ["FederatedSALAAD"]
 
 FILE, _PARTS = "salaad.safetensors", ("low_rank", "sparse", "dual")
+_USUAL_BUDGETS = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
 
 
 class FederatedSALAAD(FedAvg):
@@ -46,7 +48,7 @@ class FederatedSALAAD(FedAvg):
         target_density: BelowOne = 0.05
         modules: Annotated[tuple[str, ...], OneOrMore] | None = None
         kappa: Kappa | None = 0
-        budgets: Annotated[tuple[Share, ...], OneOrMore] = (0.1, 0.15, 0.2, 0.3)
+        budgets: Annotated[tuple[Share, ...], OneOrMore] = ()
 
     def __init__(self, setup: Setup) -> None:
         if setup.architectures[0].backbone:
@@ -87,16 +89,17 @@ class FederatedSALAAD(FedAvg):
             "rank above the target. Train for more rounds, or raise method.pull."
         ] * bool(far)
         models, rows, metrics = {"whole": whole}, [], dict[str, float]()
-        for budget in sorted(set(self.options.budgets), reverse=True):
+        cutting = (b for b in _USUAL_BUDGETS if b * model_bytes(dense) < model_bytes(whole))
+        for budget in sorted(set(self.options.budgets or cutting), reverse=True):
             try:
                 models[f"{budget:g}"] = shrink(whole, budget, self.options.kappa)
             except InputError as error:
-                notes.append(f"There is no model for the budget {budget:g}. {error}")
+                if self.options.budgets:
+                    notes.append(f"There is no model for the budget {budget:g}. {error}")
         score = self.setup.task.client_metric
         for name, model in models.items():
             found = self.score(self._as_dense(model))
-            own = {f"{n}_at_{name}": v for n, v in found.items() if n.endswith(score)}
-            metrics |= {n: v for n, v in own.items() if "baseline" not in n and "client" not in n}
+            metrics |= {f"{n}_at_{name}": v for n, v in found.items() if bare_name(n) == score}
             size, shown = model_bytes(model), units.number(found[score]) if score in found else ""
             rows.append([name, units.size(size), f"{size / model_bytes(dense):.3f}", shown])
         columns = ["Budget", "Size", "Share of the dense model", score.title()]

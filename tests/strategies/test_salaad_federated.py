@@ -52,6 +52,13 @@ def test_each_budgets_model_fits_and_has_the_reported_score():
     assert "no model for the budget 0.01" in str(result.summary["notes"])
 
 
+def test_by_default_it_scores_the_sizes_that_the_model_can_be_cut_to():
+    result = fedlab.run(*KEYS, OURS, "rounds=8", quiet=True)
+    assert "accuracy_at_0.3" in result.metrics
+    assert "accuracy_at_0.1" not in result.metrics  # the last layer alone is larger
+    assert "budget" not in str(result.summary["notes"])
+
+
 def test_under_secure_sums_it_saves_the_models_and_scores_none():
     result = fedlab.run(*KEYS, OURS, "rounds=1", "aggregator=secure", quiet=True)
     assert (result.folder / "salaad.safetensors").exists()
