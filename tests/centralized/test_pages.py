@@ -19,7 +19,7 @@ PAGES = Path(__file__).parents[2] / "docs" / "methods"
 
 def example_of(method):
     page = (PAGES / f"{method.replace('_', '-')}.md").read_text()
-    (block,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    (block,) = re.findall(r"```python\n(?!# \w+\.py)(.*?)```", page, re.DOTALL)
     return block
 
 

@@ -83,7 +83,8 @@ def test_the_leaderboard_has_every_general_method_with_the_same_effort():
     general = {
         keys[0].removeprefix("method=") for keys in (METHODS | VARIANTS | BASELINES).values()
     }
-    assert set(arms) == general - {"fal", "fal_moreau", "fal_zo"}  # which have another aim
+    with_another_aim = {"fal", "fal_moreau", "fal_zo", "salaad_federated"}
+    assert set(arms) == general - with_another_aim
     assert {len(arm.candidates()) for arm in arms.values()} == {6}
 
 

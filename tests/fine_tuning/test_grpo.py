@@ -1,5 +1,6 @@
 """Federated GRPO, against a plain loop on PEFT's model and against TRL's advantages."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -110,6 +111,15 @@ def test_any_reward_function_is_learnt_and_the_engines_agree():
     assert gap(*(load_file(each.folder / "model.safetensors") for each in (first, result))) < 1e-9
     history = fedlab.resume(result.folder, "rounds=4", quiet=True).history
     assert -history[-1]["train_loss"] > 0.1 - history[0]["train_loss"]
+
+
+def test_the_pages_own_reward_trains():
+    page = Path(__file__).parents[2] / "docs" / "methods" / "truthrl.md"
+    Path("brief.py").write_text(re.search(r"# brief\.py\n(.*?)```", page.read_text(), re.DOTALL)[1])
+    federation = assemble("method=custom", "method.factory=brief.py:build", *keys())
+    before = {name: weight.clone() for name, weight in federation.strategy.model.items()}
+    assert 0 < federation.train(1)["train_loss"] < 0.1  # a few characters, and no right answer
+    assert gap(before, federation.strategy.model) > 0
 
 
 def test_truthfulness_is_scored_beside_never_answering():

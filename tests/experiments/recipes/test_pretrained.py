@@ -132,7 +132,7 @@ def test_aeca_plants_members_that_the_loss_then_shows():
 
 
 def test_bg_mcts_tunes_c_on_other_runs_of_the_simulator():
-    result = fedlab.run(*PRETRAINED["bg_mcts"], "workers=1")
+    result = fedlab.run(*PRETRAINED["bg_mcts"], "workers=1", "method.reserve=0")
     scores = {row[0]: float(row[1].split()[0]) for row in result.summary["tables"][0]["rows"]}
     assert scores["MCTS, c tuned"] > scores["MCTS"] < scores["BG-MCTS"]
     assert layout([0, 0, 1, 1]).tolist() == [[1.5, 0], [1, 1], [2.5, 1], [0.5, 2], [1.5, 2]]
@@ -141,7 +141,7 @@ def test_bg_mcts_tunes_c_on_other_runs_of_the_simulator():
 def test_bg_mcts_solves_problems_on_a_server_with_the_users_scorer():
     problems = [{"question": "Sum?", "answer": f"So.\n#### {n}"} for n in ("1234", "1,234", "7")]
     Path("my.py").write_text("build = lambda: lambda question, text: float('234' in text)")
-    keys = (write_lines("p.jsonl", problems), "scorer.factory=my.py:build", "method.budgets=60")
+    keys = (write_lines("p.jsonl", problems), "scorer.factory=my.py:build", "method.budgets=100")
     with server(solver) as (url, _):
         result = fedlab.run("method=bg_mcts", *keys, f"model.server={url}")
     lines = [*map(json.loads, (result.folder / "answers.jsonl").read_text().splitlines())]
