@@ -2,7 +2,6 @@
 
 import itertools
 import shutil
-import tempfile
 from collections import defaultdict, deque
 from copy import deepcopy
 from pathlib import Path
@@ -12,8 +11,7 @@ from flwr.app import Context, Error, Message, RecordDict
 from safetensors.torch import load_file
 
 from fedlab.composing.federated import compose
-from fedlab.deploy.guard.approvals import Approvals
-from fedlab.deploy.guard.bundles import Bundle
+from fedlab.deploy.guard.bundles import approve_ahead
 from fedlab.deploy.server import execute
 from fedlab.flower import client_app
 from fedlab.nodes.app_folder import app_files, bundle_of
@@ -63,11 +61,7 @@ def bundle_for(*keys):
 
 def approve(nodes, *keys):
     """Does what each node's owner would, once a run with these keys had asked."""
-    with tempfile.TemporaryDirectory() as folder:
-        content = Bundle.opened(bundle_for(*keys), Path(folder)).content
-    for approvals in map(Approvals, nodes):
-        approvals.ask(content)
-        approvals.decide(content.digest, True)
+    approve_ahead(nodes, bundle_for(*keys))
 
 
 def require_same_run(first, second, personal=None):

@@ -3,7 +3,6 @@
 python -m experiments.benchmarks.asynchrony [speed] [memory] [--repeats 3]
 """
 
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,8 +12,8 @@ from experiments.benchmarks.measuring import (
     FEDLAB,
     print_row,
     ratios,
-    read_arguments,
     rounded,
+    run_named,
     seconds_per_round,
     spread,
 )
@@ -65,10 +64,7 @@ BENCHMARKS: dict[str, Callable[[Path, int], None]] = {
 
 
 def main() -> None:
-    names, repeats = read_arguments(__doc__, list(BENCHMARKS))
-    for name in names:
-        with tempfile.TemporaryDirectory() as scratch:
-            BENCHMARKS[name](Path(scratch), repeats)
+    run_named(__doc__, BENCHMARKS)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ import copy
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -25,8 +24,8 @@ from experiments.benchmarks.measuring import (
     FEDLAB,
     print_row,
     ratios,
-    read_arguments,
     rounded,
+    run_named,
     seconds_per_round,
     spread,
 )
@@ -171,10 +170,7 @@ BENCHMARKS: dict[str, Callable[[Path, int], None]] = {
 
 
 def main() -> None:
-    names, repeats = read_arguments(__doc__, list(BENCHMARKS))
-    for name in names:
-        with tempfile.TemporaryDirectory() as scratch:
-            BENCHMARKS[name](Path(scratch), repeats)
+    run_named(__doc__, BENCHMARKS)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ import argparse
 import json
 import statistics
 import sys
-from collections.abc import Iterable, Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -91,6 +92,14 @@ def ratios(theirs: Sequence[float], ours: Sequence[float]) -> str:
 
 def print_row(*cells: str, heading: bool = False) -> None:
     print(f"| {' | '.join(cells)} |" + f"\n{'|---' * len(cells)}|" * heading, flush=True)
+
+
+def run_named(description: str | None, known: Mapping[str, Callable[[Path, int], None]]) -> None:
+    """Run those that the command line names, each in a folder of its own."""
+    names, repeats = read_arguments(description, list(known))
+    for name in names:
+        with tempfile.TemporaryDirectory() as scratch:
+            known[name](Path(scratch), repeats)
 
 
 def read_arguments(description: str | None, known: Sequence[str]) -> tuple[list[str], int]:

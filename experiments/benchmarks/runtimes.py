@@ -31,8 +31,7 @@ from experiments.benchmarks.preparing import share_with_peers
 from experiments.benchmarks.processes import go_offline, timed
 from experiments.benchmarks.workloads import DEPLOYED, W1
 from fedlab.composing.federated import compose
-from fedlab.deploy.guard.approvals import Approvals
-from fedlab.deploy.guard.bundles import Bundle
+from fedlab.deploy.guard.bundles import approve_ahead
 from fedlab.deploy.machine import flower_command, free_port, write_node_config
 from fedlab.deploy.prepare import prepare
 from fedlab.nodes.app_folder import app_files, bundle_of
@@ -77,23 +76,14 @@ def deployed(folder: Path) -> Seconds:
         timed(["flwr", "run", str(write_app(folder / "app", job)), "--stream"], out=out)
         yield "Flower's FedAvg, SuperLink and SuperNodes", seconds_per_round(out), out
         yield "`engine=deploy` on those", *ours(folder / "plain", "deploy.connection=own")
-    _approve(federation, keys)
+    archive = bundle_of(app_files(compose([*keys, "engine=deploy"])))
+    approve_ahead((node.folder for node in sites_in(federation)[1:]), archive)
     timed([*FEDLAB, "federation", "up", str(federation)])
     try:
         where = f"deploy.federation={federation}"
         yield "`engine=deploy` on `fedlab federation`", *ours(folder / "ours", where)
     finally:
         timed([*FEDLAB, "federation", "down", str(federation)])
-
-
-def _approve(federation: Path, keys: Sequence[str]) -> None:
-    """Approve the workload's model and data, as each node's owner would."""
-    archive = bundle_of(app_files(compose([*keys, "engine=deploy"])))
-    with tempfile.TemporaryDirectory() as scratch:
-        content = Bundle.opened(archive, Path(scratch)).content
-    for approvals in (Approvals(node.folder) for node in sites_in(federation)[1:]):
-        approvals.ask(content)
-        approvals.decide(content.digest, True)
 
 
 @contextmanager

@@ -52,7 +52,7 @@ def gate(superlink: httpx.AsyncClient, token: str, keys: Mapping[bytes, str]) ->
         if reason != admission.UNKNOWN_KEY and reason not in logged:
             logged.add(reason)
             log.warning("%s", reason)
-        return _refusal(reason, 401)
+        return transfers.refusal_of(reason, 401)
 
     async def admit(request: Request) -> Response:
         return refuse_strangers(request) or Response()
@@ -68,7 +68,7 @@ def gate(superlink: httpx.AsyncClient, token: str, keys: Mapping[bytes, str]) ->
 
     async def tell_status(request: Request) -> Response:
         if not has_token(request):
-            return _refusal(_NEEDS_TOKEN, 403)
+            return transfers.refusal_of(_NEEDS_TOKEN, 403)
         nodes = {key.decode(): name for key, name in keys.items()}
         return JSONResponse({"nodes": nodes, "runs": held_runs(), "waiting": node_names.waiting()})
 
@@ -76,7 +76,7 @@ def gate(superlink: httpx.AsyncClient, token: str, keys: Mapping[bytes, str]) ->
         api, call = request.path_params["api"], request.path_params["call"]
         is_operator = api == "control" and has_token(request)
         if not (api == "fleet" or is_operator) or not re.fullmatch(r"[a-z-]+", call):
-            return _refusal(_NEEDS_TOKEN, 403)
+            return transfers.refusal_of(_NEEDS_TOKEN, 403)
         if not is_operator and (refusal := refuse_strangers(request)):
             return refusal
         node, path = request.headers.get(private.NODE_KEY_HEADER, ""), f"/v1/{api}/{call}"
@@ -112,11 +112,6 @@ def gate(superlink: httpx.AsyncClient, token: str, keys: Mapping[bytes, str]) ->
         Route("/v1/{api}/{call}", forward, methods=["POST"]),
     ]
     return Starlette(routes=routes)
-
-
-def _refusal(reason: str, status: int) -> Response:
-    """The connection closes, so that the rest of the body is never received."""
-    return PlainTextResponse(reason, status, {"connection": "close"})
 
 
 def _passed(headers: Mapping[str, str]) -> dict[str, str]:

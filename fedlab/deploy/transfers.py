@@ -31,7 +31,7 @@ async def serve_file(request: Request, folder: Path, is_operator: bool) -> Respo
         not re.fullmatch("[0-9a-f]{64} [0-9a-f]{64}", f"{box} {digest}")
         or not (folder / box).is_dir()
     ):
-        return _refusal("There is no such file.", 404)
+        return refusal_of("There is no such file.", 404)
     path, limit = folder / box / digest, folder / box / spool.LIMIT
     if request.method == "PUT" and limit.exists():
         return await _store(request, path, int(limit.read_text()))
@@ -40,16 +40,16 @@ async def serve_file(request: Request, folder: Path, is_operator: bool) -> Respo
         return Response()
     if request.method == "GET" and not limit.exists() and path.is_file():
         return FileResponse(path)
-    return _refusal("There is no such file.", 404)
+    return refusal_of("There is no such file.", 404)
 
 
 async def _store(request: Request, path: Path, limit: int) -> Response:
     first, length = request.query_params.get("at", ""), request.headers.get("content-length", "")
     if not (first.isdecimal() and length.isdecimal()) or int(length) > CHUNK:
-        return _refusal("A chunk needs its place and its length.", 400)
+        return refusal_of("A chunk needs its place and its length.", 400)
     is_crowded = not path.exists() and len(list(path.parent.iterdir())) > _MOST_UPLOADS
     if int(first) + int(length) > limit or is_crowded:
-        return _refusal("The upload is larger than a reply of this run can be.", 413)
+        return refusal_of("The upload is larger than a reply of this run can be.", 413)
 
     def write(chunk: bytes) -> None:
         path.touch(0o600)
@@ -60,11 +60,12 @@ async def _store(request: Request, path: Path, limit: int) -> Response:
     try:
         await run_in_threadpool(write, await request.body())
     except (OSError, ClientDisconnect) as error:
-        return _refusal(f"The server cannot store it: {getattr(error, 'strerror', '')}.", 507)
+        return refusal_of(f"The server cannot store it: {getattr(error, 'strerror', '')}.", 507)
     return Response()
 
 
-def _refusal(reason: str, status: int) -> Response:
+def refusal_of(reason: str, status: int) -> Response:
+    """The connection closes, so that the rest of the body is never received."""
     return PlainTextResponse(reason, status, {"connection": "close"})
 
 

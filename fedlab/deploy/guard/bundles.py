@@ -2,14 +2,16 @@
 
 import io
 import re
+import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from fedlab.config.files import read_config
 from fedlab.core.disclosure import Refusal
+from fedlab.deploy.guard.approvals import Approvals
 from fedlab.deploy.guard.content import Content
 from fedlab.nodes.app_folder import CONFIG, SCHEMA, USER_CODE, write_files
 from fedlab.support.errors import InputError
@@ -39,6 +41,15 @@ class Bundle:
         code = {name: each for name, each in files.items() if name.startswith(f"{USER_CODE}/")}
         uses = sorted(filter(None, (_use(*each, code) for each in _leaves(settings, ""))))
         return cls(settings, Content(uses, code if uses else {}))
+
+
+def approve_ahead(sites: Iterable[Path], archive: bytes) -> None:
+    """Do what each site's owner would once this app had asked, for sites that are all one's own."""
+    with tempfile.TemporaryDirectory() as scratch:
+        content = Bundle.opened(archive, Path(scratch)).content
+    for approvals in map(Approvals, sites):
+        approvals.ask(content)
+        approvals.decide(content.digest, True)
 
 
 def _files_in(archive: bytes) -> dict[str, bytes]:
