@@ -22,7 +22,7 @@ from fedlab.method.asynchronous import AsynchronousStrategy
 from fedlab.method.auxiliary import AuxiliaryModel
 from fedlab.method.client import Client, PersonalClient, Update, backpropagate
 from fedlab.method.lookup import Method
-from fedlab.method.lora import adapter_of
+from fedlab.method.lora import adapter_of, as_products, products_of
 from fedlab.method.server_training import descend
 from fedlab.method.strategy import Inspect, Strategy, only_sums, sums_ahead
 from fedlab.models.architecture import Architecture
@@ -88,6 +88,7 @@ __all__ = [
     "Yogi",
     "adapter_of",
     "as_gradients",
+    "as_products",
     "backpropagate",
     "cross_entropy",
     "descend",
@@ -98,6 +99,7 @@ __all__ = [
     "only_sums",
     "per_client",
     "prefixed",
+    "products_of",
     "prototypes",
     "require_layout",
     "rescored",

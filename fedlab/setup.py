@@ -198,6 +198,8 @@ def _clip(config: Config, data: FederatedData | Census) -> tuple[float, float] |
     clip = config.attack.clip
     if clip is None or (clip == "auto" and data.profile):
         return None
+    if clip != "auto" and config.protects_records and config.data_is_on_nodes:
+        return clip  # a server could find a node's extremes by trying one limit after another
     low, high = data.value_range()
     if clip == "auto":
         return (0.0, 1.0) if low >= 0 and high <= 1 else None

@@ -10,7 +10,17 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
-from fedlab.methods import Metrics, Replies, Setup, Strategy, Tensors, adapter_of, require_layout
+from fedlab.methods import (
+    Metrics,
+    Replies,
+    Setup,
+    Strategy,
+    Tensors,
+    adapter_of,
+    only_sums,
+    products_of,
+    require_layout,
+)
 
 __all__ = ["FedExLora"]
 
@@ -23,24 +33,38 @@ class FedExLora(Strategy):
         self.start_from(weights | zeros)
 
     def screen(self, replies: Replies) -> None:
-        require_layout(replies.arrays, self.averaged.weights)
+        require_layout(replies.arrays, self._uploaded())
 
+    def _uploaded(self) -> Tensors:
+        weights = {name: self.model[name] for name in self.averaged.weights}
+        is_secure = self.setup.config.sums_securely
+        return weights | (products_of(self._adapter, weights) if is_secure else {})
+
+    @only_sums
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
-        layers, scale = self._adapter.layers, self._adapter.scale
-        products = {r: torch.zeros_like(self.model[r]) for _, _, r in layers}
+        if self.setup.config.sums_securely:
+            mean = self.average(replies, self._uploaded())
+        else:
+            mean = self._with_products(replies)
+        for a, b, r in self._adapter.layers:
+            error = mean.pop(f"product/{b}") - mean[b] @ mean[a]
+            mean[r] = self.model[r] + self._adapter.scale * error
+        self.model = mean
+        return {}
+
+    def _with_products(self, replies: Iterable[Replies]) -> Tensors:
+        layers = self._adapter.layers
+        products = {b: torch.zeros_like(self.model[r]) for _, b, r in layers}
 
         def summing_products() -> Iterator[Replies]:
             for reply in replies:
-                for a, b, r in layers:
-                    counts = reply.examples.to(products[r])[:, None, None]
-                    products[r].addbmm_(reply.arrays[b] * counts, reply.arrays[a])
+                for a, b, _ in layers:
+                    counts = reply.examples.to(products[b])[:, None, None]
+                    products[b].addbmm_(reply.arrays[b] * counts, reply.arrays[a])
                 yield reply
 
-        mean = self.average(summing_products(), {n: self.model[n] for n in self.averaged.weights})
-        total = self.total("num-examples")
-        errors = {r: products.pop(r) / total - mean[b] @ mean[a] for a, b, r in layers}
-        self.model = mean | {r: self.model[r] + scale * error for r, error in errors.items()}
-        return {}
+        mean, total = self.average(summing_products(), self._uploaded()), self.total("num-examples")
+        return mean | {f"product/{b}": each.div_(total) for b, each in products.items()}
 
     def saved_model(self) -> Tensors:
         return self.model

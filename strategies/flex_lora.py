@@ -17,11 +17,16 @@ from fedlab.methods import (
     Replies,
     Setup,
     Strategy,
+    Tensors,
     adapter_of,
+    as_products,
+    only_sums,
     require_layout,
 )
 
 __all__ = ["FlexLora"]
+
+_ROUNDING = 2.0**-32  # of each number in a secure sum
 
 
 class FlexLora(Strategy):
@@ -40,9 +45,17 @@ class FlexLora(Strategy):
         return Broadcast(shared)
 
     def screen(self, replies: Replies) -> None:
-        require_layout(replies.arrays, self.broadcast(replies.clients).shared)
+        sent = self.broadcast(replies.clients).shared
+        is_secure = self.setup.config.sums_securely
+        require_layout(replies.arrays, as_products(self._adapter, sent) if is_secure else sent)
 
+    @only_sums
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
+        model = (self._of_sum if self.setup.config.sums_securely else self._of_each)(replies)
+        self.model = {name: model[name] for name in self.model}
+        return {}
+
+    def _of_each(self, replies: Iterable[Replies]) -> Tensors:
         replies, layers = sorted(replies, key=lambda each: each.clients[0]), self._adapter.layers
         factors = {name for a, b, _ in layers for name in (a, b)}
         model = self.average(replies, {n: w for n, w in self.model.items() if n not in factors})
@@ -51,18 +64,28 @@ class FlexLora(Strategy):
             left = torch.cat([p * reply.arrays[b][0] for p, reply in zip(shares, replies)], 1)
             right = torch.cat([reply.arrays[a][0] for reply in replies])
             model[b], model[a] = _leading_factors(left, right, self.model[a])
-        self.model = {name: model[name] for name in self.model}
-        return {}
+        return model
+
+    def _of_sum(self, replies: Iterable[Replies]) -> Tensors:
+        model = self.average(replies, as_products(self._adapter, self.model))
+        for a, b, _ in self._adapter.layers:
+            product = model.pop(f"product/{b}")
+            floor = _ROUNDING * sum(side**0.5 for side in product.shape)  # a random matrix's norm
+            identity = torch.eye(product.shape[1]).to(product)
+            model[b], model[a] = _leading_factors(product, identity, self.model[a], floor)
+        return model
 
 
-def _leading_factors(left: Tensor, right: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:
+def _leading_factors(
+    left: Tensor, right: Tensor, a: Tensor, floor: float = 0
+) -> tuple[Tensor, Tensor]:
     """Return B and A of the rank of `a`, from the SVD of left @ right, which is never formed.
 
     Where the product has fewer directions, B is zero and A keeps its rows, so that they can learn.
     """
     (q_left, r_left), (q_right, r_right) = (torch.linalg.qr(m.double()) for m in (left, right.T))
     u, s, vt = torch.linalg.svd(r_left @ r_right.T, full_matrices=False)
-    rank = min(len(a), int((s > s[0] * 10 * torch.finfo(a.dtype).eps).sum()))
+    rank = min(len(a), int((s > floor + s[0] * 10 * torch.finfo(a.dtype).eps).sum()))
     rows = vt[:rank] @ q_right.T
     signs = rows.gather(1, rows.abs().argmax(1, keepdim=True)).sign()  # which an SVD leaves open
     b, a = a.new_zeros(len(left), len(a)), a.clone()

@@ -7,6 +7,7 @@ The PRV bound (Gopi et al., 2021) is about a tenth lower, but is worked out on a
 import logging
 import math
 import warnings
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -29,6 +30,22 @@ class Steps(NamedTuple):
     noise: float
     rate: float
     number: int
+
+
+def merged(history: Iterable[Steps]) -> tuple[Steps, ...]:
+    """Return the shortest history that spends the same.
+
+    Steps that take every unit are exactly one such step, whose 1 / noise^2 is the sum of theirs.
+    """
+    counts, precision = Counter[tuple[float, float]](), 0.0
+    for noise, rate, number in history:
+        if rate == 1 and noise:
+            precision += number / noise**2
+        else:
+            counts[noise, rate] += number
+    if precision:
+        counts[float(f"{precision**-0.5:.12g}"), 1] = 1
+    return tuple(Steps(*kind, number) for kind, number in sorted(counts.items()) if number)
 
 
 def renyi_epsilon(history: Iterable[Steps], delta: float) -> float:

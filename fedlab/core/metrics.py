@@ -11,10 +11,14 @@ HIGHER_IS_BETTER = {
     "rmse": False,
     "mae": False,
     "backdoor_success": False,
+    "noisy_accuracy": True,
+    "noisy_balanced_accuracy": True,
+    "noisy_loss": False,
 }
 _SCORES = (
     *(*HIGHER_IS_BETTER, "balanced_accuracy_se", "baseline_balanced_accuracy", "baseline_rmse"),
     *("baseline_accuracy", "baseline_accuracy_low", "baseline_accuracy_high", "baseline_loss"),
+    *("noisy_accuracy_se", "noisy_balanced_accuracy_se", "noisy_loss_se"),
 )
 PARTIAL = "partial_"  # begins the name of a score that lacks some of the samples
 SCORES = frozenset(a + b + score for a in ("", PARTIAL) for b in ("", "val_") for score in _SCORES)

@@ -10,9 +10,11 @@ from fedlab.models.architecture import Architecture
 from fedlab.pieces.chosen import has_error_feedback, uploads_for
 from fedlab.pieces.faults import faulty_clients
 from fedlab.pieces.momentum import with_momentum
-from fedlab.pieces.records import RecordPrivacy
+from fedlab.pieces.noisy_scores import noisy_sums
+from fedlab.pieces.records import RecordPrivacy, has_noisy_scores
 from fedlab.pieces.vectors import trained_part
 from fedlab.scoring.measuring import PERSONAL, measured
+from fedlab.support.errors import RunError
 from fedlab.training.cohort import Cohort
 from fedlab.training.poisoning import poisoned
 from fedlab.training.private_fit import sealed
@@ -77,6 +79,8 @@ def answer(
     config, unsent, momenta = client.setup.config, Tensors(), under(_MOMENTUM, state)
     if has_error_feedback(config) or momenta:
         unsent, state = under(_UNSENT, state), methods_own(state)
+    if (is_noisy := has_noisy_scores(config)) and kind != "train":
+        return _noisy_evaluation(client, kind, cohort, received, state, secret)
     if config.protects_records and kind != "train":
         cohort = sealed(cohort)
     if kind == "inspect":
@@ -104,7 +108,8 @@ def answer(
             cohort, data=poisoned(cohort.data, config.faults, faulty_clients(client.setup))
         )
     if isinstance(config.privacy, RecordPrivacy):
-        cohort = sealed(cohort, config.privacy.training(client.setup, cohort, secret))
+        training = config.privacy.training(client.setup, cohort, secret)
+        cohort = sealed(cohort, training, with_val=is_noisy)
     update = client.train(client._for_training(cohort), received, state)
     client._require_keys_honoured(cohort)
     cohort.network.architecture.require_frozen_unchanged()
@@ -119,3 +124,20 @@ def answer(
         arrays=arrays,
         state=update.state | prefixed(_UNSENT, unsent) | prefixed(_MOMENTUM, momenta),
     )
+
+
+def _noisy_evaluation(
+    client: Client,
+    kind: str,
+    cohort: Cohort,
+    received: Broadcast,
+    state: Tensors,
+    secret: bytes | None,
+) -> Update:
+    """No hook of the method sees a held-out sample, so nothing of them leaves without noise."""
+    keys = client.setup.config.privacy
+    assert isinstance(keys, RecordPrivacy)
+    if kind != "evaluate":
+        raise RunError(f"Under privacy.score_noise, a client answers no request to {kind}")
+    model = client.predictor(sealed(cohort, with_val=True).without_test(), received, state)
+    return Update(noisy_sums(client.setup, sealed(cohort), model, keys.secrets(cohort, secret)))

@@ -130,7 +130,8 @@ class Strategy(FlowerInterface):
     def score(self, weights: Tensors) -> Metrics:
         """Return the pooled scores of another global model. It is for `findings`.
 
-        There are none under aggregator=secure, where a node adds to one such sum in a round.
+        There are none under aggregator=secure, where a node adds to one such sum in a round,
+        and none under privacy.score_noise, where each would cost privacy.
         """
         return self._driver.score(weights)
 

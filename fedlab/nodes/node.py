@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from flwr.app import ConfigRecord, Context, RecordDict
 
 from fedlab.composing.federated import compose
@@ -38,7 +39,7 @@ from fedlab.method.answering import (
     personal_weights,
     predictors_state,
 )
-from fedlab.method.client import Client
+from fedlab.method.client import Client, Update
 from fedlab.method.lookup import client_of
 from fedlab.models import frozen
 from fedlab.nodes import secure_sums, withholding
@@ -50,6 +51,8 @@ from fedlab.nodes.handlers import own_log
 from fedlab.nodes.own_data import read_own_data
 from fedlab.nodes.redaction import told_note
 from fedlab.nodes.states import DiskStates, states_of
+from fedlab.pieces.noisy_scores import SPENT
+from fedlab.pieces.records import has_noisy_scores
 from fedlab.setup import make_setup
 from fedlab.stacking.general import PlainNetwork
 from fedlab.support import atomic
@@ -168,12 +171,19 @@ class Node:
             more = predictors_state(self.client, state)
             return self._keep_model(states.folder, index, cohort.round, received.shared | own, more)
 
-        secret, spent = None, 0
-        if kind == "train" and not simulated and (account := self._account(context)):
+        secret, spent, update = None, 0, None
+        is_noisy = kind == "evaluate" and has_noisy_scores(self.config)
+        if (kind == "train" or is_noisy) and not simulated and (account := self._account(context)):
             run = header.get("run") or f"flower-{context.run_id}"
-            secret, spent = account.charge(run, cohort.round, received, state)
+            try:
+                secret, spent = account.charge(kind, run, cohort.round, received, state)
+            except Refusal as error:
+                if not is_noisy:
+                    raise
+                own_log.warning("%s", error)  # a refusal would cost the run its model
+                update = Update({"num-examples": torch.zeros(1), SPENT: torch.ones(1)})
         with cores.lent(1 if simulated else cores_for(self.config.workers, device)):
-            update = answer(self.client, kind, cohort, received, stacked, secret)
+            update = update or answer(self.client, kind, cohort, received, stacked, secret)
         if self.owner and kind != "train":
             measures, least = self.client.setup.task.measures, self.owner.min_rows
             update = withholding.told_scores(update, self.agreed_data, measures, least)
@@ -182,7 +192,7 @@ class Node:
             reply = secure_sums.offer(self.client, kind, header, states, received, replies)
         else:
             reply = codec.write_reply(replies)
-        if spent:
+        if spent and kind == "train":
             reply["spent"] = ConfigRecord({"rounds": spent})
         if changed and kind == "train":
             state = state | {name: value[0] for name, value in changed.items()}
@@ -199,8 +209,9 @@ class Node:
             return None
         node = NodeConfig.read(context.node_config)
         rows = int(self.data.sizes["train"][node.partition_id])
-        about = [self.fingerprint, self.terms, node.partition_id, self.data.groups.get("train")]
-        return Account(Ledger(node.ledger_folder, node.policy.privacy), self.config, rows, about)
+        groups, ledger = self.data.groups, Ledger(node.ledger_folder, node.policy.privacy)
+        about = [self.terms, node.partition_id, groups]
+        return Account(ledger, self.config, rows, self.fingerprint, about)
 
     def _require_same_frozen_weights(self, servers: list[float]) -> None:
         if not frozen.are_alike(self.client.setup.frozen_sketch, servers):
@@ -226,7 +237,7 @@ class Node:
             from_images=data.from_images,
             has_classes=bool(data.classes),
             is_public=data.is_public,
-            group_size=max(1, round(data.group_size)),
+            group_size=1 if has_noisy_scores(self.config) else max(1, round(data.group_size)),
             layout=data.layout,
             **self._about_the_rows(),
         )
@@ -319,8 +330,20 @@ def _load(
         raise Refusal(str(error)) from None
     if node is None or not config.data_is_on_nodes:
         return Node(config, load_data(config), terms=terms)
-    data, digest = read_own_data(config, node)
+    data, digest = read_own_data(_with_secret_split(config, node), node)
     return Node(config, data, terms=terms, owner=node, digest=digest)
+
+
+def _with_secret_split(config: Config, node: NodeConfig) -> Config:
+    """A row's side follows from its content and the seed, and the sides' sizes are public.
+
+    So under a known seed, those sizes would confirm a guess of a row.
+    """
+    if not node.policy.privacy:
+        return config
+    seed = int.from_bytes(Ledger(node.ledger_folder, None).keyed(b"split")[:8]) >> 1
+    partition = config.partition.model_copy(update={"seed": seed})
+    return config.model_copy(update={"partition": partition})
 
 
 def _config_of(node: NodeConfig, config: Config, protocol: int) -> Config:

@@ -85,6 +85,10 @@ class Policy(Section):
         keys = config.privacy.as_dict()
         if self.privacy and (not config.protects_records or keys["seeded"] or keys["noise"] == 0):
             needs.append("privacy=records, with noise that is not seeded")
+        if self.privacy and keys.get("score_noise") == 0:
+            needs.append("noise on the scores, so leave out privacy.score_noise=0")
+        if (self.privacy or self.secure_sums) and config.protocol == 1:
+            needs.append("a new run, and not one of release 0.1.0")
         if needs:
             needs += ["data.schema"] * (getattr(config.data, "schema", "") is None)
             raise Refusal(f"Its policy needs {'; and '.join(needs)}.")

@@ -11,7 +11,7 @@ import torch
 from pydantic import model_validator
 
 from fedlab.config import catalog
-from fedlab.config.schema import Count, Inside, NonNegative, Positive, Train
+from fedlab.config.schema import Config, Count, Inside, NonNegative, Positive, Train
 from fedlab.core import accounting
 from fedlab.core.accounting import Steps
 from fedlab.core.metrics import Metrics
@@ -19,10 +19,12 @@ from fedlab.core.payload import Clients, Tensors
 from fedlab.pieces.base import Piece
 from fedlab.setup import Setup
 from fedlab.support.errors import InputError, listing
+from fedlab.support.units import counted
 from fedlab.training.cohort import Cohort
 from fedlab.training.private_fit import PrivateTraining
 
 _EXACT_UP_TO, _SPACING = 16, 1.2  # batches in an epoch, for which the noise is solved
+_SCORE_NOISE = 10.0  # without a target; one scoring then has an epsilon of about 0.35
 
 
 class RecordPrivacy(Piece):
@@ -33,6 +35,8 @@ class RecordPrivacy(Piece):
     epsilon: Positive | None
     rounds: Count | None  # over which `epsilon` is spread
     delta: Inside
+    score_noise: NonNegative | None
+    score_clip: Positive | None
     seeded: bool
 
     @model_validator(mode="after")
@@ -61,17 +65,37 @@ class RecordPrivacy(Piece):
             noise = accounting.noise_for(self.epsilon, self.delta, 1 / fewer, total)
         return Steps(noise, 1 / batches, steps(batches))
 
-    def training(self, setup: Setup, cohort: Cohort, secret: bytes | None) -> PrivateTraining:
+    def noise_of_scores(self, config: Config) -> float:
+        """Return the noise's deviation on a count of held-out units. At 0, scores are exact."""
+        if self.score_noise is not None:
+            return self.score_noise
+        if not config.data_is_on_nodes or self.seeded or self.noise == 0:
+            return 0
+        if least := self.least_score_noise():
+            return least * math.sqrt(self.scorings(config) + 1)  # and one to spare, for a resume
+        return _SCORE_NOISE
+
+    def least_score_noise(self) -> float:
+        """Return the noise at which a single scoring would spend all of the target."""
+        is_bound = self.epsilon and self.score_noise is None
+        return accounting.noise_for(self.epsilon, self.delta, 1, 1) if is_bound else 0
+
+    def scorings(self, config: Config) -> int:
+        return math.ceil((self.rounds or config.rounds) / (config.eval.every or math.inf)) or 1
+
+    def secrets(self, cohort: Cohort, secret: bytes | None) -> list[bytes]:
         """Without a real node's `secret`, each client draws one that is never stored."""
         seeds = (f"records {cohort.seed} {cohort.round} {c}" for c in cohort.clients.tolist())
-        own = [
+        return [
             hashlib.sha256(seed.encode()).digest()
             if self.seeded
             else secret or secrets.token_bytes(32)
             for seed in seeds
         ]
+
+    def training(self, setup: Setup, cohort: Cohort, secret: bytes | None) -> PrivateTraining:
         plans = [self.plan(setup.config.train, size) for size in cohort.sizes().tolist()]
-        return PrivateTraining(cohort, plans, own, self.clip)
+        return PrivateTraining(cohort, plans, self.secrets(cohort, secret), self.clip)
 
     def require_fit(self, setup: Setup) -> None:
         config, train = setup.config, setup.config.train
@@ -90,6 +114,11 @@ class RecordPrivacy(Piece):
         keys += ["report.alone"] * config.report.alone
         if keys:
             raise InputError(f"privacy=records would not cover {listing(keys)}. Leave that out.")
+        if config.eval.metrics and has_noisy_scores(config):
+            raise InputError(
+                "The scores of eval.metrics have no noise, so they would give away the held-out "
+                "samples. Leave them out, or set privacy.score_noise=0 for exact scores."
+            )
         if setup.task.name == "survival":
             raise InputError(
                 "A survival loss compares patients, so no one's gradient is their own."
@@ -108,15 +137,28 @@ class RecordPrivacy(Piece):
     def notes(self, setup: Setup) -> list[str]:
         if self.noise == 0:
             return ["privacy.noise=0 only clips, and gives no privacy."]
+        scores = "the scores of held-out samples are exact"
+        if noise := self.noise_of_scores(setup.config):
+            steps = Steps(noise, 1, count := self.scorings(setup.config))
+            spent = accounting.epsilon(accounting.merged([steps]), self.delta)
+            scores = (
+                f"the held-out samples have an epsilon of {spent:.3g} after "
+                f"{counted(count, 'scoring')}"
+            )
         notes = [
             f"epsilon holds at delta={self.delta:g}, for all that a client sends of its training "
-            "samples. Their number is public, and the scores of held-out samples are exact."
+            f"samples. Their number is public, and {scores}."
         ]
         if self.seeded:
             notes.append("privacy.seeded is a simulation: whoever knows the seed knows the noise.")
         if self.delta * (most := setup.sizes["train"].max()) >= 1:
             notes.append(f"privacy.delta should be well below 1/{most} to mean anything.")
         return notes
+
+
+def has_noisy_scores(config: Config) -> bool:
+    keys = config.privacy
+    return isinstance(keys, RecordPrivacy) and keys.noise_of_scores(config) > 0
 
 
 class RecordAccountant:

@@ -9,9 +9,9 @@ from fedlab.support import units
 
 _HEADLINES = (
     *("accuracy", "rmse", "dice", "perplexity", "c_index", "client_c_index", "auroc", "loss"),
-    "own_loss",
+    *("own_loss", "noisy_accuracy", "noisy_loss"),
 )
-_SHOWN_BESIDE = re.compile(r"baseline_(\w+?)(_low|_high|_se)?|(balanced_accuracy)_se")
+_SHOWN_BESIDE = re.compile(r"baseline_(\w+?)(_low|_high|_se)?|(balanced_accuracy|noisy_\w+)_se")
 
 
 def headline(metrics: Collection[str]) -> str | None:
@@ -45,6 +45,8 @@ def score_lines(summary: Mapping[str, Any]) -> list[tuple[str, str, str]]:
         beside = baseline_text(metrics, name)
         if name.removeprefix("partial_") == "robust_accuracy":
             beside = summary["attack"] or ""
+        elif "noisy_" in name and f"{name}_se" in metrics:
+            beside = f"the noise has a deviation of {units.number(metrics[f'{name}_se'])}"
         elif name == headline(metrics) and summary.get("learnt") is False:
             beside = "; ".join(filter(None, [beside, "the model learnt nothing"]))
         lines.append((name, units.number(value), beside))
@@ -64,6 +66,11 @@ def explanations(summary: Mapping[str, Any]) -> list[str]:
     if summary.get("personalised") and any("global_" in split_name(n)[0] for n in metrics):
         sentences.append(
             "A global_ score is of the server's model, before a client makes it its own."
+        )
+    if any(split_name(name)[1].startswith("noisy_") for name in metrics):
+        sentences.append(
+            "A noisy_ score has noise that protects the held-out samples. A patient counts once "
+            "in it, and a loss counts up to privacy.score_clip."
         )
     if any(name.startswith("partial_") for name in metrics):
         sentences.append("A partial_ score lacks the samples that some clients did not report on.")

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedlab.core.metrics import PARTIAL, RESERVED_METRICS, Metrics
+from fedlab.pieces.noisy_scores import SPENT
 from fedlab.support.errors import RunError
 from fedlab.wire.exchange import RoundStats
 
@@ -55,6 +56,6 @@ def evaluation_metrics(scores: Metrics, stats: RoundStats) -> Metrics:
     if blind := int(stats.totals.scalar("test/blind").sum()):
         metrics["unattacked_samples"] = blind
     metrics["eval_bytes_down"] = stats.bytes_down
-    if stats.failures:
-        metrics["unscored_clients"] = len(stats.failures)
+    if unscored := len(stats.failures) + int(stats.totals.scalar(SPENT).sum()):
+        metrics["unscored_clients"] = unscored
     return metrics

@@ -18,7 +18,8 @@ from fedlab.pieces.averaging import WeightedMean
 from fedlab.pieces.base import UploadTransform, Weigh
 from fedlab.pieces.chosen import aggregator_for, check_pieces, uploads_for
 from fedlab.pieces.faults import faulty_clients, staying
-from fedlab.pieces.records import RecordAccountant, RecordPrivacy
+from fedlab.pieces.noisy_scores import noisy_scores
+from fedlab.pieces.records import RecordAccountant, RecordPrivacy, has_noisy_scores
 from fedlab.pieces.robust import RobustMean
 from fedlab.pieces.vectors import trained_part
 from fedlab.rounds.metrics import evaluation_metrics, method_metrics, training_metrics
@@ -207,13 +208,17 @@ class Server:
 
     def assess(self, stats: RoundStats) -> tuple[Metrics, list[float | None]]:
         """Return an evaluation's metrics and each client's score, once its replies are read."""
-        scores, by_client = self.strategy.assess(stats.totals)
+        scores, by_client = self._assessed(stats.totals)
         for prefix, (_, part) in stats.totals.parts.items():
-            scores |= _renamed(prefix, self.strategy.assess(part)[0])
+            scores |= _renamed(prefix, self._assessed(part)[0])
         self.evaluated = stats.totals
-        return evaluation_metrics(
-            scores, stats
-        ), [] if self.setup.config.sums_securely else by_client
+        return evaluation_metrics(scores, stats), by_client
+
+    def _assessed(self, totals: Totals) -> tuple[Metrics, list[float | None]]:
+        if has_noisy_scores(self.setup.config):
+            return noisy_scores(self.setup, totals), []
+        scores, by_client = self.strategy.assess(totals)
+        return scores, [] if self.setup.config.sums_securely else by_client
 
     def average(self, replies: Iterable[Replies], current: Tensors, weigh: Weigh | None) -> Tensors:
         if weigh and not self.aggregator.takes_weights:

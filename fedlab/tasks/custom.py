@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
-import torch
+import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fedlab.data.federated import FederatedData
 from fedlab.readers.layout import SampleLayout
 from fedlab.stacking.model import Model
 from fedlab.support.errors import InputError
 from fedlab.tasks.posing import Targets
-from fedlab.tasks.task import Task
+from fedlab.tasks.task import Detect, Task
 from fedlab.training.cohort import Cohort
 
 _FEW = 5
@@ -31,12 +32,22 @@ class CustomTask(Task):
     def posed(cls, targets: Targets) -> SampleLayout:
         return targets.posed(kind="any", outputs=targets.size)
 
-    def _each_loss(self, cohort: Cohort, model: Model) -> Iterator[Tensor]:
+    def each_loss(self, cohort: Cohort, model: Model) -> Iterator[Tensor]:
         loss, batches = self.own_loss, cohort.batches("test", 1)
-        losses = [loss(model.outputs(batch.x), batch) for batch in batches] if loss else []
-        if not losses or (len(losses) > _FEW and len(torch.cat(losses).unique()) == 1):
-            raise InputError("An audit needs a train.loss that tells single samples apart.")
-        yield torch.cat(losses).double()
+        if not loss:
+            raise InputError("Scoring single samples needs a train.loss.")
+        return (loss(model.outputs(batch.x), batch).double() for batch in batches)
+
+    def detectors(self, data: FederatedData) -> Detect:
+        by_loss = super().detectors(data)
+
+        def detect(cohort: Cohort, model: Model) -> dict[str, NDArray[np.float64]]:
+            found = by_loss(cohort, model)
+            if len(found["loss"]) > _FEW and not np.ptp(found["loss"]):
+                raise InputError("An audit needs a train.loss that tells single samples apart.")
+            return found
+
+        return detect
 
     def decode(self, outputs: Tensor) -> tuple[NDArray[Any], None]:
         return (outputs[:, 0] if outputs.shape[1] == 1 else outputs).numpy(), None

@@ -1,6 +1,7 @@
 """The tasks of a pretrained language model: modelling texts, and answering prompts."""
 
 from collections import Counter
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -37,7 +38,7 @@ class LanguageModelling(Task):
 
     client_metric = "perplexity"
     usual_scores: ClassVar[tuple[str, ...]] = ("perplexity", "loss")
-    takes_own_code = False
+    large_loss, takes_own_code = 10, False
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -49,6 +50,10 @@ class LanguageModelling(Task):
 
     def weight_of(self, batch: Batch) -> Tensor:
         return (counted_tokens(batch.x) * batch.mask).sum(1)
+
+    def each_loss(self, cohort: Cohort, model: Model) -> Iterator[Tensor]:
+        for batch in cohort.batches("test"):
+            yield -model(batch.x)[0, :, 0] / counted_tokens(batch.x[0])
 
     def offered(self, scores: list[str]) -> list[Measure]:
         return [Perplexity()]

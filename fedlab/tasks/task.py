@@ -53,6 +53,7 @@ class Task:
     compiled_loss: ClassVar[str | None] = None  # the kernels' name for `batch_loss`
     is_iterative: ClassVar[bool] = True  # False if the first round fits a model in one go
     needs_every_split: ClassVar[bool] = False  # if so, a node with too small a split refuses
+    large_loss: ClassVar[float] = 2  # for one sample; a noisy score cuts its losses off there
     takes_own_code: ClassVar[bool] = True  # False if a user's loss or metric could not read it
 
     usual_scores: ClassVar[tuple[str, ...]] = ()  # of those that `offered` makes
@@ -180,11 +181,12 @@ class Task:
         """Return what scores one client's test split for an audit. Higher means member."""
 
         def detect(cohort: Cohort, model: Model) -> dict[str, NDArray[np.float64]]:
-            return {"loss": -torch.cat(list(self._each_loss(cohort, model))).numpy(force=True)}
+            return {"loss": -torch.cat(list(self.each_loss(cohort, model))).numpy(force=True)}
 
         return detect
 
-    def _each_loss(self, cohort: Cohort, model: Model) -> Iterator[Tensor]:
+    def each_loss(self, cohort: Cohort, model: Model) -> Iterator[Tensor]:
+        """Yield the losses of one client's test samples, in their order."""
         for batch in cohort.batches("test"):
             # Each sample stands as a client. In float32, confident losses would all round to 0.
             logits, shares = model(batch.x).double().transpose(0, 1), batch.mask.T.double()

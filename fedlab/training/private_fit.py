@@ -38,12 +38,15 @@ class _Sealed(Shards):
         raise RunError(_SEALED)
 
 
-def sealed(cohort: Cohort, training: Any = None) -> Cohort:
+def sealed(cohort: Cohort, training: Any = None, *, with_val: bool = False) -> Cohort:
     """Return the cohort with the sizes of its training split, and none of the samples."""
-    train = cohort.data.splits["train"]
-    blank = _Sealed(train.like.view(0, *train.shape), train.y.new_empty(0), train.sizes)
-    data = replace(cohort.data, splits=cohort.data.splits | {"train": blank})
-    return replace(cohort, data=data, private_training=training)
+    splits = {
+        name: _Sealed(own.like.view(0, *own.shape), own.y.new_empty(0), own.sizes)
+        if name == "train" or (with_val and name == "val")
+        else own
+        for name, own in cohort.data.splits.items()
+    }
+    return replace(cohort, data=replace(cohort.data, splits=splits), private_training=training)
 
 
 @dataclass

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file
 
 import fedlab
@@ -285,3 +286,27 @@ def test_adapters_go_through_a_secure_sum():
     ours, plain = start("aggregator=secure"), start()
     ours.train(1), plain.train(1)
     assert gap(ours.strategy.model, plain.strategy.model) < 1e-8
+
+
+@pytest.mark.parametrize("method", ["fedex_lora", "flex_lora"])
+def test_secure_sums_of_products_give_the_plain_result(method):
+    plain, secure = (start(*LORA_METHODS[method], *more) for more in ((), ["aggregator=secure"]))
+    for server_round in (1, 2):
+        plain.train(server_round), secure.train(server_round)
+
+    def changes(federation):
+        weights = federation.strategy.model
+        return {b: weights[b] @ weights[a] + weights.get(r, 0) for a, b, r in layers_of(federation)}
+
+    assert min(each.abs().max() for each in changes(plain).values()) > 1e-6
+    assert gap(changes(plain), changes(secure)) < 1e-8
+
+
+def test_a_language_models_noisy_loss_is_the_mean_over_texts():
+    keys = ("privacy=records", "privacy.score_noise=1e-9", "dtype=float64", "data.test=0.4")
+    federation = assemble(*tiny.model("gpt2"), *tiny.table(20, 2), *tiny.UNLABELLED, *keys)
+    base, losses = transformers.AutoModelForCausalLM.from_pretrained("gpt2").double(), []
+    for row in federation.data.splits["test"].x.long():
+        tokens = row[None, 1:][:, row[1:] >= 0]
+        losses.append(float(base(tokens, labels=tokens).loss))
+    assert federation.evaluate(1)[0]["noisy_loss"] == pytest.approx(sum(losses) / len(losses))

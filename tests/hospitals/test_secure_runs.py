@@ -10,6 +10,7 @@ import fedlab
 from fedlab import InputError, RunError
 from fedlab.engines import deployed
 from fedlab.rounds.server import Server
+from fedlab.support import journal
 from fedlab.wire import roster
 from fedlab.wire.folding import unfold
 from tests.helpers import assemble, blobs, gap, rows_of, saved, trained
@@ -58,6 +59,19 @@ def test_each_method_of_sums_gives_its_plain_result(method):
     ours, theirs = secure.snapshot(), plain.snapshot()
     assert gap(ours, theirs) < 1e-7
     assert secure.evaluate(2)[0]["loss"] == pytest.approx(plain.evaluate(2)[0]["loss"], abs=1e-7)
+
+
+@pytest.mark.parametrize("engine", ["local", "messages"])
+@pytest.mark.parametrize("method", ["fedproto", "feddistill"])
+def test_class_means_are_the_plain_ones_and_the_server_learns_no_holder(method, engine):
+    keys = (f"method={method}", "dtype=float64", f"engine={engine}", "data.max_train=200")
+    keys += ("data.max_test=200", "clients=6", "partition=classes", "fraction=0.7", "model=mlp")
+    plain, secure = (trained(*keys, *more, rounds=3) for more in ((), (SECURE,)))
+    ours, theirs = secure.snapshot(), plain.snapshot()
+    assert not ours.pop("server/holds").any()
+    assert (ours.pop("clients/0/held") == theirs.pop("server/holds")).all()
+    assert gap(ours, theirs) < 1e-7
+    assert secure.evaluate(3)[0]["loss"] == pytest.approx(plain.evaluate(3)[0]["loss"], abs=1e-6)
 
 
 @pytest.mark.parametrize("engine", ["local", "messages"])
@@ -220,7 +234,8 @@ def test_a_private_round_that_is_repeated_gives_the_same_sum_and_costs_once(monk
     own_files()
     crash_after_unmasking(monkeypatch, network := Network(*ON_NODES, SECURE, "privacy=records"))
     assert "failed_clients" not in network.run_on_server("rounds=1").history[0]
-    assert len(Path("disks/basel/.privacy/privacy-spent.jsonl").read_text().splitlines()) == 1
+    paid = journal.read(Path("disks/basel/.privacy/privacy-spent.jsonl"))
+    assert [entry["held_out"] for entry in paid] == [False, True]
 
 
 def test_real_nodes_need_a_public_schema():

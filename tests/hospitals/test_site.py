@@ -17,6 +17,7 @@ from fedlab.cli import main
 from fedlab.deploy import processes
 from fedlab.deploy.guard.answering import answer
 from fedlab.deploy.guard.approvals import Approvals
+from fedlab.deploy.guard.bundles import approve_ahead
 from fedlab.deploy.prepare import prepare
 from fedlab.nodes.policy import TEMPLATE, Policy
 from fedlab.nodes.sites import sites_in
@@ -125,10 +126,11 @@ def test_code_waits_for_each_owner_and_runs_nowhere_before(capsys):
     assert ran_on_a_node() == list(NAMES)
 
 
-def describe(bundle, name="basel"):
+def describe(bundle, name="basel", protocol=2):
     private.begin_run(1)
     site = next(site for site in sites_in(Path("fed")) if site.name == name)
-    message = Message(RecordDict({"config": ConfigRecord({"protocol": 2})}), 7, "query.describe")
+    header = ConfigRecord({"protocol": protocol})
+    message = Message(RecordDict({"config": header}), 7, "query.describe")
     reply = answer(site, bundle, message, Context(1, 7, site.node_config(), RecordDict(), {}))
     return reply.error.reason if reply.has_error() else None
 
@@ -246,6 +248,13 @@ def test_hiding_the_patient_column_does_not_split_a_patients_rows():
     assert "patient_id" not in network.all_that_left()
 
 
+def approved(*keys, name="first"):
+    """Under a budget, the owners also approve how a run reads their data."""
+    network = Hospitals(*keys, name=name)
+    approve_ahead([Path("fed/nodes", each) for each in NAMES], network.bundle)
+    return network
+
+
 SAFE = ("data.schema=schema.yaml", "privacy=records", "privacy.noise=2", "train.batch_size=40")
 
 
@@ -259,13 +268,15 @@ SAFE = ("data.schema=schema.yaml", "privacy=records", "privacy.noise=2", "train.
         ({"privacy": {"epsilon": 9}, "secure_sums": 3}, (), "secure.*records.*data.schema"),
         ({"privacy": {"epsilon": 9}}, (*SAFE, "privacy.seeded=true"), "not seeded"),
         ({"privacy": {"epsilon": 9}}, (*SAFE, "data.group=none"), "one patient's"),
+        ({"privacy": {"epsilon": 9}}, (*SAFE, "privacy.score_noise=0"), "noise on the scores"),
+        ({"privacy": {"epsilon": 9}}, (*SAFE, "privacy.score_noise=0.5"), "epsilon of 9"),
         ({"privacy": {"epsilon": 1}}, SAFE, "budget is an epsilon of 1"),
     ],
 )
 def test_a_run_that_the_policy_forbids_is_refused_before_it_trains(policy, keys, message):
     set_policy("zurich", **policy)
     with pytest.raises(InputError, match=f"zurich: .*{message}"):
-        (network := Hospitals(*keys)).run_on_server()
+        (network := approved(*keys)).run_on_server()
     assert not any(m.metadata.message_type == "train" for m in network.sent.values())
 
 
@@ -277,7 +288,7 @@ def test_the_budget_is_spent_across_runs_and_outlasts_their_states(capsys):
     set_policy(privacy={"epsilon": round(float(by_opacus(10)), 2)}, secure_sums=3)
     keys = (*SAFE, "aggregator=secure", "aggregator.threshold=3")
     for name in ("first", "second"):
-        found = Hospitals(*keys, name=name).run_on_server().metrics["epsilon"]
+        found = approved(*keys, name=name).run_on_server().metrics["epsilon"]
         assert found == pytest.approx(by_opacus(4))
     for name in NAMES:
         Path("fed/nodes", name, "state").rename(f"deleted-{name}")
@@ -288,25 +299,107 @@ def test_the_budget_is_spent_across_runs_and_outlasts_their_states(capsys):
 
 def test_a_server_that_asks_on_is_stopped_at_the_budget():
     set_policy(privacy={"epsilon": 3})
-    Hospitals(*SAFE).run_on_server()
+    approved(*SAFE).run_on_server()
     with pytest.raises(RunError, match="budget is an epsilon of 3"):
         Hospitals(*SAFE, "rounds=30").run_on_server()  # a resume, which asks for no agreement
-    assert 2 <= len(list(journal.read(Path("fed/nodes/basel/privacy-spent.jsonl")))) < 6
+    assert 2 <= len(paid_for(held_out=False)) < 6
+
+
+def paid_for(held_out):
+    entries = journal.read(Path("fed/nodes/basel/privacy-spent.jsonl"))
+    return [entry["steps"] for entry in entries if entry["held_out"] == held_out]
+
+
+def asked_again(network, kind, shift=0.0):
+    """Return basel's reply to the run's first such message, with its weights shifted."""
+    original = next(m for m in network.sent.values() if m.metadata.message_type == kind)
+    content = unfold(original.content)
+    name, array = next(iter(content["arrays"].items()))
+    content["arrays"][name] = type(array)(array.numpy() + np.float32(shift))
+    context = Context(1, 7, network.configs["basel"], RecordDict(), {})
+    return unfold(network.app(Message(content, 7, kind), context).content)
+
+
+def test_on_real_nodes_the_scores_have_noise_by_default_and_no_exact_one_leaves():
+    exact = (control := Hospitals(*SAFE, "privacy.score_noise=0", name="exact")).run_on_server()
+    noisy = (network := Hospitals(*SAFE)).run_on_server()
+    assert {"accuracy", "loss"} <= exact.metrics.keys()
+    assert noisy.metrics.keys() == {"noisy_accuracy", "noisy_accuracy_se", "epsilon"}
+    for name in ("test/correct", "test/loss", "test/hits", "test/classes"):
+        assert name in control.all_that_left()
+        assert name not in network.all_that_left()
+    assert paid_for(held_out=True) == [[10, 1, 1]] * 2
+
+
+def test_a_server_that_asks_for_more_scores_pays_for_each_until_it_gets_none():
+    set_policy(privacy={"epsilon": 3})
+    (network := approved(*SAFE, "privacy.score_noise=3")).run_on_server()
+    replies = [dict(asked_again(network, "evaluate", s)["metrics"]) for s in (0, 0, 1, 2, 3, 4)]
+    assert replies[0] == replies[1] != replies[2]
+    assert ["test/noisy/0" in each for each in replies] == [True] * 4 + [False] * 2
+    for scorings, fits in ((4, True), (5, False)):
+        (accountant := PRVAccountant()).history = [(3.0, 1.0, scorings)]
+        assert (accountant.get_epsilon(1e-5) <= 3) == fits
+    assert len(paid_for(held_out=True)) == 4
+
+
+def test_a_runs_target_holds_for_its_held_out_patients_and_fits_an_equal_budget():
+    set_policy(privacy={"epsilon": 2})
+    network = approved(*SAFE[:2], "privacy.epsilon=2", SAFE[3])
+    assert "noisy_accuracy" in network.run_on_server().metrics
+    set_policy(privacy={"epsilon": 99})
+    replies = [asked_again(network, "evaluate", shift)["metrics"] for shift in (1, 2)]
+    assert ["test/noisy/0" in each for each in replies] == [True, False]
+    (accountant := PRVAccountant()).history = [tuple(each) for each in paid_for(held_out=True)]
+    assert 1.9 < accountant.get_epsilon(1e-5) <= 2.01
+
+
+def test_a_node_with_nothing_left_for_scores_does_not_cost_the_run_its_model():
+    set_policy("basel", privacy={"epsilon": 9})
+    approved(*SAFE, "privacy.score_noise=0.9").run_on_server()
+    result = approved(*SAFE, "privacy.score_noise=0.9", "rounds=4").run_on_server()
+    assert result.summary["status"] == "completed"
+    assert result.metrics["unscored_clients"] == 1
+    assert "partial_noisy_accuracy" in result.metrics
+
+
+def test_under_a_budget_no_seed_moves_a_row_to_the_other_side():
+    def sizes():
+        networks = (approved(*SAFE, f"seed={n}", f"partition.seed={n}") for n in range(6))
+        return {json.loads(each._described("basel"))["sizes"]["test"] for each in networks}
+
+    assert len(sizes()) > 1
+    set_policy(privacy={"epsilon": 9})
+    assert len(sizes()) == 1
+
+
+def test_under_a_budget_each_way_of_reading_the_data_waits_for_the_owner(capsys):
+    assert describe(bundle_for(*KEYS, *SAFE)) is None
+    set_policy(privacy={"epsilon": 9})
+    assert "It waits" in describe(bundle_for(*KEYS, *SAFE))
+    shown = cli(capsys, "review", "fed/nodes/basel")[1]
+    assert "| data.label: ill" in shown
+    assert "| classes: [ill, well]" in shown
+    approved(*SAFE)
+    assert describe(bundle_for(*KEYS, *SAFE, "seed=3", "train.lr=0.3", "model=mlp")) is None
+    for key in ("data.test=0.21", "data.validation=0.2", "data.ignore=[dose]"):
+        assert "It waits" in describe(bundle_for(*KEYS, *SAFE, key))
+    Path("schema.yaml").write_text(SCHEMA.replace("100", "88"))
+    assert "It waits" in describe(bundle_for(*KEYS, *SAFE))
+
+
+def test_a_server_cannot_get_around_the_policy_as_a_run_of_the_first_release():
+    set_policy(privacy={"epsilon": 9})
+    assert "a new run" in describe(approved(*SAFE).bundle, protocol=1)
 
 
 def test_a_round_that_is_asked_again_with_other_weights_gets_other_noise_and_is_paid_again():
     network = Hospitals(*SAFE, "rounds=1")
     network.run_on_server()
-    original = next(m for m in network.sent.values() if m.metadata.message_type == "train")
-    site = network.sites["basel"]
 
     def reply(shift):
-        content = unfold(original.content)
-        name, array = next(iter(content["arrays"].items()))
-        content["arrays"][name] = type(array)(array.numpy() + np.float32(shift))
-        context = Context(1, 7, site.node_config(), RecordDict(), {})
-        sent = unfold(network.app(Message(content, 7, "train"), context).content)
-        return sent["arrays"][name].numpy(), sent["spent"]["rounds"]
+        sent = asked_again(network, "train", shift)
+        return next(iter(sent["arrays"].values())).numpy(), sent["spent"]["rounds"]
 
     (first, paid), (again, paid_again), (other, paid_more) = map(reply, (0, 0, 1e-6))
     assert (paid, paid_again, paid_more) == (1, 1, 2)

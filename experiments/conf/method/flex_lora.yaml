@@ -8,4 +8,4 @@ method:
   trains_privately: true
   title: FlexLoRA
   strategy: strategies.flex_lora:FlexLora
-  client: clients.fedavg:FedAvgClient
+  client: clients.flex_lora:FlexLoraClient

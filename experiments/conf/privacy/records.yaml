@@ -6,4 +6,6 @@ noise: null
 epsilon: null
 rounds: null
 delta: 1.0e-5
+score_noise: null
+score_clip: null
 seeded: false

@@ -60,7 +60,7 @@ def answer(site: Site, archive: bytes, message: Message, context: Context) -> Me
 
 
 def _unpack_if_approved(site: Site, archive: bytes, folder: Path, about: dict[str, Any]) -> None:
-    bundle, approvals = Bundle.opened(archive, folder), Approvals(site.folder)
+    bundle, approvals = Bundle.opened(archive, folder, site.folder), Approvals(site.folder)
     if about["asked"] == "describe":
         about["settings"] = bundle.settings
     if not (content := bundle.content).uses:

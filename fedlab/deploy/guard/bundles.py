@@ -9,14 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import yaml
+
 from fedlab.config.files import read_config
+from fedlab.config.overrides import flatten
 from fedlab.core.disclosure import Refusal
 from fedlab.deploy.guard.approvals import Approvals
 from fedlab.deploy.guard.content import Content
 from fedlab.nodes.app_folder import CONFIG, SCHEMA, USER_CODE, write_files
+from fedlab.nodes.policy import POLICY, Policy
 from fedlab.support.errors import InputError
 
 _MOST_BYTES = 50 << 20
+_READING = "reading.yaml"
 _CODE_KEYS = ("factory", "loss", "update")
 _LOADED = {"source": "a model", "dataset": "a data set", "path": "data", "test_file": "data"}
 _OWN_OPTIMIZER = re.compile(r"\s*(torch\.optim\.)?\w+\s*(\(.*)?", re.DOTALL)
@@ -28,7 +33,7 @@ class Bundle:
     content: Content
 
     @classmethod
-    def opened(cls, archive: bytes, folder: Path) -> Self:
+    def opened(cls, archive: bytes, folder: Path, site: Path) -> Self:
         """Write the config and the schema into `folder`, and no code."""
         files = _files_in(archive)
         if CONFIG not in files:
@@ -40,14 +45,41 @@ class Bundle:
             raise Refusal("It cannot read the run's config.") from None
         code = {name: each for name, each in files.items() if name.startswith(f"{USER_CODE}/")}
         uses = sorted(filter(None, (_use(*each, code) for each in _leaves(settings, ""))))
-        return cls(settings, Content(uses, code if uses else {}))
+        brought = code if uses else {}
+        if _has_a_budget(site) and (reading := _reading(settings)):
+            uses.append("your data is read as the files below say")
+            brought = brought | {_READING: reading} | {n: files[n] for n in files.keys() & {SCHEMA}}
+        return cls(settings, Content(uses, brought))
+
+
+def _has_a_budget(site: Path) -> bool:
+    try:
+        return Policy.read(site / POLICY).privacy is not None
+    except InputError:  # the node then refuses the run
+        return False
+
+
+def _reading(settings: dict[str, Any]) -> bytes:
+    """Return the keys that decide which rows a node uses, and whether they fit.
+
+    The node tells both without noise, so a series of readings could search its data for free.
+    """
+    values = dict(flatten(settings))
+    if values.get("privacy.name") in ("none", "dp"):  # which the policy refuses
+        return b""
+    groups: tuple[str, ...] = ("data.", "partition.", "dtype", "eval.unseen_clients")
+    groups += ("model.",) * ("model.source" in values)  # its tokenizer reads the texts
+    keys = {k: v for k, v in values.items() if k.startswith(groups) and v not in (None, [])}
+    keys.pop("partition.seed", None)
+    return yaml.safe_dump(keys, allow_unicode=True).encode()
 
 
 def approve_ahead(sites: Iterable[Path], archive: bytes) -> None:
     """Do what each site's owner would once this app had asked, for sites that are all one's own."""
-    with tempfile.TemporaryDirectory() as scratch:
-        content = Bundle.opened(archive, Path(scratch)).content
-    for approvals in map(Approvals, sites):
+    for site in sites:
+        with tempfile.TemporaryDirectory() as scratch:
+            content = Bundle.opened(archive, Path(scratch), site).content
+        approvals = Approvals(site)
         approvals.ask(content)
         approvals.decide(content.digest, True)
 

@@ -33,7 +33,10 @@ _BOOKKEEPING = (
 )
 _TOTALLED_WARNINGS = {
     "failed_clients": "{} replies were refused or missing; run.log names the clients.",
-    "unscored_clients": "{} evaluations failed or were late: scores without them are partial_*.",
+    "unscored_clients": (
+        "{} evaluations failed, were late or had no privacy left: scores without them are "
+        "partial_*."
+    ),
     "skipped_rounds": "{} rounds had too few replies to average, and changed nothing.",
     "late_clients": "Tasks that were cut off, as by round.deadline or by going offline: {}.",
     "skipped_samples": "{} batches of one sample were skipped: the model needs batch statistics.",

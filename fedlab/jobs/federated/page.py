@@ -140,7 +140,7 @@ def _curves(rows: list[Metrics], federation: Federation, label: str) -> dict[str
     is_regression = any(name.endswith("rmse") for name in names)  # train_loss may be in other units
     curves: dict[str, list[str]] = defaultdict(list)
     for name in (name for name in names if not _NOT_DRAWN.search(name)):
-        score = re.sub(r"^(baseline_)?(client_)?", "", bare_name(name))
+        score = re.sub(r"^(baseline_)?(client_|noisy_)?", "", bare_name(name))
         if not setup.is_score(name) and not name.endswith(("accuracy", "loss", "epsilon")):
             continue
         if score in ("rmse", "mae"):
