@@ -46,22 +46,21 @@ class Chart(NamedTuple):
         return flat[:, : len(self.centre)] - self.centre
 
 
-def contributions_of(charts: Collection[Chart], limits: Array, windows: Array) -> Array:
-    """[windows, variables]: the share of sum(statistic / limit) that goes if one variable's values
-    are set freely. One statistic alone may have so few dimensions that any variable removes it all.
+def falls_of(charts: Collection[Chart], windows: Array) -> Array:
+    """[windows, variables]: how far the statistics' sum falls if one variable's values are set
+    freely. One statistic alone may have so few dimensions that any variable removes it all.
     """
     length, variables = windows.shape[1:]
-    scaled = [c._replace(factor=c.factor / np.sqrt(limit)) for c, limit in zip(charts, limits)]
-    residuals = np.hstack([chart.residuals(windows) for chart in scaled])
-    weights = np.hstack([chart.weights(windows) for chart in scaled])
-    padded = [np.pad(c.factor, ((0, length * variables - len(c.factor)), (0, 0))) for c in scaled]
+    residuals = np.hstack([chart.residuals(windows) for chart in charts])
+    weights = np.hstack([chart.weights(windows) for chart in charts])
+    padded = [np.pad(c.factor, ((0, length * variables - len(c.factor)), (0, 0))) for c in charts]
     own, weighted = np.hstack(padded).reshape(length, variables, -1), weights * residuals
     falls = np.empty((len(windows), variables))
     for variable in range(variables):  # weighted least squares, for all windows at once
         span = linalg.orth(own[:, variable].T)
         gram, slope = np.tensordot(weights, span[:, None] * span[..., None], 1), weighted @ span
         falls[:, variable] = (slope * np.linalg.solve(gram, slope[..., None])[..., 0]).sum(1)
-    return falls / (weighted * residuals).sum(1, keepdims=True)
+    return falls
 
 
 def whitener(covariance: Array, ridge: float) -> Array:

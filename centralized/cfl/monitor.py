@@ -1,5 +1,6 @@
 """A process monitor on CFL's features."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,12 +11,13 @@ from sklearn.base import OutlierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from centralized.arguments import defaults_of, require
+from centralized.cfl import lasting
 from centralized.cfl import moments as stats
 from centralized.cfl.charts import (
     NAMES,
     Chart,
     charts_of,
-    contributions_of,
+    falls_of,
     limits_of,
     values_for_limits,
 )
@@ -25,10 +27,11 @@ from centralized.cfl.repeats import passages, repeats
 from centralized.cfl.series import windows
 from centralized.cfl.shifts import Shifts, find_shifts
 from centralized.estimators import Saveable
-from fedlab.config.schema import Inside
+from fedlab.config.schema import Count, Inside
 from fedlab.readers.tables.grids import plain
 from fedlab.support.errors import InputError, listing
 
+STATISTICS = (*NAMES, *lasting.NAMES)
 _TIE = 1e-9
 # A fit on n windows of p numbers gives new rows statistics of about n / (n - p) times p. With
 # fewer windows than this in a fold for each number, its limits are over 1.5 times too wide.
@@ -58,7 +61,9 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
 
     Parameters
     ----------
-    statistics : of "T2" (the features), "R" (the rest of the past) and "E" (the forecast's error).
+    statistics : of "T2" (the features), "R" (the rest of the past), "E" (the forecast's error),
+        "M" (the mean of the last errors) and "V" (their size).
+    window : the errors that M and V read. Those two have no value before so many rows.
     alpha : the share of normal rows that may raise an alarm.
     ignore_shifts : whether every statistic ignores the directions in which the training
         environments' means differ. At `invariance=0` none is ignored.
@@ -70,13 +75,15 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
     shifts_ : (shifts, columns), the directions that are ignored, in the data's units.
     limits_ : by statistic. `fit` cross-validates them, and `calibrate` sets them from another run.
         They are empty after a fit on too few rows for `alpha`, and nothing can then be scored.
+        M and V need more rows than the others, and have no limit and no say without them.
     variables_ : the columns' names, in the order of `Readings.contributions`.
     """
 
     def __init__(
         self,
-        statistics: Sequence[str] = NAMES,
+        statistics: Sequence[str] = STATISTICS,
         *,
+        window: int = 24,
         alpha: float = 0.01,
         ignore_shifts: bool = True,
         n_components: int = _LEARNER.n_components,
@@ -85,6 +92,7 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
         ridge: float = _LEARNER.ridge,
     ) -> None:
         self.statistics = statistics
+        self.window = window
         self.alpha = alpha
         self.ignore_shifts = ignore_shifts
         self.n_components = n_components
@@ -111,7 +119,7 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
         in_a_fold = rows * (1 - 1 / stats.BLOCKS)
         if rows >= self._rows_for_limits() and in_a_fold > _LEAST_WINDOWS * width:
             values = self._held_out_values(blocks, whole=environments is None)
-            self.limits_ = limits_of(values, self.alpha)
+            self.limits_ = self._limits(values)
         return self
 
     def calibrate(self, X: ArrayLike, runs: ArrayLike | None = None) -> Self:
@@ -131,7 +139,7 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
                 "These rows repeat those of the fit, and their limits would be too tight. "
                 "Calibrate on other normal rows."
             )
-        self.limits_ = limits_of({n: c.values(cut) for n, c in self._charts().items()}, self.alpha)
+        self.limits_ = self._limits(self._values(self._charts(), cut))
         return self
 
     def read(self, X: ArrayLike) -> Readings:
@@ -163,14 +171,35 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
         return {name: Chart(*chart) for name, chart in self.charts_.items()}
 
     def _rows_for_limits(self) -> int:
-        return values_for_limits(len(self.charts_), self.alpha)
+        if instant := self.charts_.keys() & set(self.statistics):
+            return values_for_limits(len(instant), self.alpha)
+        return values_for_limits(len(self.statistics), self.alpha) + self.window - 1
+
+    def _values(self, charts: dict[str, Chart], cut: Array) -> dict[str, Array]:
+        values = {name: chart.values(cut) for name, chart in charts.items()}
+        if "E" in charts:
+            values |= lasting.values_of(charts["E"], cut, self.window)
+        return {name: own for name, own in values.items() if name in self.statistics}
+
+    def _limits(self, values: dict[str, Array]) -> dict[str, float]:
+        values = {name: own[~np.isnan(own)] for name, own in values.items()}
+        if min(map(len, values.values())) < values_for_limits(len(values), self.alpha):
+            values = {name: own for name, own in values.items() if name in NAMES}
+        limits = limits_of(values, self.alpha) if values else {}
+        for name in limits.keys() & set(lasting.NAMES):
+            least = lasting.least_limit(values[name], self.alpha / len(values), self.window)
+            limits[name] = max(limits[name], least)
+        return limits
 
     def _check_parameters(self) -> None:
         self._new_learner()._check_parameters()
         require(Inside, alpha=self.alpha)
+        require(Count, window=self.window)
         require(bool, ignore_shifts=self.ignore_shifts)
-        if isinstance(self.statistics, str) or not set() < set(self.statistics) <= set(NAMES):
-            raise InputError(f"statistics should list some of {NAMES}, not {self.statistics!r}.")
+        if isinstance(self.statistics, str) or not set() < set(self.statistics) <= set(STATISTICS):
+            raise InputError(
+                f"statistics should list some of {STATISTICS}, not {self.statistics!r}."
+            )
 
     def _new_learner(self) -> CausalFeatureLearner:
         return CausalFeatureLearner(
@@ -187,7 +216,8 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
     ) -> tuple[CausalFeatureLearner, dict[str, Chart]]:
         learner = self._new_learner()._solve(moments, self.n_features_in_)
         charts = charts_of(moments, learner.components_, shifts, self.ridge)
-        if not (chosen := {name: charts[name] for name in charts if name in self.statistics}):
+        needed = {"E" if name in lasting.NAMES else name for name in self.statistics}
+        if not (chosen := {name: charts[name] for name in charts if name in needed}):
             raise InputError(
                 f"The features and the shifts leave nothing for {listing(self.statistics)}. Lower "
                 "n_components, raise n_lags, or add another statistic."
@@ -214,15 +244,15 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
             parts = [[b if b is held else b[:0] for held in blocks] for b in blocks]
         else:
             parts = [np.array_split(block, stats.BLOCKS) for block in blocks]
-        values: dict[str, list[Array]] = {name: [] for name in self.charts_}
+        values: dict[str, list[Array]] = defaultdict(list)
         for fold in range(len(parts[0])):
             rest = (np.concatenate(own[:fold] + own[fold + 1 :]) for own in parts)
             held = np.concatenate([own[fold] for own in parts])
             held = held.reshape(len(held), self.n_lags + 1, self.n_features_in_)
             moments = Moments.of(rest)
             charts = self._solve(moments, self._shifts(moments, count=len(self.shifts_)))[1]
-            for name, own in values.items():
-                own.append(charts[name].values(held))
+            for name, own in self._values(charts, held).items():
+                values[name].append(own)
         return {name: np.concatenate(each) for name, each in values.items()}
 
     def _rows(self, X: Any) -> Array:
@@ -243,15 +273,32 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
                 f"on at least {self._rows_for_limits() + self._past} other normal rows."
             )
         cut, charts = windows(x, self._past + 1), self._charts()
-        values = np.full((len(charts), len(x)), np.nan)
-        values[:, self._past :] = [chart.values(cut) for chart in charts.values()]
-        limits = np.maximum([self.limits_[name] for name in charts], np.finfo(float).eps)
-        excess, contributions = (values / limits[:, None]).max(0), np.zeros(x.shape)
-        if explain and len(rows := np.flatnonzero(excess > 1)):
-            contributions[rows] = contributions_of(charts.values(), limits, cut[rows - self._past])
+        limits = {name: max(limit, np.finfo(float).eps) for name, limit in self.limits_.items()}
+        found, values = self._values(charts, cut), np.full((len(limits), len(x)), np.nan)
+        values[:, self._past :] = [found[name] for name in limits]
+        ratios = values / np.array([*limits.values()])[:, None]
+        excess, contributions = np.fmax.reduce(ratios), np.zeros(x.shape)
+        if explain and len(rows := skip + np.flatnonzero(excess[skip:] > 1)):
+            falls = self._falls(charts, limits, cut, rows - self._past)
+            contributions[rows] = falls / np.nansum(ratios[:, rows], 0)[:, None]
         excess = excess[skip:]
-        by_name = dict(zip(charts, values[:, skip:]))
+        by_name = dict(zip(limits, values[:, skip:]))
         return Readings(by_name, excess, np.isnan(excess), excess > 1, contributions[skip:])
+
+    def _falls(
+        self, charts: dict[str, Chart], limits: dict[str, float], cut: Array, rows: Any
+    ) -> Array:
+        """Return how far each variable can lower sum(statistic / limit) in these windows."""
+        scaled = [
+            chart._replace(factor=chart.factor / np.sqrt(limits[name]))
+            for name, chart in charts.items()
+            if name in limits
+        ]
+        falls = falls_of(scaled, cut[rows]) if scaled else np.zeros((len(rows), cut.shape[2]))
+        if names := [name for name in lasting.NAMES if name in limits]:
+            found = lasting.falls(charts["E"], cut, self.window)
+            falls += sum(found[name][rows] / limits[name] for name in names)
+        return falls
 
     def _content(self) -> dict[str, Any]:
         content = super()._content()
@@ -277,5 +324,5 @@ class Stream:
             rows = rows.to_frame().T if hasattr(rows, "to_frame") else [rows]
         x = np.vstack([self._past, self._monitor._rows(rows)])
         readings = self._monitor._read(x, len(self._past))
-        self._past = x[max(0, len(x) - self._monitor._past) :]
+        self._past = x[max(0, len(x) - self._monitor._past - self._monitor.window + 1) :]
         return readings

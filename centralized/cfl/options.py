@@ -6,14 +6,17 @@ from pydantic import Field
 
 from centralized.arguments import defaults_of
 from centralized.cfl.monitor import CFLMonitor
-from fedlab.config.schema import Inside, NonNegative, OneOrMore, Positive, Section
+from fedlab.config.schema import Count, Inside, NonNegative, OneOrMore, Positive, Section
 
-Statistics = Annotated[tuple[Literal["T2", "R", "E"], ...], Field(min_length=1), OneOrMore]
+Statistics = Annotated[
+    tuple[Literal["T2", "R", "E", "M", "V"], ...], Field(min_length=1), OneOrMore
+]
 DEFAULTS = defaults_of(CFLMonitor)
 
 
 class MonitorOptions(Section):
     statistics: Statistics = DEFAULTS.statistics
+    window: Count = DEFAULTS.window
     alpha: Inside = DEFAULTS.alpha
     ignore_shifts: bool = DEFAULTS.ignore_shifts
     invariance: NonNegative = DEFAULTS.invariance

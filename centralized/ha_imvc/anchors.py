@@ -8,15 +8,16 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
 from centralized.ha_imvc.views import Array, Views
+from fedlab.support.errors import InputError
 
-_ROUNDS, _MOST_FOR_THE_START = 8, 10_000
+_ROUNDS, MOST_FOR_THE_START = 8, 10_000
 
 
 def consensus_anchors(
     views: Views, weights: Array, count: int, rng: np.random.RandomState
 ) -> list[Array]:
     """k-means on the filled views, and then rounds that read the observed cells alone."""
-    chosen = rng.permutation(len(views)) < max(_MOST_FOR_THE_START, 10 * count)
+    chosen = rng.permutation(len(views)) < max(MOST_FOR_THE_START, 10 * count)
     some, own = views.select(chosen), weights[chosen]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # repeated samples leave anchors idle
@@ -78,3 +79,16 @@ def edge_means(edges: sparse.csr_array, codes: Array) -> Array:
 def smoothness(edges: sparse.csr_array, codes: Array) -> float:
     """tr(Z^T L Z)"""
     return float(np.vdot(codes, codes) - np.vdot(edges.T @ codes, edge_means(edges, codes)))
+
+
+def projection(edges: sparse.csr_array, clusters: int) -> Array:
+    """H times this holds the top left singular vectors of B, found from the small matrix B^T B.
+
+    It takes a fifth more than there are clusters, since a wide cluster can use up two of them.
+    """
+    scales = edge_scales(edges)
+    values, vectors = np.linalg.eigh(scales[:, None] * (edges.T @ edges).toarray() * scales)
+    if (rank := (values > 1e-10).sum()) < clusters:
+        raise InputError(f"Too few samples differ from each other for {clusters} clusters.")
+    top = slice(None, -min(rank, clusters + clusters // 5) - 1, -1)
+    return scales[:, None] * vectors[:, top] / np.sqrt(values[top])

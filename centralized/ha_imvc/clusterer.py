@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from centralized.arguments import require
 from centralized.estimators import Saveable
 from centralized.ha_imvc import anchors as hypergraph
+from centralized.ha_imvc import neighbourhoods
 from centralized.ha_imvc.fillers import FillerRows, find_fillers, with_zeros, without_fillers
 from centralized.ha_imvc.matching import ids_of_frames, matched_frames
 from centralized.ha_imvc.objective import Objective
@@ -23,23 +24,24 @@ from centralized.ha_imvc.views import Array, Views, column_names, read_views, re
 from fedlab.config.schema import Count, NonNegative, Whole
 from fedlab.support.errors import InputError, listing
 
-_ANCHORS_PER_CLUSTER = 10
+_ANCHORS_PER_CLUSTER, _CENTRES_PER_ANCHOR = 10, 2
 _LEAST_NEW_ROWS = 30
 
 
 class HAIMVC(ClusterMixin, Saveable):  # type: ignore[misc]
     """Clusters samples that are each seen in some of several views.
 
-    Each sample is coded by a few anchors, each anchor is a hyperedge of its samples, and the
-    clusters are spectral ones of that hypergraph. Time and memory are linear in the samples.
+    Each sample is coded by a few anchors, and its code is pulled towards those of its neighbours
+    in each view. Each anchor is then a hyperedge of its samples, and the clusters are spectral ones
+    of that hypergraph. Time and memory are linear in the samples.
 
     Parameters
     ----------
     n_anchors : by default ten for each cluster. There are fewer anchors than samples.
     n_neighbors : the hyperedges of a sample, and fewer than the anchors.
-    lambda_graph, lambda_ridge : how alike codes are within a hyperedge, and how even.
+    lambda_graph, lambda_ridge : how alike the codes of neighbours are, and how even.
     completeness_power : a sample's weight is its share of observed views to this power.
-    adaptive_views : whether views that the anchors fit well get more weight.
+    adaptive_views : whether views that agree with the others get more weight.
     max_iter : rounds of codes, anchors and view weights. At 0 the first anchors are final.
     filler_rows : whether rows that look like fillers, such as zeros or a repeated mean, are
         "missing" or "observed". By default they are refused.
@@ -51,7 +53,7 @@ class HAIMVC(ClusterMixin, Saveable):  # type: ignore[misc]
     anchors_ : one (anchors, columns) array for each view, in standard units.
     hypergraph_ : the sparse (samples, anchors) incidence matrix. Its rows sum to 1.
     view_weights_, sample_weights_ : the first sum to 1, and the second have the mean 1.
-    objective_ : after each round. It need not fall, because the hypergraph and weights change.
+    objective_ : after each round. It need not fall, because the weights change.
     """
 
     def __init__(
@@ -60,7 +62,7 @@ class HAIMVC(ClusterMixin, Saveable):  # type: ignore[misc]
         *,
         n_anchors: int | None = None,
         n_neighbors: int = 5,
-        lambda_graph: float = 0.1,
+        lambda_graph: float = 2.0,
         lambda_ridge: float = 0.01,
         completeness_power: float = 1.0,
         adaptive_views: bool = True,
@@ -109,13 +111,17 @@ class HAIMVC(ClusterMixin, Saveable):  # type: ignore[misc]
         self.view_weights_ = np.full(len(start), 1 / len(start))
         problem, self.objective_ = self._objective(views), []
         codes = hypergraph.nearest_codes(views, start, self.n_neighbors_)
-        edges = hypergraph.incidence(codes, self.n_neighbors_)
+        self.centres_ = neighbourhoods.centres_of(views, _CENTRES_PER_ANCHOR * count, rng)
+        by_view = neighbourhoods.edges_of(views, self.centres_, self.n_neighbors_)
+        edges = neighbourhoods.joined(by_view, problem.view_weights)
         for _ in range(self.max_iter):
             codes = problem.better_codes(codes, edges)
             problem.anchors = problem.best_anchors(codes, start)
             if self.adaptive_views:
-                problem.view_weights = problem.fair_view_weights(codes)
-            edges = hypergraph.incidence(codes, self.n_neighbors_)
+                shares = hypergraph.incidence(codes, self.n_neighbors_)
+                places = normalize(shares @ hypergraph.projection(shares, self.n_clusters))
+                problem.view_weights = neighbourhoods.weights_by_agreement(views, by_view, places)
+                edges = neighbourhoods.joined(by_view, problem.view_weights)
             self.objective_.append(problem.value(codes, edges, start))
         self.first_anchors_, self.anchors_ = start, problem.anchors
         self.view_weights_, self.n_iter_ = problem.view_weights, self.max_iter
@@ -197,21 +203,17 @@ class HAIMVC(ClusterMixin, Saveable):  # type: ignore[misc]
         """The fit's own rounds for each sample alone, with all else as the fit left it."""
         problem = self._objective(views)
         codes = hypergraph.nearest_codes(views, self.first_anchors_, self.n_neighbors_)
+        if self.centres_:
+            by_view = neighbourhoods.edges_of(views, self.centres_, self.n_neighbors_)
+            edges = neighbourhoods.joined(by_view, self.view_weights_)
         for _ in range(self.n_iter_):
-            edges = hypergraph.incidence(codes, self.n_neighbors_)
+            if not self.centres_:  # a model that release 0.1.0 saved
+                edges = hypergraph.incidence(codes, self.n_neighbors_)
             codes = problem.better_codes(codes, edges, self.edge_means_)
         return hypergraph.incidence(codes, self.n_neighbors_)
 
     def _cluster(self, edges: sparse.csr_array, rng: np.random.RandomState) -> Self:
-        """The top left singular vectors of B, from the small matrix B^T B."""
-        scales = hypergraph.edge_scales(edges)
-        values, vectors = np.linalg.eigh(scales[:, None] * (edges.T @ edges).toarray() * scales)
-        if (values > 1e-10).sum() < self.n_clusters:
-            raise InputError(
-                f"Too few samples differ from each other for {self.n_clusters} clusters."
-            )
-        top = slice(None, -self.n_clusters - 1, -1)
-        self.projection_ = scales[:, None] * vectors[:, top] / np.sqrt(values[top])
+        self.projection_ = hypergraph.projection(edges, self.n_clusters)
         self.hypergraph_, self.embedding_ = edges, normalize(edges @ self.projection_)
         means = KMeans(self.n_clusters, n_init=10, random_state=rng).fit(self.embedding_)
         self.cluster_centers_ = means.cluster_centers_
@@ -230,6 +232,7 @@ class HAIMVC(ClusterMixin, Saveable):  # type: ignore[misc]
         model = super()._from_content(content)
         if "fillers_" not in content["fitted"]:  # release 0.1.0 took each row as it was
             model.filler_rows, model.ids_, model.samples_ = "observed", {}, None
+            model.centres_ = []
             model.fillers_ = [np.empty((0, len(mean))) for mean in model.means_]
         shape = (len(model.labels_), len(model.projection_))
         model.hypergraph_ = sparse.csr_array(model.hypergraph_, shape=shape)

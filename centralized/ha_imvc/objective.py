@@ -80,12 +80,6 @@ class Objective:
             anchors.append(linalg.solve(gram, weighted @ x + _MU * first, assume_a="pos"))
         return anchors
 
-    def fair_view_weights(self, codes: Array) -> Array:
-        """By mean errors: sums would reward the emptiest view."""
-        errors = self._errors(codes) / (self.sample_weights @ self.views.mask)
-        weights = 1 / np.sqrt(np.maximum(errors, 1e-12))
-        return weights / weights.sum()
-
     def _errors(self, codes: Array) -> Array:
         errors = np.zeros(len(self.anchors))
         for these, block in self.views.blocks(BLOCK):

@@ -114,7 +114,7 @@ def test_a_stream_survives_a_bad_row(monitor):
 
 
 def test_a_contribution_is_the_fall_that_the_best_correction_of_that_variable_gives():
-    fitted, run = CFLMonitor().fit(TRAIN), NEW[:3] + 4 * (np.arange(24) == 7)
+    fitted, run = CFLMonitor(("T2", "R", "E")).fit(TRAIN), NEW[:3] + 4 * (np.arange(24) == 7)
     readings = fitted.read(run)
 
     def statistic(correction, variable):
@@ -272,3 +272,38 @@ def test_a_report_counts_by_hand():
         detection_report(alarms, 0)
     with pytest.raises(InputError, match="Booleans"):
         detection_report(alarms.astype(int), 5)
+
+
+def test_m_and_v_are_the_last_errors_mean_and_size():
+    fitted = CFLMonitor(window=5).fit(TRAIN).calibrate(NORMAL)
+    values = fitted.read(NEW[:40]).values
+    chart = fitted._charts()["E"]
+    errors = [chart.residuals(NEW[t - 2 : t + 1][None, ::-1])[0] for t in range(2, 40)]
+    assert np.isnan(values["M"][:6]).all()
+    for t in range(6, 40):
+        last = np.array(errors[t - 6 : t - 1])
+        assert values["M"][t] == pytest.approx(5 * np.square(last.mean(0)).sum())
+        assert values["V"][t] == pytest.approx(np.square(last).sum(1).mean())
+
+
+@pytest.mark.parametrize(
+    ("statistic", "error"),
+    [("M", np.full(700, 0.55)), ("V", np.random.default_rng(9).normal(0, 1, 700))],
+)
+def test_each_finds_a_faint_fault_that_single_rows_miss_and_names_its_sensor(statistic, error):
+    faulty = NEW + np.outer(error, np.arange(24) == 7)
+    lasting, instant = (
+        CFLMonitor(names).fit(TRAIN).calibrate(NORMAL) for names in ([statistic], ["T2", "R", "E"])
+    )
+    found = lasting.read(faulty)
+    assert instant.read(faulty).alarms.mean() < 0.3 < 0.8 < found.alarms.mean()
+    assert found.suspects[found.alarms, 7].mean() > 0.9
+    assert lasting.read(NEW).alarms.mean() < 0.02
+
+
+def test_a_short_calibration_leaves_m_and_v_out():
+    short, instant = (
+        CFLMonitor(*names).fit(TRAIN).calibrate(NORMAL[:400]) for names in ((), [("T2", "R", "E")])
+    )
+    assert short.limits_ == instant.limits_
+    assert list(short.calibrate(NORMAL).limits_) == ["T2", "R", "E", "M", "V"]

@@ -79,7 +79,7 @@ def test_environments_that_do_not_differ_cost_nothing(environments):
 def test_a_jump_along_a_shift_raises_an_alarm_when_it_happens():
     alarms = fitted(LINE, MOVE).read(NEW + np.outer(np.arange(700) >= 20, 8 * MOVE)).alarms
     assert alarms[20]
-    assert alarms[22:].mean() < 0.03
+    assert alarms[46:].mean() < 0.03
 
 
 def test_a_faulty_sensor_is_named_at_a_new_operating_point_and_after_loading():

@@ -7,6 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import linalg, optimize
 from sklearn.base import clone
+from sklearn.datasets import load_digits
+from sklearn.metrics import normalized_mutual_info_score
 
 from centralized.ha_imvc import HAIMVC, anchors, clustering_accuracy, make_missing
 from centralized.ha_imvc.objective import onto_simplex
@@ -212,3 +214,15 @@ def test_data_frames_must_keep_their_columns_and_share_their_index():
         HAIMVC.load("model.safetensors").predict([frames[0].iloc[:, ::-1], *frames[1:]])
     with pytest.raises(InputError, match="Views 0 and 1 differ in their index"):
         fitted.fit([frames[0][::-1], *frames[1:]])
+
+
+def test_the_hypergraph_raises_the_accuracy_on_digits_with_most_views_missing():
+    images, classes = load_digits().images[:900], load_digits().target[:900]
+    parts = images[:, :4], images[:, 4:], images[:, :, :4], images[:, :, 4:], images
+    views = make_missing([each.reshape(900, -1) for each in parts], 0.7, random_state=0)
+    ours, without = (
+        HAIMVC(10, max_iter=4, random_state=0, **more).fit_predict(views)
+        for more in ({}, {"lambda_graph": 0})
+    )
+    scores = [normalized_mutual_info_score(classes, each) for each in (ours, without)]
+    assert scores[0] > scores[1] + 0.03

@@ -101,7 +101,7 @@ def test_code_waits_for_its_approvals_and_nothing_planted_leaves_a_site(stack):
     assert process.wait(300) == 0, process.log.read_text()
     assert Path("disks/basel/basel/ran.txt").exists()
     assert "fedavg, completed after round 2" in lab.federation("operator", "status")
-    assert "fedavg, 2 rounds" in lab.federation("basel", "audit")
+    assert f"fedavg, content {digest}, 2 rounds" in lab.federation("basel", "audit")
     files = [p for name in ("server", "operator") for p in Path("disks", name).rglob("*")]
     files += [Path("disks", name, name, "audit.jsonl") for name in NAMES]  # all that was sent
     away = b" ".join(file.read_bytes() for file in files if file.is_file())

@@ -115,7 +115,7 @@ class MultiViewClustering(Recipe):
             for repeat, (mask, seed) in enumerate(zip(self.masks, self.seeds))
             for arm, job in self._arms().items()
         }
-        results = work.parts("Clustering", jobs)
+        results = work.parts("Clustering the views", jobs)
         if (baselines.SPECTRAL, 0) in results and self.config.protocol > 1:
             self._widen_spectral(work, results)
         model = HAIMVC._from_content(results[_OURS, 0]["model"])
