@@ -17,6 +17,7 @@ from centralized.cyberteam.metrics import (
     prediction_of,
     word_overlap,
 )
+from centralized.cyberteam.modules.offline import CONFIDENCE
 from centralized.cyberteam.strategies import SHOTS, STRATEGIES, OpenEnded
 from centralized.cyberteam.workflow import Modules, Workflow
 from centralized.language.chat_model import ChatModel
@@ -58,6 +59,7 @@ def evaluate(
     similarity: Similarity = word_overlap,
     verifier: Verifier | None = None,
     sub_techniques: bool = True,
+    confidence: float = CONFIDENCE,
     progress: bool = True,
 ) -> Evaluation:
     """Run the benchmark for one model and strategy, and score each record.
@@ -69,7 +71,9 @@ def evaluate(
     if not (records := records_from(dataset)):
         raise InputError("The dataset has no records.")
     knowledge = (knowledge_base or KnowledgeBase()).without(each.input for each in records)
-    solver = solver_for(llm, strategy, knowledge, modules, records, records_from(examples))
+    solver = solver_for(
+        llm, strategy, knowledge, modules, records, records_from(examples), confidence
+    )
     inputs = shown(list(tasks_by_input(records).items()), "Answering", progress)
     found = {text: solve(solver, text, tasks)[0] for text, tasks in inputs}
     predictions = [found[each.input][each.task] for each in records]
@@ -84,12 +88,13 @@ def solver_for(
     modules: Modules | None,
     records: Sequence[Record],
     examples: Sequence[Record],
+    confidence: float = CONFIDENCE,
 ) -> Workflow | OpenEnded:
     if strategy not in STRATEGIES:
         hint = suggest(str(strategy), STRATEGIES)
         raise InputError(f"strategy should be one of {listing(STRATEGIES)}.{hint}")
     if strategy == "standard":
-        return Workflow(llm, knowledge, modules)
+        return Workflow(llm, knowledge, modules, confidence=confidence)
     if llm is None:
         raise InputError(f"The strategy {strategy} needs a model.")
     tested = {identity(text) for text in {each.input for each in records}}

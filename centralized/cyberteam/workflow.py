@@ -3,15 +3,17 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from centralized.arguments import require
 from centralized.cyberteam.findings import GIVEN, Answer, Finding
 from centralized.cyberteam.hunt import Hunt
 from centralized.cyberteam.knowledge import KnowledgeBase
 from centralized.cyberteam.modules.kinds import EXACT, MODULES
-from centralized.cyberteam.modules.offline import Offline
+from centralized.cyberteam.modules.offline import CONFIDENCE, Offline
 from centralized.cyberteam.modules.prompted import Prompted
 from centralized.cyberteam.tasks.step import Step
 from centralized.cyberteam.tasks.table import TASKS, in_order, number_of
 from centralized.language.chat_model import ChatModel
+from fedlab.config.schema import BelowOne
 from fedlab.support.errors import InputError, listing
 
 Modules = Mapping[str, str | Callable[..., Any]]
@@ -22,12 +24,18 @@ class Workflow:
 
     `llm` is anything that `ChatModel` takes, or None to work offline. `modules` maps a module's
     name to what implements it: "offline", "model" or a function. By default a model implements all
-    but REX and MATH.
+    but REX and MATH. Offline, a technique is inferred only with at least this `confidence`.
     """
 
     def __init__(
-        self, llm: Any, knowledge_base: KnowledgeBase, modules: Modules | None = None
+        self,
+        llm: Any,
+        knowledge_base: KnowledgeBase,
+        modules: Modules | None = None,
+        *,
+        confidence: float = CONFIDENCE,
     ) -> None:
+        require(BelowOne, confidence=confidence)
         if not isinstance(knowledge_base, KnowledgeBase):
             raise InputError("knowledge_base should be KnowledgeBase.load(...), or its sample().")
         chosen = {name: "offline" if llm is None or name in EXACT else "model" for name in MODULES}
@@ -36,7 +44,7 @@ class Workflow:
                 raise InputError(f"There is no module {name}. There are {listing(MODULES, 9)}.")
             if not (callable(by) or by == "offline" or (by == "model" and llm is not None)):
                 raise InputError(f'{name} takes "offline", a function, or with an llm "model".')
-        self.knowledge_base, self._offline = knowledge_base, Offline(knowledge_base)
+        self.knowledge_base, self._offline = knowledge_base, Offline(knowledge_base, confidence)
         doers: dict[str, Any] = {"offline": self._offline}
         if llm is not None:
             doers["model"] = Prompted(ChatModel.of(llm), self._offline)

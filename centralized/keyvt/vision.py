@@ -150,6 +150,28 @@ class VisionModel:
 
     def generate(self, prompt: Prompt, max_tokens: int) -> tuple[str, Tensor, float]:
         """Return the greedy answer, its first token's logits, and the seconds to that token."""
+        tokens, first, seconds = self.greedy(prompt, max_tokens)
+        return self.text_of(tokens), first, seconds
+
+    def text_of(self, tokens: Sequence[int]) -> str:
+        whole = [token for token in tokens if token not in endings_of(self.model, self.processor)]
+        return str(self.processor.tokenizer.decode(whole, skip_special_tokens=True)).strip()
+
+    def log_probs(self, prompt: Prompt, answer: Sequence[int]) -> Tensor:
+        """Return [tokens, vocabulary]: what the model expects before each token of an answer."""
+        device, positions = self.model.device, prompt.positions
+        if positions is not None:
+            later = positions[..., -1:] + torch.arange(1, len(answer), device=positions.device)
+            positions = torch.cat([positions, later], -1)
+        with evaluating(self.model):
+            read = torch.tensor(answer[:-1], dtype=torch.long, device=device)
+            whole = torch.cat([prompt.embeddings, self.model.get_input_embeddings()(read)])[None]
+            options = {"position_ids": positions, "use_cache": False}
+            logits = self.model(inputs_embeds=whole, logits_to_keep=len(answer), **options).logits
+        return finite_logits(logits[0]).cpu().double().log_softmax(1)
+
+    def greedy(self, prompt: Prompt, max_tokens: int) -> tuple[list[int], Tensor, float]:
+        """As `generate`, but with the answer's tokens, which include any that ends it."""
         from transformers import DynamicCache
 
         require_room(self.model, len(prompt.embeddings) + max_tokens, "The prompt with its answer")
@@ -160,17 +182,15 @@ class VisionModel:
         first = logits = self._forward(prompt.embeddings[None], positions, cache)[0]
         seconds = time.perf_counter() - start
         endings = endings_of(self.model, self.processor)
-        while (token := int(logits.argmax())) not in endings:
-            tokens.append(token)
-            if len(tokens) == max_tokens:
-                break
+        while True:
+            tokens.append(token := int(logits.argmax()))
+            if token in endings or len(tokens) == max_tokens:
+                return tokens, first, seconds
             if positions is not None:
                 positions = positions[..., -1:] + 1
             with evaluating(self.model):
                 ids = torch.tensor([[token]], device=self.model.device)
                 logits = self._forward(self.model.get_input_embeddings()(ids), positions, cache)[0]
-        text = self.processor.tokenizer.decode(tokens, skip_special_tokens=True)
-        return text.strip(), first, seconds
 
     def _forward(self, embeddings: Tensor, positions: Tensor | None, cache: Any = None) -> Tensor:
         options = {"position_ids": positions, "cache": cache, "use_cache": cache is not None}

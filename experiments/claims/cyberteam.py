@@ -179,7 +179,8 @@ def _across_folds(
     folds, scorer = folds_of(found, knowledge, 5, None, rng), Scorer(knowledge)
 
     def ours(fold: Fold) -> list[Any]:
-        return evaluate(None, fold.test, knowledge_base=fold.knowledge, progress=False).predictions
+        options: Any = {"knowledge_base": fold.knowledge, "confidence": 0, "progress": False}
+        return evaluate(None, fold.test, **options).predictions
 
     def common(fold: Fold) -> list[Any]:
         answers = baselines.most_common(fold, scorer)
@@ -232,7 +233,8 @@ def sentences_find_their_technique(
     seed: Seed = 0, path: str = "", attack: str = "", rows: Count = 300
 ) -> Evidence:
     """On five folds of `path`'s sentences, grouped by report, the first technique is right for at
-    least 60%. Without a file, each planted sentence has three of its technique's six made-up words.
+    least 60% if it may not abstain. Without a file, each planted sentence has three of its
+    technique's six made-up words.
     """
     rng = np.random.default_rng(seed)
 

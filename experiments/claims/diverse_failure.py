@@ -24,7 +24,7 @@ from centralized.diverse_failure.voting import leaders
 from centralized.training import Policy
 from centralized.training.settings import GroupSettings
 from centralized.training.trainers import grpo
-from experiments.recipes.diverse_failure.planted import ANSWERS, REQUEST, PlantedMisconception
+from experiments.recipes.diverse_failure.planted import REQUEST, PlantedMisconception
 from experiments.recipes.diverse_failure.recipe import DiverseFailure
 from fedlab.config.schema import Count, Positive, Seed
 from fedlab.verify import Evidence, claim, main
@@ -323,15 +323,6 @@ def one_sample_is_no_worse(seed: Seed = 0, repeats: Count = 3, rate: Positive = 
 
 
 @torch.no_grad()
-def _exactly(seed: int, policy: Policy) -> Any:
-    """pass@1 and maj@9, from the chances of the answers' tokens."""
-    test = _start(seed)[0].test
-    tokens = policy.tokenizer.convert_tokens_to_ids(list(map(str, range(ANSWERS))))
-    logits = policy.model(**policy.encode(rows_of(policy, test, ""))).logits[:, -1, tokens]
-    rolled = [np.roll(own, -int(p.answer)) for own, p in zip(logits.double().softmax(1), test)]
-    return np.mean([(own[0], vote_accuracy(own, 9)) for own in rolled], 0)
-
-
 def _plain_path(seed: int) -> Any:
     """Those of alpha 0 before each step, of half as many steps again."""
     policy, path, size = (
@@ -343,7 +334,7 @@ def _plain_path(seed: int) -> Any:
 
     def watching(solution: str) -> str | None:
         if next(calls) % size == 0:
-            path.append(_exactly(seed, policy))
+            path.append(_start(seed)[0].exact_scores(policy))
         return extract_answer(solution)
 
     _trained(seed, policy, alpha=0, extract=watching, steps=3 * _DEFAULTS["steps"] // 2)
@@ -355,7 +346,7 @@ def gain_at_equal_accuracy(seed: Seed = 0, repeats: Count = 3) -> Evidence:
     """The gain in maj@9 over alpha 0 stopped at the same pass@1, free of sampling noise."""
     matched, plain = [], []
     for own in range(seed, seed + repeats):
-        single, vote = _exactly(own, _trained(own, copy.deepcopy(_start(own)[1])))
+        single, vote = _start(own)[0].exact_scores(_trained(own, copy.deepcopy(_start(own)[1])))
         path = _plain_path(own)
         singles, votes = path[path[:, 0].argsort()].T
         matched.append(vote - np.interp(single, singles, votes, np.nan, np.nan))

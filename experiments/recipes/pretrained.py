@@ -13,7 +13,7 @@ from fedlab.composing.recipes import RecipeConfig
 from fedlab.config.schema import Count, Section
 from fedlab.jobs.recipes.notes import noting_warnings
 from fedlab.jobs.recipes.recipe import Recipe
-from fedlab.jobs.recipes.work import Work
+from fedlab.jobs.recipes.work import Tell, Work
 from fedlab.models.hub import Source
 from fedlab.support.errors import InputError, RunError
 
@@ -70,16 +70,24 @@ class PretrainedRecipe(Recipe):
             return load_model(self.config)
 
     def parts(
-        self, work: Work, stage: str, jobs: Mapping[Name, Callable[[], Result]]
+        self, work: Work, stage: str, jobs: Mapping[Name, Callable[[], Result]], tell: Tell = None
     ) -> dict[Name, Result]:
         """Run jobs in this process, which holds the model. Parts from other weights are redone."""
         if getattr(self.config.model, "server", None):
-            return work.parts_waiting(stage, jobs, self.config.model.requests)
+            return work.parts_waiting(stage, jobs, self.config.model.requests, tell)
         mark = fingerprint(self.model.model)
-        done = work.parts_here(stage, {(mark, name): job for name, job in jobs.items()})
+        marked = {(mark, name): job for name, job in jobs.items()}
+        done = work.parts_here(stage, marked, lambda name, found: tell and tell(name[1], found))
         return {name: result for (_, name), result in done.items()}
 
     def each(
-        self, work: Work, stage: str, job: Callable[[Any], Result], items: Mapping[Name, Any]
+        self,
+        work: Work,
+        stage: str,
+        job: Callable[[Any], Result],
+        items: Mapping[Name, Any],
+        tell: Tell = None,
     ) -> dict[Name, Result]:
-        return self.parts(work, stage, {name: partial(job, item) for name, item in items.items()})
+        return self.parts(
+            work, stage, {name: partial(job, item) for name, item in items.items()}, tell
+        )

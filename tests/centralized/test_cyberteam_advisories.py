@@ -11,14 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from centralized.cyberteam import STRATEGIES, KnowledgeBase, Span, Workflow, evaluate
-from centralized.cyberteam.facts import Entry
+from centralized.cyberteam.facts import Entry, Example
 from centralized.cyberteam.overlaps import of_spans
 from fedlab import RunError
 
 # These are near to the words of headings, as some of ATT&CK's techniques are.
 LURES = ("Technical Details", "Version History", "Affected Products", "Browser Information")
 ENTRIES = tuple(Entry("technique", f"T900{n}", name) for n, name in enumerate(LURES))
-WORKFLOW = Workflow(None, KnowledgeBase.sample() + KnowledgeBase(ENTRIES))
+# It may not abstain, or the tests of false findings would pass without their rules.
+WORKFLOW = Workflow(None, KnowledgeBase.sample() + KnowledgeBase(ENTRIES), confidence=0)
 HASH = "00112233445566778899aabbccddeeff" * 2
 DEFANGED = "It beacons to evil[.]example. "
 
@@ -324,3 +325,21 @@ SPANS = st.tuples(st.integers(0, 30), st.integers(1, 12)).map(lambda p: Span(p[0
 @given(st.lists(SPANS), SPANS)
 def test_the_index_of_spans_agrees_with_a_plain_loop(spans, asked):
     assert of_spans(spans).at(asked) == [span for span in sorted(spans) if span.meets(asked)]
+
+
+def test_it_abstains_where_the_nearest_sentences_disagree_or_are_far():
+    def inferred(text, labels, **options):
+        examples = tuple(Example("The loader scrambled ledgers", label) for label in labels)
+        workflow = Workflow(None, KnowledgeBase(sentences=examples), **options)
+        return workflow.run(text, 18).inferred_techniques
+
+    same, split = ["T9001"] * 4, ["T9001", "T9002", "T9003", "T9004"]
+    near = "The loader scrambled ledgers."
+    far = (
+        f"{near[:-1]} near farms, ports, mines, mills, docks, inns, forts, dams, huts, bays, zoos."
+    )
+    assert inferred(near, same) == ["T9001"]
+    assert inferred(near, split) == []  # a cosine of 1 with a quarter of the votes
+    assert inferred(near, split, confidence=0.24) == ["T9001"]
+    assert inferred(far, same[:1]) == []
+    assert inferred(far, same[:1], confidence=0) == ["T9001"]

@@ -311,3 +311,14 @@ def test_damaged_scenes(kind, name, change, message):
     put(f"s/{name}", change(Path("s", name).read_bytes()))
     with pytest.raises(InputError, match=message):
         read_scene("s")
+
+
+@EVERY_MODEL
+def test_an_answers_log_probs_are_those_with_which_it_was_generated(name):
+    model, seen = vision_model(name), []
+    prompt = model.prompt(IMAGES, "Why?").keeping([0, 2, 3])
+    with model.model.lm_head.register_forward_hook(lambda *call: seen.append(call[2][0, -1])):
+        tokens = model.greedy(prompt, 5)[0]
+    expected = torch.stack(seen).double().log_softmax(1)
+    assert len(tokens) > 1
+    torch.testing.assert_close(model.log_probs(prompt, tokens), expected, atol=1e-4, rtol=0)

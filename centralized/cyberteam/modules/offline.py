@@ -25,12 +25,14 @@ PATTERNS: dict[str, Callable[[str], list[Mention]]] = {
     "time": times_in,
     "count": entities.counts,
 }
+CONFIDENCE = 0.3  # the least of an inferred technique
 _PASSAGES = 8  # in a summary
 _PLATFORMS = {"Windows", "Linux", "Android", "Python", "Java", "JavaScript", "PowerShell", "PHP"}
 
 
 class Offline:
-    def __init__(self, knowledge: KnowledgeBase) -> None:
+    def __init__(self, knowledge: KnowledgeBase, confidence: float = CONFIDENCE) -> None:
+        self._confidence = confidence
         self.knowledge, self.names = knowledge, Names(knowledge)
         self._indices: dict[str, Index] = {}
         self._entities = lru_cache(maxsize=64)(self._find)
@@ -67,7 +69,9 @@ class Offline:
         return similarities(query, candidates)
 
     def rag(self, query: str, kind: str, k: int, least: float) -> list[Hit]:
-        return [hit for hit in self.index(kind).search(query, k) if hit.score >= least]
+        confidence = self._confidence * (kind == "technique")
+        hits = self.index(kind).search(query, k, confidence=confidence)
+        return [hit for hit in hits if hit.score >= least]
 
     def index(self, kind: str) -> Index:
         if kind not in self._indices:

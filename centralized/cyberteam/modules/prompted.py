@@ -96,7 +96,8 @@ class Prompted:
 
     def rag(self, query: str, kind: str, k: int, least: float) -> list[Hit]:
         """Retrieve with the index, and let the model put one hit first or reject them all."""
-        hits = self._offline.rag(query, kind, max(k, _CANDIDATES), least)
+        nearest = self._offline.index(kind).search(query, max(k, _CANDIDATES))
+        hits = [hit for hit in nearest if hit.score >= least]
         entries = self._offline.knowledge.of(kind)
         about = [
             f"{own.name}: {own.description[:200]}" if (own := entries.get(hit.id)) else hit.id

@@ -63,14 +63,20 @@ class Index:
                 found[rows] += weight * weights
         return found
 
-    def search(self, query: str, k: int, neighbours: int = _NEIGHBOURS) -> list[Hit]:
-        """The nearest documents vote with their squared cosines. A score is an id's best cosine."""
+    def search(
+        self, query: str, k: int, neighbours: int = _NEIGHBOURS, confidence: float = 0
+    ) -> list[Hit]:
+        """The nearest documents vote with their squared cosines. A score is an id's best cosine.
+
+        An id is left out if its score times its share of the votes is below `confidence`.
+        """
         cosines, votes, best = self.cosines(query), Counter[str](), dict[str, float]()
         rows = np.flatnonzero(cosines)
         for row in rows[np.argsort(-cosines[rows], kind="stable")[:neighbours]]:
             votes[self._ids[row]] += cosines[row] ** 2
             best.setdefault(self._ids[row], float(cosines[row]))
-        return [Hit(id, best[id]) for id, _ in votes.most_common(k)]
+        least = confidence * votes.total()
+        return [Hit(id, best[id]) for id, own in votes.most_common(k) if best[id] * own >= least]
 
     def _weights(self, counts: Counter[str]) -> dict[str, float]:
         raw = {s: (1 + math.log(n)) * self._rarity.get(s, self._rarest) for s, n in counts.items()}

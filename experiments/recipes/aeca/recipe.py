@@ -19,6 +19,7 @@ from experiments.recipes.aeca.texts import Texts
 from experiments.recipes.pretrained import PretrainedKeys, PretrainedRecipe, chunks, load_model
 from experiments.recipes.samples import ReportKeys
 from fedlab.config.schema import Count, Inside, Positive, Section
+from fedlab.core import ranking
 from fedlab.core.randomness import Stream
 from fedlab.jobs.recipes.notes import logged_notes
 from fedlab.jobs.recipes.recipe import Outcome
@@ -90,11 +91,18 @@ class Detection(PretrainedRecipe):
     def run(self, work: Work) -> Outcome:
         before, options = None, self.config.method
         if _plants(self.config):
-            before = self._scores(work, "Before fine-tuning", self.texts.texts)
             self.parts(work, "Fine-tuning", {"all": partial(self._fine_tune, work.folder / _TUNED)})
-            del self.model, self.detector.model
-            self.model = self.detector.model = load_model(self.config, work.folder / _TUNED)
+            self._switch_to(work.folder / _TUNED)
         scores = self._scores(work, "Scoring", self.texts.texts)
+        if _plants(self.config):
+            members = np.asarray(self.texts.members)
+            (area,) = ranking.auroc(
+                next(iter(scores.values())), members, np.ones((1, len(members)))
+            )
+            work.tell(f"AECA tells the planted members with an AUROC of {area:.3f}")
+            self._switch_to(None)
+            before = self._scores(work, "Before fine-tuning", self.texts.texts)
+            self._switch_to(work.folder / _TUNED)
         columns = {"row": self.texts.names} | {name: own.tolist() for name, own in scores.items()}
         if self.texts.members is None:
             outcome = report.unlabelled(self.config, self.texts, scores)
@@ -136,6 +144,10 @@ class Detection(PretrainedRecipe):
         return Predictions(
             found.names, values, details=details | {"cut": scores.truncated.tolist()}
         )
+
+    def _switch_to(self, source: Path | None) -> None:
+        del self.model, self.detector.model
+        self.model = self.detector.model = load_model(self.config, source)
 
     def _usable(self, found: Texts) -> Texts:
         model: LanguageModel = self.model

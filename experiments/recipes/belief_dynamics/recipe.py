@@ -107,6 +107,10 @@ class Beliefs(PretrainedRecipe):
         flipped = unsteered > 0.5 if options.target == "auto" else options.target == "other"
         vector = replace(vector, direction=-vector.direction) if flipped else vector
         vector.save(work.folder / "model.safetensors")
+        work.tell(
+            f"steering after layer {vector.layer} moves the probability on validation items by "
+            f"{effects[vector.layer]:+.3f}"
+        )
 
         arms, contexts = {_OURS: vector}, self._contexts(flipped)
         if options.baselines:

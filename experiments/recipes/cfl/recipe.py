@@ -128,7 +128,8 @@ class ProcessMonitoring(Recipe):
 
     def _compete(self, readings: dict[str, Readings]) -> tuple[dict[str, str], Reports]:
         process, monitor = self.process, self.monitor
-        own = f"{monitor.n_lags + 1} rows, {len(monitor.learner_.components_)} features"
+        rows = monitor.n_lags + (monitor.window if monitor.limits_.keys() & {"M", "V"} else 1)
+        own = f"{rows} rows, {len(monitor.learner_.components_)} features"
         settings, alarms = {"CFL": own}, {"CFL": {n: each.alarms for n, each in readings.items()}}
         training = [run for each in process.training.values() for run in each]
         onset, warm_ups = int(process.onset or 0), {"CFL": self.warm_up}

@@ -42,7 +42,7 @@ def most_common(fold: Fold, scorer: Scorer) -> Predictions:
 
 
 def without_labels(fold: Fold, _: Scorer) -> Predictions:
-    workflow = Workflow(None, fold.given)
+    workflow = Workflow(None, fold.given, confidence=0)  # or it would abstain on nearly all
     return {
         (text, task): predicted
         for text, tasks in tasks_by_input(fold.test).items()

@@ -31,6 +31,11 @@ _OFFLINE, _INPUTS_IN_A_PART = "Workflow, offline", 500
 _ARMS = ("Workflow, model", "Zero-shot", "5-shot", "10-shot", "Chain of thought", "Tree of thought")
 
 
+def confidence_of(config: Any) -> float:
+    """A run of release 0.1.0 never abstained, and its finished parts must match the rest."""
+    return float(config.method.confidence) if config.protocol > 1 else 0
+
+
 class Benchmark:
     def __init__(
         self,
@@ -41,6 +46,7 @@ class Benchmark:
         notes: list[str],
     ) -> None:
         self._config, self._notes, self._stream = config, notes, Stream.of(config.seed)
+        self._confidence = confidence_of(config)
         path, labelled = config.data.responses, {each.task for each in records}
         self._stored = (
             baselines.stored_vectors(Path(path), records, config.data.encoding) if path else {}
@@ -62,7 +68,9 @@ class Benchmark:
         for name in strategies:
             try:
                 self._solvers[_ARMS[STRATEGIES.index(name)]] = [
-                    solver_for(llm, name, fold.knowledge, modules, fold.test, fold.train)
+                    solver_for(
+                        llm, name, fold.knowledge, modules, fold.test, fold.train, self._confidence
+                    )
                     for fold in self._folds
                 ]
             except InputError as error:
@@ -84,7 +92,9 @@ class Benchmark:
         self, work: Work, on_the_model: Parts, shown: set[str]
     ) -> tuple[Results, dict[str, Hunt]]:
         """Also the first workflow's hunts of the inputs `shown`."""
-        offline = [Workflow(None, fold.knowledge) for fold in self._folds]
+        offline = [
+            Workflow(None, fold.knowledge, confidence=self._confidence) for fold in self._folds
+        ]
         answers, hunts = {}, dict[str, Hunt]()
         for arm, solvers in (self._solvers | {_OFFLINE: offline}).items():
             parts = work.parts_here if arm == _OFFLINE else on_the_model

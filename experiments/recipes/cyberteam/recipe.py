@@ -9,12 +9,20 @@ import numpy as np
 from pydantic import Field
 
 from centralized.arguments import defaults_of
-from centralized.cyberteam import MODULES, STRATEGIES, TASKS, Hunt, Workflow, evaluate
+from centralized.cyberteam import (
+    MODULES,
+    STRATEGIES,
+    TASKS,
+    Hunt,
+    KnowledgeBase,
+    Workflow,
+    evaluate,
+)
 from centralized.cyberteam.modules.kinds import EXACT
 from centralized.cyberteam.tasks.table import number_of
 from centralized.language import ChatModel, Server
 from experiments.recipes.cyberteam import inputs, pictures
-from experiments.recipes.cyberteam.benchmark import Benchmark
+from experiments.recipes.cyberteam.benchmark import Benchmark, confidence_of
 from experiments.recipes.cyberteam.folds import Fold
 from experiments.recipes.cyberteam.outputs import write_findings
 from experiments.recipes.cyberteam.results import LEAST_GROUPS
@@ -27,7 +35,7 @@ from experiments.recipes.pretrained import (
 )
 from experiments.recipes.samples import ReportKeys, may_show_samples
 from fedlab.composing.recipes import OwnFile
-from fedlab.config.schema import Count, Section
+from fedlab.config.schema import BelowOne, Count, Section
 from fedlab.jobs.recipes.notes import logged_notes
 from fedlab.jobs.recipes.recipe import Outcome
 from fedlab.jobs.recipes.work import Work
@@ -55,6 +63,7 @@ class Options(Section):
     modules: list[str] = Field(default_factory=lambda: [n for n in MODULES if n not in EXACT])
     strategies: list[str] = Field(default_factory=lambda: [*STRATEGIES])
     max_tokens: Count = defaults_of(ChatModel).max_tokens
+    confidence: BelowOne = defaults_of(evaluate).confidence
     baselines: bool = True
     folds: Count = Field(5, ge=2)
     sub_techniques: bool = defaults_of(evaluate).sub_techniques
@@ -133,7 +142,7 @@ class Hunting(PretrainedRecipe):
         reports = found.reports or {each.id: each.input for each in found.records}
         labelled = recipe.inputs.records if config.data.path or config.protocol == 1 else []
         knowledge = Fold([], labelled, knowledge).knowledge
-        workflow = Workflow(recipe.llm, knowledge, recipe.modules if recipe.llm else None)
+        workflow = recipe._workflow(knowledge)
         hunts = [workflow.run(text, [8, 25]) for text in reports.values()]
         details = {
             "vector": [hunt.vector or "" for hunt in hunts],
@@ -173,12 +182,16 @@ class Hunting(PretrainedRecipe):
     ) -> dict[Any, Any]:
         return self.parts(work, stage, jobs) if self.llm else work.parts_here(stage, jobs)
 
+    def _workflow(self, knowledge: KnowledgeBase) -> Workflow:
+        modules = self.modules if self.llm else None
+        return Workflow(self.llm, knowledge, modules, confidence=confidence_of(self.config))
+
     def _by(self) -> str:
         names = listing(self.by_model, 9) or "no module"
         return f"with {self.config.model.source} as {names}" if self.llm else "offline"
 
     def _hunt(self, work: Work) -> Outcome:
-        workflow = Workflow(self.llm, self.knowledge, self.modules if self.llm else None)
+        workflow = self._workflow(self.knowledge)
 
         def hunt(text: str) -> dict[str, Any]:
             return workflow.run(text, self.tasks).as_dict()

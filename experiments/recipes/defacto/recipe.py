@@ -10,7 +10,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from centralized.arguments import defaults_of
-from centralized.defacto import Matcher, ObjectDetector, ask, read_examples, train, warm_start
+from centralized.defacto import (
+    Matcher,
+    ObjectDetector,
+    ask,
+    measure,
+    read_examples,
+    train,
+    warm_start,
+)
 from centralized.defacto.answering import respond, seeing
 from centralized.defacto.detection import DETECTOR
 from centralized.defacto.evidence import ENCODER
@@ -141,9 +149,9 @@ class Grounding(shared.TrainingRecipe):
         if not self.is_planted:
             work.write("evidence.jsonl", _as_json_lines(self.train, self.test))
         starts = [START] if self.is_planted else [PLAIN, *[GIVEN] * bool(is_warmed), START]
-        found = self.each(work, "The start", self._start, starts)
+        found = self.each(work, "The start", self._start, starts, self._told)
         arms = [*IMITATING, *reversed(REINFORCED)] if options.baselines else [OURS]
-        found |= self.each(work, "Training", self._arm, arms)
+        found |= self.each(work, "Training", self._arm, arms, self._told)
         tests = {seed: rows_of(self._test(seed), self.shown, seed) for seed in self.seeds}
         results = report.Results(found, tests, self.image_of, may_show_samples(self.config))
         work.write("answers.csv", results.answers_csv(None if self.is_planted else len(self.train)))
@@ -250,6 +258,10 @@ class Grounding(shared.TrainingRecipe):
             **self.shown.model_dump(),
         )
         return self._tested(trained.policy, seed) | {"history": trained.history}
+
+    def _told(self, arm: str, seed: int, part: dict[str, Any]) -> str:
+        found = measure(rows_of(self._test(seed), self.shown, seed), part["responses"])
+        return f"{ARMS[arm].title}, accuracy {found.accuracy:.3f}"
 
     def _imitated(self, arm: str, seed: int, folder: Path, steps: int) -> Trained:
         rate = self.options.warm_learning_rate

@@ -1,9 +1,11 @@
 """A planted misconception: on 160 problems, most of a model's errors are one and the same."""
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from centralized.diverse_failure.problems import Problem
+from centralized.diverse_failure import vote_accuracy
+from centralized.diverse_failure.problems import Problem, rows_of
 from centralized.training import Policy
 from experiments.recipes.post_training.words import pretrain, word_policy
 from fedlab.core.randomness import Stream
@@ -34,6 +36,15 @@ class PlantedMisconception:
         policy = word_policy([*words, *REQUEST.split()], _WIDTH, seed, initializer_range=_SPREAD)
         pretrain(policy, self._draw, _STEPS, _RATE, self._stream.child("examples").generator())
         return policy
+
+    @torch.no_grad()
+    def exact_scores(self, policy: Policy, temperature: float = 1) -> NDArray[np.float64]:
+        """Return pass@1 and maj@9 on the test problems, from the chances of the answers' tokens."""
+        tokens = policy.tokenizer.convert_tokens_to_ids(list(map(str, range(ANSWERS))))
+        logits = policy.model(**policy.encode(rows_of(policy, self.test, ""))).logits[:, -1, tokens]
+        chances = (logits.double() / temperature).softmax(1)
+        rolled = [np.roll(own, -int(each.answer)) for own, each in zip(chances, self.test)]
+        return np.mean([(own[0], vote_accuracy(own, 9)) for own in rolled], 0)
 
     def _draw(self, rng: np.random.Generator) -> list[tuple[str, str]]:
         problems = rng.integers(PROBLEMS, size=_BATCH)

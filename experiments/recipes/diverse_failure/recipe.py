@@ -26,7 +26,7 @@ from centralized.training.trainers import grpo
 from centralized.training.weights import save_model
 from experiments.recipes.diverse_failure import report
 from experiments.recipes.diverse_failure.planted import REQUEST, PlantedMisconception
-from experiments.recipes.diverse_failure.report import ANTI, OURS, PLAIN
+from experiments.recipes.diverse_failure.report import ANTI, COOLED, OURS, PLAIN
 from experiments.recipes.diverse_failure.voting import Voting
 from experiments.recipes.post_training import recipe as shared
 from experiments.recipes.post_training.recipe import START, folder_of
@@ -98,6 +98,7 @@ class DiverseFailure(shared.TrainingRecipe):
         if options.samples < options.votes:
             raise InputError(f"method.samples should be at least method.votes, {options.votes}.")
         self.arms = [OURS, PLAIN, *["other_mode", "temperature", "entropy"] * options.baselines]
+        self.arms += [COOLED] * (options.baselines and config.protocol > 1)
         self.arms += [ANTI] * options.anti_votes
         for arm in self.arms:
             self._rewards(arm)  # checks their settings
@@ -121,7 +122,7 @@ class DiverseFailure(shared.TrainingRecipe):
 
     def run(self, work: Work) -> Outcome:
         options, found = self.options, self.each(work, "The start", self._start, [START])
-        found |= self.each(work, "Training", self._arm, self.arms)
+        found |= self.each(work, "Training", self._arm, self.arms, self._told)
         work.write("answers.csv", report.answers_csv(found, self.seeds))
         source = "A planted misconception" if self.is_planted else self.config.model.source
         trained = min(len(self._task(self.seeds[0]).train), options.steps * options.prompts)
@@ -148,6 +149,10 @@ class DiverseFailure(shared.TrainingRecipe):
         details = {"votes": [own.count(winner) for (own, _), winner in zip(ballots, winners)]}
         return Predictions(list(grid.rows), np.array(winners), details=details)
 
+    def _told(self, arm: str, _: int, part: dict[str, Any]) -> str:
+        vote = report.figures_of([part], self.options.votes)["majority"].mean()
+        return f"{report.TITLES[arm]}, maj@{self.options.votes} {vote:.3f}"
+
     def _task(self, seed: int) -> Any:
         is_shared = self.config.data.decoys == "shared"
         return PlantedMisconception(seed, is_shared) if self.is_planted else self
@@ -159,11 +164,11 @@ class DiverseFailure(shared.TrainingRecipe):
 
     def _mode(self, arm: str) -> Mode:
         is_vote = self.options.mode == "vote"
-        votes = {OURS: is_vote, ANTI: is_vote, "other_mode": not is_vote}
+        votes = {OURS: is_vote, ANTI: is_vote, COOLED: is_vote, "other_mode": not is_vote}
         return "vote" if votes.get(arm) else "collision"
 
     def _temperature(self, arm: str) -> float:
-        return self.options.baseline_temperature if arm == "temperature" else 1
+        return self.options.baseline_temperature if arm in ("temperature", COOLED) else 1
 
     def _rewards(self, arm: str) -> list[Reward]:
         alpha, size = self.options.alpha, self.options.group_size

@@ -16,13 +16,14 @@ from fedlab.support.spreadsheets import csv_text
 
 Parts = Sequence[Mapping[str, Any]]
 Figures = dict[str, Any]
-OURS, PLAIN, ANTI = "diverse", "grpo", "anti_votes"
+OURS, PLAIN, ANTI, COOLED = "diverse", "grpo", "anti_votes", "diverse_temperature"
 TITLES = {
     OURS: "Diverse failure",
     "other_mode": "Diverse failure, the other mode",
     ANTI: "Diverse failure, trained to anti-vote",
     PLAIN: "GRPO, alpha 0",
     "temperature": "GRPO at another temperature",
+    COOLED: "Diverse failure at another temperature",
     "entropy": "GRPO with an entropy bonus",
     START: "The start",
 }
@@ -33,7 +34,8 @@ _WEIGHTS = (0, 0.25, 0.5, 1)
 def outcome(opening: str, found: Mapping[str, Parts], options: Any, notes: list[str]) -> Outcome:
     k, modes = options.votes, sorted(("collision", "vote"), key=options.mode.__ne__)
     titles = TITLES | {a: f"Diverse failure ({m})" for a, m in zip((OURS, "other_mode"), modes)}
-    titles["temperature"] = f"GRPO at temperature {options.baseline_temperature:g}"
+    for arm, name in (("temperature", "GRPO"), (COOLED, TITLES[OURS])):
+        titles[arm] = f"{name} at temperature {options.baseline_temperature:g}"
     arms = {titles[arm]: found[arm] for arm in titles if arm in found}
     scored = {title: figures_of(parts, k) for title, parts in arms.items()}
     ours, plain = scored[titles[OURS]], scored[titles[PLAIN]]

@@ -85,7 +85,10 @@ class Selection(PretrainedRecipe):
 
     def run(self, work: Work) -> Outcome:
         jobs = {n: partial(self._ask, n, each) for n, each in enumerate(self.questions)}
-        found, options = list(self.parts(work, "Questions", jobs).values()), self.config.method
+        found, options = (
+            list(self.parts(work, "Whole answers", jobs, self._told).values()),
+            self.config.method,
+        )
         trials = {
             arm: {key: [each["trials"][arm][key] for each in found] for key in first}
             for arm, first in found[0]["trials"].items()
@@ -131,13 +134,16 @@ class Selection(PretrainedRecipe):
         key_views: Any = partial(select_views, question.poses, relevance, **geometry)
         prompt = self._prompt(question, views := key_views(options.views))
         trials = {UNPRUNED: self._trial(question, views, prompt)}
+        reference = trials[UNPRUNED]["answer"]
+        expected, prompts = self.model.log_probs(prompt, reference), dict[str, Prompt]()
         seed = self.stream.child("tokens").child(number).seed()
         for keep in options.keep:
             for name, select in SELECTORS.items():
                 if name == OURS or options.baselines:
                     budget = budget_of(len(prompt.visual), keep)
                     kept, choosing = _timed(select, prompt.visual, budget, seed)
-                    trial = self._trial(question, views, prompt.keeping(kept))
+                    pruned = prompts[arm_name(name, keep)] = prompt.keeping(kept)
+                    trial = self._trial(question, views, pruned)
                     trial |= {"keep": keep, "kept": kept, "choosing": choosing}
                     trials[arm_name(name, keep)] = trial | coverage_of(prompt.visual, kept)
         others = {
@@ -152,11 +158,10 @@ class Selection(PretrainedRecipe):
         room = context_of(self.model.model) - options.max_tokens
         for name, own in others.items() if options.baselines else ():
             if len((whole := self._prompt(question, own)).embeddings) <= room:
-                trials[name] = self._trial(question, own, whole)
-        unpruned = trials[UNPRUNED]["log_probs"]
-        for trial in trials.values():
-            gaps = (unpruned - trial.pop("log_probs")).nan_to_num(0)
-            trial["divergence"] = max(0, float(unpruned.exp() @ gaps))
+                trials[name], prompts[name] = self._trial(question, own, whole), whole
+        for name, own_prompt in prompts.items():
+            gaps = (expected - self.model.log_probs(own_prompt, reference)).nan_to_num(0)
+            trials[name]["divergence"] = max(0, float((expected.exp() * gaps).sum(1).mean()))
         shown = [question.images[n] for n in views]
         return {
             "trials": trials,
@@ -166,11 +171,18 @@ class Selection(PretrainedRecipe):
             "grids": [self.model.grid(each) for each in shown if not number],
         }
 
+    def _told(self, number: int, found: dict[str, Any]) -> str:
+        name = arm_name(OURS, self.config.method.keep[0])
+        own = found["trials"][name]
+        reply = f"the answer is {own['text']!r}, and " * may_show_samples(self.config)
+        return f"question {number + 1} with {name}: {reply}the KL is {own['divergence']:.3f}"
+
     def _prompt(self, question: Question, views: Indices) -> Prompt:
         return self.model.prompt([question.images[n] for n in views], question.text)
 
     def _trial(self, question: Question, views: Indices, prompt: Prompt) -> dict[str, Any]:
-        text, logits, reading = self.model.generate(prompt, self.config.method.max_tokens)
+        answer, _, reading = self.model.greedy(prompt, self.config.method.max_tokens)
+        text = self.model.text_of(answer)
         return {
             "text": text,
             "right": question.holds_answer(text)
@@ -180,7 +192,8 @@ class Selection(PretrainedRecipe):
             "tokens": len(prompt.visual),
             "choosing": 0.0,
             "reading": reading,
-            "log_probs": logits.double().log_softmax(0),
+            "answer": answer,
+            "divergence": 0.0,
         }
 
     def _charts(self, found: dict[str, Any]) -> dict[str, str]:

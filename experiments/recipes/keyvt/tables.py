@@ -18,6 +18,11 @@ def arm_name(selector: str, keep: float) -> str:
 
 
 def answers(trials: Trials, has_answers: bool) -> Table:
+    def beside_random(own: Mapping[str, Sequence[Any]]) -> str:
+        random = trials.get(arm_name(RANDOM, own["keep"][0]), own) if "keep" in own else own
+        gaps = np.subtract(own["divergence"], random["divergence"])
+        return "" if random is own else estimate(gaps, "+.3f")
+
     whole = trials[UNPRUNED]
     rows = [
         [
@@ -26,11 +31,14 @@ def answers(trials: Trials, has_answers: bool) -> Table:
             *[spanned(*proportion(own["right"]), ".2f")] * has_answers,
             f"{np.mean(np.equal(own['text'], whole['text'])):.2f}",
             estimate(own["divergence"], ".3f"),
+            beside_random(own),
         ]
         for arm, own in trials.items()
     ]
     columns = ["Choice", "Visual tokens", *["Right"] * has_answers]
-    return Table("Answers", [*columns, "Same as unpruned", "KL from unpruned"], rows)
+    return Table(
+        "Answers", [*columns, "Same as unpruned", "KL from unpruned", "Minus random's"], rows
+    )
 
 
 def coverage(trials: Trials) -> Table:

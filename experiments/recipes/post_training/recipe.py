@@ -210,16 +210,25 @@ class TrainingRecipe(Recipe):
         ]
 
     def each(
-        self, work: Work, stage: str, job: Callable[[str, int, Path], Result], arms: Iterable[str]
+        self,
+        work: Work,
+        stage: str,
+        job: Callable[[str, int, Path], Result],
+        arms: Iterable[str],
+        tell: Callable[[str, int, Result], str] | None = None,
     ) -> dict[str, list[Result]]:
         """Run `job(arm, seed, folder)` for each arm and seed. The job trains into `folder`."""
+
+        def told(name: tuple[str, str, int], part: Result) -> str | None:
+            return tell and f"{tell(*name[1:], part)}, with seed {name[2]}"
+
         jobs = {
             (self._mark, arm, seed): partial(job, arm, seed, folder_of(work.folder, arm, seed))
             for arm in arms
             for seed in self.seeds
         }
         found: dict[str, list[Result]] = {}
-        done = (work.parts if self.is_planted else work.parts_here)(stage, jobs)
+        done = (work.parts if self.is_planted else work.parts_here)(stage, jobs, told)
         for (_, arm, seed), result in done.items():
             found.setdefault(arm, []).append(result)
             for checkpoint in folder_of(work.folder, arm, seed).glob("checkpoint-*"):

@@ -77,10 +77,15 @@ class PolicyOptimisation(Recipe):
             seed = Stream.of(self.config.seed).child(*purpose).seed()
             return partial(train, plain, arm, rate, seed, replay)
 
+        def told(name: tuple[str, float, int], run: dict[str, Any]) -> str | None:
+            (arm, factor, repeat), (first, *_, last) = name, run["returns"]
+            rate = f"{factor * options.learning_rate:g}"
+            return None if repeat else f"{arm} at the rate {rate}, return {first:.4g} to {last:.4g}"
+
         def losses(arm: str, points: list[Point]) -> list[float]:
             seeds = range(options.tuning_repeats)
             jobs = {(arm, r, n): job(arm, r, "tuning", n) for (r,) in points for n in seeds}
-            done = work.parts("Tuning", jobs)
+            done = work.parts("Tuning", jobs, told)
             for (rate,) in points:
                 areas[arm, rate] = np.mean([np.mean(done[arm, rate, n]["returns"]) for n in seeds])
             return [-areas[arm, rate] for (rate,) in points]

@@ -8,6 +8,7 @@ from typing import Any
 from experiments.recipes import searching
 from experiments.recipes.salaad.arms import Point, Trainer
 from fedlab.jobs.recipes.work import Work
+from fedlab.support import units
 from fedlab.support.errors import RunError
 
 Key = tuple[Any, ...]  # ("salaad", rate, rho), ("dense", rate) or ("small", width, rate)
@@ -64,7 +65,7 @@ class Tuning:
 
     def _train(self, keys: list[Key]) -> list[Run]:
         jobs = {key: self._job(*key) for key in keys if key not in self._runs}
-        self._runs |= self._work.parts("Training", jobs)
+        self._runs |= self._work.parts("Training", jobs, _told)
         return [self._runs[key] for key in keys]
 
     def _job(self, arm: str, *settings: Any) -> Callable[[], Run]:
@@ -75,3 +76,10 @@ class Tuning:
             return partial(self._trainer.dense, settings[0], budgets=tuple(self._budgets))
         width, rate = settings
         return partial(self._trainer.dense, rate, width)
+
+
+def _told(key: Key, run: Run) -> str | None:
+    if key[0] != "salaad" or "whole" not in run:
+        return None
+    size, loss = units.size(run["whole"]["bytes"]), run["whole"]["validation"]
+    return f"SALAAD at the rate {key[1]:g} and rho {key[2]:g}, validation loss {loss:.3f} in {size}"

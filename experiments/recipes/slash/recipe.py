@@ -116,8 +116,10 @@ class Sharpening(PretrainedRecipe):
         if len(trials) == 1:
             return scores
         while True:
-            for name, margins in self._margins(work, "Tuning", self.tuning, trials).items():
-                scores[trials[name].gamma] = calibration.balanced_accuracy(margins > 0, right)
+            for name, trial in trials.items():
+                margins = self._margins(work, "Tuning", self.tuning, {name: trial})[name]
+                score = scores[trial.gamma] = calibration.balanced_accuracy(margins > 0, right)
+                work.tell(f"at gamma {name}, balanced accuracy {score:.3f} on the tuning graphs")
             if self.config.protocol == 1 or (gamma := calibration.next_gamma(scores)) is None:
                 return dict(sorted(scores.items()))
             trials = {f"{gamma:g}": replace(plan, gamma=gamma)}

@@ -9,7 +9,14 @@ from matplotlib.colors import LogNorm
 
 from centralized.stackelberg import curvature_report
 from experiments.recipes.stackelberg import tasks, training
-from experiments.recipes.stackelberg.training import ARMS, FASTER_HEAD, SCORINGS, SHARED
+from experiments.recipes.stackelberg.training import (
+    ARMS,
+    FASTER_HEAD,
+    OBJECTIVE,
+    SCORINGS,
+    SHARED,
+    TEST,
+)
 from fedlab.composing.recipes import RecipeConfig
 from fedlab.core.findings import Table
 from fedlab.core.intervals import estimate
@@ -20,6 +27,7 @@ from fedlab.support.errors import RunError
 
 _PAIRS = (SHARED, FASTER_HEAD, "Faster body")
 _CURVATURE_ROWS = 2000
+_SCORES = {OBJECTIVE: "objective", TEST: "test loss"}
 Results = dict[str, dict[str, Any]]  # by arm
 
 
@@ -30,11 +38,13 @@ class TwoRates(Recipe):
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
+        validates = config.method.tune_on == "validation" and config.protocol > 1
+        self.kind = TEST if validates else OBJECTIVE  # of the score that is compared
         if config.data.path:
-            task = tasks.own(config.data, config.seed, config.protocol, self.notes)
+            task = tasks.own(config.data, config.seed, config.protocol, self.notes, validates)
             self.tasks: dict[str, tasks.Task] = {"your data": task}
         else:
-            self.tasks = tasks.bundled(config.seed)
+            self.tasks = tasks.bundled(config.seed, validates)
             keys = (f"data.{name}" for name in tasks.DataKeys.model_fields)
             self.note_unused("it is for your own data, in data.path", *keys)
 
@@ -45,7 +55,7 @@ class TwoRates(Recipe):
             for name, task in self.tasks.items()
             for arm in ARMS
         }
-        done = work.parts("Tuning", jobs)
+        done = work.parts("Tuning", jobs, self._told)
         results = {name: {arm: done[name, arm] for arm in ARMS} for name in self.tasks}
         first = next(iter(results.values()))
         if not all(_is_finite(first[arm]) for arm in (SHARED, FASTER_HEAD)):
@@ -55,7 +65,7 @@ class TwoRates(Recipe):
         for scores in first[FASTER_HEAD]["scores"][:-1]:
             work.record({"objective": scores[0].mean()})
 
-        tables, charts = [_overview(results)], {}
+        tables, charts = [_overview(results, self.kind)], {}
         passes = np.linspace(0, 2 * options.steps, SCORINGS + 1)[1:]
         for name, own in results.items():
             tables.append(_details(name, self.tasks[name], own))
@@ -68,15 +78,26 @@ class TwoRates(Recipe):
                 curves,
                 ylim=(max(0, 1.1 * low - 0.1 * high), high),
             )
-            charts[f"{name}: the search"] = _landscape(own, self.tasks[name].objective)
+            searched = "validation loss" if self.kind == TEST else self.tasks[name].objective
+            charts[f"{name}: the search"] = _landscape(own, searched)
         tables.append(self._curvatures())
         text = (
-            f"Each arm's rates are tuned from {options.tuning_repeats} starts, to within a factor "
+            f"Each arm's rates are tuned on {'validation data' if self.kind else 'the objective'} "
+            f"from {options.tuning_repeats} starts, to within a factor "
             f"of 1.33, and scored from {options.repeats} fresh ones, with 95% intervals. Unless "
             "it says at once, an arm alternates. Losses are in units of the targets' scale."
         )
-        metrics = {"objective": _last(first[FASTER_HEAD]), "shared_objective": _last(first[SHARED])}
-        return Outcome(text, {name: v.mean() for name, v in metrics.items()}, tables, charts)
+        kinds = {"loss": TEST} if self.kind == TEST else {}
+        metrics = {
+            prefix + name: _last(first[arm], kind).mean()
+            for name, kind in (kinds | {"objective": OBJECTIVE}).items()
+            for prefix, arm in (("", FASTER_HEAD), ("shared_", SHARED))
+        }
+        return Outcome(text, metrics, tables, charts)
+
+    def _told(self, name: tuple[str, str], result: dict[str, Any]) -> str:
+        score = f"{_SCORES[self.kind]} {_last(result, self.kind).mean():.4g}"
+        return f"{name[0]}, {name[1].lower()}: {score if _is_finite(result) else 'diverged'}"
 
     def _curvatures(self) -> Table:
         rows, hidden = [], self.config.method.hidden
@@ -111,21 +132,21 @@ def _change(result: dict[str, Any], shared: dict[str, Any], kind: int = 0) -> st
     )
 
 
-def _overview(results: dict[str, Results]) -> Table:
+def _overview(results: dict[str, Results], kind: int) -> Table:
     rows = [
         [
             name,
-            f"{_last(own[SHARED]).mean():.4g}" if _is_finite(own[SHARED]) else "diverged",
-            *(_change(own[a], own[SHARED]) for a in _PAIRS[1:]),
+            f"{_last(own[SHARED], kind).mean():.4g}" if _is_finite(own[SHARED]) else "diverged",
+            *(_change(own[a], own[SHARED], kind) for a in _PAIRS[1:]),
         ]
         for name, own in results.items()
     ]
     columns = ["Task", SHARED, *(f"{arm}, %" for arm in _PAIRS[1:])]
-    return Table("The objective with one rate, and its change with two", columns, rows)
+    return Table(f"The {_SCORES[kind]} with one rate, and its change with two", columns, rows)
 
 
 def _details(name: str, task: tasks.Task, results: Results) -> Table:
-    rows, kinds = [], range(results[SHARED]["scores"].shape[1])
+    rows, kinds = [], range(results[SHARED]["scores"].shape[1])[: TEST + 1]
     for arm, own in results.items():
         body, head = own["rates"]
         rows.append([arm, f"{body:.2g}", "exact" if ARMS[arm].exact_head else f"{head:.2g}"])

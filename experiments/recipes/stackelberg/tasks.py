@@ -16,7 +16,8 @@ from fedlab.support.errors import InputError
 from fedlab.tasks.lookup import load_data
 
 Network = Callable[[Tensor], Tensor]  # [starts, samples, inputs] to [starts, samples, outputs]
-_SIDE, _DISCOUNT = 8, 0.9
+Rows = tuple[Tensor, Tensor]
+_SIDE, _DISCOUNT, _VALIDATION = 8, 0.9, 0.2
 
 
 class DataKeys(Section):
@@ -41,8 +42,7 @@ class DataKeys(Section):
 class Supervised:
     x: Tensor
     y: Tensor
-    x_test: Tensor
-    y_test: Tensor
+    held_out: list[Rows]  # the test rows, and then any validation rows
     scale: float
 
     objective = "training objective"
@@ -51,12 +51,12 @@ class Supervised:
         return self.scale * self.y[rows]
 
     def scores(self, network: Network, penalty: Tensor) -> Tensor:
-        """The objective and the held-out loss of each start, in units of the scale."""
-        fit, held_out = (
+        """The objective and the held-out losses of each start, in units of the scale."""
+        fit, *held_out = (
             half_square(network(x[None]) - self.scale * y)
-            for x, y in ((self.x, self.y), (self.x_test, self.y_test))
+            for x, y in ((self.x, self.y), *self.held_out)
         )
-        return torch.stack([fit + penalty, held_out]) / self.scale**2
+        return torch.stack([fit + penalty, *held_out]) / self.scale**2
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,7 @@ class Evaluation:
     rewards: Tensor
     y: Tensor  # the true value of x
     scale: float
+    held_out: list[Tensor]  # marks of the rows whose true values test, and of those that validate
 
     objective = "error of the values"
 
@@ -76,7 +77,9 @@ class Evaluation:
             return self.scale * self.rewards[rows] + _DISCOUNT * network(self.x_next[rows])
 
     def scores(self, network: Network, penalty: Tensor) -> Tensor:
-        return half_square(network(self.x[None]) / self.scale - self.y)[None]
+        errors = network(self.x[None]) / self.scale - self.y
+        parts = [errors, *(errors[:, rows] for rows in self.held_out)]
+        return torch.stack(list(map(half_square, parts)))
 
 
 Task = Supervised | Evaluation
@@ -86,7 +89,7 @@ def half_square(errors: Tensor) -> Tensor:
     return errors.square().sum(-1).mean(-1) / 2
 
 
-def bundled(seed: int) -> dict[str, Task]:
+def bundled(seed: int, validates: bool = False) -> dict[str, Task]:
     from sklearn.datasets import load_diabetes, load_digits
 
     (patients, outcome), (images, digit) = (
@@ -95,44 +98,49 @@ def bundled(seed: int) -> dict[str, Task]:
     )
     patients, outcome, digit = patients / patients.std(0), outcome[:, None], F.one_hot(digit)
     return {
-        "diabetes, own units": _split(patients, outcome / outcome.std(), 77, seed),
-        "diabetes, standardised": _split(patients, outcome / outcome.std(), 1, seed),
-        "digits, one-hot x 30": _split(images / 16, digit, 30, seed),
-        "digits, one-hot": _split(images / 16, digit, 1, seed),
-        "grid values x 30": grid_walk(30),
-        "grid values": grid_walk(1),
+        "diabetes, own units": _split(patients, outcome / outcome.std(), 77, seed, validates),
+        "diabetes, standardised": _split(patients, outcome / outcome.std(), 1, seed, validates),
+        "digits, one-hot x 30": _split(images / 16, digit, 30, seed, validates),
+        "digits, one-hot": _split(images / 16, digit, 1, seed, validates),
+        "grid values x 30": grid_walk(30, validates),
+        "grid values": grid_walk(1, validates),
     }
 
 
-def own(keys: DataKeys, seed: int, protocol: int, notes: list[str]) -> Supervised:
+def own(
+    keys: DataKeys, seed: int, protocol: int, notes: list[str], validates: bool = False
+) -> Supervised:
     settings = {"name": "file"} | keys.model_dump(exclude={"scale"})
-    saved = {"data": settings, "protocol": protocol}
+    saved = {"data": settings | {"validation": _VALIDATION * validates}, "protocol": protocol}
     data = load_data(compose(["partition=iid", "clients=1", f"seed={seed}"], saved))
     notes += [note for note in data.notes if "splits it anew" not in note]
-    (x, y), (x_test, y_test) = (
+    (x, y), *held_out = (
         (s.x.flatten(1), F.one_hot(s.y, len(data.classes)) if data.classes else s.y[:, None])
-        for s in (data.splits["train"], data.splits["test"])
+        for s in (data.splits[name] for name in ("train", "test", *["val"] * validates))
     )
     if len(x) < 10:
         raise InputError(f"{keys.path} has {len(x)} rows to train on. That takes at least 10.")
     if not ((x != x[0]).any() and (y != y[0]).any()):
         raise InputError(f"In {keys.path}, the target or all of the inputs are constant.")
     unit = 1 if data.classes else y.std()
-    return _centred(x, y / unit, x_test, y_test / unit, keys.scale)
+    return _centred([(own, targets / unit) for own, targets in ((x, y), *held_out)], keys.scale)
 
 
-def _split(x: Tensor, y: Tensor, scale: float, seed: int) -> Supervised:
-    held = torch.from_numpy(np.random.default_rng(seed).permutation(len(x)) < len(x) // 5)
-    return _centred(x[~held], y[~held], x[held], y[held], scale)
+def _split(x: Tensor, y: Tensor, scale: float, seed: int, validates: bool) -> Supervised:
+    order = torch.from_numpy(np.random.default_rng(seed).permutation(len(x)))
+    fifth = order // (len(x) // 5)
+    held = [fifth == place for place in range(1 + validates)]
+    return _centred([(x[rows], y[rows]) for rows in (fifth >= len(held), *held)], scale)
 
 
-def _centred(x: Tensor, y: Tensor, x_test: Tensor, y_test: Tensor, scale: float) -> Supervised:
-    """The network has no biases."""
-    x, y, x_test, y_test = (each.float() for each in (x, y, x_test, y_test))
-    return Supervised(x - x.mean(0), y - y.mean(0), x_test - x.mean(0), y_test - y.mean(0), scale)
+def _centred(splits: list[Rows], scale: float) -> Supervised:
+    """The network has no biases. The first split is the one to train on."""
+    x_mean, y_mean = (each.float().mean(0) for each in splits[0])
+    train, *held_out = ((x.float() - x_mean, y.float() - y_mean) for x, y in splits)
+    return Supervised(*train, held_out, scale)
 
 
-def grid_walk(scale: float) -> Evaluation:
+def grid_walk(scale: float, validates: bool = False) -> Evaluation:
     places = torch.cartesian_prod(torch.arange(_SIDE), torch.arange(_SIDE))
     moves = torch.tensor([[0, 1], [0, -1], [1, 0], [-1, 0]])
     states = torch.arange(len(places)).repeat_interleave(len(moves))
@@ -143,4 +151,6 @@ def grid_walk(scale: float) -> Evaluation:
     values = torch.linalg.solve(torch.eye(len(places)) - _DISCOUNT * chances, rewards)
     x = F.pad(position * 3**0.5, (0, 1), value=1).float()
     rewards, values = ((each / values.std()).float()[states, None] for each in (rewards, values))
-    return Evaluation(x[states], x[after], rewards, values, scale)
+    is_black = places.sum(1)[states] % 2 == 0
+    halves = [is_black, ~is_black] * validates
+    return Evaluation(x[states], x[after], rewards, values, scale, halves)

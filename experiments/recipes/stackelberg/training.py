@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from fedlab.core.randomness import Stream
 
 Rates = tuple[float, float]  # the body's and the head's
 SCORINGS = 15
+OBJECTIVE, TEST, VALIDATION = range(3)  # the kinds of scores
 _STEPS_PER_DECADE = 8  # rates are 10^(n / 8)
 _COARSE = Axis(range(-28, 13, 8), below=range(-156, -28, 8), above=range(20, 101, 8))
 
@@ -27,6 +28,7 @@ class Training(Section):
     ridge: Positive = 0.01
     steps: Count = 300
     batch_size: Count = 64
+    tune_on: Literal["validation", "objective"] = "validation"
     tuning_repeats: Count = 4
     repeats: Count = 10
 
@@ -119,7 +121,8 @@ def tuned(
     task: Task, name: str, options: Training, seed: int, widen: bool = True
 ) -> dict[str, Any]:
     """Searches a coarse grid, and then climbs in ever finer steps, down to a factor of 1.33. The
-    rates with the lowest mean objective are then scored from fresh starts.
+    rates with the lowest mean validation loss, or objective if the task has no validation rows, are
+    then scored from fresh starts.
 
     Both stages go on for as long as the best rates are at the edge of those tried. Without
     `widen`, the rates stay between 0.0001 and 32.
@@ -134,8 +137,8 @@ def tuned(
         if not arm.allows(*point) or not (widen or -32 <= min(point) <= max(point) <= 12):
             return math.inf
         if point not in tried:
-            scores = train(task, arm, rates(point), options, seed, tuning)
-            tried[point] = float(scores[-1, 0].mean())
+            scores = train(task, arm, rates(point), options, seed, tuning)[-1]
+            tried[point] = float(scores[VALIDATION if len(scores) > VALIDATION else 0].mean())
         return tried[point]
 
     def try_all(points: Iterable[Point]) -> Point:

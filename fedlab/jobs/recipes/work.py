@@ -21,6 +21,8 @@ from fedlab.support.errors import InputError
 log = logging.getLogger(__name__)
 Name = TypeVar("Name")
 Result = TypeVar("Result")
+# From a finished part's name and result to a line for the user, or to nothing.
+Tell = Callable[[Any, Any], str | None] | None
 _PART, _PROGRESS_SECONDS = "part of a run", 10
 
 
@@ -29,23 +31,25 @@ class Work:
         self.folder, self._history = folder, history
         self._workers, self._clock = workers, time.perf_counter()
 
-    def parts(self, stage: str, jobs: Mapping[Name, Callable[[], Result]]) -> dict[Name, Result]:
+    def parts(
+        self, stage: str, jobs: Mapping[Name, Callable[[], Result]], tell: Tell = None
+    ) -> dict[Name, Result]:
         """Each job's result, which `fedlab.core.saving` must be able to hold.
 
         A job that finished before a resume is not repeated. The others run in processes of one
         thread each, so the number of workers changes no bit.
         """
-        return self._finish(stage, jobs, self._run)
+        return self._finish(stage, jobs, self._run, tell)
 
     def parts_here(
-        self, stage: str, jobs: Mapping[Name, Callable[[], Result]]
+        self, stage: str, jobs: Mapping[Name, Callable[[], Result]], tell: Tell = None
     ) -> dict[Name, Result]:
         """As `parts`, but in this process, whose threads share one copy of a large model."""
         with operator_threads(self._workers):
-            return self._finish(stage, jobs, lambda todo: enumerate(job() for job in todo))
+            return self._finish(stage, jobs, lambda todo: enumerate(job() for job in todo), tell)
 
     def parts_waiting(
-        self, stage: str, jobs: Mapping[Name, Callable[[], Result]], threads: int
+        self, stage: str, jobs: Mapping[Name, Callable[[], Result]], threads: int, tell: Tell = None
     ) -> dict[Name, Result]:
         """As `parts`, but in threads, for jobs that mostly wait for a server."""
         pool = ThreadPoolExecutor(threads)
@@ -55,7 +59,7 @@ class Work:
             return ((places[done], done.result()) for done in as_completed(places))
 
         try:
-            return self._finish(stage, jobs, run)
+            return self._finish(stage, jobs, run, tell)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
@@ -64,6 +68,7 @@ class Work:
         stage: str,
         jobs: Mapping[Name, Callable[[], Result]],
         run: Callable[[list[Callable[[], Result]]], Iterator[tuple[int, Result]]],
+        tell: Tell,
     ) -> dict[Name, Result]:
         paths = {name: self._path(stage, name) for name in jobs}
         waiting = [name for name in jobs if not _is_finished(paths[name])]
@@ -72,10 +77,16 @@ class Work:
         shown = time.perf_counter()
         for done, (index, result) in enumerate(run([jobs[name] for name in waiting]), 1):
             saving.save(paths[waiting[index]], _PART, result)
+            if line := tell and tell(waiting[index], result):
+                self.tell(line)
             if time.perf_counter() - shown > _PROGRESS_SECONDS:
                 log.info("[%-20s] %d/%d", "#" * (20 * done // len(waiting)), done, len(waiting))
                 shown = time.perf_counter()
         return {name: saving.load(path, _PART) for name, path in paths.items()}
+
+    def tell(self, result: str) -> None:
+        """Show a result before the run has ended."""
+        log.info("So far: %s.", result)
 
     def record(self, metrics: Mapping[str, float]) -> None:
         """A line of metrics.jsonl, and a step in TensorBoard."""

@@ -201,7 +201,7 @@ def test_keyvt_keeps_its_budgets_beside_every_baseline():
     assert asked.answers == ["a", "b"]
     rows = {row[0]: row[1:] for row in result.summary["tables"][0]["rows"]}
     assert [int(row[0]) for row in rows.values()] == [32, *[8] * 6, 32, 32, 16, 48]
-    assert float(rows["Key views, unpruned"][-1]) == 0 < float(rows["KeyVT, 25% kept"][-1])
+    assert float(rows["Key views, unpruned"][-2]) == 0 < float(rows["KeyVT, 25% kept"][-2])
     assert rows_in(result.folder / "answers.csv")[0]["question"] == "'=Why?"
     assert "Why?" not in Path("run/report.html").read_text() + str(result.summary)
     assert "key tokens, 25% kept" not in Path("run/report.html").read_text()

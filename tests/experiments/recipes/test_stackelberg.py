@@ -97,11 +97,35 @@ def test_a_users_table_is_read_and_split_as_for_the_federated_methods():
     Path("own.csv").write_bytes(text.partition("\n")[2].encode("cp1251"))
     keys = ("data.encoding=windows-1251", "data.columns=[ward,dose,y]", "data.missing_codes=[-999]")
     task = own_task(*keys, "data.group=ward")
-    assert len(task.y) + len(task.y_test) == 150
-    assert not set(task.y.flatten().tolist()) & set(task.y_test.flatten().tolist())
+    sides = [y.flatten().tolist() for y in (task.y, *(y for _, y in task.held_out))]
+    assert (len(sides), sum(map(len, sides))) == (3, 150)
+    assert sum(len(set(side)) for side in sides) == 30
     assert len(task.x[:, 0].round(decimals=1).unique()) > 20  # -999 would squeeze the doses
 
     Path("later.csv").write_bytes(b"".join(Path("own.csv").read_bytes().splitlines(True)[130:]))
     Path("own.csv").write_bytes(b"".join(Path("own.csv").read_bytes().splitlines(True)[:130]))
-    task = own_task(*keys, "data.group=ward", "data.test_file=later.csv")
-    assert (len(task.y), len(task.y_test)) == (130, 20)
+    task = own_task(
+        *keys, "data.group=ward", "data.test_file=later.csv", "method.tune_on=objective"
+    )
+    assert [len(task.y), *(len(y) for _, y in task.held_out)] == [130, 20]
+
+
+@pytest.mark.parametrize("name", ["diabetes, own units", "grid values"])
+def test_the_rates_follow_the_validation_targets_and_no_test_target(name):
+    task, options = tasks.bundled(0, True)[name], Training(steps=10, tuning_repeats=1, repeats=1)
+
+    def rates(spoilt=None):
+        own = task
+        if spoilt is not None and name == "grid values":
+            own = replace(task, y=task.y.where(~task.held_out[spoilt][:, None], -task.y))
+        elif spoilt is not None:
+            held_out = [(x, -y if n == spoilt else y) for n, (x, y) in enumerate(task.held_out)]
+            own = replace(task, held_out=held_out)
+        return training.tuned(own, SHARED, options, 0)["rates"]
+
+    assert rates(0) == rates() != rates(1)
+
+
+def test_a_result_is_shown_as_soon_as_its_part_is_done(no_drawing):
+    log = (fedlab.run(*RECIPES["stackelberg"], "workers=1").folder / "run.log").read_text()
+    assert log.count("So far: diabetes, own units, ") == len(ARMS)
