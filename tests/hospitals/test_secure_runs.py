@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 import fedlab
 from fedlab import InputError, RunError
 from fedlab.engines import deployed
+from fedlab.methods import Broadcast
 from fedlab.rounds.server import Server
 from fedlab.support import journal
 from fedlab.wire import roster
@@ -227,6 +228,17 @@ def test_the_nodes_refuse_a_second_sum_even_if_the_server_asks(monkeypatch):
         deployed, "_read_offer", lambda *a: read(*a).model_copy(update={"earlier": []})
     )
     with pytest.raises(RunError, match="0 of 3 clients helped to unmask"):
+        network.run_on_server("rounds=1")
+
+
+def test_a_node_adds_no_other_numbers_to_a_sum_that_it_has_unmasked(monkeypatch):
+    own_files()
+    crash_after_unmasking(monkeypatch, network := Network(*ON_NODES, SECURE))
+    monkeypatch.setattr(
+        "strategies.fedavg.FedAvg.broadcast",
+        lambda self, _: Broadcast({name: w + 1 for name, w in self.model.items()}),
+    )
+    with pytest.raises(RunError, match="not the one that it once gave"):
         network.run_on_server("rounds=1")
 
 

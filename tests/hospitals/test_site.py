@@ -355,11 +355,11 @@ def test_a_runs_target_holds_for_its_held_out_patients_and_fits_an_equal_budget(
 
 
 def test_a_node_with_nothing_left_for_scores_does_not_cost_the_run_its_model():
-    set_policy("basel", privacy={"epsilon": 9})
+    set_policy("basel", "geneva", privacy={"epsilon": 9})  # a majority, so refusals would end it
     approved(*SAFE, "privacy.score_noise=0.9").run_on_server()
     result = approved(*SAFE, "privacy.score_noise=0.9", "rounds=4").run_on_server()
     assert result.summary["status"] == "completed"
-    assert result.metrics["unscored_clients"] == 1
+    assert result.metrics["unscored_clients"] == 2
     assert "partial_noisy_accuracy" in result.metrics
 
 
