@@ -236,7 +236,7 @@ def test_a_node_adds_no_other_numbers_to_a_sum_that_it_has_unmasked(monkeypatch)
     crash_after_unmasking(monkeypatch, network := Network(*ON_NODES, SECURE))
     monkeypatch.setattr(
         "strategies.fedavg.FedAvg.broadcast",
-        lambda self, _: Broadcast({name: w + 1 for name, w in self.model.items()}),
+        lambda self, _: Broadcast({name: 2 * w for name, w in self.model.items()}),
     )
     with pytest.raises(RunError, match="not the one that it once gave"):
         network.run_on_server("rounds=1")
