@@ -41,8 +41,10 @@ def noisy_sums(setup: Setup, cohort: Cohort, model: Model, secrets: list[bytes])
         scalars |= {
             f"{split}/samples": cohort.sizes(split),
             f"{split}/units": torch.tensor(list(map(len, vectors))),
-            f"{split}/variance": is_scored.double() * noise**2,
-            **{f"{split}/noisy/{cell}": own * is_scored for cell, own in enumerate(sums.T)},
+            f"{split}/noise_variance": is_scored.double() * noise**2,
+            **{
+                f"{split}/noisy/{cell}": own * is_scored for cell, own in zip(_cells(setup), sums.T)
+            },
         }
     return scalars
 
@@ -52,7 +54,7 @@ def _by_unit(setup: Setup, cohort: Cohort, model: Model, split: str, place: int)
     shards, client = cohort.data.splits[split], cohort.clients[place]
     first, size = int(shards.starts[client]), int(shards.sizes[client])
     if not size:
-        return torch.zeros(0, _cells(setup), dtype=torch.float64)
+        return torch.zeros(0, len(_cells(setup)), dtype=torch.float64)
     one = slice(place, place + 1)
     data = replace(cohort.data, splits=cohort.data.splits | {"test": shards})
     alone = replace(cohort, clients=cohort.clients[one], data=data)
@@ -71,7 +73,7 @@ def _by_row(setup: Setup, cohort: Cohort, model: Model) -> Tensor:
         losses = torch.cat(list(setup.task.each_loss(cohort, model))).double()
         return (losses / _bound(setup)).nan_to_num(1).clamp(0, 1)[:, None]
     cells = (2 * b.y[0] + (model(b.x)[0].argmax(-1) == b.y[0]) for b in cohort.batches("test"))
-    return F.one_hot(torch.cat(list(cells)), _cells(setup)).double()
+    return F.one_hot(torch.cat(list(cells)), len(_cells(setup))).double()
 
 
 def noisy_scores(setup: Setup, totals: Totals) -> Metrics:
@@ -80,12 +82,13 @@ def noisy_scores(setup: Setup, totals: Totals) -> Metrics:
     for split, prefix in (("test", ""), ("val", "val_")):
         if not (units := float(totals.numbers(f"{split}/units").sum())):
             continue
-        sums = np.array([totals.numbers(f"{split}/noisy/{c}").sum() for c in range(_cells(setup))])
-        deviation = math.sqrt(max(0, totals.numbers(f"{split}/variance").sum()))
+        sums = np.array([totals.numbers(f"{split}/noisy/{c}").sum() for c in _cells(setup)])
+        deviation = math.sqrt(max(0, totals.numbers(f"{split}/noise_variance").sum()))
         if _has_classes(setup):
             scores = _of_classes(sums[::2], sums[1::2], units, deviation)
         else:
-            share = _bound(setup) / units
+            profile = setup.task.profile  # a table's loss is reported in its label's own units
+            share = _bound(setup) / units * (profile.target_spread**2 if profile else 1)
             scores = {"noisy_loss": np.clip(sums[0], 0, units) * share}
             scores["noisy_loss_se"] = deviation * share
         metrics |= {prefix + name: float(value) for name, value in scores.items()}
@@ -109,8 +112,10 @@ def _has_classes(setup: Setup) -> bool:
     return setup.task.name == "classification"
 
 
-def _cells(setup: Setup) -> int:
-    return 2 * len(setup.classes) if _has_classes(setup) else 1
+def _cells(setup: Setup) -> list[str]:
+    if not _has_classes(setup):
+        return ["loss"]
+    return [f"{kind}-{k}" for k in range(len(setup.classes)) for kind in ("wrong", "right")]
 
 
 def _bound(setup: Setup) -> float:

@@ -137,17 +137,17 @@ class RecordPrivacy(Piece):
     def notes(self, setup: Setup) -> list[str]:
         if self.noise == 0:
             return ["privacy.noise=0 only clips, and gives no privacy."]
-        scores = "the scores of held-out samples are exact"
+        scores = "The scores of held-out samples are exact."
         if noise := self.noise_of_scores(setup.config):
             steps = Steps(noise, 1, count := self.scorings(setup.config))
             spent = accounting.epsilon(accounting.merged([steps]), self.delta)
             scores = (
-                f"the held-out samples have an epsilon of {spent:.3g} after "
-                f"{counted(count, 'scoring')}"
+                f"Held-out samples have noise of their own, and an epsilon of {spent:.3g} after "
+                f"{counted(count, 'scoring')}."
             )
         notes = [
-            f"epsilon holds at delta={self.delta:g}, for all that a client sends of its training "
-            f"samples. Their number is public, and {scores}."
+            f"epsilon is that of the training samples, at delta={self.delta:g}. {scores} The "
+            "numbers of samples are public."
         ]
         if self.seeded:
             notes.append("privacy.seeded is a simulation: whoever knows the seed knows the noise.")

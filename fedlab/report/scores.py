@@ -11,6 +11,7 @@ _HEADLINES = (
     *("accuracy", "rmse", "dice", "perplexity", "c_index", "client_c_index", "auroc", "loss"),
     *("own_loss", "noisy_accuracy", "noisy_loss"),
 )
+_LOUD = 0.2  # of a noisy loss, or of half the range of an accuracy
 _SHOWN_BESIDE = re.compile(r"baseline_(\w+?)(_low|_high|_se)?|(balanced_accuracy|noisy_\w+)_se")
 
 
@@ -30,7 +31,9 @@ def stands_beside(name: str, metrics: Collection[str]) -> bool:
 
 
 def baseline_text(metrics: Mapping[str, float], name: str) -> str:
-    """Return the trivial predictor's value for a score, in words, or nothing if it has none."""
+    """Return the trivial predictor's value for a score, in words, or else any noise that it has."""
+    if split_name(name)[1].startswith("noisy_") and f"{name}_se" in metrics:
+        return f"the noise has a deviation of {units.number(metrics[f'{name}_se'])}"
     baseline = "baseline_".join(split_name(name))
     ends = [metrics[key] for end in ("", "_low", "_high") if (key := baseline + end) in metrics]
     return "trivial predictor: " + " to ".join(map(units.number, ends)) if ends else ""
@@ -45,8 +48,6 @@ def score_lines(summary: Mapping[str, Any]) -> list[tuple[str, str, str]]:
         beside = baseline_text(metrics, name)
         if name.removeprefix("partial_") == "robust_accuracy":
             beside = summary["attack"] or ""
-        elif "noisy_" in name and f"{name}_se" in metrics:
-            beside = f"the noise has a deviation of {units.number(metrics[f'{name}_se'])}"
         elif name == headline(metrics) and summary.get("learnt") is False:
             beside = "; ".join(filter(None, [beside, "the model learnt nothing"]))
         lines.append((name, units.number(value), beside))
@@ -67,11 +68,14 @@ def explanations(summary: Mapping[str, Any]) -> list[str]:
         sentences.append(
             "A global_ score is of the server's model, before a client makes it its own."
         )
-    if any(split_name(name)[1].startswith("noisy_") for name in metrics):
-        sentences.append(
-            "A noisy_ score has noise that protects the held-out samples. A patient counts once "
-            "in it, and a loss counts up to privacy.score_clip."
-        )
+    if noisy := "noisy_" in (first := headline(metrics) or ""):
+        sentences.append("A noisy_ score has noise that protects the held-out samples.")
+        sentences += ["Each one's loss counts up to privacy.score_clip."] * first.endswith("loss")
+        if metrics[f"{first}_se"] > _LOUD * (metrics[first] if first.endswith("loss") else 0.5):
+            sentences.append(
+                "That noise is too large for the score to say much. Score less often with "
+                "eval.every=0, or hold out more samples."
+            )
     if any(name.startswith("partial_") for name in metrics):
         sentences.append("A partial_ score lacks the samples that some clients did not report on.")
     if any(name.endswith("baseline_accuracy_low") for name in metrics):
@@ -85,5 +89,6 @@ def explanations(summary: Mapping[str, Any]) -> list[str]:
             if files
             else "the values of the shared weights"
         )
-        sentences.append(f"epsilon covers {covered} alone: no score, and no other file.")
+        rest = "The run's notes give the scores' own epsilon." if noisy else "It covers no score."
+        sentences.append(f"epsilon covers {covered}, and no other file. {rest}")
     return sentences

@@ -109,7 +109,11 @@ def compare(
 def _metric(groups: list[Group], wanted: str | None) -> str:
     shared = [name for name in groups[0].first.metrics if all(g.has(name) for g in groups)]
     if not shared:
-        raise InputError("These runs have no metric in common. Compare those of one kind.")
+        firsts = dict.fromkeys(next(iter(group.first.metrics), "none") for group in groups)
+        raise InputError(
+            f"These runs have no metric in common. Their first ones are {listing(firsts)}. Compare "
+            "runs of one kind."
+        )
     is_single_node = catalog.is_single_node(groups[0].settings["method.name"])
     whole = [name for name in shared if not name.startswith("partial_")]
     usual = [headline(whole) or headline(shared) or ""]

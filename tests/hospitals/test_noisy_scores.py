@@ -21,6 +21,7 @@ from tests.helpers import assemble, blobs, module_of, saved, trained
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 TINY = "privacy.score_noise=1e-9"
+VARIANCE = 4**2 / 12  # of the label's range in the schema
 
 
 def private(*keys):
@@ -68,7 +69,9 @@ def test_a_patient_counts_once_and_a_loss_up_to_the_clip(task):
     if task == "regression":
         losses = (outputs[:, 0] - test.y).square().numpy()
         assert losses.min() < 0.3 < losses.max()
-        assert found["noisy_loss"] == pytest.approx(np.average(losses.clip(0, 0.3), None, weights))
+        assert found["noisy_loss"] == pytest.approx(
+            VARIANCE * np.average(losses.clip(0, 0.3), None, weights)
+        )
     else:
         assert found["noisy_accuracy"] == pytest.approx(
             np.average(outputs.argmax(1) == test.y, None, weights)
@@ -81,7 +84,7 @@ def test_a_patient_counts_once_and_a_loss_up_to_the_clip(task):
 def test_weights_that_overflow_count_as_the_clip():
     federation = assemble(*table("regression"))
     federation.strategy.model = {n: w + 1e300 for n, w in federation.strategy.model.items()}
-    assert federation.evaluate(1)[0]["noisy_loss"] == pytest.approx(2)
+    assert federation.evaluate(1)[0]["noisy_loss"] == pytest.approx(2 * VARIANCE)
 
 
 def test_the_noise_is_normal_with_the_stated_deviation_and_new_each_time():
@@ -104,6 +107,7 @@ def test_a_whole_run_reports_them_and_nothing_exact():
     assert all("noisy_" in name or name == "epsilon" for name in result.metrics)
     assert not any(client.get("accuracy") for client in result.summary["clients"])
     assert "the noise has a deviation of" in page
+    assert "are exact" not in page
     assert f"epsilon of {accounting.epsilon((Steps(0.5, 1, 1),), 1e-5):.3g} after 4" in page
 
 

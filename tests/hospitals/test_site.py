@@ -336,7 +336,7 @@ def test_a_server_that_asks_for_more_scores_pays_for_each_until_it_gets_none():
     (network := approved(*SAFE, "privacy.score_noise=3")).run_on_server()
     replies = [dict(asked_again(network, "evaluate", s)["metrics"]) for s in (0, 0, 1, 2, 3, 4)]
     assert replies[0] == replies[1] != replies[2]
-    assert ["test/noisy/0" in each for each in replies] == [True] * 4 + [False] * 2
+    assert ["test/noisy/right-0" in each for each in replies] == [True] * 4 + [False] * 2
     for scorings, fits in ((4, True), (5, False)):
         (accountant := PRVAccountant()).history = [(3.0, 1.0, scorings)]
         assert (accountant.get_epsilon(1e-5) <= 3) == fits
@@ -349,7 +349,7 @@ def test_a_runs_target_holds_for_its_held_out_patients_and_fits_an_equal_budget(
     assert "noisy_accuracy" in network.run_on_server().metrics
     set_policy(privacy={"epsilon": 99})
     replies = [asked_again(network, "evaluate", shift)["metrics"] for shift in (1, 2)]
-    assert ["test/noisy/0" in each for each in replies] == [True, False]
+    assert ["test/noisy/right-0" in each for each in replies] == [True, False]
     (accountant := PRVAccountant()).history = [tuple(each) for each in paid_for(held_out=True)]
     assert 1.9 < accountant.get_epsilon(1e-5) <= 2.01
 

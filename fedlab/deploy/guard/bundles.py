@@ -22,6 +22,11 @@ from fedlab.support.errors import InputError
 
 _MOST_BYTES = 50 << 20
 _READING = "reading.yaml"
+_ABOUT_READING = """\
+# How the run reads your data. Most keys are defaults: look at the label, at the columns in the
+# schema, and at the shares data.test and data.validation. The operator learns how many rows you
+# then have, and whether they fit. Be wary of a series of readings that differ only a little.
+"""
 _CODE_KEYS = ("factory", "loss", "update")
 _LOADED = {"source": "a model", "dataset": "a data set", "path": "data", "test_file": "data"}
 _OWN_OPTIMIZER = re.compile(r"\s*(torch\.optim\.)?\w+\s*(\(.*)?", re.DOTALL)
@@ -47,7 +52,7 @@ class Bundle:
         uses = sorted(filter(None, (_use(*each, code) for each in _leaves(settings, ""))))
         brought = code if uses else {}
         if _has_a_budget(site) and (reading := _reading(settings)):
-            uses.append("your data is read as the files below say")
+            uses.append("the data is read in a new way, which a privacy budget does not cover")
             brought = brought | {_READING: reading} | {n: files[n] for n in files.keys() & {SCHEMA}}
         return cls(settings, Content(uses, brought))
 
@@ -71,7 +76,7 @@ def _reading(settings: dict[str, Any]) -> bytes:
     groups += ("model.",) * ("model.source" in values)  # its tokenizer reads the texts
     keys = {k: v for k, v in values.items() if k.startswith(groups) and v not in (None, [])}
     keys.pop("partition.seed", None)
-    return yaml.safe_dump(keys, allow_unicode=True).encode()
+    return (_ABOUT_READING + yaml.safe_dump(keys, allow_unicode=True)).encode()
 
 
 def approve_ahead(sites: Iterable[Path], archive: bytes) -> None:
