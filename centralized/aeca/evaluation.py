@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +13,7 @@ from centralized.aeca.statistics import HALVES, NO_REFERENCE
 from centralized.arguments import require
 from fedlab.config.schema import Inside
 from fedlab.core import ranking
-from fedlab.core.intervals import Estimate, percentiles
+from fedlab.core.intervals import Estimate, percentiles, proportion
 from fedlab.support.errors import InputError
 
 LEAST_TO_RECOMMEND = 10
@@ -33,15 +34,23 @@ def evaluate(
     _require_labelled(scores, labels)
     weights = ranking.resamples(labels, seed=seed)
     areas = {name: ranking.auroc(values, labels, weights) for name, values in scores.items()}
-
+    fewest = int(min(members := np.sum(labels), np.size(labels) - members))
     return {
         name: Evaluation(
-            percentiles(own),
-            percentiles(ranking.true_positive_rate(scores[name], labels, weights, fpr)),
+            _interval(own, fewest),
+            _interval(ranking.true_positive_rate(scores[name], labels, weights, fpr), fewest),
             percentiles(own - next(iter(areas.values()))),
         )
         for name, own in areas.items()
     }
+
+
+def _interval(resampled: Any, texts: int) -> Estimate:
+    """Where all resamples agree, as for a few texts, they would claim certainty."""
+    if (found := percentiles(resampled)).low < found.high:
+        return found
+    _, low, high = proportion(np.arange(texts) < round(found.value * texts))
+    return Estimate(found.value, min(low, found.value), max(high, found.value))
 
 
 def _require_labelled(scores: Mapping[str, ArrayLike], labels: ArrayLike) -> None:

@@ -263,7 +263,10 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
             if self.variables_ not in (names, variable_names(self)):
                 raise InputError(f"The columns should be {listing(self.variables_, 60)}, in order.")
             X = np.asarray(X)
-        return validate_data(self, X, dtype=np.float64, reset=False)
+        try:
+            return validate_data(self, X, dtype=np.float64, reset=False)
+        except ValueError as error:  # less scikit-learn's advice on other estimators
+            raise InputError(str(error).split("\nCFLMonitor does not")[0]) from None
 
     def _read(self, x: Array, skip: int, explain: bool = True) -> Readings:
         """Return the readings of `x`, leaving out its first `skip` rows."""

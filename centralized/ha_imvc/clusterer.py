@@ -145,7 +145,13 @@ class HAIMVC(ClusterMixin, Saveable):  # type: ignore[misc]
         """
         check_is_fitted(self)
         Xs, _ = self._matched(Xs, mask)
-        views, widths = read_views(Xs, mask), [len(mean) for mean in self.means_]
+        widths = [len(mean) for mean in self.means_]
+        if len(Xs) != len(widths) or any(x is None for x in Xs):
+            raise InputError(
+                f"The views should have {listing(widths, 30)} columns. Give all {len(widths)}, "
+                "with rows of NaN where one is missing."
+            )
+        views = read_views(Xs, mask)
         if (given := [x.shape[1] for x in views.observed]) != widths:
             raise InputError(
                 f"The views should have {listing(widths, 30)} columns, in that order, and not "

@@ -8,7 +8,7 @@ from torch import nn
 from centralized.salaad import surgery
 from centralized.salaad.layers import MergedLinear, SparseLowRankLinear
 from fedlab.core import saving
-from fedlab.support.errors import InputError, describe
+from fedlab.support.errors import InputError
 
 KIND = "sparse plus low-rank model"
 
@@ -53,7 +53,7 @@ def load_model(model: nn.Module, path: saving.File) -> nn.Module:
         (loaded := surgery.copy_with(model, layers)).load_state_dict(tensors)
     except (AttributeError, RuntimeError) as error:
         cause = (
-            describe(error)
+            "Its layers have other names or kinds."
             if isinstance(error, AttributeError)
             else str(error).splitlines()[-1].strip()
         )

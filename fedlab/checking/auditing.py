@@ -14,7 +14,6 @@ from fedlab.checking.membership import Separation
 from fedlab.composing.objects import Objects
 from fedlab.composing.recipes import RecipeConfig, compose_any
 from fedlab.config.deciding import MOVABLE_KEYS
-from fedlab.config.overrides import split
 from fedlab.config.schema import Config
 from fedlab.core.devices import check_device
 from fedlab.core.intervals import Estimate
@@ -22,13 +21,13 @@ from fedlab.core.randomness import Stream
 from fedlab.core.workers import repeatable_arithmetic
 from fedlab.data.federated import FederatedData
 from fedlab.jobs.federated.origin import require_same_data
-from fedlab.jobs.federated.saved_run import SavedRun
+from fedlab.jobs.federated.saved_run import SavedRun, saved_settings
 from fedlab.models.build import starting_as
 from fedlab.report.display import Display
 from fedlab.runs.checkpoints import Checkpoints
 from fedlab.runs.folder import RunFolder
 from fedlab.runs.result import aligned
-from fedlab.support.errors import InputError, listing
+from fedlab.support.errors import InputError
 from fedlab.support.spreadsheets import csv_text
 from fedlab.support.user_code import giving
 from fedlab.tasks.lookup import load_data, models_task
@@ -113,12 +112,8 @@ def audit(
 
 
 def _config_of(folder: RunFolder, overrides: tuple[str, ...]) -> Config:
-    folder.require_run()
-    folder.read_summary()  # refuses a newer format, before its keys can confuse
-    for key in split(overrides).keys() - _KEYS:
-        raise InputError(f"{key} cannot change for an audit. These can: {listing(_KEYS, 20)}.")
-    saved = folder.read_config()
-    config = compose_any([*["device=cpu"] * ("device" in saved), *overrides], saved)
+    keys, saved = saved_settings(folder, overrides, _KEYS, "an audit")
+    config = compose_any(keys, saved)
     if isinstance(config, RecipeConfig):
         raise InputError(
             "An audit is for a federated run. For any language model, use method=aeca."

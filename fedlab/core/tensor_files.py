@@ -33,6 +33,9 @@ def read_checked(path: Path) -> tuple[Tensors, dict[str, Any]] | None:
         with safetensors.safe_open(path, "pt") as file:
             about = json.loads(file.metadata()["fedlab"])
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        # A run's own model has no checksum, and a format of another series.
+        if "checksum" not in about:
+            return None
         if about.pop("format") <= TENSORS_FORMAT:
             return (tensors, about) if about.pop("checksum") == _checksum(about, tensors) else None
     except (safetensors.SafetensorError, OSError, ValueError, LookupError, TypeError):

@@ -8,8 +8,8 @@ from fedlab.core.metrics import SCORES, split_name
 from fedlab.support import units
 
 _HEADLINES = (
-    *("accuracy", "rmse", "dice", "perplexity", "c_index", "client_c_index", "auroc", "loss"),
-    *("own_loss", "noisy_accuracy", "noisy_loss"),
+    *("accuracy", "rmse", "dice", "truthfulness", "perplexity", "c_index", "client_c_index"),
+    *("auroc", "loss", "own_loss", "noisy_accuracy", "noisy_loss"),
 )
 _LOUD = 0.2  # of a noisy loss, or of half the range of an accuracy
 _SHOWN_BESIDE = re.compile(r"baseline_(\w+?)(_low|_high|_se)?|(balanced_accuracy|noisy_\w+)_se")

@@ -146,3 +146,11 @@ def test_the_recommended_detector_is_judged_on_texts_that_did_not_choose_it():
     assert np.mean([recommend(own, labels).held_out.auroc.value for own in noises]) < 0.56
     with pytest.raises(InputError, match="10 members"):
         recommend({"loss": np.arange(18.0)}, labels[:18])
+
+
+@pytest.mark.parametrize("count", [1, 20])
+def test_a_perfect_split_of_few_texts_is_no_certainty(count):
+    labels = np.arange(2 * count) >= count
+    found = evaluate({"mine": np.arange(2.0 * count)}, labels)["mine"].auroc
+    assert found.value == 1
+    assert found.low == pytest.approx(count / (count + 1.96**2), abs=1e-3)  # Wilson's

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +15,8 @@ from sklearn.utils.estimator_checks import check_estimator
 from centralized.cfl import CausalFeatureLearner, CFLMonitor, detection_report
 from centralized.cfl.plant import Plant
 from fedlab import InputError
+from fedlab.core.tensor_files import serialise
+from fedlab.support.versions import RUN_FORMAT
 
 PLANT = Plant.of(0)
 TRAIN, NORMAL, NEW = (PLANT.run(700, np.random.default_rng(seed)) for seed in range(3))
@@ -307,3 +311,9 @@ def test_a_short_calibration_leaves_m_and_v_out():
     )
     assert short.limits_ == instant.limits_
     assert list(short.calibrate(NORMAL).limits_) == ["T2", "R", "E", "M", "V"]
+
+
+def test_a_runs_own_model_is_no_monitor_and_not_called_newer():
+    Path("model.safetensors").write_bytes(serialise({}, {"format": RUN_FORMAT}))
+    with pytest.raises(InputError, match="not a saved CFLMonitor"):
+        CFLMonitor.load("model.safetensors")

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from centralized.cfl import CFLMonitor, DetectionReport, detection_report
+from centralized.cfl import CFLMonitor, DetectionReport, detection_report, lasting
+from centralized.cfl.charts import values_for_limits
 from centralized.cfl.monitor import Readings
 from centralized.cfl.options import DEFAULTS, MonitorOptions
 from experiments.recipes.cfl import baselines, data, pictures, shift
@@ -60,6 +61,14 @@ class ProcessMonitoring(Recipe):
                     f"{len(run)} rows of {name}."
                 )
         self.monitor = self._fitted()  # in closed form and quick, so its refusals come first
+        if idle := listing(
+            n for n in lasting.NAMES if n in {*config.method.statistics} - {*self.monitor.limits_}
+        ):
+            needed = values_for_limits(len(config.method.statistics), config.method.alpha)
+            self.notes.append(
+                f"The statistics {idle} are left out, so faint faults are missed. Their limits "
+                f"take {needed + config.method.window + config.model.lags:,} rows to calibrate."
+            )
 
     def run(self, work: Work) -> Outcome:
         process, monitor = self.process, self.monitor
@@ -124,7 +133,11 @@ class ProcessMonitoring(Recipe):
         sites = np.array([site for site, each in process.training.items() for _ in each])[runs]
         monitor.fit(x, environments=sites if len(process.training) > 1 else None, runs=runs)
         monitor.variables_ = process.names
-        return monitor.calibrate(*shift.joined(process.calibration))
+        try:
+            return monitor.calibrate(*shift.joined(process.calibration))
+        except InputError as error:
+            hint = " Without data.calibration, those are the last third of each run."
+            raise InputError(f"{error}{hint * (not config.data.calibration)}") from None
 
     def _compete(self, readings: dict[str, Readings]) -> tuple[dict[str, str], Reports]:
         process, monitor = self.process, self.monitor

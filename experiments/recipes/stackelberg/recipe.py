@@ -24,6 +24,7 @@ from fedlab.jobs.recipes.recipe import Outcome, Recipe
 from fedlab.jobs.recipes.work import Work
 from fedlab.report import plots
 from fedlab.support.errors import RunError
+from fedlab.support.units import counted
 
 _PAIRS = (SHARED, FASTER_HEAD, "Faster body")
 _CURVATURE_ROWS = 2000
@@ -83,9 +84,10 @@ class TwoRates(Recipe):
         tables.append(self._curvatures())
         text = (
             f"Each arm's rates are tuned on {'validation data' if self.kind else 'the objective'} "
-            f"from {options.tuning_repeats} starts, to within a factor "
+            f"from {counted(options.tuning_repeats, 'start')}, to within a factor "
             f"of 1.33, and scored from {options.repeats} fresh ones, with 95% intervals. Unless "
-            "it says at once, an arm alternates. Losses are in units of the targets' scale."
+            "it says at once, an arm alternates. Losses are those of the "
+            "standardised or one-hot targets."
         )
         kinds = {"loss": TEST} if self.kind == TEST else {}
         metrics = {

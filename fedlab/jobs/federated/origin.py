@@ -17,7 +17,7 @@ from fedlab.runs.sources import checksums, of_data
 from fedlab.setup import Setup
 from fedlab.support.errors import InputError, listing
 
-_FROM_ELSEWHERE = "Resume it with the same files, Python and libraries as then."
+_FROM_ELSEWHERE = "It needs the same files, Python and libraries as then."
 
 
 def origin_of(federation: Federation) -> dict[str, Any]:

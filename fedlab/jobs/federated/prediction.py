@@ -11,13 +11,12 @@ import torch
 from fedlab.composing.objects import Objects
 from fedlab.composing.recipes import RecipeConfig, compose_any, recipe_for
 from fedlab.config import catalog
-from fedlab.config.overrides import split
 from fedlab.config.schema import Config
 from fedlab.core.devices import check_device
 from fedlab.core.workers import repeatable_arithmetic
 from fedlab.data.datasets.new_items import new_items
 from fedlab.data.new_samples import NewSamples, read_new
-from fedlab.jobs.federated.saved_run import SavedRun
+from fedlab.jobs.federated.saved_run import SavedRun, saved_settings
 from fedlab.models.build import starting_as
 from fedlab.report.display import Display
 from fedlab.runs.folder import RunFolder
@@ -109,18 +108,14 @@ def _predictions(
 
 
 def _config_of(folder: RunFolder, overrides: tuple[str, ...]) -> Config | RecipeConfig:
-    folder.require_run()
-    folder.read_summary()  # refuses a newer format, before its keys can confuse
-    for key in split(overrides).keys() - _KEYS:
-        raise InputError(f"{key} cannot change for a prediction. These can: {listing(_KEYS)}.")
-    saved = folder.read_config()
+    keys, saved = saved_settings(folder, overrides, _KEYS, "a prediction")
     fresh = {"decimal": "auto", "sheet": None, "encoding": None}  # they described the training file
     for key in fresh.keys() & saved.get("data", {}).keys():
         saved["data"][key] = fresh[key]
     if "train" in saved and not catalog.is_single_node(saved.get("method", {}).get("name")):
         saved["train"] |= {"loss": None, "update": None}  # a prediction needs none of this code
         saved["eval"]["metrics"] = []
-    config = compose_any([*["device=cpu"] * ("device" in saved), *overrides], saved)
+    config = compose_any(keys, saved)
     if isinstance(config, RecipeConfig):
         return config
     check_device(config.device)

@@ -1,13 +1,15 @@
 """A finished run's models, as they are read back from its folder."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
 from torch import Tensor
 
+from fedlab.config.overrides import split
 from fedlab.config.schema import Config
 from fedlab.core.payload import Broadcast, Tensors, under
 from fedlab.data.federated import FederatedData, Shards
@@ -180,3 +182,15 @@ class SavedRun:
 
     def _new_checkpoint(self) -> str:
         return f"fedlab resume with rounds={self.summary['rounds'] + 1} makes a new one."
+
+
+def saved_settings(
+    folder: RunFolder, overrides: tuple[str, ...], allowed: Collection[str], purpose: str
+) -> tuple[list[str], dict[str, Any]]:
+    """Return the keys and the saved config from which to compose a finished run's, on the CPU."""
+    folder.require_run()
+    folder.read_summary()  # refuses a newer format, before its keys can confuse
+    for key in split(overrides).keys() - set(allowed):
+        raise InputError(f"{key} cannot change for {purpose}. These can: {listing(allowed, 20)}.")
+    saved = folder.read_config()
+    return [*["device=cpu"] * ("device" in saved), *overrides], saved
