@@ -34,6 +34,9 @@ _TEXTS_IN_A_PART, _TUNED = 64, "fine_tuned"
 _LIBRARY = defaults_of(Detector)
 
 
+_PASSAGES = {1: 256, 2: 128}  # by protocol, since a resume must score the same texts
+
+
 class Options(Settings):
     fpr: Inside = defaults_of(Detector.calibrate).fpr
     max_length: Count | None = None
@@ -65,7 +68,7 @@ class Detection(PretrainedRecipe):
         if keys.path:
             found, others = texts.read_texts(Path(keys.path), keys, self.notes, True), list[str]()
         else:
-            found, others = texts.from_the_manual(rng)
+            found, others = texts.from_the_manual(rng, _PASSAGES[config.protocol])
         known = keys.nonmembers and texts.read_texts(Path(keys.nonmembers), keys, self.notes)
         self.texts, self.known = self._usable(found), self._usable(known).texts if known else []
         if config.protocol > 1:

@@ -15,7 +15,7 @@ from fedlab.readers.files import require_path, visible_files
 from fedlab.readers.text_files import read_own_text
 from fedlab.support.errors import InputError, listing
 
-_WORDS, _PASSAGES = 64, 256
+_WORDS = 64
 
 
 class DataKeys(Section):
@@ -98,12 +98,12 @@ def _joined(parts: list[Texts], files: list[Path]) -> Texts:
     return Texts(names, texts, np.concatenate(labels) if labels else None)
 
 
-def from_the_manual(rng: np.random.Generator) -> tuple[Texts, list[str]]:
+def from_the_manual(rng: np.random.Generator, count: int) -> tuple[Texts, list[str]]:
     """Return passages of Python's manual to score, and its other passages as the reference."""
     words = corpora.bundled_text()["prose"][0].split()
     passages = [" ".join(words[at : at + _WORDS]) for at in range(0, len(words) - _WORDS, _WORDS)]
     passages = [passages[index] for index in rng.permutation(len(passages))]
-    return Texts(list(range(1, _PASSAGES + 1)), passages[:_PASSAGES]), passages[_PASSAGES:]
+    return Texts(list(range(1, count + 1)), passages[:count]), passages[count:]
 
 
 def read_reference(keys: DataKeys, notes: list[str]) -> list[str]:

@@ -149,8 +149,8 @@ class Grounding(shared.TrainingRecipe):
         if not self.is_planted:
             work.write("evidence.jsonl", _as_json_lines(self.train, self.test))
         starts = [START] if self.is_planted else [PLAIN, *[GIVEN] * bool(is_warmed), START]
-        found = self.each(work, "The start", self._start, starts, self._told)
-        arms = [*IMITATING, *reversed(REINFORCED)] if options.baselines else [OURS]
+        found = self.each(work, "The start", self._start, starts)
+        arms = [*REINFORCED, *IMITATING] if options.baselines else [OURS]
         found |= self.each(work, "Training", self._arm, arms, self._told)
         tests = {seed: rows_of(self._test(seed), self.shown, seed) for seed in self.seeds}
         results = report.Results(found, tests, self.image_of, may_show_samples(self.config))
@@ -261,7 +261,8 @@ class Grounding(shared.TrainingRecipe):
 
     def _told(self, arm: str, seed: int, part: dict[str, Any]) -> str:
         found = measure(rows_of(self._test(seed), self.shown, seed), part["responses"])
-        return f"{ARMS[arm].title}, accuracy {found.accuracy:.3f}"
+        scores = f"accuracy {found.accuracy:.3f}, abstention {found.abstention:.3f}"
+        return f"{ARMS[arm].title}, {scores}"
 
     def _imitated(self, arm: str, seed: int, folder: Path, steps: int) -> Trained:
         rate = self.options.warm_learning_rate
