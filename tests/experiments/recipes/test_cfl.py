@@ -59,7 +59,8 @@ def test_a_column_of_environments_cuts_training_and_calibration_at_every_change(
     found = CFLMonitor.load(result.folder / "model.safetensors")
     assert found.limits_ == pytest.approx(expected.limits_)
     np.testing.assert_allclose(found.learner_.eigenvalues_, expected.learner_.eigenvalues_)
-    assert not result.summary["notes"]
+    (note,) = result.summary["notes"]  # on the 400 rows, and none on the environments
+    assert note.startswith("The statistics M, V are left out")
     assert result.summary["tables"][-1]["title"].endswith("that raise no alarm")
     with pytest.raises(fedlab.InputError, match="row 52: mode changes"):
         fedlab.predict(result.folder, "normal.csv")
@@ -88,7 +89,7 @@ def test_a_watched_run_that_repeats_normal_rows_is_left_out(files, no_drawing, c
     both = fedlab.run(*keys, "out=both")
     assert both.metrics == alone.metrics
     assert Path("both/alarms.csv").read_bytes() == Path("alone/alarms.csv").read_bytes()
-    assert both.summary["notes"][-1].endswith("no test: again. They are left out.")
+    assert any(n.endswith("no test: again. They are left out.") for n in both.summary["notes"])
 
 
 def test_a_baselines_search_widens_to_the_window_that_the_process_needs():

@@ -112,7 +112,7 @@ def test_diverse_failure_reports_what_its_answers_say_for_every_baseline():
         hits.setdefault(row["arm"], []).extend(
             [row["answer"] == row["its answer"]] * int(row["count"])
         )
-    assert [len(own) for own in hits.values()] == [160] * 7
+    assert [len(own) for own in hits.values()] == [160] * 8
     assert result.metrics["pass_at_1"] == pytest.approx(np.mean(hits["diverse"]))
     assert result.metrics["pass_at_1_gain"] == pytest.approx(
         np.mean(hits["diverse"]) - np.mean(hits["grpo"])

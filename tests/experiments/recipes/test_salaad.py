@@ -162,6 +162,6 @@ class Bowl:
 
 @pytest.mark.parametrize(("protocol", "best"), [(2, (0.04, 9, 0.00125)), (1, (0.01, 3, 0.005))])
 def test_each_arms_search_widens_to_its_own_best(protocol, best):
-    work = SimpleNamespace(parts=lambda _, jobs: {key: job() for key, job in jobs.items()})
+    work = SimpleNamespace(parts=lambda _, jobs, tell: {key: job() for key, job in jobs.items()})
     tuning = Tuning(work, Bowl(protocol), (0.005, 0.01), [1])
     assert (*tuning.ours()[1:], tuning.baseline(("dense",))["setting"]) == pytest.approx(best)

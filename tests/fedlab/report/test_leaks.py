@@ -49,7 +49,7 @@ def test_a_private_runs_report_describes_no_client_and_says_what_epsilon_covers(
         assert private not in text
     assert "These clients" in Path("run/run.log").read_text()
     for shown in (page.text, result_text(result)):
-        assert "epsilon covers model.safetensors and inputs.json alone" in shown
+        assert "epsilon covers model.safetensors and inputs.json, and no other file" in shown
     summary = json.loads(Path("run/summary.json").read_text())
     assert summary["epsilon_covers"] == ["model.safetensors", "inputs.json"]
 
