@@ -8,7 +8,6 @@ from itertools import count, product
 from typing import Any
 
 import numpy as np
-import torch
 
 from centralized.diverse_failure import (
     AntiVoteReward,
@@ -322,7 +321,6 @@ def one_sample_is_no_worse(seed: Seed = 0, repeats: Count = 3, rate: Positive = 
     )
 
 
-@torch.no_grad()
 def _plain_path(seed: int) -> Any:
     """Those of alpha 0 before each step, of half as many steps again."""
     policy, path, size = (
