@@ -69,7 +69,8 @@ class Sharpening(PretrainedRecipe):
             if len(own) < 2 or len({q.is_true for each in own for q in each}) < 2:
                 raise InputError(
                     f"The {len(own)} graphs for {name} are too few to hold a Yes and a No. Graphs "
-                    "that differ only in the names or the order of their nodes count as one."
+                    "that differ only in the names or the order of their nodes count as one. "
+                    "Raise data.graphs, or change method.tuning_share."
                 )
         for question in (q for each in graphs for q in each):
             length = len(self.model.encode(self.model.chat(question.prompt)))
