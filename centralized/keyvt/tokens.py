@@ -74,7 +74,7 @@ def select_tokens(
     budget: int,
     *,
     epsilon: float | None = None,
-    steps: int = 5,
+    steps: int = 15,
     seed: int = 0,
 ) -> Indices:
     """min(budget, tokens) indices, in order, of `features` [tokens, size].

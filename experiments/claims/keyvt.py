@@ -13,7 +13,7 @@ from centralized.keyvt.tokens import unit_rows, virtual_plan
 from centralized.keyvt.views import distances
 from centralized.language.loading import evaluating
 from experiments.claims.tiny_models import VISION_ARCHITECTURES, vision_model
-from experiments.recipes.keyvt.selectors import RANDOM, SELECTORS, coverage_of
+from experiments.recipes.keyvt.selectors import RANDOM, SIMPLER, coverage_of
 from fedlab.config.schema import Count, Seed
 from fedlab.readers.image_files import opened
 from fedlab.verify import Evidence, claim, main
@@ -169,7 +169,7 @@ def cheaper_than_random(seed: Seed = 0, draws: Count = 5) -> Evidence:
         features, labels = _clusters(rng)
         ours, random = (
             select_tokens(features, 128, seed=draw),
-            SELECTORS[RANDOM](features, 128, draw),
+            SIMPLER[RANDOM](features, 128, draw),
         )
         lopsided = np.argsort(labels, kind="stable")[:128]
         costs.append([transport_cost(features, kept) for kept in (random, ours, lopsided)])

@@ -9,18 +9,24 @@ import numpy as np
 from pydantic import Field
 
 from centralized.arguments import defaults_of
-from centralized.keyvt import ImageTextScorer, VisionModel, select_views, transport_cost
+from centralized.keyvt import (
+    ImageTextScorer,
+    VisionModel,
+    select_tokens,
+    select_views,
+    transport_cost,
+)
 from centralized.keyvt.answering import budget_of, masks_of
 from centralized.keyvt.relevance import asked_of
 from centralized.keyvt.views import Indices, distances, evenly, segments
 from centralized.keyvt.vision import Prompt
 from experiments.recipes.keyvt import pictures, questions, tables
 from experiments.recipes.keyvt.questions import Question
-from experiments.recipes.keyvt.selectors import OURS, SELECTORS, coverage_of
+from experiments.recipes.keyvt.selectors import OURS, coverage_of, selectors
 from experiments.recipes.keyvt.tables import UNPRUNED, arm_name
 from experiments.recipes.pretrained import PretrainedKeys, PretrainedRecipe, VisionKeys, source_of
 from experiments.recipes.samples import ReportKeys, may_show_samples
-from fedlab.config.schema import Count, Inside, NonNegative, OneOrMore, Positive, Section
+from fedlab.config.schema import Count, Inside, NonNegative, OneOrMore, Positive, Section, Whole
 from fedlab.core.randomness import Stream
 from fedlab.jobs.recipes.recipe import Outcome
 from fedlab.jobs.recipes.work import Work
@@ -38,6 +44,7 @@ class Options(Section):
     keep: Annotated[tuple[Inside, ...], Field(min_length=1), OneOrMore] = (0.5, 0.25)
     translation_weight: NonNegative | None = None
     bin_width: Positive = defaults_of(select_views).bin_width
+    steps: Whole = defaults_of(select_tokens).steps
     max_tokens: Count = 16
     batch_size: Count = defaults_of(VisionModel).batch_size
     baselines: bool = True
@@ -138,7 +145,7 @@ class Selection(PretrainedRecipe):
         expected, prompts = self.model.log_probs(prompt, reference), dict[str, Prompt]()
         seed = self.stream.child("tokens").child(number).seed()
         for keep in options.keep:
-            for name, select in SELECTORS.items():
+            for name, select in selectors(options.steps).items():
                 if name == OURS or options.baselines:
                     budget = budget_of(len(prompt.visual), keep)
                     kept, choosing = _timed(select, prompt.visual, budget, seed)

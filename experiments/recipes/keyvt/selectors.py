@@ -32,16 +32,22 @@ def _farthest_points(features: Tensor, budget: int, seed: int) -> Indices:
     return np.sort(chosen)
 
 
-SELECTORS: dict[str, Callable[[Tensor, int, int], Indices]] = {
-    OURS: lambda features, budget, seed: select_tokens(features, budget, seed=seed),
-    f"At epsilon {PAPERS_EPSILON}": lambda features, budget, seed: select_tokens(
-        features, budget, epsilon=PAPERS_EPSILON, seed=seed
-    ),
+Selector = Callable[[Tensor, int, int], Indices]
+SIMPLER: dict[str, Selector] = {
     RANDOM: _random,
     "Even stride": lambda features, budget, _: evenly(len(features), budget),
     "k-means": _nearest_to_centres,
     "Farthest points": _farthest_points,
 }
+
+
+def selectors(steps: int) -> dict[str, Selector]:
+    def at(epsilon: float | None) -> Selector:
+        return lambda features, budget, seed: select_tokens(
+            features, budget, epsilon=epsilon, steps=steps, seed=seed
+        )
+
+    return {OURS: at(None), f"At epsilon {PAPERS_EPSILON}": at(PAPERS_EPSILON)} | SIMPLER
 
 
 def coverage_of(features: Tensor, kept: Indices) -> dict[str, float]:
