@@ -6,7 +6,6 @@ A sample's target is the global mean logits of its class. The client sends its o
 import torch
 from torch import Tensor
 
-from clients.fedproto import ClassMeansClient
 from fedlab import methods
 from fedlab.methods import (
     Batch,
@@ -14,6 +13,7 @@ from fedlab.methods import (
     Cohort,
     Model,
     NonNegative,
+    PersonalClient,
     Tensors,
     Update,
     backpropagate,
@@ -23,12 +23,14 @@ from fedlab.methods import (
 __all__ = ["FedDistillClient"]
 
 
-class FedDistillClient(ClassMeansClient):
+class FedDistillClient(PersonalClient):
+    needs_classes = True
+
     class Options(methods.Options):
         weight: NonNegative = 1.0
 
     def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
-        known, logits = self.global_means(received, state)
+        known, logits = prototypes.unpack(received.personal, len(self.setup.classes))
         targets = logits.softmax(-1) * known[..., None]
 
         def loss(model: Model, batch: Batch) -> Tensor:
@@ -39,4 +41,4 @@ class FedDistillClient(ClassMeansClient):
         scalars = self.fit_own(cohort, state, backpropagate(loss))
         model = cohort.model(self.personal_weights(state))
         means = prototypes.prototypes_of(cohort, model, self.disclosure.min_rows, "logits")
-        return self.reply(scalars, means, state)
+        return Update(scalars, ragged=means, state=state)

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from fedlab import methods
 from fedlab.methods import (
-    Architecture,
     Batch,
     Broadcast,
     Cohort,
@@ -20,7 +19,6 @@ from fedlab.methods import (
     Model,
     NonNegative,
     PersonalClient,
-    Ragged,
     Tensors,
     Update,
     backpropagate,
@@ -29,49 +27,21 @@ from fedlab.methods import (
     rescored,
 )
 
-__all__ = ["ClassMeansClient", "FedProtoClient"]
+__all__ = ["FedProtoClient"]
 
 _TERM = Path(__file__).with_suffix(".c")
 _SHARPNESS = 10  # turns mean squared distances into logits
 
 
-class ClassMeansClient(PersonalClient):
-    """It sends a mean for each of its classes, and gets the global ones for those.
+class FedProtoClient(PersonalClient):
+    needs_classes = True
 
-    A secure sum hides who holds a class. So each client then sends a row for every class, gets
-    all rows, and remembers which classes are its own.
-    """
-
-    needs_classes, weighted_by = True, "clients"
-
-    def initial_state(self, architecture: Architecture) -> Tensors:
-        state = super().initial_state(architecture)
-        if self.setup.config.sums_securely:
-            state["held"] = self.setup.like.new_zeros(len(self.setup.classes))
-        return state
-
-    def global_means(self, received: Broadcast, state: Tensors) -> tuple[Tensor, Tensor]:
-        """Return which classes each client has a mean for, and those [clients, classes, width]."""
-        if not self.setup.config.sums_securely:
-            return prototypes.unpack(received.personal, len(self.setup.classes))
-        return state["held"] > 0, state["held"][..., None] * received.shared["prototypes"]
-
-    def reply(self, scalars: Tensors, means: dict[str, Ragged], state: Tensors) -> Update:
-        if not self.setup.config.sums_securely:
-            return Update(scalars, ragged=means, state=state)
-        held, rows = prototypes.unpack(means, len(self.setup.classes))
-        own = {"held": held.to(rows.dtype)}
-        counted = scalars | {"clients": torch.ones(len(held))}
-        return Update(counted, own | {"means": rows}, state=state | own)
-
-
-class FedProtoClient(ClassMeansClient):
     class Options(methods.Options):
         weight: NonNegative = 1.0
         predict: Literal["prototype", "head", "both"] = "prototype"
 
     def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
-        known, targets = self.global_means(received, state)
+        known, targets = prototypes.unpack(received.personal, len(self.setup.classes))
 
         def loss(model: Model, batch: Batch) -> Tensor:
             outputs = model.outputs(batch.x)
@@ -87,11 +57,11 @@ class FedProtoClient(ClassMeansClient):
         scalars = self.fit_own(cohort, state, objective)
         model = cohort.model(self.personal_weights(state))
         upload = prototypes.prototypes_of(cohort, model, self.disclosure.min_rows)
-        return self.reply(scalars, upload, state)
+        return Update(scalars, ragged=upload, state=state)
 
     def predictor(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Model:
         model = super().predictor(cohort, received, state)
-        known, targets = self.global_means(received, state)
+        known, targets = prototypes.unpack(received.personal, len(self.setup.classes))
 
         def by_distance(logits: Tensor, features: Tensor) -> Tensor:
             these = slice(len(logits))

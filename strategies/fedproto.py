@@ -6,7 +6,6 @@ A class that nobody sent this round keeps its prototype. A client is sent only i
 from collections.abc import Iterable
 
 import torch
-from torch import Tensor
 
 from fedlab.methods import (
     Broadcast,
@@ -17,10 +16,7 @@ from fedlab.methods import (
     Replies,
     Setup,
     Strategy,
-    Tensors,
-    only_sums,
     prototypes,
-    require_layout,
 )
 
 __all__ = ["FedProto"]
@@ -39,8 +35,6 @@ class FedProto(Strategy):
         return prototypes.feature_width(self.setup)
 
     def broadcast(self, clients: Clients) -> Broadcast:
-        if self.setup.config.sums_securely:
-            return Broadcast({"prototypes": self.state["prototypes"]})
         copies = self.state["prototypes"].expand(len(clients), -1, -1)
         return Broadcast(personal=prototypes.pack(self.state["holds"][clients], copies))
 
@@ -48,38 +42,21 @@ class FedProto(Strategy):
         return self.broadcast(clients)
 
     def screen(self, replies: Replies) -> None:
-        if self.setup.config.sums_securely:
-            require_layout(replies.arrays, self._blank_sums())
-        else:
-            prototypes.screen(replies, self.state["prototypes"])
+        prototypes.screen(replies, self.state["prototypes"])
 
-    def _blank_sums(self) -> Tensors:
-        means = torch.zeros_like(self.state["prototypes"])
-        return {"held": means[:, 0], "means": means}
-
-    @only_sums
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
-        if self.setup.config.sums_securely:
-            mean = self.average(replies, self._blank_sums(), lambda stack: stack.scalars["clients"])
-            holders = (mean["held"] * (count := self.total("clients"))).round()[:, None]
-            self._update(mean["means"] * count, holders)
-            return {}
         senders, held, sent = prototypes.gather(list(replies), len(self.setup.classes))
-        self._update(sent.sum(0), held.sum(0)[:, None])
+        holders = held.sum(0)[:, None]
+        means = sent.sum(0) / holders.clamp(min=1)
+        self.state["prototypes"] = torch.where(holders > 0, means, self.state["prototypes"])
         self.state["holds"][senders] = held
         return {}
 
-    def _update(self, sums: Tensor, holders: Tensor) -> None:
-        means = sums / holders.clamp(min=1)
-        self.state["prototypes"] = torch.where(holders > 0, means, self.state["prototypes"])
-
     def findings(self, inspect: Inspect) -> Findings:
-        saved, text = dict(self.state), ", and which clients hold the class"
-        if self.setup.config.sums_securely:
-            saved, text = {"prototypes": self.state["prototypes"]}, ""
         return Findings(
             "Prototypes",
-            f"prototypes.safetensors holds each class's prototype{text}. Unless "
-            "method.predict=head, a saved model needs them to give these scores.",
-            files={"prototypes.safetensors": saved},
+            "prototypes.safetensors holds each class's prototype, and which clients hold the "
+            "class. "
+            "Unless method.predict=head, a saved model needs them to give these scores.",
+            files={"prototypes.safetensors": self.state},
         )

@@ -63,19 +63,6 @@ def test_each_method_of_sums_gives_its_plain_result(method):
 
 
 @pytest.mark.parametrize("engine", ["local", "messages"])
-@pytest.mark.parametrize("method", ["fedproto", "feddistill"])
-def test_class_means_are_the_plain_ones_and_the_server_learns_no_holder(method, engine):
-    keys = (f"method={method}", "dtype=float64", f"engine={engine}", "data.max_train=200")
-    keys += ("data.max_test=200", "clients=6", "partition=classes", "fraction=0.7", "model=mlp")
-    plain, secure = (trained(*keys, *more, rounds=3) for more in ((), (SECURE,)))
-    ours, theirs = secure.snapshot(), plain.snapshot()
-    assert not ours.pop("server/holds").any()
-    assert (ours.pop("clients/0/held") == theirs.pop("server/holds")).all()
-    assert gap(ours, theirs) < 1e-7
-    assert secure.evaluate(3)[0]["loss"] == pytest.approx(plain.evaluate(3)[0]["loss"], abs=1e-6)
-
-
-@pytest.mark.parametrize("engine", ["local", "messages"])
 def test_every_score_is_the_plain_one_and_no_client_has_its_own(engine):
     keys = (*saved(blobs([30, 9, 21])), "rounds=2", "data.validation=0.3", f"engine={engine}")
     keys += ("eval.metrics=[macro_f1,calibration_error]",)
@@ -106,6 +93,8 @@ def test_a_round_that_simulated_dropouts_leave_too_small_changes_nothing():
     [
         ("method=rfl", "more than the sum"),
         ("method=ifca", "more than the sum"),
+        ("method=fedproto", "more than the sum"),
+        ("method=feddistill", "more than the sum"),
         ("method=fedbuff", "more than the sum"),
         ("compression=topk", "replies of single clients"),
         ("privacy=dp", "Choose one of them|single clients"),
