@@ -177,7 +177,7 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
 
     def _values(self, charts: dict[str, Chart], cut: Array) -> dict[str, Array]:
         values = {name: chart.values(cut) for name, chart in charts.items()}
-        if "E" in charts:
+        if "E" in charts and set(lasting.NAMES) & set(self.statistics):
             values |= lasting.values_of(charts["E"], cut, self.window)
         return {name: own for name, own in values.items() if name in self.statistics}
 

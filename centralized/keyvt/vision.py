@@ -154,7 +154,8 @@ class VisionModel:
         return self.text_of(tokens), first, seconds
 
     def text_of(self, tokens: Sequence[int]) -> str:
-        whole = [token for token in tokens if token not in endings_of(self.model, self.processor)]
+        endings = endings_of(self.model, self.processor)
+        whole = [token for token in tokens if token not in endings]
         return str(self.processor.tokenizer.decode(whole, skip_special_tokens=True)).strip()
 
     def log_probs(self, prompt: Prompt, answer: Sequence[int]) -> Tensor:

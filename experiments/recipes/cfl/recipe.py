@@ -141,7 +141,7 @@ class ProcessMonitoring(Recipe):
 
     def _compete(self, readings: dict[str, Readings]) -> tuple[dict[str, str], Reports]:
         process, monitor = self.process, self.monitor
-        rows = monitor.n_lags + (monitor.window if monitor.limits_.keys() & {"M", "V"} else 1)
+        rows = monitor.n_lags + (monitor.window if monitor.limits_.keys() & lasting.NAMES else 1)
         own = f"{rows} rows, {len(monitor.learner_.components_)} features"
         settings, alarms = {"CFL": own}, {"CFL": {n: each.alarms for n, each in readings.items()}}
         training = [run for each in process.training.values() for run in each]
