@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import stats
 
-from centralized.cfl.charts import Chart, falls_of
+from centralized.cfl.charts import Chart, falls_of, limits_of
 from centralized.cfl.moments import Array
 
 NAMES = ("M", "V")
@@ -15,21 +15,29 @@ NAMES = ("M", "V")
 
 def values_of(errors: Chart, windows: Array, length: int) -> dict[str, Array]:
     """`errors` is the chart E. The first `length - 1` values are NaN."""
-    means, chart = _rolling(windows, length), _of_means(errors, length)
-    found = {"M": chart.values(means), "V": _rolling(errors.values(windows), length)}
+    means, chart = rolling(windows, length), _of_means(errors, length)
+    found = {"M": chart.values(means), "V": rolling(errors.values(windows), length)}
     return {name: _padded(own, len(windows), np.nan) for name, own in found.items()}
 
 
 def falls(errors: Chart, windows: Array, length: int) -> dict[str, Array]:
     """[windows, variables]: how far each statistic falls if one variable is set freely."""
     found = {
-        "M": falls_of([_of_means(errors, length)], _rolling(windows, length)),
-        "V": _rolling(falls_of([errors], windows), length),
+        "M": falls_of([_of_means(errors, length)], rolling(windows, length)),
+        "V": rolling(falls_of([errors], windows), length),
     }
     return {name: _padded(own, len(windows), 0) for name, own in found.items()}
 
 
-def least_limit(values: Array, rate: float, length: int) -> float:
+def limits(values: dict[str, Array], alpha: float, length: int) -> dict[str, float]:
+    """Return the limits of all statistics, from normal values that have no NaN."""
+    found = limits_of(values, alpha)
+    for name in found.keys() & set(NAMES):
+        found[name] = max(found[name], _least_limit(values[name], alpha / len(values), length))
+    return found
+
+
+def _least_limit(values: Array, rate: float, length: int) -> float:
     """Neighbouring values share most of their rows, so a run's largest ones are too small a limit.
 
     This is a prediction limit for their logarithm, from as many values as are independent.
@@ -45,7 +53,7 @@ def _of_means(errors: Chart, length: int) -> Chart:
     return errors._replace(factor=errors.factor * np.sqrt(length), error=error)
 
 
-def _rolling(values: Array, length: int) -> Array:
+def rolling(values: Array, length: int) -> Array:
     return sliding_window_view(values, length, 0).mean(-1) if len(values) >= length else values[:0]
 
 

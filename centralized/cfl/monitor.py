@@ -18,7 +18,6 @@ from centralized.cfl.charts import (
     Chart,
     charts_of,
     falls_of,
-    limits_of,
     values_for_limits,
 )
 from centralized.cfl.learner import CausalFeatureLearner, variable_names
@@ -185,11 +184,7 @@ class CFLMonitor(OutlierMixin, Saveable):  # type: ignore[misc]
         values = {name: own[~np.isnan(own)] for name, own in values.items()}
         if min(map(len, values.values())) < values_for_limits(len(values), self.alpha):
             values = {name: own for name, own in values.items() if name in NAMES}
-        limits = limits_of(values, self.alpha) if values else {}
-        for name in limits.keys() & set(lasting.NAMES):
-            least = lasting.least_limit(values[name], self.alpha / len(values), self.window)
-            limits[name] = max(limits[name], least)
-        return limits
+        return lasting.limits(values, self.alpha, self.window) if values else {}
 
     def _check_parameters(self) -> None:
         self._new_learner()._check_parameters()

@@ -1,7 +1,7 @@
 """The usual monitors, each as charts on windows of standardised rows."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,8 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy import linalg
 
-from centralized.cfl.charts import Chart, limits_of, values_for_limits, whitener
+from centralized.cfl import CFLMonitor, lasting
+from centralized.cfl.charts import Chart, values_for_limits, whitener
 from centralized.cfl.moments import Array
 from centralized.cfl.series import windows
 from experiments.recipes.searching import Axis, Point, widening_search
@@ -18,6 +19,7 @@ Charts = dict[str, Chart]
 Fault = tuple[int, Array]  # a variable, and its error in each row
 _RIDGE = 1e-6
 _MOST_PLANTED = 40  # variables
+_TEXTBOOK = "PCA, textbook"
 
 
 def _flat(runs: Sequence[Array], length: int) -> Array:
@@ -93,7 +95,7 @@ _ONE_ROW, _ROWS = Axis((1,)), Axis((2, 3, 4), above=(6, 8, 12, 16, 24, 32))
 _VARIANCES = Axis((0.7, 0.8, 0.9, 0.95, 0.99), (0.1, 0.3, 0.5), (0.999, 0.9999, 0.99999))
 _SHARES = Axis((0.15, 0.3, 0.6), (0.02, 0.04, 0.08), (0.8, 0.9, 0.95))
 FAMILIES = {
-    "PCA, textbook": Family(_pca, "{1:g}% of variance", (_ONE_ROW, Axis((0.9,)))),
+    _TEXTBOOK: Family(_pca, "{1:g}% of variance", (_ONE_ROW, Axis((0.9,)))),
     "PCA": Family(_pca, "{1:g}% of variance", (_ONE_ROW, _VARIANCES)),
     "DPCA": Family(_pca, "{} rows, {:g}% of variance", (_ROWS, _VARIANCES)),
     "SFA": Family(_sfa, "{} rows, {:g}% slow", (_ROWS, _SHARES)),
@@ -109,6 +111,8 @@ class Baseline:
     charts: Charts
     mean: Array
     spread: Array
+    averaged: str | None = None  # the chart whose residuals also get CFL's M and V
+    length: int = 1  # the rows of those two
 
     @property
     def window(self) -> int:
@@ -116,8 +120,9 @@ class Baseline:
 
     def calibrate(self, runs: Sequence[Array], alpha: float) -> None:
         each = [self._values(run) for run in runs]
-        values = {name: np.concatenate([own[name] for own in each]) for name in self.charts}
-        self.limits = limits_of(values, alpha)
+        values = {name: np.concatenate([own[name] for own in each]) for name in each[0]}
+        values = {name: own[~np.isnan(own)] for name, own in values.items()}
+        self.limits = lasting.limits(values, alpha, self.length)
 
     def alarms(self, run: Array) -> NDArray[np.bool_]:
         raised = np.any([v > self.limits[name] for name, v in self._values(run).items()], 0)
@@ -137,12 +142,59 @@ class Baseline:
                 factor = chart.factor[column::variables] / self.spread[column]
                 lagged = windows(error[:, None], self.window)[skipped:, : len(factor), 0]
                 faulty = clean + np.ascontiguousarray(lagged) @ factor
-                own |= np.einsum("ij,ij->i", faulty, faulty) > self.limits[name]
+                own |= (values := np.einsum("ij,ij->i", faulty, faulty)) > self.limits[name]
+                if name == self.averaged:
+                    means, later = lasting.rolling(faulty, self.length), own[self.length - 1 :]
+                    later |= self.length * np.square(means).sum(1) > self.limits["M"]
+                    later |= lasting.rolling(values, self.length) > self.limits["V"]
         return float(raised.mean())
 
     def _values(self, run: Array) -> dict[str, Array]:
         cut = windows((run - self.mean) / self.spread, self.window)
-        return {name: chart.values(cut) for name, chart in self.charts.items()}
+        values = {name: chart.values(cut) for name, chart in self.charts.items()}
+        if self.averaged:
+            values |= lasting.values_of(self.charts[self.averaged], cut, self.length)
+        return values
+
+
+def rivals(
+    training: Sequence[Array],
+    calibration: Sequence[Array],
+    monitor: CFLMonitor,
+    rngs: Callable[[], Generator],
+    longest: int | None,
+) -> dict[str, Baseline | None]:
+    """Return each family tuned, and again with M and V if the monitor has them."""
+    found = dict[str, Baseline | None]()
+    for name in FAMILIES:
+        found[name] = plain = tuned(name, training, calibration, monitor.alpha, rngs(), longest)
+        if plain and name != _TEXTBOOK and monitor.limits_.keys() & lasting.NAMES:
+            lengths = {-(-monitor.window // 2), monitor.window, 2 * monitor.window}
+            found[f"{name} with M and V"] = with_lasting(
+                plain, calibration, monitor.alpha, rngs(), sorted(lengths)
+            )
+    return found
+
+
+def with_lasting(
+    plain: Baseline,
+    calibration: Sequence[Array],
+    alpha: float,
+    rng: Generator,
+    lengths: Sequence[int],
+) -> Baseline | None:
+    """Add M and V, on the chart and at the length that best find the planted faults."""
+    clean, faults = _planted(calibration, plain.spread, rng)
+    needed = values_for_limits(len(plain.charts) + len(lasting.NAMES), alpha)
+    candidates = [
+        replace(plain, setting=f"{plain.setting}; {n} values of {name}", averaged=name, length=n)
+        for name in plain.charts
+        for n in lengths
+        if _count(calibration, plain.window + n - 1) >= needed
+    ]
+    for each in candidates:
+        each.calibrate(calibration, alpha)
+    return max(candidates, key=lambda each: each.share_found(clean, faults), default=None)
 
 
 def tuned(
@@ -161,15 +213,11 @@ def tuned(
     family, pooled = FAMILIES[name], np.concatenate(training)
     mean, spread = pooled.mean(0), pooled.std(0)
     standard, candidates = [(run - mean) / spread for run in training], dict[Point, Baseline]()
-    clean = max(calibration, key=len)[:500]
-    faults = list(_planted(clean, spread, rng))
-
-    def count(runs: Sequence[Array], rows: int) -> int:
-        return sum(max(0, len(run) - rows + 1) for run in runs)
+    clean, faults = _planted(calibration, spread, rng)
 
     def missed(rows: int, *shares: Any) -> float:
         charts = {n: c for n, c in family.build(standard, rows, *shares).items() if c.factor.size}
-        if longest and count(calibration, rows) < values_for_limits(len(charts), alpha):
+        if longest and _count(calibration, rows) < values_for_limits(len(charts), alpha):
             return np.inf
         setting = family.setting.format(rows, *(100 * share for share in shares))
         candidates[rows, *shares] = own = Baseline(setting, charts, mean, spread)
@@ -177,7 +225,7 @@ def tuned(
         return -own.share_found(clean, faults)
 
     def is_possible(rows: int) -> bool:
-        fits = count(training, family.spans * rows) > rows * len(mean)
+        fits = _count(training, family.spans * rows) > rows * len(mean)
         return fits and rows <= min(longest or 0, len(clean) // 2)
 
     rows, *others = family.axes if longest else (Axis(axis.start) for axis in family.axes)
@@ -186,10 +234,15 @@ def tuned(
     return candidates.get(found.best)
 
 
-def _planted(run: Array, spread: Array, rng: Generator) -> Iterator[Fault]:
-    """Yield sensor faults for one variable at a time: a bias, a drift, noise and a stuck value."""
+def _count(runs: Sequence[Array], rows: int) -> int:
+    return sum(max(0, len(run) - rows + 1) for run in runs)
+
+
+def _planted(runs: Sequence[Array], spread: Array, rng: Generator) -> tuple[Array, list[Fault]]:
+    """Return a normal run, and for its variables a bias, a drift, noise and a stuck value."""
+    run, faults = max(runs, key=len)[:500], list[Fault]()
     for column in rng.permutation(run.shape[1])[:_MOST_PLANTED]:
         own, size = run[:, column], 2 * spread[column]
         errors = (size, np.linspace(0, 2 * size, len(run)), size * rng.standard_normal(len(run)))
-        for error in (*errors, own[0] - own):
-            yield int(column), np.broadcast_to(error, len(run))
+        faults += [(int(column), np.broadcast_to(e, len(run))) for e in (*errors, own[0] - own)]
+    return run, faults

@@ -146,12 +146,11 @@ class ProcessMonitoring(Recipe):
         settings, alarms = {"CFL": own}, {"CFL": {n: each.alarms for n, each in readings.items()}}
         training = [run for each in process.training.values() for run in each]
         onset, warm_ups = int(process.onset or 0), {"CFL": self.warm_up}
-        for name in baselines.FAMILIES if self.config.method.baselines else ():
-            rng = Stream.of(self.config.seed).child("planted").generator()
-            longest = onset if self.config.protocol > 1 else None
-            rival = baselines.tuned(
-                name, training, process.calibration, monitor.alpha, rng, longest
-            )
+        rivals, longest = {}, onset if self.config.protocol > 1 else None
+        if self.config.method.baselines:
+            rngs = Stream.of(self.config.seed).child("planted").generator
+            rivals = baselines.rivals(training, process.calibration, monitor, rngs, longest)
+        for name, rival in rivals.items():
             if rival is None:
                 self.notes.append(f"{name} is left out: its limits take more calibration rows.")
                 continue

@@ -40,8 +40,9 @@ def at_a_new_operating_point(
     for name, ignore in (("CFL", True), ("CFL, ignore_shifts=false", False)):
         monitor = clone(template).set_params(ignore_shifts=ignore).fit(x, environments=blocks)
         monitors[name] = monitor.calibrate(*joined(process.calibration)).predict, monitor.n_lags
-    for name in baselines.FAMILIES:
-        if rival := baselines.tuned(name, moved, process.calibration, template.alpha, rng, longest):
+    rivals = baselines.rivals(moved, process.calibration, template, lambda: rng, longest)
+    for name, rival in rivals.items():
+        if rival:
             monitors[name] = rival.alarms, max(template.n_lags, rival.window - 1)
     return {
         name: [
