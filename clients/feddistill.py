@@ -10,10 +10,10 @@ from fedlab import methods
 from fedlab.methods import (
     Batch,
     Broadcast,
+    ClassMeansClient,
     Cohort,
     Model,
     NonNegative,
-    PersonalClient,
     Tensors,
     Update,
     backpropagate,
@@ -23,14 +23,15 @@ from fedlab.methods import (
 __all__ = ["FedDistillClient"]
 
 
-class FedDistillClient(PersonalClient):
-    needs_classes = True
-
+class FedDistillClient(ClassMeansClient):
     class Options(methods.Options):
         weight: NonNegative = 1.0
 
+    def width(self) -> int:
+        return len(self.setup.classes)
+
     def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
-        known, logits = prototypes.unpack(received.personal, len(self.setup.classes))
+        known, logits = self.targets(received, state)
         targets = logits.softmax(-1) * known[..., None]
 
         def loss(model: Model, batch: Batch) -> Tensor:
@@ -41,4 +42,4 @@ class FedDistillClient(PersonalClient):
         scalars = self.fit_own(cohort, state, backpropagate(loss))
         model = cohort.model(self.personal_weights(state))
         means = prototypes.prototypes_of(cohort, model, self.disclosure.min_rows, "logits")
-        return Update(scalars, ragged=means, state=state)
+        return self.sending(means, scalars, state)

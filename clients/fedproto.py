@@ -14,11 +14,11 @@ from fedlab import methods
 from fedlab.methods import (
     Batch,
     Broadcast,
+    ClassMeansClient,
     Cohort,
     FeatureTerm,
     Model,
     NonNegative,
-    PersonalClient,
     Tensors,
     Update,
     backpropagate,
@@ -33,15 +33,13 @@ _TERM = Path(__file__).with_suffix(".c")
 _SHARPNESS = 10  # turns mean squared distances into logits
 
 
-class FedProtoClient(PersonalClient):
-    needs_classes = True
-
+class FedProtoClient(ClassMeansClient):
     class Options(methods.Options):
         weight: NonNegative = 1.0
         predict: Literal["prototype", "head", "both"] = "prototype"
 
     def train(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Update:
-        known, targets = prototypes.unpack(received.personal, len(self.setup.classes))
+        known, targets = self.targets(received, state)
 
         def loss(model: Model, batch: Batch) -> Tensor:
             outputs = model.outputs(batch.x)
@@ -57,11 +55,11 @@ class FedProtoClient(PersonalClient):
         scalars = self.fit_own(cohort, state, objective)
         model = cohort.model(self.personal_weights(state))
         upload = prototypes.prototypes_of(cohort, model, self.disclosure.min_rows)
-        return Update(scalars, ragged=upload, state=state)
+        return self.sending(upload, scalars, state)
 
     def predictor(self, cohort: Cohort, received: Broadcast, state: Tensors) -> Model:
         model = super().predictor(cohort, received, state)
-        known, targets = prototypes.unpack(received.personal, len(self.setup.classes))
+        known, targets = self.targets(received, state)
 
         def by_distance(logits: Tensor, features: Tensor) -> Tensor:
             these = slice(len(logits))

@@ -20,6 +20,7 @@ from fedlab.core.screening import require_layout
 from fedlab.method import heads, low_rank, prototypes
 from fedlab.method.asynchronous import AsynchronousStrategy
 from fedlab.method.auxiliary import AuxiliaryModel
+from fedlab.method.class_means import ClassMeansClient
 from fedlab.method.client import Client, PersonalClient, Update, backpropagate
 from fedlab.method.lookup import Method
 from fedlab.method.lora import adapter_of, as_products, products_of
@@ -52,6 +53,7 @@ __all__ = [
     "Batch",
     "BelowOne",
     "Broadcast",
+    "ClassMeansClient",
     "Client",
     "Clients",
     "Cohort",

@@ -12,6 +12,5 @@ class FedDistill(FedProto):
 
     def findings(self, inspect: Inspect) -> Findings:
         text = "logits.safetensors holds the mean logits of each class."
-        return Findings(
-            "Logits", text, files={"logits.safetensors": {"logits": self.state["prototypes"]}}
-        )
+        logits = {"logits": self.state["prototypes"]}
+        return Findings("Logits", text, files={"logits.safetensors": logits}, notes=self.notes())

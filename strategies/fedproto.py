@@ -1,6 +1,7 @@
 """FedProto's server (Tan et al., 2022): a class's global prototype is the mean of its holders'.
 
 A class that nobody sent this round keeps its prototype. A client is sent only its own classes'.
+Under secure sums the server does not know those, and sends all that enough clients hold.
 """
 
 from collections.abc import Iterable
@@ -16,6 +17,7 @@ from fedlab.methods import (
     Replies,
     Setup,
     Strategy,
+    only_sums,
     prototypes,
 )
 
@@ -44,19 +46,37 @@ class FedProto(Strategy):
     def screen(self, replies: Replies) -> None:
         prototypes.screen(replies, self.state["prototypes"])
 
+    @only_sums
     def aggregate(self, replies: Iterable[Replies]) -> Metrics:
-        senders, held, sent = prototypes.gather(list(replies), len(self.setup.classes))
+        if not (stacks := list(replies)):
+            return {}
+        senders, held, sent = prototypes.gather(stacks, len(self.setup.classes))
         holders = held.sum(0)[:, None]
         means = sent.sum(0) / holders.clamp(min=1)
         self.state["prototypes"] = torch.where(holders > 0, means, self.state["prototypes"])
+        if self.setup.config.sums_securely:
+            self.state["holds"] |= held
+            return {"shared_classes": int(held.sum())}
         self.state["holds"][senders] = held
         return {}
 
     def findings(self, inspect: Inspect) -> Findings:
+        files, who = self.state, "which clients hold the class"
+        if self.setup.config.sums_securely:
+            files = {"prototypes": files["prototypes"], "shared": files["holds"][0]}
+            who = "whether it was shared"
         return Findings(
             "Prototypes",
-            "prototypes.safetensors holds each class's prototype, and which clients hold the "
-            "class. "
+            f"prototypes.safetensors holds each class's prototype, and {who}. "
             "Unless method.predict=head, a saved model needs them to give these scores.",
-            files={"prototypes.safetensors": self.state},
+            files={"prototypes.safetensors": files},
+            notes=self.notes(),
         )
+
+    def notes(self) -> list[str]:
+        rare = int((~self.state["holds"][0]).sum()) if self.setup.config.sums_securely else 0
+        note = (
+            f"For {rare} of the {len(self.setup.classes)} classes, no round had enough holders for "
+            "a secure sum, so each holder had only its own mean. See aggregator.holders."
+        )
+        return [note] * bool(rare)

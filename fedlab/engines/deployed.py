@@ -59,8 +59,15 @@ class DeployedEngine(Engine):
         contents, stats = self._courier.write(asked, header, boxes)
         stats.request, stored = request, list[int]()
 
-        def ask(step: str, questions: dict[int, Any], check: Any) -> Iterator[tuple[int, Any]]:
-            about: dict[str, Any] = {"run": self._run, "session": session, "step": step}
+        def ask(
+            number: int, step: str, questions: dict[int, Any], check: Any
+        ) -> Iterator[tuple[int, Any]]:
+            about: dict[str, Any] = {
+                "run": self._run,
+                "session": session,
+                "step": step,
+                "number": number,
+            }
             contents = {
                 client: RecordDict({"config": ConfigRecord(about | {"question": json.dumps(each)})})
                 for client, each in questions.items()

@@ -24,11 +24,17 @@ def simulated_sum(
 ) -> Exchange:
     setup = client.setup
     stats = RoundStats(request := rounds.of_contributors(request, setup), setup)
-    terms, parties, parts = rounds.Terms.of(request, setup), dict[int, Party](), dict[int, Any]()
+    terms, parties, parts = (
+        rounds.Terms.of(request, setup),
+        dict[int, list[Party]](),
+        dict[int, Any](),
+    )
 
-    def ask(step: Step, questions: dict[int, Any], _: Any) -> Iterator[tuple[int, Any]]:
+    def ask(
+        number: int, step: Step, questions: dict[int, Any], _: Any
+    ) -> Iterator[tuple[int, Any]]:
         for one, question in questions.items():
-            yield one, rounds.answer_step(parties[one], step, question, parts[one])
+            yield one, rounds.answer_step(parties[one][number], step, question, parts[one])
 
     def replies() -> Iterator[Replies]:
         offers = {}
@@ -45,8 +51,8 @@ def simulated_sum(
                 except Refusal as error:
                     stats.fail(np.array([one]), str(error).rstrip("."))
                     continue
-                parties[one] = Party(client=one, cohort=terms.cohort, threshold=terms.threshold)
-                offers[one] = rounds.Offer(keys=parties[one].keys(), layout=layout)
+                parties[one] = terms.parties(one, layout)
+                offers[one] = rounds.Offer(keys=[p.keys() for p in parties[one]], layout=layout)
             stats.failures |= plain.failures
             stats.bytes_down += plain.bytes_down
         yield from rounds.pooled_reply(dict(sorted(offers.items())), ask, stats)

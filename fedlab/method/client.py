@@ -128,7 +128,8 @@ class Client(ABC):
     def idle_keys(self) -> dict[str, str]:
         """Return the keys that change nothing in this run, and why. Setting one gets a warning."""
         reason = "this method trains against no attack, and the scoring attack is eval.attack.*"
-        return {f"attack.{key}": reason for key in ("kind", "steps", "step_size", "warmup")}
+        idle = {f"attack.{key}": reason for key in ("kind", "steps", "step_size", "warmup")}
+        return idle | {"aggregator.holders": "this method sends no means of classes"}
 
     def require_consent(self) -> None:  # noqa: B027
         """Raises Refusal if the method sends what `disclosure` does not allow."""

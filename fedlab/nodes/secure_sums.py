@@ -30,7 +30,7 @@ _UNMASKED = "sums.jsonl"
 
 
 class _Session(BaseModel):
-    party: Party
+    parties: list[Party]
     what: str  # the same for each attempt at one sum
     digest: str  # of the node's own numbers
     earlier: list[int]
@@ -66,12 +66,13 @@ def offer(
     if not path.exists():  # or the message has come twice, and the first keys count
         for old in folder.glob("sum-*"):
             old.unlink()
-        party = Party(client=int(reply.clients[0]), cohort=terms.cohort, threshold=terms.threshold)
+        parties = terms.parties(int(reply.clients[0]), layout)
         clients = earlier["clients"] if earlier else []
         atomic.write(path.with_suffix(".safetensors"), content, private=True)
-        _keep(path, _Session(party=party, what=what, digest=digest, earlier=clients))
+        _keep(path, _Session(parties=parties, what=what, digest=digest, earlier=clients))
     kept = _Session.model_validate_json(path.read_bytes())
-    text = Offer(keys=kept.party.keys(), layout=layout, earlier=kept.earlier).model_dump_json()
+    keys = [party.keys() for party in kept.parties]
+    text = Offer(keys=keys, layout=layout, earlier=kept.earlier).model_dump_json()
     return RecordDict({ANSWER: ConfigRecord({"json": text})})
 
 
@@ -88,7 +89,7 @@ def take_step(content: RecordDict, context: Context) -> RecordDict:
     if step == "unmask" and session.earlier and sorted(question) != session.earlier:
         raise Refusal("It has helped to unmask this sum before, for other clients.")
     parts = safetensors.numpy.load_file(path.with_suffix(".safetensors")) if step == "mask" else {}
-    answer = answer_step(session.party, step, question, parts)
+    answer = answer_step(session.parties[header["number"]], step, question, parts)
     if step == "unmask" and not session.earlier:
         session.earlier = sorted(question)
         entry = {"what": session.what, "digest": session.digest, "clients": session.earlier}

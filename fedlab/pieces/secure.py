@@ -13,10 +13,15 @@ from fedlab.support.errors import InputError, listing
 class SecureSum(Piece):
     threshold: Annotated[Count, Field(ge=2)] | None
     neighbours: Annotated[Count, Field(ge=2, multiple_of=2)]
+    holders: Annotated[Count, Field(ge=2)] | None
 
     def needed(self, cohort: int) -> int:
         """Never less than a majority, so that any two sums of one round share a client."""
         return max(self.threshold or 2, cohort // 2 + 1)
+
+    def least_holders(self, setup: Setup) -> int:
+        """Return how many clients of a round must hold a class for its mean to be summed."""
+        return self.holders or self.threshold or (2 if len(setup.clients) == 2 else 3)
 
     def require_fit(self, setup: Setup) -> None:
         config = setup.config
@@ -45,6 +50,10 @@ class SecureSum(Piece):
         for what, count in counts.items():
             if count < (needed := self.threshold or 2):
                 raise InputError(f"A secure sum needs {needed} clients, and only {count} {what}.")
+        if (self.holders or 0) > setup.cohort_size:
+            raise InputError(
+                f"aggregator.holders is more than the {setup.cohort_size} clients in a round."
+            )
         if self.threshold and self.threshold < self.needed(setup.cohort_size):
             raise InputError(
                 f"aggregator.threshold should be more than half of the {setup.cohort_size} clients "

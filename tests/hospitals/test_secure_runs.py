@@ -93,8 +93,8 @@ def test_a_round_that_simulated_dropouts_leave_too_small_changes_nothing():
     [
         ("method=rfl", "more than the sum"),
         ("method=ifca", "more than the sum"),
-        ("method=fedproto", "more than the sum"),
-        ("method=feddistill", "more than the sum"),
+        ("method=fedtgp", "more than the sum"),
+        ("method=fedproto clients=3 aggregator.holders=4", "more than the 3 clients"),
         ("method=fedbuff", "more than the sum"),
         ("compression=topk", "replies of single clients"),
         ("privacy=dp", "Choose one of them|single clients"),

@@ -3,3 +3,4 @@ name: secure
 class: fedlab.pieces.secure:SecureSum
 threshold: null
 neighbours: 20
+holders: null

@@ -2,8 +2,9 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,7 +14,7 @@ from fedlab.pieces.secure import SecureSum
 from fedlab.setup import Setup
 from fedlab.support.errors import describe, listing
 from fedlab.wire.exchange import Request, RoundStats
-from fedlab.wire.secure import summands, words
+from fedlab.wire.secure import class_means, summands, words
 from fedlab.wire.secure.party import Keys, Party, Words
 from fedlab.wire.secure.summing import Ask, Step, Unfinished, secure_sum
 from fedlab.wire.secure.words import Layout
@@ -26,7 +27,7 @@ _MOST_SCORE_WORDS = 1 << 26
 class Offer(BaseModel):
     """All that a client answers to the request itself. Its numbers follow under their masks."""
 
-    keys: Keys
+    keys: list[Keys]  # for each of its sums
     layout: Layout
     earlier: list[int] = []  # the clients in this sum, if it has helped to unmask it before
 
@@ -40,11 +41,16 @@ class Terms(BaseModel):
 
     @classmethod
     def of(cls, request: Request, setup: Setup) -> "Terms":
-        options = setup.config.aggregator
-        assert isinstance(options, SecureSum)
         cohort, sizes = len(request.clients) + request.dropped, setup.sizes["train"]
         typical = max(1.0, float(sizes.mean()))
-        return cls(cohort=cohort, threshold=options.needed(cohort), typical_size=typical)
+        return cls(cohort=cohort, threshold=_options(setup).needed(cohort), typical_size=typical)
+
+    def parties(self, client: int, layout: Layout) -> list[Party]:
+        """Return a client's side of each sum that a reply of this layout takes."""
+        return [
+            Party(client=client, cohort=self.cohort, threshold=self.threshold)
+            for _ in range(_sums_in(layout))
+        ]
 
     def weight_of(self, reply: Replies, scalar: str) -> float:
         return float(reply.scalars.get(scalar, 0)) / (
@@ -75,54 +81,83 @@ def answer_step(party: Party, step: Step, question: Any, parts: dict[str, Words]
     return party.masked(letters, words.joined(parts, layout))
 
 
-def pooled_reply(offers: dict[int, Offer], ask: Ask, stats: RoundStats) -> Iterator[Replies]:
-    """Yield the sum as one reply. `ask` must tell `stats` of the clients that fail."""
+def pooled_reply(
+    offers: dict[int, Offer], ask: Callable[..., Iterator[tuple[int, Any]]], stats: RoundStats
+) -> Iterator[Replies]:
+    """Yield the sum as one reply.
+
+    `ask` is an `Ask` with the number of a sum, from 0, as its first argument. It must tell `stats`
+    of the clients that fail.
+    """
     request, setup = stats.request, stats.setup
-    options = setup.config.aggregator
-    assert isinstance(options, SecureSum)
     terms, layout = Terms.of(request, setup), _common_layout(offers, stats)
     if len(request.clients) < terms.threshold and (request.dropped or request.kind == "train"):
         log.warning("Round %d has too few clients for a secure sum.", request.round)
         return
     earlier = sorted({client for offer in offers.values() for client in offer.earlier})
     stats.fail(offers.keys() - set(earlier or offers), "it was not in this sum the first time")
-    keys = {client: offer.keys for client, offer in offers.items() if client not in stats.failures}
+    least = max(terms.threshold, request.quorum)
 
-    def counted(step: Step, questions: dict[int, Any], check: Any) -> Iterator[tuple[int, Any]]:
-        if step == "mask":
-            questions = {c: {"layout": layout, "letters": own} for c, own in questions.items()}
-        for client, answer in ask(step, questions, check):
-            stats.bytes_up += answer.nbytes if step == "mask" else _bytes_in(answer)
-            stats.bytes_down += _bytes_in(questions[client]) * (step != "mask")
-            yield client, answer
-
-    try:
+    def summed(number: int, part: Layout, required: list[int]) -> tuple[dict[str, Any], list[int]]:
         total, survivors = secure_sum(
-            *(keys, sum(entry.words for entry in layout.values()), counted),
+            {c: offer.keys[number] for c, offer in offers.items() if c not in stats.failures},
+            sum(entry.words for entry in part.values()),
+            partial(_counted, partial(ask, number), part, stats),
             cohort=terms.cohort,
             threshold=terms.threshold,
-            neighbours=options.neighbours,
+            neighbours=_options(setup).neighbours,
             quorum=request.quorum,
-            required=earlier,
+            required=required,
         )
+        return words.decoded(total, part), survivors
+
+    def of_classes(holders: Any, survivors: list[int]) -> dict[str, Any]:
+        shared = class_means.shared(layout, holders, _options(setup).least_holders(setup))
+        try:  # without one of those who were counted, a class could have too few holders
+            return summed(1, shared, survivors)[0] if shared else {}
+        except Unfinished as error:
+            if len(request.clients) - len(stats.failures) < least:
+                raise
+            log.warning("Round %d shares no class, because %s.", request.round, error)
+            return {}
+
+    try:
+        sums, survivors = summed(0, class_means.without_classes(layout), earlier)
+        if class_means.HOLDERS in sums:
+            sums |= of_classes(sums[class_means.HOLDERS], survivors)
     except Unfinished as error:
         names = listing(setup.clients[c] for c in earlier if 0 <= c < len(setup.clients))
-        needs = (
-            f"the same clients as before, which are {names}"
-            if earlier
-            else max(terms.threshold, request.quorum)
-        )
+        needs = f"the same clients as before, which are {names}" if earlier else least
         causes = f" ({stats.causes()})" * bool(stats.failures)
         raise stats.failure(
             f"Round {request.round}, {request.kind}: the secure sum stays masked, because "
             f"{error}{causes}. It needs {needs}."
         ) from None
     stats.close()
-    sums = words.decoded(total, layout)
     reply = summands.pooled(sums, layout, setup, sent_in(request), survivors[0])
     stats.totals.screen(reply)
     stats.totals.add(reply)
     yield reply
+
+
+def _counted(
+    ask: Ask, layout: Layout, stats: RoundStats, step: Step, questions: dict[int, Any], check: Any
+) -> Iterator[tuple[int, Any]]:
+    if step == "mask":
+        questions = {c: {"layout": layout, "letters": own} for c, own in questions.items()}
+    for client, answer in ask(step, questions, check):
+        stats.bytes_up += answer.nbytes if step == "mask" else _bytes_in(answer)
+        stats.bytes_down += _bytes_in(questions[client]) * (step != "mask")
+        yield client, answer
+
+
+def _options(setup: Setup) -> SecureSum:
+    assert isinstance(setup.config.aggregator, SecureSum)
+    return setup.config.aggregator
+
+
+def _sums_in(layout: Layout) -> int:
+    return 1 + (class_means.HOLDERS in layout)
 
 
 def _common_layout(offers: dict[int, Offer], stats: RoundStats) -> Layout:
@@ -131,7 +166,9 @@ def _common_layout(offers: dict[int, Offer], stats: RoundStats) -> Layout:
     for client, offer in offers.items():
         try:
             own = offer.layout
-            stats.request.screen(summands.blank(own, client))
+            stats.request.screen(summands.blank(own, client, len(stats.setup.classes)))
+            if len(offer.keys) != _sums_in(common | own):
+                raise ValueError("it has not one set of keys for each sum")
             if any(common.get(name, entry) != entry for name, entry in own.items()):
                 raise ValueError("its arrays have other shapes than the others'")
             if sum(entry.words for entry in own.values() if entry.is_wide) > _MOST_SCORE_WORDS:

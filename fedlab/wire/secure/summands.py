@@ -11,6 +11,7 @@ from torch import Tensor
 from fedlab.core.disclosure import Refusal
 from fedlab.core.payload import Ragged, Replies, Tensors, under
 from fedlab.setup import Setup
+from fedlab.wire.secure import class_means
 from fedlab.wire.secure.words import Entry, Layout, Words, encoded
 
 _WEIGHT = "weight"
@@ -41,11 +42,15 @@ def summands(
     for name, value in scalars.items():
         add(f"scalars/{name}", value)
     for name, stacked in reply.arrays.items():
-        values, dtype = stacked[0].double(), str(stacked.dtype).removeprefix("torch.")
+        values, dtype = stacked[0].double(), _name_of(stacked.dtype)
         if sent is not None:
             values = weight * (values - _start(sent, name, values.shape))
         add(f"arrays/{name}", values.numpy(force=True), dtype, sent is None)
     add(_WEIGHT, weight)
+    if sent is not None and reply.ragged.keys() == class_means.ROWS:
+        for name, row in class_means.spread(reply.ragged, len(setup.classes)).items():
+            add(name, row.double().numpy(force=True), _name_of(row.dtype), is_wide=False)
+        return layout, parts
     measures = {each.key(split): each for each in setup.task.measures for split in ("test", "val")}
     for name, own in reply.ragged.items():
         if name not in measures:
@@ -81,16 +86,23 @@ def pooled(
         name: Ragged.of([torch.from_numpy(measures[name].from_sums(values.numpy()))])
         for name, values in under("rows", tensors).items()
     }
+    if class_means.HOLDERS in sums:
+        ragged |= class_means.means(sums, layout, device)
     return Replies(np.array([client]), arrays, ragged, scalars)
 
 
-def blank(layout: Layout, client: int) -> Replies:
+def blank(layout: Layout, client: int, classes: int) -> Replies:
     """Return a reply of this layout that takes no memory, for a method to screen."""
     parts = {
         name: torch.zeros((), dtype=getattr(torch, entry.dtype)).expand(1, *entry.shape)
         for name, entry in layout.items()
     }
-    return Replies(np.array([client]), under("arrays", parts), {}, under("scalars", parts))
+    ragged = class_means.blank(layout, classes) if class_means.HOLDERS in layout else {}
+    return Replies(np.array([client]), under("arrays", parts), ragged, under("scalars", parts))
+
+
+def _name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def _start(sent: Tensors, name: str, shape: torch.Size) -> Tensor | float:
