@@ -322,6 +322,16 @@ class Config(Section):
         return self.privacy.name == "records"
 
     @property
+    def has_secret_noise(self) -> bool:
+        """Whether the run's epsilon is a guarantee, and no mere simulation of one."""
+        keys = self.privacy.as_dict()
+        return self.privacy.name != "none" and not keys["seeded"] and keys["noise"] != 0
+
+    @property
+    def has_noisy_scores(self) -> bool:
+        return self.protects_records and getattr(self.privacy, "noise_of_scores")(self) > 0  # noqa: B009
+
+    @property
     def sums_securely(self) -> bool:
         return self.aggregator.name == "secure"
 

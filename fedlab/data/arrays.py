@@ -18,6 +18,7 @@ from fedlab.data.keys import ImageKeys, SampleData
 from fedlab.data.lazy import LazyShards
 from fedlab.data.partitions import Deal, Iid, Selection
 from fedlab.data.preprocessing import Profile, require_room
+from fedlab.data.splitting import private
 from fedlab.data.splitting.samples import Splitter
 from fedlab.readers import hashing
 from fedlab.readers.dataset import Dataset, Hashes, Indices, OwnData
@@ -63,13 +64,18 @@ def load_arrays(
         return Stream.of(config.partition_seed).child("data", purpose).generator()
 
     finds_groups = ((own and own.group) or getattr(config.data, "group", None)) != "none"
-    splitter = Splitter(
-        *(dataset, config.partition_seed, notes, config.protocol),
-        *(is_users, natural, finds_groups, own is not None),
-    )
+    rules = (config.partition_seed, notes, config.protocol, is_users, natural, finds_groups)
+    splitter, is_dealt = Splitter(dataset, *rules, own is not None), natural
+    if private.splits_privately(config, dataset, own):
+        dataset, is_dealt = private.with_stated_groups(config, dataset, own), True
+        splitter = private.PrivateSplitter(
+            *(dataset, *rules, own is not None, config.protects_records, config.has_noisy_scores)
+        )
+        if not natural:
+            dataset = splitter.dealt(config.partition, len(names), rng("partition"))
     rows = splitter.train_and_test(None if dataset.test else getattr(config.data, "test"))  # noqa: B009
-    train = Selection.of(dataset.train, rows[0], natural)
-    test = Selection.of(dataset.test or dataset.train, rows[1], natural)
+    train = Selection.of(dataset.train, rows[0], is_dealt)
+    test = Selection.of(dataset.test or dataset.train, rows[1], is_dealt)
     train = train.at_most(config.data.max_train, rng("max_train"))
     test = test.at_most(config.data.max_test, rng("max_test"))
 

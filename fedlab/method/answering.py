@@ -11,7 +11,7 @@ from fedlab.pieces.chosen import has_error_feedback, uploads_for
 from fedlab.pieces.faults import faulty_clients
 from fedlab.pieces.momentum import with_momentum
 from fedlab.pieces.noisy_scores import noisy_sums
-from fedlab.pieces.records import RecordPrivacy, has_noisy_scores
+from fedlab.pieces.records import RecordPrivacy
 from fedlab.pieces.vectors import trained_part
 from fedlab.scoring.measuring import PERSONAL, measured
 from fedlab.support.errors import RunError
@@ -79,7 +79,7 @@ def answer(
     config, unsent, momenta = client.setup.config, Tensors(), under(_MOMENTUM, state)
     if has_error_feedback(config) or momenta:
         unsent, state = under(_UNSENT, state), methods_own(state)
-    if (is_noisy := has_noisy_scores(config)) and kind != "train":
+    if (is_noisy := config.has_noisy_scores) and kind != "train":
         return _noisy_evaluation(client, kind, cohort, received, state, secret)
     if config.protects_records and kind != "train":
         cohort = sealed(cohort)

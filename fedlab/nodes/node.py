@@ -52,7 +52,6 @@ from fedlab.nodes.own_data import read_own_data
 from fedlab.nodes.redaction import told_note
 from fedlab.nodes.states import DiskStates, states_of
 from fedlab.pieces.noisy_scores import SPENT
-from fedlab.pieces.records import has_noisy_scores
 from fedlab.setup import make_setup
 from fedlab.stacking.general import PlainNetwork
 from fedlab.support import atomic
@@ -172,7 +171,7 @@ class Node:
             return self._keep_model(states.folder, index, cohort.round, received.shared | own, more)
 
         secret, spent, update = None, 0, None
-        is_noisy = kind == "evaluate" and has_noisy_scores(self.config)
+        is_noisy = kind == "evaluate" and self.config.has_noisy_scores
         if (kind == "train" or is_noisy) and not simulated and (account := self._account(context)):
             run = header.get("run") or f"flower-{context.run_id}"
             try:
@@ -237,7 +236,7 @@ class Node:
             from_images=data.from_images,
             has_classes=bool(data.classes),
             is_public=data.is_public,
-            group_size=1 if has_noisy_scores(self.config) else max(1, round(data.group_size)),
+            group_size=1 if self.config.has_noisy_scores else max(1, round(data.group_size)),
             layout=data.layout,
             **self._about_the_rows(),
         )
@@ -339,7 +338,7 @@ def _with_secret_split(config: Config, node: NodeConfig) -> Config:
 
     So under a known seed, those sizes would confirm a guess of a row.
     """
-    if not node.policy.privacy:
+    if not (config.protects_records and config.has_secret_noise):
         return config
     seed = int.from_bytes(Ledger(node.ledger_folder, None).keyed(b"split")[:8]) >> 1
     partition = config.partition.model_copy(update={"seed": seed})

@@ -1,5 +1,6 @@
 """A site's policy: what its owner allows a run to do. No key of a run can change it."""
 
+import math
 import os
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -82,10 +83,11 @@ class Policy(Section):
         needs, threshold = [], getattr(config.aggregator, "threshold", None) or 2
         if self.secure_sums and not (config.sums_securely and threshold >= self.secure_sums):
             needs.append(f"aggregator=secure with aggregator.threshold={self.secure_sums} or more")
-        keys = config.privacy.as_dict()
-        if self.privacy and (not config.protects_records or keys["seeded"] or keys["noise"] == 0):
+        if (getattr(config.aggregator, "holders", None) or math.inf) < self.secure_sums:
+            needs.append(f"aggregator.holders={self.secure_sums} or more")
+        if self.privacy and not (config.protects_records and config.has_secret_noise):
             needs.append("privacy=records, with noise that is not seeded")
-        if self.privacy and keys.get("score_noise") == 0:
+        if self.privacy and config.privacy.as_dict().get("score_noise") == 0:
             needs.append("noise on the scores, so leave out privacy.score_noise=0")
         if (self.privacy or self.secure_sums) and config.protocol == 1:
             needs.append("a new run, and not one of release 0.1.0")
@@ -98,7 +100,7 @@ class Policy(Section):
 
     def mistake_for(self, site: Site) -> str | None:
         """Return, for the owner, a name that the site's table lacks."""
-        names = [*(self.columns or ()), *([plain(self.group)] if self.group else [])]
+        names = [*(self.columns or ()), *{plain(self.group or "none")} - {"none"}]
         if not (names and (path := site.path(site.data))):
             return None
         from fedlab.data.own_files import find_files

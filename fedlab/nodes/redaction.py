@@ -45,6 +45,7 @@ _PROBLEMS = {
     "classes or columns that need a public schema, or that do not fit it": (
         r"(?<!which )data\.schema"
     ),
+    "a split that privacy does not allow": "no sample may decide",
     "test samples that repeat the training samples": "None is left|are copies",
     "an item of its Dataset that cannot be read, or is unlike the first": r", item \d+: ",
     "targets that do not fit the task, or that need data.task": r"A target has shape|its label is",

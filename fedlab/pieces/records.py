@@ -114,7 +114,7 @@ class RecordPrivacy(Piece):
         keys += ["report.alone"] * config.report.alone
         if keys:
             raise InputError(f"privacy=records would not cover {listing(keys)}. Leave that out.")
-        if config.eval.metrics and has_noisy_scores(config):
+        if config.eval.metrics and config.has_noisy_scores:
             raise InputError(
                 "The scores of eval.metrics have no noise, so they would give away the held-out "
                 "samples. Leave them out, or set privacy.score_noise=0 for exact scores."
@@ -154,11 +154,6 @@ class RecordPrivacy(Piece):
         if self.delta * (most := setup.sizes["train"].max()) >= 1:
             notes.append(f"privacy.delta should be well below 1/{most} to mean anything.")
         return notes
-
-
-def has_noisy_scores(config: Config) -> bool:
-    keys = config.privacy
-    return isinstance(keys, RecordPrivacy) and keys.noise_of_scores(config) > 0
 
 
 class RecordAccountant:

@@ -25,7 +25,7 @@ from fedlab.method.lookup import Method, method_of
 from fedlab.method.strategy import Strategy
 from fedlab.pieces import faults
 from fedlab.pieces.privacy import PrivateMean
-from fedlab.pieces.records import RecordAccountant, has_noisy_scores
+from fedlab.pieces.records import RecordAccountant
 from fedlab.rounds.events import EventScheduler
 from fedlab.rounds.live import LiveScheduler
 from fedlab.rounds.metrics import evaluation_metrics
@@ -122,7 +122,7 @@ class Federation:
         metrics, by_client = self.server.assess(
             self._answered(self.server.evaluation_request(server_round))
         )
-        if self.client.scores_global_model and not has_noisy_scores(self.setup.config):
+        if self.client.scores_global_model and not self.setup.config.has_noisy_scores:
             request = self.server.global_evaluation_request(server_round, self.strategy.model)
             metrics |= self.server.global_scores(stats := self._answered(request))
             metrics["eval_bytes_down"] += stats.bytes_down
@@ -154,7 +154,7 @@ class Federation:
             stats = self._answered(self.server.global_evaluation_request(server_round, weights))
             return evaluation_metrics(self.strategy.assess(stats.totals)[0], stats)
 
-        if not (self.setup.config.sums_securely or has_noisy_scores(self.setup.config)):
+        if not (self.setup.config.sums_securely or self.setup.config.has_noisy_scores):
             self.server.score = score
         if (findings := self.strategy.findings(inspect)) and absent:
             return replace(findings, metrics={PARTIAL + n: v for n, v in findings.metrics.items()})
@@ -314,7 +314,7 @@ def _idle_keys(config: Config) -> dict[str, str]:
         idle |= {f"privacy.{k}": "it is for privacy.quantile" for k in ("clip_rate", "count_noise")}
     if config.protects_records:
         idle["train.shuffle"] = "privacy=records draws each batch at random"
-        if not has_noisy_scores(config):
+        if not config.has_noisy_scores:
             idle["privacy.score_clip"] = "the scores have no noise"
     if config.train.update:
         keys = ("optimizer", "lr", "momentum", "weight_decay", "schedule", "warmup")

@@ -19,7 +19,7 @@ from fedlab.pieces.base import UploadTransform, Weigh
 from fedlab.pieces.chosen import aggregator_for, check_pieces, uploads_for
 from fedlab.pieces.faults import faulty_clients, staying
 from fedlab.pieces.noisy_scores import noisy_scores
-from fedlab.pieces.records import RecordAccountant, RecordPrivacy, has_noisy_scores
+from fedlab.pieces.records import RecordAccountant, RecordPrivacy
 from fedlab.pieces.robust import RobustMean
 from fedlab.pieces.vectors import trained_part
 from fedlab.rounds.metrics import evaluation_metrics, method_metrics, training_metrics
@@ -183,9 +183,10 @@ class Server:
             self._require_one_average()
         elif not self._is_plain_mean:
             self._averages.append(False)
-        if not all(self._averages[-1:]):
-            metrics["skipped_rounds"] = 1
         list(replies)  # a strategy that needs no reply still lets every client train
+        has_no_sum = self.setup.config.sums_securely and not stats.totals.names
+        if has_no_sum or not all(self._averages[-1:]):
+            metrics["skipped_rounds"] = 1
         if self.accountant:
             self.accountant.count(stats.request.clients, stats.rounds_spent)
         metrics |= self.spent(self._round)
@@ -215,7 +216,7 @@ class Server:
         return evaluation_metrics(scores, stats), by_client
 
     def _assessed(self, totals: Totals) -> tuple[Metrics, list[float | None]]:
-        if has_noisy_scores(self.setup.config):
+        if self.setup.config.has_noisy_scores:
             return noisy_scores(self.setup, totals), []
         scores, by_client = self.strategy.assess(totals)
         return scores, [] if self.setup.config.sums_securely else by_client

@@ -109,7 +109,9 @@ def drawn_batches(federation):
 
 def test_patients_are_sampled_whole_and_each_on_their_own():
     arrays = one_client(40) | {"group": np.arange(40) % 10}
-    federation = assemble(*private(arrays, "train.batch_size=10", "train.steps=2000"))
+    federation = assemble(
+        *private(arrays, "data.group=group", "train.batch_size=10", "train.steps=2000")
+    )
     batches = drawn_batches(federation)
     taken = np.array([np.bincount(b.units[b.units >= 0], minlength=10) for b in batches])
     assert set(taken.ravel()) == {0, 4}
@@ -124,7 +126,7 @@ def test_patients_are_sampled_whole_and_each_on_their_own():
 def test_a_patient_goes_to_one_client_when_rows_are_dealt():
     arrays = one_client(60) | {"group": np.arange(60) % 12}
     del arrays["client"]
-    data = assemble(*private(arrays, "clients=3")).data
+    data = assemble(*private(arrays, "clients=3", "privacy.seeded=true")).data
     owners = np.repeat(np.arange(3), data.sizes["train"])
     assert pd.Series(owners).groupby(data.groups["train"]).nunique().tolist() == [1] * 12
 

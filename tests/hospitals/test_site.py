@@ -248,6 +248,19 @@ def test_hiding_the_patient_column_does_not_split_a_patients_rows():
     assert "patient_id" not in network.all_that_left()
 
 
+def test_under_privacy_only_the_owner_can_say_that_rows_with_one_name_are_independent():
+    for name in NAMES:
+        table = pd.read_csv(path := f"data/{name}.csv")
+        table.assign(patient_id=[f"xq_{n // 4}" for n in range(80)]).to_csv(path, index=False)
+    set_policy(privacy={"epsilon": 9})
+    with pytest.raises(InputError, match="group"):
+        approved(*SAFE).run_on_server()
+    set_policy(privacy={"epsilon": 9}, group="none")
+    clients = (network := approved(*SAFE, name="second")).run_on_server().summary["clients"]
+    assert [client["train"] + client["test"] for client in clients] == [80] * 3
+    assert "xq_" not in network.all_that_left()
+
+
 def approved(*keys, name="first"):
     """Under a budget, the owners also approve how a run reads their data."""
     network = Hospitals(*keys, name=name)
@@ -265,6 +278,11 @@ SAFE = ("data.schema=schema.yaml", "privacy=records", "privacy.noise=2", "train.
         ({"min_rows": 70}, (), "fewer than 70 samples"),
         ({"secure_sums": 3}, (), "needs aggregator=secure"),
         ({"secure_sums": 3}, ("aggregator=secure", SAFE[0]), "aggregator.threshold=3"),
+        (
+            {"secure_sums": 3},
+            ("aggregator=secure", SAFE[0], "aggregator.threshold=3", "aggregator.holders=2"),
+            "aggregator.holders=3 or more",
+        ),
         ({"privacy": {"epsilon": 9}, "secure_sums": 3}, (), "secure.*records.*data.schema"),
         ({"privacy": {"epsilon": 9}}, (*SAFE, "privacy.seeded=true"), "not seeded"),
         ({"privacy": {"epsilon": 9}}, (*SAFE, "data.group=none"), "one patient's"),
@@ -363,13 +381,12 @@ def test_a_node_with_nothing_left_for_scores_does_not_cost_the_run_its_model():
     assert "partial_noisy_accuracy" in result.metrics
 
 
-def test_under_a_budget_no_seed_moves_a_row_to_the_other_side():
-    def sizes():
-        networks = (approved(*SAFE, f"seed={n}", f"partition.seed={n}") for n in range(6))
+def test_under_secret_noise_no_seed_moves_a_row_to_the_other_side():
+    def sizes(*keys):
+        networks = (Hospitals(*SAFE, *keys, f"seed={n}", f"partition.seed={n}") for n in range(6))
         return {json.loads(each._described("basel"))["sizes"]["test"] for each in networks}
 
-    assert len(sizes()) > 1
-    set_policy(privacy={"epsilon": 9})
+    assert len(sizes("privacy.seeded=true")) > 1
     assert len(sizes()) == 1
 
 

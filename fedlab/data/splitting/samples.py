@@ -41,7 +41,7 @@ class Splitter:
     @property
     def regrouped(self) -> bool:
         """Whether any samples are bound together, or an identifier was found."""
-        return self.dataset.had_identifiers or _has_repeats(self._units)
+        return self.dataset.had_identifiers or has_repeats(self._units)
 
     def group_size(self, rows: Indices) -> float:
         """Return the mean, over these test samples, of the size of each one's group among them."""
@@ -53,7 +53,8 @@ class Splitter:
         """Hold out `share`, or check the data set's own test set if that is None."""
         samples = self.dataset.train
         rows = np.arange(len(samples.y))
-        self._note_units()
+        self._note_copies()
+        self._note_groups()
         if share is None:
             others = np.arange(len(rows), len(self._units))
             return rows, self._unseen(others, rows, "test") - len(rows)
@@ -135,10 +136,8 @@ class Splitter:
 
     def _unseen(self, held: Indices, train: Indices, purpose: str) -> Indices:
         """Return those of the held-out rows whose group or copy is not trained on."""
-        is_copy = np.isin(self._copies[held], self._copies[train])
-        is_known = np.zeros(len(held), bool)
-        if (groups := self._joined("group")) is not None:
-            is_known = np.isin(groups[held], groups[train]) & (groups[held] != 0) & ~is_copy
+        is_copy = self._copied(held, train, purpose)
+        is_known = self._known(held, train) & ~is_copy
         causes = {
             "are copies of training samples": int(is_copy.sum()),
             f"have a {self.dataset.grouped_by} that training samples have too": int(is_known.sum()),
@@ -156,16 +155,25 @@ class Splitter:
             self.notes.append(f"Of the {len(held)} {purpose} samples, {found}. Those are left out.")
         return held[~(is_copy | is_known)]
 
-    def _note_units(self) -> None:
-        samples = self.dataset.train
-        rows = np.arange(len(samples.y))
+    def _copied(self, held: Indices, train: Indices, purpose: str) -> holding.Marks:
+        return np.isin(self._copies[held], self._copies[train])
+
+    def _known(self, held: Indices, train: Indices) -> holding.Marks:
+        if (groups := self._joined("group")) is None:
+            return np.zeros(len(held), bool)
+        return np.isin(groups[held], groups[train]) & (groups[held] != 0)
+
+    def _note_copies(self) -> None:
+        rows = np.arange(len(self.dataset.train.y))
         if copies := int((self._copies[rows] != rows).sum()):
             self.notes.append(
                 f"The data has {counted(copies, 'sample')} equal or almost equal to an earlier "
                 "one. Such copies stay on one side of every split."
             )
-        if samples.group is not None:
-            named = samples.group[samples.group != 0]
+
+    def _note_groups(self) -> None:
+        if (groups := self.dataset.train.group) is not None:
+            named = groups[groups != 0]
             if (count := len(np.unique(named))) < len(named):
                 self.notes.append(
                     f"The samples of each {self.dataset.grouped_by} stay on one side of every "
@@ -204,7 +212,7 @@ class Splitter:
         return distinct[find_near_copies(x, len(self.dataset.classes), x.ndim == 2)][places]
 
     def _exact_copies(self, own: Indices) -> Indices:
-        if not _has_repeats(hashes := self._hashes):
+        if not has_repeats(hashes := self._hashes):
             return own
         x, values, clients = self._joined("x"), self._joined("values"), self._joined("client")
         labels = self._joined("y") if values is None else values
@@ -238,6 +246,6 @@ class Splitter:
         return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
-def _has_repeats(values: NDArray[Any]) -> bool:
+def has_repeats(values: NDArray[Any]) -> bool:
     """By sorting, which for millions of values is many times quicker than np.unique's hashing."""
     return not np.diff(np.sort(values)).all()

@@ -12,7 +12,6 @@ from fedlab.core.metrics import Metrics, bare_name
 from fedlab.core.pictures import Picture
 from fedlab.data.federated import FederatedData
 from fedlab.pieces.chosen import pieces_of
-from fedlab.pieces.records import has_noisy_scores
 from fedlab.report import drawing, plots, timing
 from fedlab.report.samples import sample_png
 from fedlab.report.scores import explanations, headline, score_lines
@@ -63,7 +62,7 @@ def write_report(
         picture=lambda sample: data_uri("image/png", sample_png(sample, *value_range)),
         may_show_samples=federation.setup.may_show_samples,
         private=bool(private),
-        has_noisy_scores=has_noisy_scores(config),
+        has_noisy_scores=config.has_noisy_scores,
         summary=summary,
         notes=notes,
         scores=scores,
