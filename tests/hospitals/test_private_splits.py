@@ -182,10 +182,15 @@ class Items(torch.utils.data.Dataset):
 
 def test_a_dataset_whose_items_have_no_place_of_their_own_needs_a_test_set():
     def run(data, *keys, **more):
-        keys += ("data.schema=schema.yaml", "clients=2", "model=linear", "rounds=1")
+        keys += (
+            "data.task=classification",
+            "data.classes=2",
+            "clients=2",
+            "model=linear",
+            "rounds=1",
+        )
         return fedlab.run(RECORDS, *keys, data=data, quiet=True, **more)
 
-    Path("schema.yaml").write_text("classes: [0, 1]")
     rng = np.random.default_rng(0)
     series, apart = rng.normal(size=90), rng.normal(size=(80, 8))
     windows = Items(np.lib.stride_tricks.sliding_window_view(series, 8).copy())

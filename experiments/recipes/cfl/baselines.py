@@ -1,6 +1,7 @@
 """The usual monitors, each as charts on windows of standardised rows."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ Charts = dict[str, Chart]
 Fault = tuple[int, Array]  # a variable, and its error in each row
 _RIDGE = 1e-6
 _MOST_PLANTED = 40  # variables
-_TEXTBOOK = "PCA, textbook"
+_TEXTBOOK, WITH_LASTING = "PCA, textbook", " with M and V"
 
 
 def _flat(runs: Sequence[Array], length: int) -> Array:
@@ -167,11 +168,12 @@ def rivals(
     """Return each family tuned, and again with M and V if the monitor has them."""
     found = dict[str, Baseline | None]()
     for name in FAMILIES:
-        found[name] = plain = tuned(name, training, calibration, monitor.alpha, rngs(), longest)
+        again = deepcopy(rng := rngs())  # both forms are tuned on the same faults
+        found[name] = plain = tuned(name, training, calibration, monitor.alpha, rng, longest)
         if plain and name != _TEXTBOOK and monitor.limits_.keys() & lasting.NAMES:
             lengths = {-(-monitor.window // 2), monitor.window, 2 * monitor.window}
-            found[f"{name} with M and V"] = with_lasting(
-                plain, calibration, monitor.alpha, rngs(), sorted(lengths)
+            found[name + WITH_LASTING] = with_lasting(
+                plain, calibration, monitor.alpha, again, sorted(lengths)
             )
     return found
 

@@ -101,10 +101,19 @@ class ProcessMonitoring(Recipe):
             return Outcome(text, rate, tables, charts)
 
         settings, reports = self._compete(readings)
-        rates = {name: [r.detection_rate for r in own.values()] for name, own in reports.items()}
+        rates = {
+            name: [r.detection_rate for r in own.values()]
+            for name, own in reports.items()
+            if name + baselines.WITH_LASTING not in reports  # one form of each fits in a chart
+        }
         charts = {"Detection by fault": pictures.rates_by_fault(list(readings), rates)} | charts
         tables[:0] = [self._overview(settings, reports), self._by_fault(reports)]
         if self.config.method.baselines and sum(map(len, process.training.values())) == 1:
+            own = self._scores(reports["CFL"])
+            work.tell(
+                f"CFL detects {own['detection_rate']:.1%} of the faulty rows, with "
+                f"{own['false_alarm_rate']:.1%} false alarms"
+            )
             tables.insert(2, self._shifted(work))
         text += (
             f" All limits are set for {monitor.alpha:.1%} false alarms on a normal run of their "

@@ -104,12 +104,31 @@ def test_a_baselines_search_widens_to_the_window_that_the_process_needs():
     assert capped.window == narrow.window <= 4
 
 
+@pytest.mark.parametrize("lengths", [[], [8]])
 @pytest.mark.parametrize("name", ["PCA", "SFA"])
-def test_planted_faults_are_scored_as_the_faulty_runs_themselves_are(name):
+def test_planted_faults_are_scored_as_the_faulty_runs_themselves_are(name, lengths):
     rival = baselines.tuned(name, [TRAIN], [NORMAL], 0.05, np.random.default_rng(0), None)
+    if lengths:
+        rival = baselines.with_lasting(rival, [NORMAL], 0.05, np.random.default_rng(0), lengths)
     faults = [(1, np.linspace(0, 2, 400)), (4, np.sin(np.arange(400)))]
     alarms = [rival.alarms(NEW + np.outer(error, np.arange(5) == at))[4:] for at, error in faults]
     assert 0.1 < rival.share_found(NEW, faults) == pytest.approx(np.mean(alarms))
+
+
+def test_baselines_get_the_lasting_statistics_if_cfl_has_them_and_find_a_faint_bias_by_them():
+    train, normal, new = np.random.default_rng(0).standard_normal((3, 800, 3))
+
+    def rivals(*statistics):
+        monitor = CFLMonitor(statistics, n_components=2, alpha=0.05).fit(train).calibrate(normal)
+        return baselines.rivals([train], [normal], monitor, lambda: np.random.default_rng(0), None)
+
+    assert list(rivals("T2", "E")) == list(baselines.FAMILIES)
+    found = rivals("T2", "E", "M", "V")
+    assert len(found) == 2 * len(baselines.FAMILIES) - 1
+    plain, lasting = found["PCA"], found["PCA with M and V"]
+    biased = new + np.array([1.2, 0, 0])
+    assert plain.alarms(biased).mean() < 0.3 < 0.9 < lasting.alarms(biased).mean()
+    assert lasting.alarms(new).mean() < 0.08
 
 
 def test_a_baseline_gets_no_limits_that_would_miss_their_rate():
