@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from centralized.arguments import require
-from centralized.keyvt.sinkhorn import sinkhorn
+from centralized.keyvt.sinkhorn import cost_gradient, from_potential
 from centralized.keyvt.views import Indices, as_array
 from fedlab.config.schema import Count, Positive, Seed, Whole
 from fedlab.support import extras
@@ -58,15 +58,16 @@ def virtual_plan(tokens: Tensor, count: int, epsilon: float, steps: int, seed: i
         tokens = tokens.clone()
         virtual = k_means(tokens, count, seed).requires_grad_()
         optimizer = torch.optim.Adam([virtual], _RATE)
+        potential = tokens.new_zeros(count)
         for step in range(steps + 1):
             cost = 1 - tokens @ F.normalize(virtual, dim=1).T
-            plan = sinkhorn(cost, epsilon, _SINKHORN_STEPS)
+            plan, potential = from_potential(cost.detach(), epsilon, _SINKHORN_STEPS, potential)
             if step < steps:
                 optimizer.zero_grad()
                 # Through the plan too: with it fixed, the virtual tokens would draw together.
-                (plan * cost).sum().backward()
+                cost.backward(cost_gradient(plan, cost.detach(), epsilon))
                 optimizer.step()
-    return plan.detach()
+    return plan
 
 
 def select_tokens(

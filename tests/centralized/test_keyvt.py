@@ -21,7 +21,7 @@ from centralized.keyvt import (
     select_views,
     transport_cost,
 )
-from centralized.keyvt.sinkhorn import sinkhorn
+from centralized.keyvt.sinkhorn import cost_gradient, from_potential, sinkhorn
 from centralized.keyvt.views import distances, segments
 from experiments.claims import tiny_models
 from fedlab import InputError
@@ -120,9 +120,26 @@ def test_the_cost_is_that_of_the_best_assignment():
     assert transport_cost(FEATURES, np.arange(8)) == pytest.approx(expected, abs=1e-6)
 
 
-def test_the_plans_gradient_is_that_of_finite_differences():
-    cost = torch.tensor(np.random.default_rng(0).random((4, 3)), requires_grad=True)
-    assert torch.autograd.gradcheck(lambda own: (sinkhorn(own, 0.3, 25, 0) * own).sum(), cost)
+@pytest.mark.parametrize("epsilon", [0.3, 0.05])
+def test_the_gradient_of_the_plans_cost_is_that_of_finite_differences(epsilon):
+    def total(cost):
+        options = {"method": "sinkhorn_log", "stopThr": 1e-13, "numItermax": 10**5}
+        return (ot.sinkhorn(ot.unif(5), ot.unif(3), cost, epsilon, **options) * cost).sum()
+
+    cost = np.random.default_rng(0).random((5, 3))
+    expected = [
+        (total(cost + h) - total(cost - h)) / 2e-5 for h in 1e-5 * np.eye(15).reshape(15, 5, 3)
+    ]
+    plan = sinkhorn(cost := torch.tensor(cost), epsilon, 10**4, 1e-10)
+    np.testing.assert_allclose(cost_gradient(plan, cost, epsilon).ravel(), expected, atol=1e-3)
+    assert np.abs(plan.numpy().ravel() - expected).max() > 5e-3  # the plan alone is not it
+
+
+def test_a_plans_potential_gives_that_plan_again_in_one_step():
+    cost = torch.tensor(np.random.default_rng(0).random((20, 6)))
+    plan, potential = from_potential(cost, 0.02, 10**4, torch.zeros(6), 1e-9)
+    torch.testing.assert_close(from_potential(cost, 0.02, 1, potential)[0], plan)
+    assert (sinkhorn(cost, 0.02, 1) - plan).abs().max() > 0.01
 
 
 def test_tokens_in_a_narrow_cone_are_chosen_better_than_at_a_fixed_epsilon_or_unmoved():
