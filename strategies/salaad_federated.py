@@ -72,7 +72,7 @@ class FederatedSALAAD(FedAvg):
         for name, part in parts.items():
             x = model[key := f"{name}.weight"]
             model[key] = x - part.pull(x) * (options.pull / (1 + options.pull))
-            part.sweep_to(model[key], options.target_rank, options.target_density)
+            part.sweep(model[key], (options.target_rank, options.target_density))
         self.model = model
         self._keep(parts)
         return {"residual": max(p.residual(model[f"{n}.weight"]) for n, p in parts.items())}

@@ -60,25 +60,22 @@ class Decomposition:
         """The gradient of |X - L - S + U|^2 / 2."""
         return (self.dual + weight).sub_(self.low_rank).sub_(self.sparse)
 
-    def sweep(self, weight: Tensor) -> None:
+    def sweep(self, weight: Tensor, targets: tuple[float, float] | None = None) -> None:
+        """`targets` are a rank's share and a density. They set the thresholds that meet them at
+        once, for where sweeps are too few to steer.
+        """
         shifted = working_copy(weight) + self.dual
         left, values, right = torch.linalg.svd(shifted - self.sparse, full_matrices=False)
         # While both thresholds are 0, S would otherwise fill with the SVD's rounding.
-        rounding = 16 * torch.finfo(values.dtype).eps * float(values[0])
+        rounding = 0 if targets else 16 * torch.finfo(values.dtype).eps * float(values[0])
+        if targets:
+            self.a = _next_after(values, round(targets[0] * len(values)))
         values = (values - self.a).clamp(min=0)
         self.low_rank, self.rank = left * values @ right, effective_rank(values)
-        self.sparse = F.softshrink(shifted - self.low_rank, max(self.b, rounding))
-        self.dual = shifted - self.low_rank - self.sparse
-
-    def sweep_to(self, weight: Tensor, rank_share: float, density: float) -> None:
-        """Sweep with the thresholds that meet the targets, where sweeps are too few to steer."""
-        shifted = working_copy(weight) + self.dual
-        left, values, right = torch.linalg.svd(shifted - self.sparse, full_matrices=False)
-        self.a = _next_after(values, round(rank_share * len(values)))
-        values = (values - self.a).clamp(min=0)
-        self.low_rank, self.rank = left * values @ right, effective_rank(values)
-        self.b = _next_after((rest := shifted - self.low_rank).abs(), int(density * rest.numel()))
-        self.sparse = F.softshrink(rest, self.b)
+        rest = shifted - self.low_rank
+        if targets:
+            self.b = _next_after(rest.abs(), int(targets[1] * rest.numel()))
+        self.sparse = F.softshrink(rest, max(self.b, rounding))
         self.dual = rest - self.sparse
 
     def residual(self, weight: Tensor) -> float:
