@@ -29,7 +29,7 @@ from centralized.training.completions import Reward, name_of_reward
 from centralized.training.order import batches_of
 from centralized.training.policy import Policy
 from centralized.training.progress import Progress
-from centralized.training.settings import Trained
+from centralized.training.settings import Trained, warn_of_no_reward
 from centralized.training.trainers import Folder
 from fedlab.core import global_rng
 from fedlab.core.randomness import Stream
@@ -94,7 +94,7 @@ class DisPPOTrainer:
                 adapter.unload().requires_grad_()  # the model is as it was, and can resume
             raise
         self._save(learner, checkpoints.folder)
-        return Trained(self.policy, history, checkpoints.folder / "model")
+        return warn_of_no_reward(Trained(self.policy, history, checkpoints.folder / "model"))
 
     def return_quantiles(self, prompt: Prompt, completion: str | Sequence[int] = "") -> Tensor:
         """As `Critic.return_quantiles`."""

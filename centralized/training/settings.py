@@ -1,5 +1,6 @@
 """What every trainer takes, and what it gives back."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -38,6 +39,16 @@ class Trained:
     policy: Policy
     history: list[dict[str, float]]  # a row for each step
     folder: Path  # of the trained model
+
+
+def warn_of_no_reward(trained: Trained) -> Trained:
+    if not any(row.get("reward") or row.get("reward_std") for row in trained.history):
+        warnings.warn(
+            "The reward averaged 0 in every step, so there may have been nothing to learn from. "
+            "Try easier prompts or more max_tokens, and try the reward on a right answer.",
+            stacklevel=3,
+        )
+    return trained
 
 
 def require_vllm(setting: str) -> None:

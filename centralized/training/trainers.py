@@ -8,7 +8,7 @@ from centralized.training.changed import Changed
 from centralized.training.checkpoints import described
 from centralized.training.completions import Reward
 from centralized.training.policy import Policy
-from centralized.training.settings import GroupSettings, Settings, Trained
+from centralized.training.settings import GroupSettings, Settings, Trained, warn_of_no_reward
 from fedlab.models.chat import Row
 from fedlab.support import extras
 from fedlab.support.errors import InputError
@@ -44,7 +44,8 @@ def grpo(
         "chat_template_kwargs": policy.template_options,
     }
     job = _job(policy, rows, out, settings, options or {}, described(list(rewards)))
-    return job.run("GRPO", settings.prompts * settings.group_size, own, reward_funcs=list(rewards))
+    sequences = settings.prompts * settings.group_size
+    return warn_of_no_reward(job.run("GRPO", sequences, own, reward_funcs=list(rewards)))
 
 
 def imitate(

@@ -215,7 +215,8 @@ def test_rewards_add_up_and_a_sample_without_one_is_left_out():
     assert torch.allclose(moments("five", "policy"), moments("four", "policy"), atol=1e-5)
     names = ("reward", "rewards/worth/mean", "rewards/bonus/mean", "unscored")
     assert [rows_of("five")[0][name] for name in names] == [4.5 / 4, 3.5 / 4, 1, 0.2]
-    idle = trained(scripted(), "none", rows=rows[4:])
+    with pytest.warns(UserWarning, match="averaged 0 in every step"):
+        idle = trained(scripted(), "none", rows=rows[4:])
     assert gap(idle.policy.model.state_dict(), tiny().model.state_dict()) == 0
 
 

@@ -253,6 +253,13 @@ def test_what_only_looks_like_a_list_stays_a_text():
     assert items_of("[sic]") == ["[sic]"]
 
 
+def test_a_training_without_any_reward_says_so(recwarn):
+    trained("grpo", "some", 2)
+    assert not any("averaged 0" in str(each.message) for each in recwarn)
+    with pytest.warns(UserWarning, match="averaged 0 in every step"):
+        trained("grpo", "none", 2, reward=lambda completions, **_: [0.0] * len(completions))
+
+
 def test_divergence_stops_the_training():
     with pytest.raises(RunError, match="diverged in step"):
         trained("sft", "out", 4, learning_rate=1e30)
