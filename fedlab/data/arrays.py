@@ -73,6 +73,8 @@ def load_arrays(
         )
         if not natural:
             dataset = splitter.dealt(config.partition, len(names), rng("partition"))
+    if config.protects_records and natural:
+        private.require_one_client_each(dataset)
     rows = splitter.train_and_test(None if dataset.test else getattr(config.data, "test"))  # noqa: B009
     train = Selection.of(dataset.train, rows[0], is_dealt)
     test = Selection.of(dataset.test or dataset.train, rows[1], is_dealt)

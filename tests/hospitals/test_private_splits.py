@@ -79,7 +79,8 @@ def test_one_more_unit_moves_no_other(seed, clients, kind, ward, at):
         table[["dose", "age"]] = 4 * (table[["dose", "age"]] > 7)
     more = table[-3 if kind == "patients" else -1 :].assign(ward=ward, remark="seen")
     if kind == "patients":
-        table["who"], more["who"] = np.arange(200) // 3, 999
+        table["who"], more["who"] = table.site + (table.index // 3).astype(str), "new"
+        more["site"] = "p"
         keys.append("data.group=who")
     assert moved(table, more, *keys, f"seed={seed}", at=at) == 0
 
@@ -134,6 +135,24 @@ def test_a_training_row_takes_its_copy_out_of_an_exact_score_and_not_out_of_a_no
     assert moved(rows(), rows(100, 1)[:1], *keys, noisy) == 0
     with pytest.raises(InputError, match="100 test samples, 9 are copies"):
         load(pd.concat([rows(), rows(100, 1)[:9]]), *keys, noisy)
+
+
+@pytest.mark.parametrize("seeded", [(), (SEEDED,)])
+def test_a_patient_at_two_sites_is_refused(seeded):
+    keys, table = (RECORDS, "data.client=site", "data.group=who", *seeded), rows()
+    table["who"] = table.site + (table.index // 4).astype(str)
+    assert load(table, *keys).clients == ["p", "q"]
+    table.loc[(table.site == "q").idxmax(), "who"] = table.who[table.site == "p"].iloc[0]
+    with pytest.raises(InputError, match="same who occurs at several clients"):
+        load(table, *keys)
+
+
+def test_copies_without_a_patient_are_pointed_out_and_refused_if_they_leave_no_test():
+    notes = load(pd.concat([rows()] * 3), RECORDS).notes
+    assert any("400 samples equal" in n and "Epsilon is for one sample" in n for n in notes)
+    rows()[:50].to_csv("held.csv", index=False)
+    with pytest.raises(InputError, match=r"50 are copies.*name their patient in data\.group"):
+        load(rows(), RECORDS, "data.test_file=held.csv")
 
 
 def test_a_group_that_was_only_found_decides_nothing():

@@ -51,11 +51,26 @@ def with_stated_groups(config: Config, dataset: Dataset, own: OwnData | None) ->
         where = "the policy's group, or data.group" if own else "data.group"
         raise InputError(
             f"Several samples have the same {dataset.grouped_by}, and seem to belong together. "
-            f"Under privacy, that must be stated in {where}. If they are independent, set that to "
-            "none."
+            f"Under privacy, that must be stated in {where}, by the name of the column or array, "
+            "or by a pattern for files' names. If they are independent, set that to none."
         )
     test = dataset.test and replace(dataset.test, group=None)
     return replace(dataset, train=replace(dataset.train, group=None), test=test)
+
+
+def require_one_client_each(dataset: Dataset) -> None:
+    """Each client accounts for itself, so a patient at two would spend both their epsilons."""
+    pairs = [
+        np.c_[each.group, each.client.astype(np.uint64)][each.group != 0]
+        for each in (dataset.train, dataset.test)
+        if each and each.group is not None and each.client is not None
+    ]
+    if pairs and has_repeats(np.unique(np.concatenate(pairs), axis=0)[:, 0]):
+        raise InputError(
+            f"The same {dataset.grouped_by} occurs at several clients, and their epsilons would "
+            "add up for that patient. Keep each patient's samples at one client. If each client "
+            "numbers its own patients, put the client's name before the numbers."
+        )
 
 
 @dataclass(frozen=True)
@@ -145,17 +160,25 @@ class PrivateSplitter(Splitter):
     def _copied(self, held: Indices, train: Indices, purpose: str) -> Marks:
         """Under noisy scores, a training sample must not take a held-out one out of the score."""
         is_copy = super()._copied(held, train, purpose)
-        if not self.has_noisy_scores:
-            return is_copy
         count = int((is_copy & ~self._known(held, train)).sum())
         found = f"Of the {len(held)} {purpose} samples, {count} are copies of training samples"
-        if count > _MOST_COPIED * len(held):
+        if count > (_MOST_COPIED * len(held) if self.has_noisy_scores else max(0, len(held) - 1)):
             raise InputError(
                 f"{found}, or almost. Remove the copies, or name their patient in data.group. If "
                 "the samples are only alike, set data.group=none."
             )
+        if not self.has_noisy_scores:
+            return is_copy
         self.notes.extend([f"{found}, or almost. Under noisy scores they count."] * bool(count))
         return np.zeros_like(is_copy)
 
     def _note_copies(self) -> None:
-        """Only some stay together here, and `_copied` tells of the others."""
+        if (
+            self.protects_records
+            and self.dataset.train.group is None
+            and (found := self._copy_note)
+        ):
+            self.notes.append(
+                f"{found} Epsilon is for one sample. If several are one patient's, name the "
+                "patient in data.group."
+            )

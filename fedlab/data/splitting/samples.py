@@ -163,13 +163,16 @@ class Splitter:
             return np.zeros(len(held), bool)
         return np.isin(groups[held], groups[train]) & (groups[held] != 0)
 
-    def _note_copies(self) -> None:
+    @property
+    def _copy_note(self) -> str:
         rows = np.arange(len(self.dataset.train.y))
-        if copies := int((self._copies[rows] != rows).sum()):
-            self.notes.append(
-                f"The data has {counted(copies, 'sample')} equal or almost equal to an earlier "
-                "one. Such copies stay on one side of every split."
-            )
+        if not (count := int((self._copies[rows] != rows).sum())):
+            return ""
+        return f"The data has {counted(count, 'sample')} equal or almost equal to an earlier one."
+
+    def _note_copies(self) -> None:
+        if found := self._copy_note:
+            self.notes.append(f"{found} Such copies stay on one side of every split.")
 
     def _note_groups(self) -> None:
         if (groups := self.dataset.train.group) is not None:
