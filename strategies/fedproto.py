@@ -4,6 +4,7 @@ A class that nobody sent this round keeps its prototype. A client is sent only i
 Under secure sums the server does not know those, and sends all that enough clients hold.
 """
 
+import textwrap
 from collections.abc import Iterable
 
 import torch
@@ -74,9 +75,11 @@ class FedProto(Strategy):
         )
 
     def notes(self) -> list[str]:
-        rare = int((~self.state["holds"][0]).sum()) if self.setup.config.sums_securely else 0
+        is_shared = self.state["holds"][0].tolist()
+        rare = [name for name, shared in zip(self.setup.classes, is_shared) if not shared]
         note = (
-            f"For {rare} of the {len(self.setup.classes)} classes, no round had enough holders for "
-            "a secure sum, so each holder had only its own mean. See aggregator.holders."
+            f"For {len(rare)} of the {len(is_shared)} classes, no round had enough holders for a "
+            "secure sum, so each holder had only its own mean. See aggregator.holders. The "
+            f"classes are: {textwrap.shorten(', '.join(rare), 200)}."
         )
-        return [note] * bool(rare)
+        return [note] if rare and self.setup.config.sums_securely else []

@@ -21,7 +21,7 @@ class SecureSum(Piece):
 
     def least_holders(self, setup: Setup) -> int:
         """Return how many clients of a round must hold a class for its mean to be summed."""
-        return self.holders or self.threshold or (2 if len(setup.clients) == 2 else 3)
+        return self.holders or self.threshold or (2 if setup.cohort_size == 2 else 3)
 
     def require_fit(self, setup: Setup) -> None:
         config = setup.config

@@ -67,7 +67,21 @@ def test_only_a_class_with_enough_holders_is_unmasked(unmasked, keys, shared):
     stored = load_file(result.folder / "prototypes.safetensors")
     assert stored["shared"].nonzero().ravel().tolist() == shared
     torch.testing.assert_close(stored["prototypes"], plain * stored["shared"][:, None])
-    assert any(f"For {4 - len(shared)} of the 4 classes" in n for n in result.summary["notes"])
+    rare = ", ".join(str(k) for k in range(4) if k not in shared)
+    assert any(note.endswith(f"The classes are: {rare}.") for note in result.summary["notes"])
+    assert "only in the secure sum" in (result.folder / "report.html").read_text()
+
+
+def test_holders_are_pointed_out_where_they_change_nothing():
+    for method, is_idle in (("fedavg", True), ("fedproto", False)):
+        keys = (*uneven(), f"method={method}", SECURE, "aggregator.holders=2", "rounds=1")
+        notes = fedlab.run(*keys, quiet=True).summary["notes"]
+        assert any("sends no means of classes" in note for note in notes) == is_idle
+
+
+def test_with_two_clients_in_a_round_two_holders_are_enough():
+    keys = (*uneven(), "method=fedproto", SECURE, "fraction=0.5", "rounds=2")
+    assert all(row["shared_classes"] for row in fedlab.run(*keys, quiet=True).history)
 
 
 def test_a_round_with_too_few_clients_is_skipped():
@@ -94,20 +108,22 @@ def test_real_nodes_give_the_simulated_result_and_predict_with_their_own_means()
 def leaving_the_second_sum(network, step):
     def on_message(node, message):
         header = unfold(message.content).get("config", {})
+        network.steps.add((header.get("step"), header.get("number")))
         if (node, header.get("step"), header.get("number")) == (NAMES[1], step, 1):
             network.offline.add(node)
             return "lose"
         return None
 
-    network.on_message = on_message
+    network.on_message, network.steps = on_message, set()
     return network
 
 
 @pytest.mark.parametrize(("step", "shared"), [("share", 0), ("mask", 0), ("unmask", 1)])
 def test_no_class_is_unmasked_without_a_holder_that_was_counted(unmasked, step, shared):
     own_files()
-    result = leaving_the_second_sum(Network(*PROTO, SECURE), step).run_on_server("rounds=1")
-    assert result.history[0]["shared_classes"] == shared
+    network = leaving_the_second_sum(Network(*PROTO, SECURE), step)
+    assert network.run_on_server("rounds=1").history[0]["shared_classes"] == shared
+    assert (("unmask", 1) in network.steps) == shared
     assert sum(name.startswith("class/") for name in unmasked) == shared
 
 
@@ -123,7 +139,7 @@ def test_the_nodes_refuse_a_second_sum_of_fewer_even_if_the_server_asks(monkeypa
 def test_below_the_threshold_the_run_stops_and_resumes_to_the_same_result():
     keys = (*PROTO, SECURE, "aggregator.threshold=3", "rounds=1")
     local = fedlab.run(*keys, *own_files(), quiet=True)
-    with pytest.raises(RunError, match="stays masked"):
+    with pytest.raises(RunError, match="train: the secure sum stays masked"):
         (network := leaving_the_second_sum(Network(*keys), "mask")).run_on_server()
     network.on_message = lambda *_: None
     network.offline.clear()

@@ -487,6 +487,14 @@ def test_the_audit_log_lists_every_reply_with_its_names_shapes_and_bytes(capsys)
     assert "float32 [2, 2]" in cli(capsys, "audit", "fed/nodes/basel", "fir")[1]
 
 
+def test_the_audit_log_names_the_parts_of_a_masked_upload(capsys):
+    Hospitals(
+        "aggregator=secure", SAFE[0], "method=fedproto", "model=mlp", "model.hidden=[5]", "rounds=1"
+    ).run_on_server()
+    text = cli(capsys, "audit", "fed/nodes/basel", "fir")[1]
+    assert all(f"masked: {part}" in text for part in ("holders [2]", "class/0 [5]", "class/1 [5]"))
+
+
 def test_what_cannot_be_logged_is_not_sent():
     Path("fed/nodes/basel/audit.jsonl").mkdir()
     assert describe(bundle_for(*KEYS)).startswith("It raised IsADirectoryError")

@@ -4,6 +4,7 @@ That app is never imported. The node answers with the installed fedlab, gives it
 only once the owner has approved them, and logs each reply before it leaves.
 """
 
+import json
 import tempfile
 from contextlib import closing
 from copy import copy
@@ -43,6 +44,9 @@ def answer(site: Site, archive: bytes, message: Message, context: Context) -> Me
             _unpack_if_approved(site, archive, Path(scratch), about)
             _fetch(site, content, Path(scratch, "download"))
             reply = node_app(Path(scratch), [])(message, _placed(context, header))
+            if about["asked"] == "mask" and reply.has_content():
+                layout = json.loads(header["question"])["layout"]
+                about["masked"] = {name: shape for name, (shape, *_) in layout.items()}
             audit.record_reply(site.folder, about, reply)
             if reply.has_content():
                 _upload(site, reply.content, header.get("upload"), Path(scratch, "upload"))

@@ -16,6 +16,7 @@ from fedlab.support.errors import InputError
 
 Entry = dict[str, Any]
 _PROTECTIONS = ("aggregator=secure", "privacy=records", "privacy=dp")
+_SHOWN = ("round", "asked", "sent", "masked")
 _KEY_DIGITS, _WIDTH = 60, 100
 
 
@@ -51,7 +52,7 @@ def report(site: Path, given: str | None) -> str:
         )
     keys = " ".join(f"{key}={value}" for key, value in _keys(found[0]).items())
     lines = textwrap.wrap(f"Keys: {keys}", _WIDTH, subsequent_indent="    ")
-    for _, same in groupby(found[0], lambda e: (e["round"], e["asked"], e["sent"])):
+    for _, same in groupby(found[0], lambda e: [e.get(key) for key in _SHOWN]):
         entry, *more = same
         times = f", {len(more) + 1} times" * bool(more)
         lines.append(f"{entry['time']}  round {entry['round'] or 0}, {entry['asked']}{times}")
@@ -59,6 +60,7 @@ def report(site: Path, given: str | None) -> str:
             lines.append(f"    {item['name']}  {units.size(item['bytes'])}  {_content(item)}")
             if item["name"] == "description/json" and "value" in item:
                 lines += [f"        {line}" for line in _described(json.loads(item["value"]))]
+        lines += [f"        masked: {n} {shape}" for n, shape in entry.get("masked", {}).items()]
     return "\n".join(map(shown, lines))
 
 
