@@ -3,6 +3,7 @@
 import inspect
 import io
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from fedlab.readers.image_folders import read_images
 from fedlab.support import extras
 from fedlab.support.calls import parse_call
 from fedlab.support.errors import InputError, describe, listing, suggest
+
+_OF_SAVE_TO_DISK = ("dataset_dict.json", "state.json")  # which load_dataset would take for data
 
 
 def _library(name: str) -> Any:
@@ -67,7 +70,11 @@ class FlowerData(ImageKeys):
 def load(options: FlowerData) -> Dataset:
     datasets = _library("datasets")
     try:
-        splits = datasets.load_dataset(options.dataset, options.subset)
+        if any(Path(options.dataset, name).is_file() for name in _OF_SAVE_TO_DISK):
+            saved = datasets.load_from_disk(options.dataset)
+            splits = saved if isinstance(saved, dict) else {"train": saved}
+        else:
+            splits = datasets.load_dataset(options.dataset, options.subset)
     except Exception as error:
         raise InputError(
             f"Cannot load data.dataset={options.dataset}: {describe(error)}"

@@ -144,3 +144,8 @@ def test_a_flower_data_set_reads_as_its_folder_of_images_does(monkeypatch):
     keys = write_images(lambda i: f"{'test' if i > 15 else 'train'}/{'ab'[i % 2]}")
     theirs = loaded("data=flower", "data.dataset=images", "clients=2")
     assert theirs.fingerprint() == loaded(*keys, "clients=2").fingerprint()
+    (splits := datasets.load_dataset("images")).save_to_disk("both")
+    splits["train"].save_to_disk("one")
+    both, one = (loaded("data=flower", f"data.dataset={n}", "clients=2") for n in ("both", "one"))
+    assert both.fingerprint() == theirs.fingerprint()
+    assert sum(sizes.sum() for sizes in one.sizes.values()) == len(splits["train"])
