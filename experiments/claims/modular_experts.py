@@ -508,8 +508,8 @@ def gap_follows_the_gate_not_the_experts(
 def gate_gap_against_its_size(
     seed: Seed = 0, repeats: Count = 3, widths: Sizes = (1, 4, 32)
 ) -> Evidence:
-    """A larger gate fits more of its 64 samples per client that does not carry over to test
-    samples. The gate reads only the experts' scores, so the effect soon levels off.
+    """With 64 samples for each client, a larger gate overfits more: a larger part of its gain on
+    the training samples is missing on the test samples.
     """
     gaps = [
         np.mean([_gate_gap(s, 64, width, 2)[1] for s in seeds(seed, repeats)]) for width in widths

@@ -40,9 +40,11 @@ def verify(
         folder = make_folder(None if out is None else str(out), "verify")
         if taken := [name for name in ("verify.json", "verify.html") if (folder / name).exists()]:
             raise InputError(f"{folder} already holds {taken[0]}. Name another folder with --out.")
-        records = []
-        for record in _check_all(jobs, workers):
-            log.info("%-14s%s:%s", verdict(record), record["method"], record["name"])
+        records, total = list[Record](), sum(len(job.settings) for job in jobs)
+        log.info("%d to check. Some take a minute or more.", total)
+        for number, record in enumerate(_check_all(jobs, workers), 1):
+            name = f"{record['method']}:{record['name']}"
+            log.info("%-14s%s  (%d/%d)", verdict(record), name, number, total)
             records.append(record)
         atomic.write(folder / "verify.json", json.dumps(records, indent=1, default=str) + "\n")
         atomic.write(

@@ -11,6 +11,7 @@ from fedlab.report.templates import render
 
 _WIDE_RANGE = 300  # a ratio of values beyond which the axis is logarithmic
 _MOST_LABELS = 24
+_SIGNS = {"low": "≥", "high": "≤"}
 
 
 def render_claims(records: list[dict[str, Any]]) -> str:
@@ -20,7 +21,7 @@ def render_claims(records: list[dict[str, Any]]) -> str:
         claims.append(
             record | {"charts": charts + ([_curves(record["curves"])] if record["curves"] else [])}
         )
-    return render("claims.html.jinja", claims=claims, span=_span)
+    return render("claims.html.jinja", claims=claims, cells=_cells)
 
 
 @as_svg
@@ -69,8 +70,21 @@ def _curves(curves: dict[str, Any]) -> Axes:
     return axes
 
 
-def _span(values: list[float] | None) -> str:
+def _cells(values: list[float] | None, bound: dict[str, Any] | None) -> tuple[str, str]:
+    """Return the value that meets its bound worst, and that bound. Without one, give the range."""
     if not values:
-        return ""
-    low, high = f"{min(values):.3g}", f"{max(values):.3g}"
-    return low if low == high else f"{low} to {high}"
+        return "", ""
+    sides = {side: np.resize(own, len(values)) for side, own in (bound or {}).items() if own}
+    if not sides:
+        return " to ".join(dict.fromkeys(map(_short, (min(values), max(values))))), ""
+    room = [  # relative, since one claim's values may be of different quantities
+        (values - own) * (1 if side == "low" else -1) / (np.abs(values) + np.abs(own) + 1e-300)
+        for side, own in sides.items()
+    ]
+    worst = int(np.min(room, 0).argmin())
+    limits = (f"{_SIGNS[side]} {_short(own[worst])}" for side, own in sides.items())
+    return _short(values[worst]), ", ".join(limits)
+
+
+def _short(value: float) -> str:
+    return f"{value + 0.0:.3g}"  # the sum turns -0 into 0

@@ -78,6 +78,8 @@ def test_a_claim_passes_only_if_it_holds_and_its_control_fails():
     assert "1 of 5 claims pass" in page
     assert "Small &lt;b&gt;numbers" in page
     assert page.count("<img") == 5
+    for row in (["2", "≤ 3", "9", "≤ 3"], ["5", "≥ 6", "0", "≥ 6"], ["7", "", "", ""]):
+        assert "".join(f"<td>{cell}</td>" for cell in row) in page
 
 
 def test_settings_reach_the_claims_that_take_them():
