@@ -31,6 +31,7 @@ from experiments.benchmarks.preparing import share_with_peers
 from experiments.benchmarks.processes import go_offline, timed
 from experiments.benchmarks.workloads import WORKLOADS
 from fedlab.core.workers import available_cores
+from fedlab.support import extras
 
 _PEERS = {"Flower": "flower", "pfl": "apple_pfl", "loop": "loop"}
 _CHECKED_ROUNDS = 2
@@ -136,7 +137,8 @@ def _print_table(runs: dict[str, list[Run]], least: float) -> None:
 def main() -> None:
     names, repeats = read_arguments(__doc__, [name for name in WORKLOADS if name[0] == "W"])
     if missing := [name for name in ("ray", "pfl") if find_spec(name) is None]:
-        sys.exit(f"The peers need {missing[0]}. See docs/performance.md.")
+        command = extras.install_command("pfl")
+        sys.exit(f"The peers need {missing[0]}. Under Python 3.11 or 3.12, run: {command}")
     for name in names:
         with tempfile.TemporaryDirectory() as scratch:
             go_offline(Path(scratch))

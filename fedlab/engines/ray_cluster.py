@@ -19,6 +19,7 @@ from fedlab.core.workers import available_cores
 from fedlab.engines.ray_worker import Errand, Worker
 from fedlab.nodes.app_folder import write_files
 from fedlab.support.errors import InputError, RunError, describe
+from fedlab.support.units import counted
 from fedlab.wire import ray_guard
 from fedlab.wire.packing import pack
 
@@ -77,7 +78,8 @@ class Cluster:
         resources = ray.cluster_resources()
         if not (cpus := int(resources.get("CPU", 0))):
             raise RunError(f"The Ray cluster at {address} has no CPU to run clients on.")
-        log.info("Ray has %d CPUs on %d nodes.", cpus, sum(n["Alive"] for n in ray.nodes()))
+        nodes = sum(node["Alive"] for node in ray.nodes())
+        log.info("Ray has %s on %s.", counted(cpus, "CPU"), counted(nodes, "node"))
         self.size = min(cpus, config.workers or cpus, most)
         gpus = gpu_share(int(resources.get("GPU", 0)) * (config.device != "cpu"), self.size)
         self._actor_class: Any = ray.remote(num_cpus=1, num_gpus=gpus)(Worker)

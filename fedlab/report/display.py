@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,8 @@ class Display(logging.Handler):
     @contextmanager
     def progress(self, done: Sequence[Row], rounds: int) -> Iterator[Callable[[Row], None]]:
         """Yields a function to call with the metrics of each round after those `done`."""
-        live = self._console.is_terminal or self._console.is_jupyter
+        has_widgets = self._console.is_jupyter and find_spec("ipywidgets") is not None
+        live = self._console.is_terminal or has_widgets
         columns = (
             BarColumn(),
             MofNCompleteColumn(),
