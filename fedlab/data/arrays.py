@@ -66,7 +66,7 @@ def load_arrays(
     finds_groups = ((own and own.group) or getattr(config.data, "group", None)) != "none"
     rules = (config.partition_seed, notes, config.protocol, is_users, natural, finds_groups)
     splitter, is_dealt = Splitter(dataset, *rules, own is not None), natural
-    if private.splits_privately(config, dataset, own):
+    if private.splits_privately(config, natural, own):
         dataset, is_dealt = private.with_stated_groups(config, dataset, own), True
         splitter = private.PrivateSplitter(
             *(dataset, *rules, own is not None, config.protects_records, config.has_noisy_scores)

@@ -69,7 +69,7 @@ class RecordPrivacy(Piece):
         """Return the noise's deviation on a count of held-out units. At 0, scores are exact."""
         if self.score_noise is not None:
             return self.score_noise
-        if not config.data_is_on_nodes or self.seeded or self.noise == 0:
+        if not (config.data_is_on_nodes and config.has_secret_noise):
             return 0
         if least := self.least_score_noise():
             return least * math.sqrt(self.scorings(config) + 1)  # and one to spare, for a resume

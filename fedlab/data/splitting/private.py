@@ -28,11 +28,10 @@ _STAND_INS = 100  # of each class, for each client
 _WHY = "Under privacy, no sample may decide where another one goes."
 
 
-def splits_privately(config: Config, dataset: Dataset, own: OwnData | None) -> bool:
+def splits_privately(config: Config, is_natural: bool, own: OwnData | None) -> bool:
     if not (config.has_secret_noise and config.data.is_own_files and config.protocol > 1):
         return False
     # privacy=dp protects whole clients: a node sees no other's rows, and dealt ones are made up.
-    is_natural = bool(dataset.clients) and config.partition.name in ("auto", "natural")
     return config.protects_records or (is_natural and not own)
 
 
@@ -89,17 +88,18 @@ class PrivateSplitter(Splitter):
         deal = Deal(stand_ins, stand_ins, clients, rng, self.protocol, [])
         owners = partition.owners(deal).reshape(classes, each)
 
-        def owned(samples: Samples) -> Samples:
+        def owned(samples: Samples, identities: Hashes) -> Samples:
             labels = samples.y
             if samples.group is not None:  # a group goes by its lowest class
                 places = np.unique(samples.group, return_inverse=True)[1]
                 np.minimum.at(lowest := np.full(len(labels), classes), places, labels)
                 labels = np.where(samples.group, lowest[places], labels)
-            lots = self._drawn(self._identities_of(samples), "partition")
+            lots = self._drawn(identities, "partition")
             return replace(samples, client=owners[labels, (lots * each).astype(np.int64) % each])
 
-        test = self.dataset.test and owned(self.dataset.test)
-        return replace(self.dataset, train=owned(self.dataset.train), test=test)
+        train, test = owned(self.dataset.train, self._identities), self.dataset.test
+        test = test and owned(test, self._identities_of(test))
+        return replace(self.dataset, train=train, test=test)
 
     def _split(
         self, rows: Indices, owners: Indices | None, share: float, purpose: str

@@ -29,6 +29,7 @@ from fedlab.runs.folder import RunFolder
 from fedlab.runs.history import History, read_rows
 from fedlab.runs.provenance import provenance_of
 from fedlab.runs.sources import checksums
+from fedlab.support import units
 from fedlab.support.interrupts import deferred_interrupts
 from fedlab.support.user_code import GIVEN, is_given
 
@@ -189,9 +190,9 @@ class FederatedJob(Job):
         )
         if setup.task.layout.task and not getattr(config.data, "is_text", False):
             # It was posed by the user's own targets.
-            layout = setup.task.layout
-            what = "classes" if layout.kind == "classes" else "output" + "s" * (layout.outputs > 1)
-            log.info("The task is %s, with %d %s.", setup.task.name, layout.outputs, what)
+            count, has_classes = setup.task.layout.outputs, setup.task.layout.kind == "classes"
+            what = f"{count} classes" if has_classes else units.counted(count, "output")
+            log.info("The task is %s, with %s.", setup.task.name, what)
         for architecture, path in zip(setup.architectures, self._federation.engine.paths):
             log.info("Path for %s: %s", architecture.label, path)
 
